@@ -1,0 +1,58 @@
+# docs/reference.md explains every key.
+defaults:
+  - _self_
+  - stage/setup
+  - stage/gpu_move
+  - stage/batching
+  - stage/pruning
+  - stage/timing_audit
+  - measure: default
+  - preset: null
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+model: resnet18
+input_shape: null
+
+device: auto
+threads: null
+allocator: pinned
+cudnn_benchmark: false
+
+batch_size: 32
+prune: 0
+
+stages: [setup, gpu_move, batching, pruning, timing_audit]
+cells: []
+profile: false
+seed: 0
+repeat: 0
+timeout_seconds: 7200
+
+tracking:
+  uri: null
+  experiment: inference
+  enabled: true
+
+hydra:
+  job:
+    name: pipeline
+  run:
+    dir: outputs/${sweep_id:}
+  sweep:
+    dir: multirun/${sweep_id:}
+  help:
+    template: |
+      Find the batch size, pruning, precision and runtime to ship a PyTorch model with.
+
+        python -m pipeline [key=value ...]                    one job
+        python -m pipeline -m batch_size=1,8,32 prune=0,0.6   a sweep
+        python -m pipeline COMMAND --help                     ui, doctor
+
+      Groups (group=option):
+
+      $APP_CONFIG_GROUPS
+      Keys and their values (key=value):
+
+      $CONFIG
+      --hydra-help lists Hydra's flags, such as --config-dir and --cfg.

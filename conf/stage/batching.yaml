@@ -1,0 +1,2 @@
+# @package stage.batching
+_target_: pipeline.stages.batching.batching

@@ -1,0 +1,2 @@
+# @package stage.pruning
+_target_: pipeline.stages.pruning.pruning

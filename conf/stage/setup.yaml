@@ -1,0 +1,2 @@
+# @package stage.setup
+_target_: pipeline.stages.setup.setup

@@ -1,0 +1,32 @@
+"""Find the batch size, pruning, precision and runtime that a PyTorch model should ship with."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pipeline.telemetry import switch_telemetry_off
+
+if TYPE_CHECKING:
+    from pipeline.errors import Unsupported, UserError
+    from pipeline.result import Result, read_result
+    from pipeline.settings import Settings
+    from pipeline.workload import Workload
+
+__all__ = ["Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"]
+
+switch_telemetry_off()
+
+# Names load on first use, because Workload needs torch and the driver must not import it.
+_MODULES = {
+    "Result": "result",
+    "Settings": "settings",
+    "Unsupported": "errors",
+    "UserError": "errors",
+    "Workload": "workload",
+    "read_result": "result",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
+    return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)

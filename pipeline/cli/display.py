@@ -1,0 +1,94 @@
+"""The terminal: tables on standard output, progress and warnings on standard error."""
+
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from pipeline.progress import Step
+from pipeline.redaction import redact
+from pipeline.report.words import number
+from pipeline.result import Result
+
+# Without a terminal, long work gets a line this often.
+LOG_EVERY_S = 15
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    err.print(Text("Warning: ", style="yellow") + Text(redact(message)))
+
+
+def relative(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+class Display:
+    """Draws only when told of a step. A thread that animated it would disturb the timing."""
+
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._title = ""
+        self._logged_at = time.monotonic()
+
+    def started(self, title: str) -> None:
+        self._title, self._logged_at = title, time.monotonic()
+        self.step(Step("starting"))
+
+    def step(self, step: Step) -> None:
+        text = f"{self._title}: {step.label}" if self._title else step.label
+        if step.waiting or not err.is_terminal:
+            if step.waiting or (step.total and time.monotonic() - self._logged_at > LOG_EVERY_S):
+                err.print(text + (f" {step.done / step.total:.0%}" if step.total else ""))
+                self._logged_at = time.monotonic()
+            return
+        if self._bar is None:
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(20),
+                TextColumn("{task.fields[share]}"),
+            )
+            self._bar = Progress(
+                *columns, console=err, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._bar.add_task("", share="")
+            self._bar.start()
+        share = f"{step.done / step.total:.0%}" if step.total else ""
+        task = self._bar.task_ids[0]
+        self._bar.update(
+            task,
+            description=text[-54:],
+            completed=step.done,
+            total=step.total or 1,
+            share=share,
+            refresh=True,
+        )
+
+    def ended(self, title: str, result: Result, folder: Path | None) -> None:
+        self.clear()
+        if result.outcome == "done":
+            words = f"{number(result.final.latency_ms.estimate)} ms a batch"
+        else:
+            words = (
+                f"failed, see {relative(folder / 'job.log')}"
+                if result.outcome == "failed" and folder
+                else result.outcome
+            )
+        err.print(f"{title}: {words} ({result.ended_at - result.started_at:.0f} s)")
+
+    def say(self, message: str) -> None:
+        self.clear()
+        err.print(message)
+
+    def warn(self, message: str) -> None:
+        self.clear()
+        warn(message)
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None

@@ -1,0 +1,46 @@
+"""Choose the command, and turn what goes wrong into one message and an exit code."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from types import FrameType
+
+from pipeline.cli import exit_codes
+from pipeline.errors import UserError, did_you_mean
+from pipeline.redaction import redact
+
+COMMANDS = ("ui", "doctor")
+
+
+def main(arguments: list[str]) -> int:
+    received = [signal.SIGINT.value]
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+    for stream in (sys.stdout, sys.stderr):  # an ASCII terminal must not cost the table
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        return _dispatch(arguments)
+    except UserError as error:
+        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        return exit_codes.WRONG_USAGE
+    except KeyboardInterrupt:
+        return exit_codes.BY_SIGNAL + received[-1]
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return exit_codes.FAILED
+
+
+def _dispatch(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else "-"
+    if first in COMMANDS:
+        return import_module(f"pipeline.cli.{first}").main(arguments[1:])
+    if first.isalpha():
+        hint = did_you_mean(first, COMMANDS) or f" Use key=value, or one of {', '.join(COMMANDS)}."
+        raise UserError(f"There is no command {first}.{hint}")
+    return import_module("pipeline.cli.sweep").main(arguments)

@@ -1,0 +1,27 @@
+"""Start MLflow's UI on loopback, and print a link to the runs table."""
+
+from contextlib import suppress
+
+from pipeline.cli import exit_codes
+from pipeline.cli.display import err
+from pipeline.cli.options import add_store_flags, command_parser, existing_store
+from pipeline.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
+from pipeline.tracking.view import runs_link
+
+
+def main(arguments: list[str]) -> int:
+    parser = command_parser("ui", __doc__)
+    add_store_flags(parser)
+    parser.add_argument("--port", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
+    args = parser.parse_args(arguments)
+    port = free_port(args.port)
+    store = existing_store(args)
+    if store.location.is_server:
+        print(runs_link(str(store.location), store.experiment_id))
+        return exit_codes.DONE
+    err.print("Starting MLflow's UI")
+    with suppress(KeyboardInterrupt), serving(store.location, port) as server:
+        print(runs_link(f"http://{HOST}:{port}", store.experiment_id), flush=True)
+        err.print("Ctrl-C stops it.")
+        return exit_codes.FAILED if server.wait() else exit_codes.DONE
+    return exit_codes.DONE

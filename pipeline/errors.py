@@ -1,0 +1,41 @@
+"""Errors that are meant for users, and the words they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the cause and the fix."""
+
+
+class Unsupported(UserError):
+    """A combination that this machine or model cannot run. The job is skipped, not failed."""
+
+
+def did_you_mean(wrong: str, options: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest options; empty if none is near."""
+    by_lower_case = {option.lower(): option for option in options}
+    if wrong.lower() in by_lower_case:
+        return f" Did you mean {by_lower_case[wrong.lower()]}?"
+    near = get_close_matches(wrong.lower(), by_lower_case, n=3, cutoff=0.7)
+    return f" Did you mean {' or '.join(by_lower_case[name] for name in near)}?" if near else ""
+
+
+def one_line(error: BaseException) -> str:
+    """An exception in a form that fits into a sentence."""
+    if isinstance(error, UserError):
+        return str(error)
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    if find_spec(module) is None:
+        raise Unsupported(
+            f'{module} is not installed. In a clone of this project, run: pip install ".[{extra}]"'
+        )
+    return import_module(module)

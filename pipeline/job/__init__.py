@@ -1,0 +1,1 @@
+"""What runs in a worker: one job from its settings to its measurement."""

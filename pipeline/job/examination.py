@@ -1,0 +1,108 @@
+"""Everything that is measured after the rounds, so that none of it can disturb them."""
+
+from dataclasses import replace
+
+import torch
+
+from pipeline.measure import audit
+from pipeline.measure.accelerator import transfer_ms, under_load
+from pipeline.measure.findings import Evidence, find
+from pipeline.measure.memory import peak_memory
+from pipeline.measure.nvml import GpuState, gpu_for
+from pipeline.measure.together import Rounds
+from pipeline.measure.weights import BYTES_PER_MB, count_layers, denormal_share, size_bytes, stored_tensors
+from pipeline.measure.work import count_gmacs
+from pipeline.result import Measurement
+from pipeline.settings import AuditOptions, Settings
+from pipeline.stats.location import percentile
+from pipeline.workload import Workload, map_tensors, tensors_in
+
+
+def examine(
+    measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings
+) -> Measurement:
+    final = chain[settings.stages[-1]]
+    timing = measurement.timings[measurement.stages[-1].timing]
+    figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
+    for percent in (90, 99):
+        if tail := percentile(timing.calls_ms, percent):
+            figures[f"latency_p{percent}_ms"] = tail.estimate
+
+    state = None
+    if gpu := gpu_for(final.device):
+        load = under_load(final, gpu, min(timing.bursts_ms))
+        state, figures["energy_per_sample_mj"] = load.state, load.energy_per_sample_mj
+    if final.device.type != "cpu":
+        figures["transfer_ms"] = transfer_ms(final)
+    figures["peak_memory_mb"], outputs = peak_memory(final)
+    figures |= _size_and_work(measurement, final, chain["setup"])
+    if gmacs := figures["gmacs"]:
+        figures["gflops"] = 2000 * gmacs / timing.latency_per_sample_ms
+
+    measured = {name: float(value) for name, value in figures.items() if value is not None}
+    measurement = replace(measurement, figures=measurement.figures | measured)
+    if "timing_audit" not in chain:
+        return measurement
+    finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
+    return _audit(measurement, rounds, final, settings, state, finite)
+
+
+def _size_and_work(measurement: Measurement, final: Workload, original: Workload) -> dict[str, float | None]:
+    original_weights = sum(layer.weights for layer in count_layers(original.model))
+    left = sum(layer.weights - layer.zeros for layer in measurement.layers)
+    return {
+        "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
+        "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
+        "size_mb": size_bytes(stored_tensors(final.model)) / BYTES_PER_MB,
+        "gmacs": count_gmacs(_one_sample(final)) or count_gmacs(final),
+    }
+
+
+def _one_sample(workload: Workload) -> Workload:
+    """Counting on one sample is quicker. Inputs that do not lead with the batch are left whole."""
+    if any(tensor.shape[:1] != (workload.batch_size,) for tensor in tensors_in(workload.inputs)):
+        return workload
+    return workload.replace(inputs=map_tensors(lambda tensor: tensor[:1], workload.inputs), batch_size=1)
+
+
+def _audit(
+    measurement: Measurement,
+    rounds: Rounds,
+    final: Workload,
+    settings: Settings,
+    gpu: GpuState | None,
+    finite: bool,
+) -> Measurement:
+    timing, contender = measurement.timings[measurement.stages[-1].timing], rounds.contender(final)
+    if final.device.type == "cpu":
+        clocks = audit.on_cpu(timing.latency_ms.estimate)
+    else:
+        with final.active():
+            clocks = audit.on_accelerator(contender.call, final.device)
+    matmul = audit.audit_matmul(final.device, AuditOptions(**settings.options("timing_audit")))
+
+    figures = (
+        measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
+    )
+    figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}
+    if "gflops" in figures:
+        figures["matmul_share"] = figures["gflops"] / matmul.gflops
+    evidence = Evidence(
+        clocks=clocks,
+        rounds_ms=contender.rounds_ms,
+        unfinished_fall=contender.unfinished_fall,
+        others_cpu_share=rounds.others_cpu_share,
+        gpu=gpu,
+        page_faults_a_call=contender.page_faults / len(timing.calls_ms),
+        pinned=settings.allocator == "pinned",
+        # The reference too: were its weights denormal, zeroing them would pass for a gain.
+        denormal_share=max(
+            map(denormal_share, {w.model for w in rounds.workloads if w.device.type == "cpu"}), default=0
+        )
+        if final.device.type == "cpu"
+        else 0,
+        finite_outputs=finite,
+        matmul_share=figures.get("matmul_share"),
+    )
+    facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
+    return replace(measurement, figures=figures, facts=facts, findings=find(evidence))

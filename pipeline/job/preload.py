@@ -1,0 +1,11 @@
+"""What the fork server imports once for all workers. None of it starts CUDA or a thread pool."""
+
+import gc
+
+import torchvision  # noqa: F401
+
+import pipeline.job.preflight
+import pipeline.job.run  # noqa: F401
+
+# A collection in a worker would otherwise visit, and so copy, every page of these imports.
+gc.freeze()

@@ -1,0 +1,1 @@
+"""Clocks, the sampling loop, and every other figure that is measured in a worker."""

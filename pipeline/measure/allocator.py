@@ -1,0 +1,29 @@
+"""Making glibc keep freed memory.
+
+By default it hands large blocks back to the kernel, by a threshold that depends on what the process
+did before. Calls then pay for page faults, and by another amount in each process.
+"""
+
+import ctypes
+import platform
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_NEVER = -1
+
+
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def pin_allocator() -> bool:
+    """False where malloc is not glibc's."""
+    libc = _glibc()
+    if libc is None or any(hasattr(libc, symbol) for symbol in ("mallctl", "tc_malloc", "mi_malloc")):
+        return False
+    return bool(libc.mallopt(_M_MMAP_MAX, 0) and libc.mallopt(_M_TRIM_THRESHOLD, _NEVER))
+
+
+def release_freed_memory() -> None:
+    if libc := _glibc():
+        libc.malloc_trim(0)

@@ -1,0 +1,100 @@
+"""Choosing the device, and describing the machine and software that a job ran on."""
+
+import platform
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+import torch
+
+from pipeline.errors import UserError
+from pipeline.measure.host import usable_cores
+from pipeline.measure.nvml import gpu_for
+from pipeline.workload import CPU
+
+_PACKAGES = (
+    *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
+    *("torch-pruning", "onnx", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf"),
+)
+
+
+def resolve_device(name: str) -> torch.device:
+    """The device that `device=` means here. One that is not there is an error, never a fallback."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"device={name} is not a device that PyTorch knows. Use auto, cpu or cuda.") from None
+    if device.type == "cpu":
+        return CPU
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if present is None or present.type != device.type:
+        no_build = device.type == "cuda" and not torch.backends.cuda.is_built()
+        cause = (
+            "this PyTorch was built without CUDA"
+            if no_build
+            else f"PyTorch finds no {device.type} device here"
+        )
+        raise UserError(f"device={name} is not available: {cause}. Use device=cpu or device=auto.")
+    index, count = device.index or 0, torch.accelerator.device_count()
+    if index >= count:
+        raise UserError(f"device={name} is not available: the last one here is {device.type}:{count - 1}.")
+    return torch.device(device.type, index)
+
+
+def describe_hardware(device: torch.device) -> dict[str, str]:
+    hardware = {
+        "host": platform.node(),
+        "os": f"{platform.system()} {platform.machine()}",
+        "cpu": _cpu_name(),
+        "cpu_features": torch.backends.cpu.get_cpu_capability(),
+        "cores": str(len(usable_cores())),
+        "threads": str(torch.get_num_threads()),
+        "memory_gb": f"{psutil.virtual_memory().total / 1e9:.0f}",
+        "gpu": "none" if device.type == "cpu" else device.type,
+    }
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        hardware |= {
+            "gpu": properties.name,
+            "gpu_memory_gb": f"{properties.total_memory / 1e9:.0f}",
+            "compute_capability": f"{properties.major}.{properties.minor}",
+            "cuda": str(torch.version.cuda),
+            "cudnn": str(torch.backends.cudnn.version()),
+        }
+        if (gpu := gpu_for(device)) and (driver := gpu.driver_version()):
+            hardware["driver"] = driver
+    return hardware
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    if platform.system() == "Darwin" and (name := _output("sysctl", "-n", "machdep.cpu.brand_string")):
+        return name
+    return platform.processor() or platform.machine()
+
+
+def describe_versions(folder: Path) -> dict[str, str]:
+    """The packages, and the commit that `folder` is checked out at."""
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package.removeprefix("inference-")] = metadata.version(package)
+    git = ("git", "--no-optional-locks", "-C", str(folder))
+    if commit := _output(*git, "rev-parse", "--verify", "HEAD"):
+        versions["git_commit"] = commit
+        versions["git_dirty"] = "true" if _output(*git, "status", "--porcelain", "-uno") else "false"
+    return versions
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return ""

@@ -1,0 +1,51 @@
+"""What the operating system can tell about a measurement: page faults, and other work on our cores."""
+
+import os
+import sys
+from dataclasses import dataclass
+from time import perf_counter, process_time
+
+import psutil
+
+# The kernel counts in ticks of 10 ms, so a shorter span says nothing.
+MIN_SPAN_S = 0.5
+
+
+def page_faults() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().num_page_faults
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_majflt
+
+
+def usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+@dataclass(frozen=True)
+class CpuUse:
+    """Counters at one moment, in seconds."""
+
+    wall_s: float
+    own_s: float
+    busy_s: float
+
+    @classmethod
+    def now(cls) -> "CpuUse":
+        cores = usable_cores()
+        # Steal is time that the hypervisor gave to another guest.
+        kinds = ("user", "nice", "system", "irq", "softirq", "steal")
+        times = [core for index, core in enumerate(psutil.cpu_times(percpu=True)) if index in cores]
+        return cls(perf_counter(), process_time(), sum(getattr(t, kind, 0) for t in times for kind in kinds))
+
+    def others_share_since(self, earlier: "CpuUse") -> float | None:
+        """The share of our cores' time that went to other processes or guests."""
+        span_s = self.wall_s - earlier.wall_s
+        if span_s < MIN_SPAN_S:
+            return None
+        others_s = (self.busy_s - earlier.busy_s) - (self.own_s - earlier.own_s)
+        return max(others_s / span_s / len(usable_cores()), 0.0)

@@ -1,0 +1,79 @@
+"""What NVIDIA's management library tells about a GPU. Whatever a GPU does not support is None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+# Bits of nvmlClocksEventReasons. Idling and clocks that were set on purpose are not throttling.
+_THROTTLE_REASONS = {
+    0x04: "power cap",
+    0x08: "hardware slow-down",
+    0x20: "temperature",
+    0x40: "hardware thermal slow-down",
+    0x80: "power brake",
+}
+
+
+@dataclass(frozen=True)
+class GpuState:
+    clock_mhz: int | None
+    max_clock_mhz: int | None
+    temperature_c: int | None
+    power_w: float | None
+    throttled_by: tuple[str, ...]
+    processes: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    nvml: Any
+    handle: Any
+
+    def driver_version(self) -> str | None:
+        return self._ask(self.nvml.nvmlSystemGetDriverVersion)
+
+    def energy_mj(self) -> int | None:
+        return self._ask(self.nvml.nvmlDeviceGetTotalEnergyConsumption, self.handle)
+
+    def state(self) -> GpuState:
+        nvml, handle = self.nvml, self.handle
+        reasons = self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
+        if reasons is None:  # drivers before 535 know it by this name
+            reasons = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+        power_mw = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
+        processes = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        return GpuState(
+            clock_mhz=self._ask(nvml.nvmlDeviceGetClockInfo, handle, nvml.NVML_CLOCK_SM),
+            max_clock_mhz=self._ask(nvml.nvmlDeviceGetMaxClockInfo, handle, nvml.NVML_CLOCK_SM),
+            temperature_c=self._ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
+            power_w=None if power_mw is None else power_mw / 1000,
+            throttled_by=tuple(name for bit, name in _THROTTLE_REASONS.items() if reasons & bit),
+            # Counted, not matched by id: in a container NVML gives the host's process ids.
+            processes=None if processes is None else len(processes),
+        )
+
+    def _ask(self, question: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return question(*args)
+        except self.nvml.NVMLError:
+            return None
+
+
+def gpu_for(device: torch.device) -> Gpu | None:
+    if device.type != "cuda":
+        return None
+    try:
+        import pynvml
+    except ImportError:
+        return None
+    # By UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
+    uuid = torch.cuda.get_device_properties(device).uuid
+    for prefix in ("GPU", "MIG"):
+        try:
+            pynvml.nvmlInit()
+            return Gpu(pynvml, pynvml.nvmlDeviceGetHandleByUUID(f"{prefix}-{uuid}"))
+        except pynvml.NVMLError:
+            continue
+    return None

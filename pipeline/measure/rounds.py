@@ -1,0 +1,126 @@
+"""The sampling loop: warm each contender up, then give each one turn a round, in random order."""
+
+import gc
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+from pipeline.measure.clocks import Call, Clock
+from pipeline.measure.host import page_faults
+from pipeline.result import Interval
+from pipeline.settings import MeasureSettings
+from pipeline.stats.location import quantile_interval
+from pipeline.stats.paired import paired_ratio
+from pipeline.stats.stopping import StoppingRule
+from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
+
+# Short turns keep the two sides of a pair close in time; below this, switching costs too much.
+MIN_TURN_MS = 1.0
+MAX_CALLS_A_TURN = 20
+# A shorter call is visibly slowed by the caches that another contender leaves behind.
+COLD_CACHES_MATTER_BELOW_MS = 5.0
+WARMUP_SHARE = 0.25  # of the time budget, for all contenders together
+WARMUP_WINDOW_CALLS = 2
+WARMUP_WINDOW_MS = 20.0
+MAX_WARMUP_WINDOW_CALLS = 100
+
+
+@dataclass(eq=False)
+class Contender:
+    """One workload in the rounds, with the samples taken of it so far."""
+
+    call: Call
+    active: Callable[[], AbstractContextManager[Any]] = nullcontext
+    lead_in_ms: float = 0.0  # how long the turn before may spoil this one; calls are discarded meanwhile
+    warmup_ms: list[float] = field(default_factory=list)
+    unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
+    calls_a_turn: int = 1
+    turns_ms: list[list[float]] = field(default_factory=list)
+    page_faults: int = 0
+
+    @property
+    def rounds_ms(self) -> list[float]:
+        """One figure a round, since the round is the unit of evidence."""
+        return [median(turn) for turn in self.turns_ms]
+
+
+def run_rounds(
+    contenders: Sequence[Contender],
+    clock: Clock,
+    settings: MeasureSettings,
+    rng: random.Random,
+    headline: tuple[Contender, Contender] | None = None,
+) -> None:
+    """Sample until the headline pair's ratio, else the last contender's latency, is known well enough.
+
+    Contenders that were sampled before keep their samples and get more.
+    """
+    start = perf_counter()
+    # The last goes first, so that its first call pays for whatever the process sets up once.
+    for contender in reversed(contenders):
+        if not contender.warmup_ms:
+            _warm_up(contender, clock, WARMUP_SHARE * settings.max_seconds / len(contenders))
+
+    def headline_interval() -> Interval:
+        if headline is None:
+            return quantile_interval(contenders[-1].rounds_ms)
+        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms)
+
+    min_rounds = math.ceil(settings.min_calls / min(contender.calls_a_turn for contender in contenders))
+    rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
+    with _no_garbage_collection():
+        while not rule.finished(len(contenders[0].turns_ms), perf_counter() - start, headline_interval):
+            for contender in rng.sample(contenders, len(contenders)):
+                _take_turn(contender, clock)
+            gc.collect(0)
+
+
+def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
+    times = contender.warmup_ms
+    with contender.active():
+        times.append(clock.time_ms(contender.call))
+        deadline = perf_counter() + max_seconds
+        while True:
+            times.append(clock.time_ms(contender.call))
+            window = max(WARMUP_WINDOW_CALLS, _calls_in(WARMUP_WINDOW_MS, times[-1], MAX_WARMUP_WINDOW_CALLS))
+            fall = recent_fall(times, window) if len(times) > 2 * window else None
+            if fall is not None and fall < LEVEL_TOLERANCE:
+                break
+            if perf_counter() >= deadline:
+                contender.unfinished_fall = fall or 0.0
+                break
+    typical_ms = median(times[1:][-window:])
+    contender.calls_a_turn = _calls_in(MIN_TURN_MS, typical_ms, MAX_CALLS_A_TURN)
+    if typical_ms < COLD_CACHES_MATTER_BELOW_MS:
+        contender.lead_in_ms = max(contender.lead_in_ms, typical_ms / 2)
+
+
+def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
+    return most if call_ms * most <= duration_ms else math.ceil(duration_ms / call_ms)
+
+
+def _take_turn(contender: Contender, clock: Clock) -> None:
+    with contender.active():
+        lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
+        while perf_counter() < lead_in_ends:
+            clock.time_ms(contender.call)
+        faults_before = page_faults()
+        contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_a_turn)])
+        contender.page_faults += page_faults() - faults_before
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A full collection of torch's objects takes longer than many a call, and lands on any one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,100 @@
+"""Timing several workloads together, one device at a time, and comparing them."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from pipeline.measure.accelerator import bursts_ms
+from pipeline.measure.clocks import Clock, clock_for
+from pipeline.measure.host import CpuUse
+from pipeline.measure.rounds import Contender, run_rounds
+from pipeline.result import UNCHANGED, Interval, Speedup, Timing
+from pipeline.settings import MeasureSettings
+from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
+from pipeline.stats.paired import paired_ratio
+from pipeline.stats.verdict import judged, unpaired
+from pipeline.workload import Workload
+
+# Workloads on another device than the final one get this share of the time budget.
+OTHER_DEVICE_SHARE = 0.1
+
+
+@dataclass
+class Rounds:
+    """The rounds of some workloads. The last workload is the one that the job is about."""
+
+    workloads: Sequence[Workload]
+    settings: MeasureSettings
+    others_cpu_share: float | None = None
+    _contenders: dict[Workload, Contender] = field(default_factory=dict)
+    _clocks: dict[torch.device, Clock] = field(default_factory=dict)
+    # Unseeded: were the order the same in each process, a quirk of it would pass for a result.
+    _rng: random.Random = field(default_factory=random.Random)
+
+    def run(self, headline: tuple[Workload, Workload] | None = None) -> None:
+        """Take rounds, or more rounds."""
+        main = self.workloads[-1].device
+        # The main device goes last, so that what is measured afterwards finds it warm.
+        for device in sorted({w.device for w in self.workloads}, key=lambda device: device == main):
+            group = [self.contender(w) for w in self.workloads if w.device == device]
+            contenders = list(dict.fromkeys(reversed(group)))[::-1]
+            if device != main:
+                brief = replace(
+                    self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0
+                )
+                run_rounds(contenders, self.clock(device), brief, self._rng)
+                continue
+            pair = (self.contender(headline[0]), self.contender(headline[1])) if headline else None
+            before = CpuUse.now()
+            run_rounds(contenders, self.clock(device), self.settings, self._rng, pair)
+            self.others_cpu_share = CpuUse.now().others_share_since(before)
+
+    def contender(self, workload: Workload) -> Contender:
+        """Workloads that do the same work share one contender, and so their samples."""
+        for known, contender in self._contenders.items():
+            if known.does_same_work_as(workload):
+                return contender
+        return self._contenders.setdefault(workload, Contender(workload.bind(), workload.active))
+
+    def clock(self, device: torch.device) -> Clock:
+        if device not in self._clocks:
+            self._clocks[device] = clock_for(
+                device, cold_cache=self.settings.cold_cache and device.type == "cuda"
+            )
+        return self._clocks[device]
+
+    def timing(self, workload: Workload) -> Timing:
+        contender, clock = self.contender(workload), self.clock(workload.device)
+        latency = quantile_interval(contender.rounds_ms)
+        calls = [call for turn in contender.turns_ms for call in turn]
+        bursts = [] if workload.device.type == "cpu" else bursts_ms(workload, clock, latency.estimate)
+        return Timing(
+            device=str(workload.device),
+            clock=clock.name,
+            batch_size=workload.batch_size,
+            latency_ms=latency,
+            throughput=rate_interval(bursts or calls, workload.batch_size),
+            warmup_ms=contender.warmup_ms,
+            turns_ms=contender.turns_ms,
+            bursts_ms=bursts,
+        )
+
+    def speedup(self, before: Workload, after: Workload) -> Speedup:
+        if after.does_same_work_as(before):
+            return UNCHANGED
+        scale = after.batch_size / before.batch_size
+        if before.device != after.device:
+            return unpaired(self._host_latency(before), self._host_latency(after), scale)
+        ratio = paired_ratio(self.contender(before).rounds_ms, self.contender(after).rounds_ms)
+        return judged(ratio, self.settings.threshold, scale)
+
+    def _host_latency(self, workload: Workload) -> Interval:
+        """Latency on the host's clock, the only kind that two devices share."""
+        contender = self.contender(workload)
+        if self.clock(workload.device).name != "cuda_events":
+            return quantile_interval(contender.rounds_ms)
+        clock = clock_for(workload.device, own_streams=True, cold_cache=self.settings.cold_cache)
+        with workload.active():
+            return quantile_interval([clock.time_ms(contender.call) for _ in range(3 * MIN_ROUNDS)])

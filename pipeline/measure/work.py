@@ -1,0 +1,22 @@
+"""Counting the arithmetic in a model."""
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from pipeline.workload import Workload
+
+
+def count_gmacs(workload: Workload) -> float | None:
+    """Billions of multiply-adds in convolutions and matrix products, a sample; None if uncountable."""
+    # Fused attention hides its products from the counter.
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with workload.active(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            workload.bind()()
+    except Exception:  # the model has been timed, so it runs: it is the counter that cannot follow it
+        return None
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+    return counter.get_total_flops() / 2e9 / workload.batch_size or None

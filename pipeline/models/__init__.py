@@ -1,0 +1,1 @@
+"""Building models, and reading checkpoints, inputs and image folders."""

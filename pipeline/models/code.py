@@ -1,0 +1,137 @@
+"""Importing users' own code, named as `package.module:callable` or `file.py:callable`.
+
+Two versions of a project may be measured in one process, with modules of the same name. So the
+modules of a user's folder are in `sys.modules` only while that folder is active.
+"""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.errors import UserError, did_you_mean, one_line
+from pipeline.settings import Settings
+
+
+@dataclass(eq=False)
+class CodeFolder:
+    """The folders that a piece of the user's code imports from, and the modules it has imported."""
+
+    roots: tuple[Path, ...]
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    _depth: int = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        if self._depth:
+            yield
+            return
+        shadowed = {name: sys.modules[name] for name in self.modules if name in sys.modules}
+        sys.modules.update(self.modules)
+        path, last_before = list(sys.path), next(reversed(sys.modules))
+        sys.path[:0] = map(str, self.roots)
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if next(reversed(sys.modules)) != last_before:  # something was imported
+                self.modules |= {name: m for name, m in list(sys.modules.items()) if self._owns(name, m)}
+            for name in self.modules:
+                sys.modules.pop(name, None)
+            sys.modules.update(shadowed)
+            # Keep what the user's code added to the path, for its later imports.
+            added = [entry for entry in sys.path if entry not in path and Path(entry) not in self.roots]
+            self.roots += tuple(map(Path, added))
+            sys.path[:] = path
+
+    def _owns(self, name: str, module: ModuleType) -> bool:
+        """Whether a root gave this module; a virtual environment inside a root does not count."""
+        attributes = getattr(module, "__dict__", {})
+        top = name.partition(".")[0]
+        if top == "pipeline" or not attributes.get("__spec__"):
+            return False
+        places = [attributes.get("__file__"), *(attributes["__spec__"].submodule_search_locations or ())]
+        homes = [str(root / top) for root in self.roots]
+        return any(
+            place in (home, f"{home}.py") or place.startswith(f"{home}{os.sep}")
+            for place in places
+            if isinstance(place, str)
+            for home in homes
+        )
+
+    def digest(self) -> str:
+        """A hash of the source of every module imported so far."""
+        hasher = hashlib.sha256()
+        for name, module in sorted(self.modules.items()):
+            if file := module.__dict__.get("__file__"):
+                hasher.update(name.encode() + Path(file).read_bytes())
+        return hasher.hexdigest()
+
+
+_folder_for = cache(CodeFolder)
+
+
+def load_callable(key: str, spec: str, settings: Settings) -> tuple[Callable[..., Any], CodeFolder]:
+    """The callable that `key=spec` names. Call it while its folder is active."""
+    where, _, name = spec.rpartition(":" if ":" in spec else ".")
+    if not where or not name or spec.endswith(".py"):
+        raise UserError(f"{key}={spec} names no callable. Write file.py:callable or package.module:callable.")
+    if where.endswith(".py"):
+        file = settings.path(where).resolve()
+        if not file.is_file():
+            raise UserError(f"{key}={spec}: there is no file {file}. Paths start from the folder you run in.")
+        folder, module_name = _place_of(file)
+    else:
+        file, module_name = None, where
+        roots = filter(None, (settings.start_folder, settings.config_folder))
+        folder = _folder_for(tuple(Path(root).resolve() for root in roots))
+    try:
+        with folder.active():
+            module = _import_file(module_name, file, folder) if file else importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{key}={spec}: there is no module {error.name}. Install it, or check the name."
+        ) from error
+    except Exception as error:
+        raise UserError(f"{key}={spec}: importing {where} raised {one_line(error)}") from error
+    try:
+        found: Any = reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise UserError(f"{key}={spec}: {where} has no {name}.{did_you_mean(name, dir(module))}") from None
+    if not callable(found):
+        raise UserError(f"{key}={spec} is a {type(found).__name__}. Name a function or a class.")
+    return found, folder
+
+
+def _place_of(file: Path) -> tuple[CodeFolder, str]:
+    """A file in a package is imported as part of it, so that its relative imports work."""
+    root = file.parent
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    parts = file.relative_to(root).with_suffix("").parts
+    name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
+    return _folder_for(tuple(dict.fromkeys((root, file.parent)))), name
+
+
+def _import_file(name: str, file: Path, folder: CodeFolder) -> ModuleType:
+    if "." not in file.stem:
+        module = importlib.import_module(name)
+        if module.__dict__.get("__file__") == str(file):
+            return module
+    # Its name is taken (code.py, types.py) or cannot be imported (net.v2.py).
+    name = f"_own_{hashlib.sha256(file.name.encode()).hexdigest()[:8]}"
+    if name not in folder.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        folder.modules[name] = sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(folder.modules[name])
+    return folder.modules[name]

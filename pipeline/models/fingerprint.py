@@ -1,0 +1,31 @@
+"""A hash of what a model is, by content."""
+
+import hashlib
+from collections.abc import Iterable
+
+import torch
+
+_PLAIN = (bool, int, float, str, type(None))
+
+
+def model_digest(model: torch.nn.Module) -> str:
+    """Of its layers, their plain attributes and their weights. The same on every device."""
+    hasher = hashlib.sha256()
+    for path, module in model.named_modules():
+        attributes = {k: v for k, v in vars(module).items() if not k.startswith("_") and _is_plain(v)}
+        hasher.update(repr((path, type(module).__qualname__, sorted(attributes.items()))).encode())
+    hasher.update(tensors_digest([*model.parameters(), *model.buffers()]).encode())
+    return hasher.hexdigest()
+
+
+def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
+    hasher = hashlib.sha256()
+    for tensor in tensors:
+        dense = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
+        hasher.update(f"{dense.dtype}{tuple(dense.shape)}".encode())
+        hasher.update(dense.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return hasher.hexdigest()
+
+
+def _is_plain(value: object) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple | list) else isinstance(value, _PLAIN)

@@ -1,0 +1,28 @@
+"""How work in a worker tells the driver where it is. Nothing is reported while calls are timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Step:
+    label: str
+    done: float = 0
+    total: float | None = None
+    waiting: bool = False  # for another job; that time does not count towards the time-out
+
+
+_listeners: list[Callable[[object], None]] = []
+
+
+def listen(listener: Callable[[object], None]) -> None:
+    _listeners.append(listener)
+
+
+def send(message: object) -> None:
+    for listener in _listeners:
+        listener(message)
+
+
+def report(label: str, done: float = 0, total: float | None = None) -> None:
+    send(Step(label, done, total))

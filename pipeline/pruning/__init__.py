@@ -1,0 +1,1 @@
+"""One file a pruning method, and the ways to recover accuracy."""

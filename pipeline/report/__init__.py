@@ -1,0 +1,1 @@
+"""Results for people to read: terminal tables, CSV, Markdown and the HTML page."""

@@ -1,0 +1,73 @@
+"""A result as flat params, metrics and tags, under the names that users rely on."""
+
+import json
+import math
+
+from pipeline.result import Result, Speedup
+from pipeline.settings import flatten
+
+
+def params(result: Result) -> dict[str, str]:
+    settings = {k: v for k, v in result.settings.items() if k not in ("start_folder", "config_folder")}
+    used = settings.get("stages", [])
+    settings["stage"] = {name: options for name, options in settings.get("stage", {}).items() if name in used}
+    values = flatten(settings) | flatten({"hardware": result.hardware, "version": result.versions})
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
+
+
+def metrics(result: Result) -> dict[str, float]:
+    if result.outcome != "done":
+        return {}
+    final = result.final
+    values: dict[str, float | None] = {
+        "batch_size": final.batch_size,
+        "prune": result.settings["prune"],
+        "latency_ms": final.latency_ms.estimate,
+        "latency_low_ms": final.latency_ms.low,
+        "latency_high_ms": final.latency_ms.high,
+        "latency_per_sample_ms": final.latency_per_sample_ms,
+        "throughput": final.throughput.estimate,
+        "throughput_low": final.throughput.low,
+        "throughput_high": final.throughput.high,
+        "rounds": len(final.turns_ms),
+        "sparsity": result.stages[-1].sparsity,
+        **_speedup("speedup", result.speedup),
+        **result.figures,
+    }
+    for stage in result.stages:
+        timing = result.timings[stage.timing]
+        values |= {
+            f"{stage.name}.latency_ms": timing.latency_ms.estimate,
+            f"{stage.name}.latency_per_sample_ms": timing.latency_per_sample_ms,
+            f"{stage.name}.throughput": timing.throughput.estimate,
+            f"{stage.name}.sparsity": stage.sparsity,
+            **_speedup(f"{stage.name}.step_speedup", stage.step_speedup),
+        }
+    return {key: value for key, value in values.items() if value is not None and math.isfinite(value)}
+
+
+def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:
+    return (
+        {name: speedup.estimate, f"{name}_low": speedup.low, f"{name}_high": speedup.high} if speedup else {}
+    )
+
+
+def tags(result: Result) -> dict[str, str]:
+    values = {
+        "kind": "job",
+        "sweep": result.sweep,
+        "result_id": result.id,
+        "outcome": result.outcome,
+        "reason": result.reason,
+        "verdict": result.speedup.verdict if result.speedup else None,
+        "findings": ",".join(finding.name for finding in result.findings) or _no_findings(result),
+    }
+    for stage in result.stages:
+        values[f"{stage.name}.clock"] = result.timings[stage.timing].clock
+        values[f"{stage.name}.verdict"] = stage.step_speedup.verdict if stage.step_speedup else None
+    return result.facts | {key: value for key, value in values.items() if value is not None}
+
+
+def _no_findings(result: Result) -> str | None:
+    """`none` says that the audit looked; without an audit the tag is absent."""
+    return "none" if any(stage.name == "timing_audit" for stage in result.stages) else None

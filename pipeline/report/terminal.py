@@ -1,0 +1,138 @@
+"""Results as tables that fit 80 columns. Users' text goes in as Text, never as markup."""
+
+from collections.abc import Callable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pipeline.report.words import audit_words, machine, number, remarks, short_name, speedup_words, which
+from pipeline.result import Result, Speedup
+
+_VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
+_LEFT_ALIGNED = ("job", "stage", "verdict")
+
+
+def print_results(console: Console, results: Sequence[Result]) -> None:
+    done = [result for result in results if result.outcome == "done"]
+    for name in dict.fromkeys(map(machine, done)):
+        here = [result for result in done if machine(result) == name]
+        console.print(Text(_heading(here), style="bold"))
+        console.print(_stage_table(here[0]) if len(results) == 1 else _sweep_table(here))
+        for line in _job_lines(here[0]) if len(results) == 1 else _sweep_lines(here):
+            console.print(Text(line))
+    for kind, words, concerned in remarks(done):
+        label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
+        console.print(
+            label
+            + Text(
+                words + (which(concerned, results) if len(concerned) < len(done) or kind == "finding" else "")
+            )
+        )
+    for result in results:
+        if result.outcome != "done":
+            label = Text(
+                f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow"
+            )
+            console.print(label + Text(f"{result.name}. {result.reason}"))
+
+
+def make_table(columns: dict[str, list[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
+    table = Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), collapse_padding=True
+    )
+    for header, cells in columns.items():
+        is_text = header in left and header != "verdict"
+        # Text may fold; a figure is never cut.
+        width = (
+            None if is_text else max(len(line) for cell in (header, *cells) for line in str(cell).split("\n"))
+        )
+        table.add_column(
+            Text(header),
+            justify="left" if header in left else "right",
+            overflow="fold",
+            no_wrap=not is_text,
+            min_width=width,
+        )
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
+    return table
+
+
+def verdict_text(speedup: Speedup | None) -> Text:
+    return Text(speedup.verdict, style=_VERDICT_STYLES.get(speedup.verdict, "")) if speedup else Text("")
+
+
+def _heading(results: Sequence[Result]) -> str:
+    def values(of: Callable[[Result], str]) -> str:
+        return ", ".join(dict.fromkeys(map(of, results)))
+
+    place = "the CPU" if results[0].final.device == "cpu" else values(lambda r: r.final.device)
+    return (
+        f"{values(lambda r: r.settings['model'])} on {place}: {machine(results[0])}\n"
+        f"{values(lambda r: r.final.clock)} clock, {values(lambda r: r.settings['allocator'])} allocator"
+    )
+
+
+def _share(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
+
+
+def _sweep_table(results: Sequence[Result]) -> Table:
+    columns: dict[str, list[str | Text]] = {
+        "batch": [str(r.final.batch_size) for r in results],
+        "job": [short_name(r) for r in results],
+        "latency\nms": [number(r.final.latency_ms.estimate) for r in results],
+        "ms a\nsample": [number(r.final.latency_per_sample_ms) for r in results],
+        "samples\n/s": [number(r.final.throughput.estimate) for r in results],
+        "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
+        "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
+        "verdict": [verdict_text(r.speedup) for r in results],
+    }
+    if not any(columns["job"]):
+        del columns["job"]
+    return make_table(columns)
+
+
+def _sweep_lines(results: Sequence[Result]) -> list[str]:
+    busiest = max(results, key=lambda r: r.final.throughput.estimate)
+    lines = ["", "Speed-up is against the unoptimised model at the same batch size."]
+    if audit := audit_words(busiest):
+        lines.append(f"Clocks at {busiest.name}. {audit}")
+    return lines
+
+
+def _stage_table(result: Result) -> Table:
+    stages = result.stages
+    timings = [result.timings[stage.timing] for stage in stages]
+    return make_table(
+        {
+            "stage": [stage.name for stage in stages],
+            "latency\nms": [number(timing.latency_ms.estimate) for timing in timings],
+            "ms a\nsample": [number(timing.latency_per_sample_ms) for timing in timings],
+            "samples\n/s": [number(timing.throughput.estimate) for timing in timings],
+            "spar-\nsity": [_share(stage.sparsity) for stage in stages],
+            "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
+            "verdict": [verdict_text(stage.step_speedup) for stage in stages],
+        }
+    )
+
+
+def _job_lines(result: Result) -> list[str]:
+    figures = result.figures
+    labels = {
+        "first_call_ms": "first call {} ms",
+        "latency_p90_ms": "p90 {} ms",
+        "latency_p99_ms": "p99 {} ms",
+        "transfer_ms": "transfer {} ms",
+        "peak_memory_mb": "peak memory {} MB",
+        "size_mb": "size {} MB",
+        "gmacs": "{} GMACs a sample",
+        "energy_per_sample_mj": "{} mJ a sample",
+    }
+    known = [label.format(number(figures[key])) for key, label in labels.items() if key in figures]
+    lines = ["", f"Batch of {result.final.batch_size}: {', '.join(known)}."]
+    if audit := audit_words(result):
+        lines.append(f"Clocks. {audit}")
+    return lines

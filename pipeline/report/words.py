@@ -1,0 +1,82 @@
+"""Figures and results in words, the same in every kind of output."""
+
+import math
+from collections.abc import Sequence
+
+from pipeline.result import Result, Speedup
+
+# Keys whose values explain themselves.
+_BARE_KEYS = ("model", "weights", "prune_method", "recovery", "runtime", "precision", "device")
+_UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "channels_last=false")
+
+
+def number(value: float | None) -> str:
+    """Three significant digits or more, and no exponent."""
+    if value is None:
+        return "–"
+    decimals = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def speedup_words(speedup: Speedup | None) -> str:
+    if speedup is None or speedup.verdict == "unchanged":
+        return "–"
+    digits = 2 if speedup.high < 10 else 1 if speedup.high < 100 else 0
+    return f"{speedup.estimate:.{digits}f}× ({speedup.low:.{digits}f}–{speedup.high:.{digits}f})"
+
+
+def short_name(result: Result) -> str:
+    """The name without the batch size, and without the keys that need no saying."""
+    words = [word for word in result.name.split(" ") if not word.startswith("batch_size=")]
+    said = [word for word in words if word not in _UNSAID] or words
+    return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
+
+
+def machine(result: Result) -> str:
+    hardware = result.hardware
+    if hardware.get("gpu", "none") != "none":
+        return hardware["gpu"]
+    threads = hardware.get("threads", "?")
+    name = hardware.get("cpu", "unknown CPU").replace("(R)", "").replace("(TM)", "")
+    return f"{name}, {threads} thread{'' if threads == '1' else 's'}"
+
+
+def audit_words(result: Result) -> str | None:
+    figures = result.figures
+    if "timing_audit.naive_ms" not in figures:
+        return None
+
+    def clocks(prefix: str) -> str:
+        names = {"naive_ms": "naive", "synchronized_ms": "synchronized", "event_ms": "events"}
+        times = [
+            f"{word} {number(figures[f'{prefix}.{key}'])}"
+            for key, word in names.items()
+            if f"{prefix}.{key}" in figures
+        ]
+        return f"{', '.join(times)} ms"
+
+    matmul = f"{figures['timing_audit.matmul.size']:.0f}² {result.facts['timing_audit.matmul.dtype']} matmuls"
+    if result.final.device == "cpu":
+        off = "A CPU call is over when it returns, so the naive timer is 0% off and there is no event figure."
+    else:
+        errors = (figures[f"timing_audit.{part}naive_error_percent"] for part in ("", "matmul."))
+        off = "The naive timer is {:+.0f}% and {:+.0f}% off.".format(*errors)
+    return f"Model: {clocks('timing_audit')}. {matmul}: {clocks('timing_audit.matmul')}. {off}"
+
+
+def remarks(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
+    """Findings and notes, each said once: its kind, its words, and the results that it concerns."""
+    grouped: dict[str, tuple[str, str, list[Result]]] = {}
+    for result in results:
+        for finding in result.findings:
+            grouped.setdefault(finding.name, ("finding", finding.message, []))[2].append(result)
+        for note in result.notes:
+            grouped.setdefault(note, ("note", note, []))[2].append(result)
+    return list(grouped.values())
+
+
+def which(some: Sequence[Result], of: Sequence[Result]) -> str:
+    """Names the first, since a finding's figures are that job's."""
+    if len(of) == 1:
+        return ""
+    return f" [{some[0].name}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"

@@ -1,0 +1,81 @@
+"""From a composed config to typed settings, with a message for whatever has the wrong name or type."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from pipeline.errors import UserError, did_you_mean
+from pipeline.settings.rules import check, check_options
+from pipeline.settings.schema import STAGE_OPTIONS, STAGES, Settings, TrackingSettings
+
+T = TypeVar("T")
+_TYPE_WORDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "a list in brackets",
+    "object": "a mapping of keys to values",
+    "null": "null",
+}
+
+
+def parse_settings(config: Mapping[str, Any]) -> Settings:
+    if isinstance(prune := config.get("prune"), str) and re.fullmatch(r"\d+(\.\d+)?%", prune):
+        raise UserError(f"prune={prune} is not a share. Use prune={float(prune[:-1]) / 100:g}.")
+    settings = convert(config, Settings)
+    # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0.
+    settings = replace(settings, prune=round(settings.prune, 6) + 0.0)
+    check(settings)
+    for name in set(STAGES) & set(settings.stage):
+        if settings.stage[name].get("_target_") != f"pipeline.stages.{name}.{name}":
+            continue
+        options = settings.options(name)
+        if name in STAGE_OPTIONS:
+            check_options(convert(options, STAGE_OPTIONS[name], f"stage.{name}."), f"stage.{name}.")
+        elif options:
+            raise UserError(f"stage.{name} has no option {next(iter(options))}. Remove it.")
+    return settings
+
+
+def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
+    if type(config.get("experiment")) in (int, float):
+        config = {**config, "experiment": str(config["experiment"])}
+    tracking = convert(config, TrackingSettings, "tracking.")
+    if not tracking.experiment.strip():
+        raise UserError("tracking.experiment is empty. Give it a name, such as inference.")
+    return tracking
+
+
+def convert(config: Mapping[str, Any], schema: type[T], prefix: str = "") -> T:
+    hints = get_type_hints(schema)
+    values = {}
+    for key, value in config.items():
+        if key not in hints:
+            raise UserError(f"There is no key {prefix}{key}.{did_you_mean(str(key), hints)}")
+        values[key] = _convert_value(f"{prefix}{key}", value, hints[key])
+    return schema(**values)
+
+
+def _convert_value(key: str, value: Any, kind: Any) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
+        return convert(value, kind, f"{key}.")
+    if get_origin(kind) is Literal and value not in get_args(kind):
+        choices = get_args(kind)
+        raise UserError(
+            f"{key}={value} is not one of {', '.join(choices)}.{did_you_mean(str(value), choices)}"
+        )
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        expected = re.match(r"Expected `(.+?)`", str(error))
+        words = (
+            [_TYPE_WORDS.get(name, name) for name in expected[1].split(" | ")] if expected else [str(error)]
+        )
+        subject = "each item" if " - at " in str(error) else "it"
+        raise UserError(
+            f"{key}={value} has the wrong type: {subject} must be {' or '.join(words)}."
+        ) from None

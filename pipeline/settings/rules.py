@@ -1,0 +1,104 @@
+"""Which values, and which combinations of values, make sense. Nothing here needs torch."""
+
+import math
+import re
+from dataclasses import asdict
+from typing import Any
+
+from pipeline.errors import UserError, did_you_mean
+from pipeline.settings.schema import Settings, flatten
+
+MAX_THREADS = 1024
+# Stage names become parts of MLflow keys, beside these other prefixes.
+_STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
+_RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
+
+
+def check(settings: Settings) -> None:
+    _check_prune(settings)
+    _check_numbers(settings)
+    _check_device(settings)
+    _check_stages(settings)
+    _check_nothing_is_ignored(settings)
+
+
+def check_options(options: Any, prefix: str) -> None:
+    """Every number among a built-in stage's options is a size, a count or a time."""
+    for key, value in flatten(asdict(options), prefix).items():
+        if type(value) in (int, float):
+            _positive(key, value)
+
+
+def _positive(key: str, value: float | None, example: float | None = None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        such_as = "" if example is None else f", such as {key}={example}"
+        raise UserError(f"{key}={value:g} must be a number above 0{such_as}.")
+
+
+def _share(key: str, value: float, example: float) -> None:
+    if not 0 <= value < 1:
+        meant = f"For {value:g}%, use {key}={value / 100:g}." if 1 <= value < 100 else f"Try {key}={example}."
+        raise UserError(f"{key}={value:g} must be a share, at least 0 and below 1. {meant}")
+
+
+def _check_prune(settings: Settings) -> None:
+    _share("prune", settings.prune, 0.6)
+
+
+def _check_numbers(settings: Settings) -> None:
+    _positive("batch_size", settings.batch_size, 1)
+    _positive("threads", settings.threads, 1)
+    _positive("timeout_seconds", settings.timeout_seconds, 7200)
+    _positive("measure.max_seconds", settings.measure.max_seconds, 10)
+    _positive("measure.threshold", settings.measure.threshold, 0.02)
+    _share("measure.threshold", settings.measure.threshold, 0.02)
+    if (settings.threads or 0) > MAX_THREADS:
+        raise UserError(f"threads={settings.threads} is past the limit of {MAX_THREADS}. Use one a core.")
+    counts = {
+        "seed": settings.seed,
+        "repeat": settings.repeat,
+        "measure.min_calls": settings.measure.min_calls,
+    }
+    for key, value in counts.items():
+        if not 0 <= value < 2**32:
+            raise UserError(f"{key}={value} must be at least 0 and below 2**32, such as {key}=0.")
+    if settings.input_shape is not None and min(settings.input_shape, default=0) < 1:
+        raise UserError("input_shape must list one sample's sizes, each above 0: 'input_shape=[3,224,224]'.")
+
+
+def _check_device(settings: Settings) -> None:
+    if settings.device.lower().startswith("gpu") or not re.fullmatch(r"[a-z_]+(:\d+)?", settings.device):
+        raise UserError(f"device={settings.device} is not a device. Use auto, cpu, cuda or cuda:N.")
+
+
+def _check_stages(settings: Settings) -> None:
+    stages = settings.stages
+    if stages[:1] != ("setup",):
+        raise UserError("stages must begin with setup, which builds the model: 'stages=[setup,...]'.")
+    for name in stages:
+        if stages.count(name) > 1:
+            raise UserError(f"stages lists {name} twice. List it once, or configure it under a second name.")
+        if not _STAGE_NAME.fullmatch(name) or name in _RESERVED_STAGE_NAMES:
+            raise UserError(
+                f"A stage cannot be called {name!r}. Use letters, digits, _ and -, "
+                f"and none of {', '.join(_RESERVED_STAGE_NAMES)}."
+            )
+        if not isinstance(settings.stage.get(name, {}).get("_target_"), str):
+            own = f" For your own, put stage/{name}.yaml with a _target_ in a folder and pass it as --config-dir."
+            raise UserError(
+                f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}"
+            )
+
+
+def _check_nothing_is_ignored(settings: Settings) -> None:
+    asked = {
+        "gpu_move": {"device": settings.device not in ("auto", "cpu")},
+        "batching": {"batch_size": settings.batch_size not in (1, Settings.batch_size)},
+        "pruning": {"prune": settings.prune > 0},
+    }
+    for stage, keys in asked.items():
+        for key, is_set in keys.items():
+            if is_set and stage not in settings.stages:
+                raise UserError(
+                    f"{key}={getattr(settings, key)} needs the {stage} stage. Add it to stages, or drop {key}."
+                )

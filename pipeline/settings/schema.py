@@ -1,0 +1,92 @@
+"""What a job can be asked to do. The defaults let settings stored by an older release load."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+
+@dataclass(frozen=True)
+class MeasureSettings:
+    max_seconds: float = 10.0
+    threshold: float = 0.02
+    min_calls: int = 0
+    cold_cache: bool = False
+
+
+@dataclass(frozen=True)
+class TrackingSettings:
+    uri: str | None = None
+    experiment: str = "inference"
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    matmul_size: int | None = None
+    matmul_products: int = 20
+    matmul_seconds: float = 0.5
+
+
+STAGE_OPTIONS: dict[str, type] = {"timing_audit": AuditOptions}
+STAGES = ("setup", "gpu_move", "batching", "pruning", "timing_audit")
+
+
+# Fields of Settings that the driver fills in; they are not keys of conf/.
+DRIVER_KEYS = ("preset", "start_folder", "config_folder")
+
+
+def _built_in_stages() -> dict[str, dict[str, Any]]:
+    return {name: {"_target_": f"pipeline.stages.{name}.{name}"} for name in STAGES}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One cell of a sweep. `tracking.*` is kept apart, so that credentials never reach a worker."""
+
+    model: str = "resnet18"
+    input_shape: tuple[int, ...] | None = None
+
+    device: str = "auto"
+    threads: int | None = None
+    allocator: Literal["pinned", "system"] = "pinned"
+    cudnn_benchmark: bool = False
+
+    batch_size: int = 32
+    prune: float = 0.0
+
+    stages: tuple[str, ...] = STAGES
+    stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
+    measure: MeasureSettings = MeasureSettings()
+    profile: bool = False
+    seed: int = 0
+    repeat: int = 0
+    timeout_seconds: float | None = 7200.0
+
+    preset: str | None = None
+    start_folder: str = "."
+    config_folder: str | None = None
+
+    def path(self, text: str) -> Path:
+        """A path from the settings, taken from the starting folder whatever the working directory is."""
+        return (Path(self.start_folder) / Path(text).expanduser()).absolute()
+
+    def options(self, stage: str) -> dict[str, Any]:
+        return {key: value for key, value in self.stage[stage].items() if key != "_target_"}
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON would hold them."""
+        return msgspec.json.decode(msgspec.json.encode(asdict(self)))
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys in the dotted form that the command line uses."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -1,0 +1,11 @@
+"""The same model with `batch_size` inputs."""
+
+from pipeline.settings import Settings
+from pipeline.workload import Workload, to_device
+
+
+def batching(workload: Workload, settings: Settings) -> Workload:
+    if settings.batch_size == workload.batch_size:
+        return workload
+    inputs = to_device(workload.make_inputs(settings.batch_size), workload.device)
+    return workload.replace(inputs=inputs, batch_size=settings.batch_size)

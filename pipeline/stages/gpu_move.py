@@ -1,0 +1,28 @@
+"""Model and input on the chosen device."""
+
+import copy
+from dataclasses import replace
+
+from pipeline.errors import Unsupported
+from pipeline.measure.hardware import resolve_device
+from pipeline.settings import Settings
+from pipeline.workload import Workload, to_device
+
+
+def gpu_move(workload: Workload, settings: Settings) -> Workload:
+    device = resolve_device(settings.device)
+    cuda_only = {
+        "cudnn_benchmark": settings.cudnn_benchmark,
+        "measure.cold_cache": settings.measure.cold_cache,
+    }
+    for key, asked in cuda_only.items():
+        if asked and device.type != "cuda":
+            raise Unsupported(f"{key}=true needs a CUDA device, and this job runs on {device}.")
+    if device == workload.device:
+        return workload
+    return workload.replace(
+        model=copy.deepcopy(workload.model).to(device),
+        inputs=to_device(workload.inputs, device),
+        device=device,
+        flags=replace(workload.flags, cudnn_benchmark=settings.cudnn_benchmark),
+    )

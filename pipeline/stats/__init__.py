@@ -1,0 +1,1 @@
+"""Estimators and verdicts, on plain numbers."""

@@ -1,0 +1,123 @@
+"""One job as the driver sees it: whatever happens to its worker, it ends in a result."""
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.errors import Unsupported, UserError
+from pipeline.files import write_atomically
+from pipeline.progress import Step
+from pipeline.redaction import redact, redact_tree
+from pipeline.result import FORMAT_VERSION, Measurement, Outcome, Result, Surroundings, write_result
+from pipeline.settings import Settings, flatten
+from pipeline.settings.schema import DRIVER_KEYS
+from pipeline.sweep.workers import call_in_worker
+
+LOG_FILE = "job.log"
+CONFIG_FILE = "config.yaml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    sweep: str
+    index: int
+    name: str
+    experiment: str
+    settings: Settings
+
+
+def name_cells(cells: Sequence[Settings]) -> list[str]:
+    """By what varies; a lone job by what differs from the defaults."""
+    flat = [flatten(settings.plain()) for settings in cells]
+    compared = flat if len(flat) > 1 else [*flat, flatten(Settings().plain())]
+    keys = [
+        key
+        for key in dict.fromkeys(key for cell in flat for key in cell)
+        if key not in DRIVER_KEYS and any(cell.get(key) != compared[0].get(key) for cell in compared)
+    ]
+    if len(flat) == 1:
+        keys = [key for key in keys if not key.startswith(("measure.", "stage", "resume", "timeout"))]
+    return [
+        " ".join(f"{key}={_short(redact_tree(cell)[key])}" for key in keys if key in cell)
+        or str(cell["model"])
+        for cell in flat
+    ]
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_short, value))}]"
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
+    started_at = time.time()
+    surroundings = Surroundings(job.settings.plain(), {}, {})
+
+    def on_message(message: Any) -> None:
+        nonlocal surroundings
+        if isinstance(message, Surroundings):
+            surroundings = message
+        else:
+            on_step(message)
+
+    measurement, reason, interrupted = Measurement(), None, False
+    outcome: Outcome = "failed"
+    try:
+        measurement = call_in_worker(
+            "pipeline.job.run:run_job",
+            job.settings,
+            folder,
+            log=folder / LOG_FILE,
+            on_message=on_message,
+            timeout_seconds=job.settings.timeout_seconds,
+            fresh=fresh,
+        )
+        outcome = "done"
+    except UserError as error:
+        outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
+    except KeyboardInterrupt:
+        reason, interrupted = "It was interrupted.", True
+    return make_result(job, outcome, reason, started_at, surroundings, measurement, interrupted)
+
+
+def make_result(
+    job: Job,
+    outcome: Outcome,
+    reason: str | None,
+    started_at: float,
+    surroundings: Surroundings,
+    measurement: Measurement,
+    interrupted: bool = False,
+) -> Result:
+    return Result(
+        **{field.name: getattr(measurement, field.name) for field in fields(Measurement)},
+        format_version=FORMAT_VERSION,
+        id=uuid.uuid4().hex,
+        sweep=job.sweep,
+        index=job.index,
+        name=job.name,
+        outcome=outcome,
+        reason=reason,
+        interrupted=interrupted,
+        started_at=started_at,
+        ended_at=time.time(),
+        experiment=job.experiment,
+        settings=redact_tree(surroundings.settings),
+        hardware=surroundings.hardware,
+        versions=surroundings.versions,
+    )
+
+
+def save(result: Result, folder: Path) -> None:
+    """The result goes last, so a folder that has one is whole."""
+    keys = {key: value for key, value in result.settings.items() if key not in DRIVER_KEYS}
+    write_atomically(folder / CONFIG_FILE, yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
+    write_result(result, folder)

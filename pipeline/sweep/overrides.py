@@ -1,0 +1,76 @@
+"""Reading `key=value` words, and expanding the sweeps among them into cells."""
+
+import math
+import shlex
+from collections.abc import Iterable, Sequence
+from itertools import islice, product
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from pipeline.errors import UserError
+from pipeline.redaction import redact
+
+MAX_JOBS = 10_000
+# Values that are paths or free text, which Hydra's grammar would choke on: `~/a.pt`, `epoch=3.ckpt`.
+_PATH_KEYS = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
+_PATH_KEYS += ("data.eval", "data.calibration", "data.classes", "data.transform", "data.evaluate")
+_TEXT_KEYS = ("tracking.uri", "tracking.experiment")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def parse(word: str, parser: OverridesParser) -> Override:
+    key, equals, value = word.partition("=")
+    is_bare = value[:1] not in ("'", '"', "") and value != "null"
+    if is_bare and (key in _TEXT_KEYS or (key in _PATH_KEYS and _exists(value))):
+        word = f"{key}={quoted(value)}"
+    try:
+        return parser.parse_overrides([word])[0]
+    except HydraException:
+        if key in _PATH_KEYS and is_bare:
+            return parser.parse_overrides([f"{key}={','.join(map(quoted, value.split(',')))}"])[0]
+        if not equals:
+            raise UserError(
+                f"{redact(word)} is not key=value. Write it like batch_size=8, with no spaces."
+            ) from None
+        raise UserError(
+            f"Hydra cannot read {redact(word)}. If the value is text, quote it: "
+            + shlex.quote(f'{key}="{redact(value)}"')
+        ) from None
+
+
+def _exists(value: str) -> bool:
+    try:
+        return any(Path(text).expanduser().exists() for text in (value, value.rpartition(":")[0]) if text)
+    except (OSError, RuntimeError):
+        return False
+
+
+def expand(overrides: Iterable[Override]) -> list[tuple[str, ...]]:
+    """Every combination. A later override of a key replaces an earlier one."""
+    axes = {override.get_key_element().lstrip("+"): _values(override) for override in overrides}
+    check_size(math.prod(map(len, axes.values())))
+    return list(product(*axes.values()))
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise UserError(
+            f"This sweep has more than {MAX_JOBS:,} jobs, which is the limit. Sweep fewer values."
+        )
+
+
+def _values(override: Override) -> Sequence[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    values = []
+    if override.is_discrete_sweep():
+        values = list(islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    if not values:
+        raise UserError(f"{override.input_line} lists no values. Write them like 1,8,32 or range(1,9).")
+    return [f"{override.get_key_element()}={value}" for value in values]

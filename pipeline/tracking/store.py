@@ -1,0 +1,191 @@
+"""Opening an MLflow store, with a clear message for each way in which that can fail."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from filelock import FileLock
+
+from pipeline.errors import UserError, one_line
+from pipeline.redaction import redact
+from pipeline.tracking.location import Location
+from pipeline.tracking.view import VIEW_TAG, view_state
+
+PAGE_SIZE = 1000
+# By default one call to a stopped server blocks for four minutes.
+_PATIENCE = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+_ANSWER_WITHIN_S = 4
+
+
+@dataclass(frozen=True)
+class Store:
+    """One experiment of a store."""
+
+    location: Location
+    client: Any
+    experiment_id: str
+
+    def search(self, tags: dict[str, str], *, also: str = "", limit: int | None = None) -> list[Any]:
+        """Runs with these tags, newest first. The store does the filtering."""
+        terms = [f"tags.`{key}` = {_literal(value)}" for key, value in tags.items()]
+        query = " and ".join(filter(None, [*terms, also]))
+        runs, token = [], None
+        with store_errors(self.location):
+            while True:
+                page = self.client.search_runs(
+                    [self.experiment_id], query, max_results=limit or PAGE_SIZE, page_token=token
+                )
+                runs += page
+                if limit or not (token := page.token):
+                    return runs
+
+
+def _literal(text: str) -> str:
+    """MLflow's filters have no escapes, only a choice of quotes."""
+    if "\\" in text or ("'" in text and '"' in text):
+        raise UserError(f"MLflow cannot search for {text}. Check the name.")
+    return f'"{text}"' if "'" in text else f"'{text}'"
+
+
+def open_store(location: Location, experiment: str, *, create: bool) -> Store:
+    if find_spec("mlflow") is None:
+        raise UserError(
+            "MLflow is not installed. Install it, or add tracking.enabled=false and `sync` later."
+        )
+    if location.file and not create and not location.file.is_file():
+        raise UserError(
+            f"There is no store at {location}. Run a sweep in this folder first, or give --tracking-uri."
+        )
+    for name, value in _PATIENCE.items():
+        os.environ.setdefault(name, value)
+    with store_errors(location):
+        _check_it_answers(location)
+        from mlflow import MlflowClient
+
+        # Its warnings can hold the URI, and what matters in them comes as an exception too.
+        for name in ("mlflow", "alembic", "urllib3"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        with _creation_lock(location, create):
+            if location.file and create and not location.file.exists():
+                _create_sqlite(location)
+            client = MlflowClient(location.uri, location.uri)
+            return Store(location, client, _experiment_id(client, location, experiment, create))
+
+
+def _creation_lock(location: Location, create: bool) -> AbstractContextManager[Any]:
+    """Processes that create one SQLite store together crash."""
+    if not (location.file and create):
+        return nullcontext()
+    location.file.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(f"{location.file}.lock")
+
+
+def _create_sqlite(location: Location) -> None:
+    """Under another name first: a store whose creation was cut short cannot be opened again."""
+    import sqlalchemy
+    from mlflow.store.db.utils import _initialize_tables
+
+    assert location.file
+    partial = location.file.with_name(f"{location.file.name}.partial")
+    for leftover in partial.parent.glob("*.partial*"):
+        if leftover.name in (partial.name, f"{partial.name}-journal"):
+            leftover.unlink()
+    engine = sqlalchemy.create_engine(f"{location.uri.partition('?')[0]}.partial")
+    _initialize_tables(engine)
+    engine.dispose()
+    partial.replace(location.file)
+
+
+def _check_it_answers(location: Location) -> None:
+    """MLflow retries a dead server or database for minutes, so ask once first."""
+    if location.is_server:
+        import requests
+
+        try:
+            requests.get(f"{location.uri}/health", timeout=_ANSWER_WITHIN_S)
+        except requests.exceptions.SSLError:
+            return  # it answered; MLflow has its own settings for certificates
+    elif not location.file and not location.uri.startswith("databricks"):
+        import sqlalchemy
+
+        patience = (
+            {"connect_timeout": _ANSWER_WITHIN_S} if location.uri.startswith(("postgres", "mysql")) else {}
+        )
+        sqlalchemy.create_engine(
+            location.uri, connect_args=patience, poolclass=sqlalchemy.NullPool
+        ).connect().close()
+
+
+def _experiment_id(client: Any, location: Location, name: str, create: bool) -> str:
+    from mlflow.exceptions import MlflowException
+
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None and not create:
+        names = ", ".join(other.name for other in client.search_experiments(max_results=20))
+        raise UserError(f"{location} has no experiment {name}. Give --experiment one of: {names}.")
+    if experiment is None:
+        # Beside the database, wherever a later command is run from.
+        artifacts = (location.file.parent / "mlartifacts").as_uri() if location.file else None
+        try:
+            return client.create_experiment(name, artifacts, {VIEW_TAG: view_state()})
+        except MlflowException:  # another process may have been quicker
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise
+    if experiment.lifecycle_stage == "deleted":
+        raise UserError(
+            f"The experiment {name} was deleted, and MLflow keeps its name. Choose another with tracking.experiment, "
+            f"or restore it: mlflow experiments restore --experiment-id {experiment.experiment_id}"
+        )
+    if create and experiment.tags.get(VIEW_TAG) != view_state():
+        client.set_experiment_tag(experiment.experiment_id, VIEW_TAG, view_state())
+    return experiment.experiment_id
+
+
+@contextmanager
+def store_errors(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(_explain(error, location)) from None
+
+
+def _explain(error: Exception, location: Location) -> str:
+    text = f"{type(error).__name__} {error}".lower()
+
+    def says(*signs: str) -> bool:
+        return any(sign in text for sign in signs)
+
+    if says(
+        "error code 401", "error code 403", "unauthenticated", "permission_denied", "authentication failed"
+    ):
+        return f"{location} refused the login. Check the credentials in the URI, or MLFLOW_TRACKING_USERNAME and _PASSWORD."
+    if says(
+        "connectionerror", "connection refused", "timeout", "timed out", "max retries", "translate host name"
+    ):
+        return f"{location} does not answer. Start it, or check the address."
+    if says("out-of-date database schema", "can't locate revision"):
+        return (
+            f"{location} was made by another version of MLflow. If by an older one, back it up and run "
+            f"`mlflow db upgrade {redact(location.uri)}`; if by a newer one, upgrade MLflow."
+        )
+    if says("readonly database", "read-only", "permission denied", "unable to open database"):
+        return f"{location} cannot be written. Run in a folder that can, or give another tracking URI."
+    if says("disk is full", "no space left"):
+        return f"The disk of {location} is full. Free some space."
+    if says("not a database", "disk image is malformed"):
+        return (
+            f"{location} is not a SQLite database, or is damaged. Move it away, or give another tracking URI."
+        )
+    return f"{location} cannot be used ({redact(one_line(error))}). Check the tracking URI."

@@ -1,0 +1,75 @@
+"""One result becomes one MLflow run, however often it is uploaded."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pipeline.report import flat
+from pipeline.result import RESULT_FILE, Result, encode_result
+from pipeline.tracking.store import Store, store_errors
+
+ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
+MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
+
+
+def upload(store: Store, result: Result, folder: Path | None) -> bool:
+    """False if the store has it already. An upload that was cut short is completed."""
+    from mlflow.entities import ViewType
+
+    with store_errors(store.location):
+        # Deleted runs count too, so that a sync does not bring back what someone removed.
+        query = f"tags.result_id = '{re.sub(r'[^0-9a-zA-Z]', '', result.id)}'"
+        runs = store.client.search_runs([store.experiment_id], query, ViewType.ALL, max_results=1)
+        if runs and (runs[0].info.status != "RUNNING" or runs[0].info.lifecycle_stage == "deleted"):
+            return False
+        run = runs[0] if runs else _create_run(store, result)
+        _log_figures(store, run.info.run_id, result)
+        _log_files(store, run.info.run_id, result, folder)
+        status = "KILLED" if result.interrupted else "FAILED" if result.outcome == "failed" else "FINISHED"
+        store.client.set_terminated(run.info.run_id, status, int(1000 * result.ended_at))
+    return True
+
+
+def _create_run(store: Store, result: Result) -> Any:
+    remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
+    tags = flat.tags(result) | {
+        # MLflow renders the description as Markdown.
+        "mlflow.note.content": "\n\n".join(
+            re.sub(r"([\\`*_\[\]<>])", r"\\\1", text) for text in remarks if text
+        ),
+        "mlflow.source.git.commit": result.versions.get("git_commit", ""),
+        "mlflow.source.name": "python -m pipeline",
+    }
+    tags = {safe_key(key): value[:MAX_VALUE_LENGTH] for key, value in tags.items() if value}
+    return store.client.create_run(
+        store.experiment_id, int(1000 * result.started_at), tags, result.name[:MAX_KEY_LENGTH]
+    )
+
+
+def _log_figures(store: Store, run_id: str, result: Result) -> None:
+    from mlflow.entities import Metric, Param
+
+    now = int(1000 * result.ended_at)
+    metrics = [Metric(safe_key(key), value, now, 0) for key, value in flat.metrics(result).items()]
+    # One series, a step a layer; result.json names the layers.
+    metrics += [
+        Metric("layer.sparsity", layer.zeros / layer.weights, now, step)
+        for step, layer in enumerate(result.layers)
+    ]
+    params = [Param(safe_key(key), value[:MAX_VALUE_LENGTH]) for key, value in flat.params(result).items()]
+    store.client.log_batch(run_id, metrics=metrics, params=params, synchronous=True)
+
+
+def _log_files(store: Store, run_id: str, result: Result, folder: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / RESULT_FILE).write_bytes(encode_result(result))
+        store.client.log_artifact(run_id, str(Path(scratch) / RESULT_FILE))
+    for file in (folder / name for name in ARTIFACTS) if folder else ():
+        if file.is_file() and file.stat().st_size:
+            store.client.log_artifact(run_id, str(file))
+
+
+def safe_key(key: str) -> str:
+    """MLflow allows few characters in a key, and reads one with a slash as a path."""
+    return re.sub(r"[^\w\-. ]", "_", key).lstrip(".")[:MAX_KEY_LENGTH] or "_"

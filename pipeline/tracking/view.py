@@ -1,0 +1,30 @@
+"""The link that opens MLflow's UI on the runs table, with the useful columns showing."""
+
+import json
+
+_KEY = "pipeline"
+VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
+_METRICS = (
+    "batch_size",
+    "prune",
+    "latency_ms",
+    "throughput",
+    "sparsity",
+    "speedup",
+    "top1",
+    "peak_memory_mb",
+)
+_PARAMS = ("model", "runtime", "precision", "device", "hardware.cpu", "hardware.gpu")
+_TAGS = ("verdict", "outcome", "findings", "sweep")
+
+
+def view_state() -> str:
+    kinds = {"metrics": _METRICS, "params": _PARAMS, "tags": _TAGS}
+    return json.dumps(
+        {"selectedColumns": [f"{kind}.`{name}`" for kind, names in kinds.items() for name in names]}
+    )
+
+
+def runs_link(base_url: str, experiment_id: str) -> str:
+    # Without workflowType the UI opens on a view that shows no runs.
+    return f"{base_url}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={_KEY}"

@@ -1,0 +1,112 @@
+"""Something ready to be called: what stages take and return."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+Inputs = torch.Tensor | tuple[Any, ...] | dict[str, Any]
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Flags:
+    """PyTorch's process-wide switches for CUDA. None leaves a switch as it is."""
+
+    tf32: bool | None = None
+    cudnn_benchmark: bool | None = None
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        # The allow_tf32 setters keep the newer fp32_precision flags in step; the reverse is not so,
+        # and the compiler still reads these.
+        switches = (
+            (torch.backends.cuda.matmul, "allow_tf32", self.tf32),
+            (torch.backends.cudnn, "allow_tf32", self.tf32),
+            (torch.backends.cudnn, "benchmark", self.cudnn_benchmark),
+        )
+        wanted = [
+            (owner, name, value, getattr(owner, name)) for owner, name, value in switches if value is not None
+        ]
+        for owner, name, value, _ in wanted:
+            setattr(owner, name, value)
+        try:
+            yield
+        finally:
+            for owner, name, _, before in wanted:
+                setattr(owner, name, before)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workload:
+    """A model with its inputs. A stage returns `workload.replace(...)`, or `workload` for no change."""
+
+    model: torch.nn.Module
+    inputs: Inputs
+    make_inputs: Callable[[int], Inputs]  # from a batch size to seeded inputs on the CPU
+    device: torch.device = CPU
+    batch_size: int = 1
+    flags: Flags = Flags()
+    # What the stages so far have to say about their work; it goes into the result.
+    figures: Mapping[str, float] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def replace(self, **changes: Any) -> "Workload":
+        return replace(self, **changes)
+
+    def noting(
+        self, *notes: str, figures: Mapping[str, float] | None = None, facts: Mapping[str, str] | None = None
+    ) -> "Workload":
+        """The same work, with more to say about it."""
+        return self.replace(
+            notes=(*self.notes, *notes),
+            figures={**self.figures, **(figures or {})},
+            facts={**self.facts, **(facts or {})},
+        )
+
+    def does_same_work_as(self, other: "Workload") -> bool:
+        return self.model is other.model and self.inputs is other.inputs and self.flags == other.flags
+
+    def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:
+        """The call that is timed. Make it inside `active()`."""
+        args, kwargs = as_arguments(self.inputs if inputs is None else inputs)
+        return partial(self.model, *args, **kwargs)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Everything process-wide that this workload needs, for its turn only."""
+        with torch.no_grad(), self.flags.applied(), on_device(self.device):
+            yield
+
+
+@contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            yield
+    else:
+        yield
+
+
+def as_arguments(inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if isinstance(inputs, dict):
+        return (), inputs
+    return (inputs if isinstance(inputs, tuple) else (inputs,)), {}
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    return pytree.tree_map_only(torch.Tensor, function, tree)
+
+
+def to_device(inputs: Inputs, device: torch.device) -> Inputs:
+    return map_tensors(lambda tensor: tensor.to(device), inputs)
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    """The tensors in inputs or outputs: alone, or in tuples, lists, dicts and Hugging Face outputs."""
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
