@@ -35,7 +35,5 @@ def one_line(error: BaseException) -> str:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     if find_spec(module) is None:
-        raise Unsupported(
-            f'{module} is not installed. In a clone of this project, run: pip install ".[{extra}]"'
-        )
+        raise Unsupported(f'{module} is not installed. In a clone of this project, run: pip install ".[{extra}]"')
     return import_module(module)

@@ -142,16 +142,13 @@ def read_result(path: str | Path) -> Result:
         version = plain.get("format_version") if isinstance(plain, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise UserError(
-                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade the package."
+                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade the package."
             )
         result = msgspec.convert(plain, Result)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise UserError(f"{path} is damaged ({error}). Copy it again, or rerun its job.") from None
-    if result.outcome == "done" and not (
-        result.stages and {s.timing for s in result.stages} <= set(result.timings)
-    ):
+    if result.outcome == "done" and not (result.stages and {s.timing for s in result.stages} <= set(result.timings)):
         raise UserError(f"{path} is damaged (its timings are missing). Copy it again, or rerun its job.")
     return result

@@ -29,9 +29,7 @@ class Flags:
             (torch.backends.cudnn, "allow_tf32", self.tf32),
             (torch.backends.cudnn, "benchmark", self.cudnn_benchmark),
         )
-        wanted = [
-            (owner, name, value, getattr(owner, name)) for owner, name, value in switches if value is not None
-        ]
+        wanted = [(owner, name, value, getattr(owner, name)) for owner, name, value in switches if value is not None]
         for owner, name, value, _ in wanted:
             setattr(owner, name, value)
         try:

@@ -39,6 +39,10 @@ class Display:
         self._title, self._logged_at = title, time.monotonic()
         self.step(Step("starting"))
 
+    def message(self, message: object) -> None:
+        if isinstance(message, Step):
+            self.step(message)
+
     def step(self, step: Step) -> None:
         text = f"{self._title}: {step.label}" if self._title else step.label
         if step.waiting or not err.is_terminal:
@@ -52,9 +56,7 @@ class Display:
                 BarColumn(20),
                 TextColumn("{task.fields[share]}"),
             )
-            self._bar = Progress(
-                *columns, console=err, auto_refresh=False, transient=True, redirect_stdout=False
-            )
+            self._bar = Progress(*columns, console=err, auto_refresh=False, transient=True, redirect_stdout=False)
             self._bar.add_task("", share="")
             self._bar.start()
         share = f"{step.done / step.total:.0%}" if step.total else ""

@@ -27,9 +27,7 @@ def hydra_parser() -> argparse.ArgumentParser:
 
 def refuse_unsupported(args: argparse.Namespace) -> None:
     if args.config_path:
-        raise UserError(
-            "--config-path would replace the built-in config. Use --config-dir, which adds to it."
-        )
+        raise UserError("--config-path would replace the built-in config. Use --config-dir, which adds to it.")
     if args.experimental_rerun:
         raise UserError("--experimental-rerun is not supported. Give the settings again, with resume=true.")
     if args.shell_completion:

@@ -67,7 +67,8 @@ def resolve_stage(name: str, settings: Settings) -> tuple[Callable[[Workload | N
         hint = did_you_mean(unknown, signature.parameters) or " Correct its options."
         raise UserError(f"stage.{name} does not fit its _target_{signature}: {error}.{hint}") from None
     if inspect.isclass(target):
-        return lambda workload: target(**options)(workload), folder
+        build: Any = target
+        return lambda workload: build(**options)(workload), folder
     return lambda workload: target(workload, **options), folder
 
 

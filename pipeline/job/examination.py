@@ -18,9 +18,7 @@ from pipeline.stats.location import percentile
 from pipeline.workload import Workload, map_tensors, tensors_in
 
 
-def examine(
-    measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings
-) -> Measurement:
+def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings) -> Measurement:
     final = chain[settings.stages[-1]]
     timing = measurement.timings[measurement.stages[-1].timing]
     figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
@@ -81,9 +79,7 @@ def _audit(
             clocks = audit.on_accelerator(contender.call, final.device)
     matmul = audit.audit_matmul(final.device, AuditOptions(**settings.options("timing_audit")))
 
-    figures = (
-        measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
-    )
+    figures = measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
     figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}
     if "gflops" in figures:
         figures["matmul_share"] = figures["gflops"] / matmul.gflops

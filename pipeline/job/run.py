@@ -20,18 +20,26 @@ def run_job(settings: Settings, folder: Path) -> Measurement:
     settings, surroundings = prepare_process(settings)
     progress.send(surroundings)  # now, so that a job that dies still says where it ran
     chain = dict(run_stages(settings))
-    final = chain[settings.stages[-1]]
+    measurement = measure_chain(chain, settings)
+    if settings.profile:
+        save_profile(chain[settings.stages[-1]], folder)
+    return measurement
+
+
+def measure_chain(chain: dict[str, Workload], settings: Settings) -> Measurement:
     reference = reference_of(chain, settings)
 
     progress.report("timing")
-    rounds = Rounds([reference, *chain.values()], settings.measure)
+    measure = settings.measure
+    if chain[settings.stages[-1]].does_same_work_as(reference):
+        # With no optimised model to time beside it, half the time gives this one as many calls.
+        measure = replace(measure, max_seconds=measure.max_seconds / 2)
+    rounds = Rounds([reference, *chain.values()], measure)
     rounds.run(_headline([*chain.values()], reference))
     measurement = _summarise(rounds, chain, reference)
 
     progress.report("examining")
     measurement = examine(measurement, rounds, chain, settings)
-    if settings.profile:
-        save_profile(final, folder)
     return replace(measurement, notes=[*measurement.notes, *_notes_on_zeros(measurement, settings)])
 
 

@@ -31,9 +31,7 @@ class Evidence:
     denormal_share: float = 0.0
     finite_outputs: bool = True
     matmul_share: float | None = None
-    can_replay: bool = (
-        True  # whether a CUDA graph is still to be tried; an engine that blocks is no case for one
-    )
+    can_replay: bool = True  # whether a CUDA graph is still to be tried; an engine that blocks is no case for one
 
 
 def find(evidence: Evidence) -> list[Finding]:
@@ -51,10 +49,7 @@ def _clocks(evidence: Evidence) -> Iterator[Finding]:
         )
     if event is None:
         return
-    if (
-        real - event > max(CLOCK_GAP_SHARE * real, CLOCK_GAP_MS)
-        or event > (1 + CLOCK_GAP_SHARE) * real + CLOCK_GAP_MS
-    ):
+    if real - event > max(CLOCK_GAP_SHARE * real, CLOCK_GAP_MS) or event > (1 + CLOCK_GAP_SHARE) * real + CLOCK_GAP_MS:
         yield Finding(
             "clocks_disagree",
             f"CUDA events read {event:.3g} ms and the synchronized clock {real:.3g} ms, as when work runs "

@@ -33,11 +33,7 @@ def resolve_device(name: str) -> torch.device:
     present = torch.accelerator.current_accelerator(check_available=True)
     if present is None or present.type != device.type:
         no_build = device.type == "cuda" and not torch.backends.cuda.is_built()
-        cause = (
-            "this PyTorch was built without CUDA"
-            if no_build
-            else f"PyTorch finds no {device.type} device here"
-        )
+        cause = "this PyTorch was built without CUDA" if no_build else f"PyTorch finds no {device.type} device here"
         raise UserError(f"device={name} is not available: {cause}. Use device=cpu or device=auto.")
     index, count = device.index or 0, torch.accelerator.device_count()
     if index >= count:

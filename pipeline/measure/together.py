@@ -41,9 +41,7 @@ class Rounds:
             group = [self.contender(w) for w in self.workloads if w.device == device]
             contenders = list(dict.fromkeys(reversed(group)))[::-1]
             if device != main:
-                brief = replace(
-                    self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0
-                )
+                brief = replace(self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0)
                 run_rounds(contenders, self.clock(device), brief, self._rng)
                 continue
             pair = (self.contender(headline[0]), self.contender(headline[1])) if headline else None
@@ -60,9 +58,7 @@ class Rounds:
 
     def clock(self, device: torch.device) -> Clock:
         if device not in self._clocks:
-            self._clocks[device] = clock_for(
-                device, cold_cache=self.settings.cold_cache and device.type == "cuda"
-            )
+            self._clocks[device] = clock_for(device, cold_cache=self.settings.cold_cache and device.type == "cuda")
         return self._clocks[device]
 
     def timing(self, workload: Workload) -> Timing:

@@ -98,9 +98,7 @@ def load_callable(key: str, spec: str, settings: Settings) -> tuple[Callable[...
         with folder.active():
             module = _import_file(module_name, file, folder) if file else importlib.import_module(module_name)
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"{key}={spec}: there is no module {error.name}. Install it, or check the name."
-        ) from error
+        raise UserError(f"{key}={spec}: there is no module {error.name}. Install it, or check the name.") from error
     except Exception as error:
         raise UserError(f"{key}={spec}: importing {where} raised {one_line(error)}") from error
     try:

@@ -19,9 +19,7 @@ def smallest(values: torch.Tensor, count: int) -> torch.Tensor:
     """A mask of the `count` smallest values; of those that tie, the earliest."""
     if count == 0:
         return torch.zeros_like(values, dtype=torch.bool)
-    threshold = (
-        values.float().kthvalue(count).values if values.element_size() < 4 else values.kthvalue(count).values
-    )
+    threshold = values.float().kthvalue(count).values if values.element_size() < 4 else values.kthvalue(count).values
     mask = values < threshold
     tied = (values == threshold).nonzero().flatten()
     mask[tied[: count - int(mask.sum())]] = True

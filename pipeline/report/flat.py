@@ -47,9 +47,7 @@ def metrics(result: Result) -> dict[str, float]:
 
 
 def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:
-    return (
-        {name: speedup.estimate, f"{name}_low": speedup.low, f"{name}_high": speedup.high} if speedup else {}
-    )
+    return {name: speedup.estimate, f"{name}_low": speedup.low, f"{name}_high": speedup.high} if speedup else {}
 
 
 def tags(result: Result) -> dict[str, str]:

@@ -25,29 +25,20 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
     for kind, words, concerned in remarks(done):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
         console.print(
-            label
-            + Text(
-                words + (which(concerned, results) if len(concerned) < len(done) or kind == "finding" else "")
-            )
+            label + Text(words + (which(concerned, results) if kind == "finding" or len(concerned) == 1 else ""))
         )
     for result in results:
         if result.outcome != "done":
-            label = Text(
-                f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow"
-            )
+            label = Text(f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow")
             console.print(label + Text(f"{result.name}. {result.reason}"))
 
 
 def make_table(columns: dict[str, list[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
-    table = Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), collapse_padding=True
-    )
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), collapse_padding=True)
     for header, cells in columns.items():
         is_text = header in left and header != "verdict"
         # Text may fold; a figure is never cut.
-        width = (
-            None if is_text else max(len(line) for cell in (header, *cells) for line in str(cell).split("\n"))
-        )
+        width = None if is_text else max(len(line) for cell in (header, *cells) for line in str(cell).split("\n"))
         table.add_column(
             Text(header),
             justify="left" if header in left else "right",

@@ -65,17 +65,11 @@ def _convert_value(key: str, value: Any, kind: Any) -> Any:
         return convert(value, kind, f"{key}.")
     if get_origin(kind) is Literal and value not in get_args(kind):
         choices = get_args(kind)
-        raise UserError(
-            f"{key}={value} is not one of {', '.join(choices)}.{did_you_mean(str(value), choices)}"
-        )
+        raise UserError(f"{key}={value} is not one of {', '.join(choices)}.{did_you_mean(str(value), choices)}")
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         expected = re.match(r"Expected `(.+?)`", str(error))
-        words = (
-            [_TYPE_WORDS.get(name, name) for name in expected[1].split(" | ")] if expected else [str(error)]
-        )
+        words = [_TYPE_WORDS.get(name, name) for name in expected[1].split(" | ")] if expected else [str(error)]
         subject = "each item" if " - at " in str(error) else "it"
-        raise UserError(
-            f"{key}={value} has the wrong type: {subject} must be {' or '.join(words)}."
-        ) from None
+        raise UserError(f"{key}={value} has the wrong type: {subject} must be {' or '.join(words)}.") from None

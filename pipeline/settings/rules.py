@@ -85,9 +85,7 @@ def _check_stages(settings: Settings) -> None:
             )
         if not isinstance(settings.stage.get(name, {}).get("_target_"), str):
             own = f" For your own, put stage/{name}.yaml with a _target_ in a folder and pass it as --config-dir."
-            raise UserError(
-                f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}"
-            )
+            raise UserError(f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}")
 
 
 def _check_nothing_is_ignored(settings: Settings) -> None:

@@ -15,13 +15,13 @@ MIN_ROUNDS = 6
 BLOCKS = 6
 
 
-def quantile_interval(values: ArrayLike, share: float = 0.5) -> Interval:
+def quantile_interval(values: ArrayLike, share: float = 0.5, alpha: float = ALPHA) -> Interval:
     """A quantile between two order statistics, widened to cover how much the series wanders."""
     series = np.asarray(values, dtype=float)
     ordered, count = np.sort(series), len(series)
     at_most = special.bdtr(np.arange(count), count, share)
-    low = ordered[max(np.searchsorted(at_most, ALPHA / 2, side="right") - 1, 0)]
-    high = ordered[min(np.searchsorted(at_most, 1 - ALPHA / 2), count - 1)]
+    low = ordered[max(int(np.searchsorted(at_most, alpha / 2, side="right")) - 1, 0)]
+    high = ordered[min(int(np.searchsorted(at_most, 1 - alpha / 2)), count - 1)]
     estimate = float(np.quantile(series, share))
     if count >= 2 * BLOCKS:
         # Order statistics assume independent samples; blocks do not.

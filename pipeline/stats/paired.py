@@ -4,20 +4,27 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from pipeline.result import Interval
-from pipeline.stats.location import ALPHA, MIN_ROUNDS
+from pipeline.stats.location import MIN_ROUNDS, quantile_interval
+
+# Two copies of one model differ by up to about this share, through where their tensors lie in
+# memory. That is the same in every round, so no number of rounds can reveal it.
+PLACEMENT = 0.004
+# Where noise dwarfs the threshold, every interval that misses is a wrong verdict. To keep those
+# under 2%, the order statistics are chosen more strictly than a 95% interval needs.
+WRONG_VERDICTS = 0.02
 
 
 def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike) -> Interval:
-    """before / after: the Hodges-Lehmann estimate of the log ratios, with the signed-rank interval."""
+    """before / after: the median of the rounds' log ratios.
+
+    Under a bursty neighbour the ratios have a sharp peak and long tails. The median follows the
+    peak, with a narrower interval than the signed-rank test gives, and it assumes no symmetry.
+    """
     ratios = np.log(np.asarray(before_ms, dtype=float) / np.asarray(after_ms, dtype=float))
-    count = len(ratios)
-    if count < MIN_ROUNDS:
-        raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {count}")
-    i, j = np.triu_indices(count)
-    walsh = np.sort((ratios[i] + ratios[j]) / 2)
-    z = special.ndtri(1 - ALPHA / 2)
-    cut = max(int(len(walsh) / 2 - z * math.sqrt(count * (count + 1) * (2 * count + 1) / 24) - 0.5), 0)
-    return Interval(math.exp(np.median(walsh)), math.exp(walsh[cut]), math.exp(walsh[-1 - cut]))
+    if len(ratios) < MIN_ROUNDS:
+        raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {len(ratios)}")
+    log = quantile_interval(ratios, alpha=WRONG_VERDICTS)
+    below, above = (math.hypot(edge - log.estimate, PLACEMENT) for edge in (log.low, log.high))
+    return Interval(math.exp(log.estimate), math.exp(log.estimate - below), math.exp(log.estimate + above))

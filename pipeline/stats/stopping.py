@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.result import Interval
-from pipeline.stats.location import MIN_ROUNDS
 
+# Six rounds all fall one way by chance 3.1% of the time, seven 1.6%.
+FEWEST_ROUNDS = 7
 ROUNDS_BEFORE_EARLY_STOP = 10
-# The estimator's cost grows with the square of the rounds, and more add little.
-MAX_ROUNDS = 2000
+# Ten rounds of short calls are over in a blink, which one burst of other work could fill.
+BUDGET_SHARE_BEFORE_EARLY_STOP = 0.1
+# Every sample is stored, and more add little.
+MAX_ROUNDS = 5000
 # Every look is a chance to stop on a lucky streak, and costs time, so looks grow further apart.
 GROWTH_BETWEEN_LOOKS = 1.25
 
@@ -18,15 +21,15 @@ GROWTH_BETWEEN_LOOKS = 1.25
 class StoppingRule:
     threshold: float
     max_seconds: float
-    min_rounds: int = MIN_ROUNDS
+    min_rounds: int = 0
     _next_look: int = ROUNDS_BEFORE_EARLY_STOP
 
     def finished(self, rounds: int, elapsed_s: float, headline: Callable[[], Interval]) -> bool:
-        if rounds < max(self.min_rounds, MIN_ROUNDS):
+        if rounds < max(self.min_rounds, FEWEST_ROUNDS):
             return False
         if elapsed_s >= self.max_seconds or rounds >= MAX_ROUNDS:
             return True
-        if rounds < self._next_look:
+        if rounds < self._next_look or elapsed_s < BUDGET_SHARE_BEFORE_EARLY_STOP * self.max_seconds:
             return False
         self._next_look = math.ceil(rounds * GROWTH_BETWEEN_LOOKS)
         interval = headline()

@@ -43,18 +43,14 @@ class UserConfigSource(FileConfigSource):
             header["package"] = "_global_"
         if header["package"] is None and group == "stage" and "_target_" in config:
             header["package"] = f"stage.{file.stem}"
-        return ConfigResult(
-            config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header
-        )
+        return ConfigResult(config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header)
 
 
 def search_path(config_folder: Path | None) -> ConfigSearchPath:
     path = create_config_search_path(f"file://{CONF}")
     if config_folder is not None:
         if not config_folder.is_dir():
-            raise UserError(
-                f"--config-dir {config_folder} is not a folder. Give the folder that holds your YAML."
-            )
+            raise UserError(f"--config-dir {config_folder} is not a folder. Give the folder that holds your YAML.")
         SourcesRegistry.instance().register(UserConfigSource)
         path.prepend("command-line", f"user://{config_folder}", SearchPathQuery(provider="schema"))
     return path

@@ -1,6 +1,7 @@
 """A whole sweep: check every cell, run each, and put its result on disk and then in the store."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -62,9 +63,6 @@ class Sweep:
 
     def _check_cells(self) -> None:
         cells = [cell.settings for cell in self.grid.cells]
-        try:
-            call_in_worker(
-                "pipeline.job.preflight:check_cells", cells, self.launcher.is_local, log=Path(os.devnull)
-            )
-        except Crash:
-            pass  # not a matter of settings: the job that it concerns will fail, and say why
+        # A crash is not a matter of settings: the job that it concerns will fail, and say why.
+        with suppress(Crash):
+            call_in_worker("pipeline.job.preflight:check_cells", cells, self.launcher.is_local, log=Path(os.devnull))

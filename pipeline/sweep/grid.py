@@ -78,9 +78,7 @@ class Composer:
                 words.check_size(len(cells))
         if not multirun and len(typed) > 1:
             swept = next(word for word in arguments if self.parse(word).is_sweep_override())
-            raise UserError(
-                f"{swept} lists several values. Add -m to sweep them: python -m pipeline -m {swept}"
-            )
+            raise UserError(f"{swept} lists several values. Add -m to sweep them: python -m pipeline -m {swept}")
         if len(trackings) > 1:
             raise UserError("A sweep goes to one store and one experiment. Give tracking.* one value each.")
         return Grid(self.sweep, multirun, list(cells.values()), trackings.pop())
@@ -96,9 +94,7 @@ class Composer:
     def _with_listed_cells(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
         """A config may sweep, by `cells` or Hydra's sweeper. What the command line says wins."""
         if not base.hydra.sweeper._target_.endswith(".BasicSweeper"):
-            raise UserError(
-                "Only Hydra's basic sweeper is supported. Drop hydra/sweeper and list the values."
-            )
+            raise UserError("Only Hydra's basic sweeper is supported. Drop hydra/sweeper and list the values.")
         listed = plain(base).get("cells") or [{}]
         if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
             raise UserError("cells must be a list of mappings, such as `- {prune: 0.6, batch_size: '1,8'}`.")
@@ -110,9 +106,9 @@ class Composer:
     def _structural(self, line: Sequence[str]) -> tuple[str, ...]:
         """The overrides that change which files are composed, or Hydra's own settings."""
         overrides = [self.parse(word) for word in line]
-        chosen = [o.input_line for o in overrides if o.is_hydra_override() or self._chooses_a_file(o)]
+        chosen = [str(o.input_line) for o in overrides if o.is_hydra_override() or self._chooses_a_file(o)]
         # Naming a stage is enough to bring in its stage/NAME.yaml.
-        named = [o.value() for o in overrides if o.key_or_group == "stages" and isinstance(o.value(), list)]
+        named: list[Any] = [o.value() for o in overrides if o.key_or_group == "stages" and isinstance(o.value(), list)]
         own_files = sorted(self.config_folder.glob("stage/*.yaml")) if self.config_folder else []
         for name in (file.stem for file in own_files if named and file.stem in named[-1]):
             if name not in Settings.stages and not any(o.key_or_group == "stage" for o in overrides):
@@ -178,13 +174,9 @@ def hydra_errors() -> Iterator[None]:
     except MissingConfigException as error:
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if not error.options:
-            raise UserError(
-                f"There is no config {error.missing_cfg_file}. Check its name and --config-dir."
-            ) from None
+            raise UserError(f"There is no config {error.missing_cfg_file}. Check its name and --config-dir.") from None
         choices = f" Choose from {', '.join(error.options)}."
-        raise UserError(
-            f"There is no {group}={option}.{did_you_mean(option, error.options) or choices}"
-        ) from None
+        raise UserError(f"There is no {group}={option}.{did_you_mean(option, error.options) or choices}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         text = re.sub(r"\s*\n\s*", ". ", str(error).strip().split("\n\n")[0]).replace("..", ".")
         raise UserError(f"The settings cannot be composed. {redact(text)}") from None

@@ -43,8 +43,7 @@ def name_cells(cells: Sequence[Settings]) -> list[str]:
     if len(flat) == 1:
         keys = [key for key in keys if not key.startswith(("measure.", "stage", "resume", "timeout"))]
     return [
-        " ".join(f"{key}={_short(redact_tree(cell)[key])}" for key in keys if key in cell)
-        or str(cell["model"])
+        " ".join(f"{key}={_short(redact_tree(cell)[key])}" for key in keys if key in cell) or str(cell["model"])
         for cell in flat
     ]
 

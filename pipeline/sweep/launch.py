@@ -78,14 +78,10 @@ class Launcher:
         config = self.config_of(cell)
         config.hydra.job.id = config.hydra.job.num = index
         subfolder_key = "hydra.sweep.subdir" if self._grid.multirun else None
-        done = run_job(
-            lambda _: task(Place.current()), config, self._folder_key, subfolder_key, self._context, False
-        )
+        done = run_job(lambda _: task(Place.current()), config, self._folder_key, subfolder_key, self._context, False)
         return done.return_value
 
     def plugin(self, cells: Sequence[Cell], task: Callable[[DictConfig], Any]) -> Any:
         """Hydra's launcher plugin, set up for cells that share their `hydra.*` settings."""
         config = self.config_of(cells[0])
-        return Plugins.instance().instantiate_launcher(
-            hydra_context=self._context, task_function=task, config=config
-        )
+        return Plugins.instance().instantiate_launcher(hydra_context=self._context, task_function=task, config=config)

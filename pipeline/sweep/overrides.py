@@ -15,7 +15,7 @@ from pipeline.redaction import redact
 
 MAX_JOBS = 10_000
 # Values that are paths or free text, which Hydra's grammar would choke on: `~/a.pt`, `epoch=3.ckpt`.
-_PATH_KEYS = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
+_PATH_KEYS: tuple[str, ...] = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
 _PATH_KEYS += ("data.eval", "data.calibration", "data.classes", "data.transform", "data.evaluate")
 _TEXT_KEYS = ("tracking.uri", "tracking.experiment")
 
@@ -35,9 +35,7 @@ def parse(word: str, parser: OverridesParser) -> Override:
         if key in _PATH_KEYS and is_bare:
             return parser.parse_overrides([f"{key}={','.join(map(quoted, value.split(',')))}"])[0]
         if not equals:
-            raise UserError(
-                f"{redact(word)} is not key=value. Write it like batch_size=8, with no spaces."
-            ) from None
+            raise UserError(f"{redact(word)} is not key=value. Write it like batch_size=8, with no spaces.") from None
         raise UserError(
             f"Hydra cannot read {redact(word)}. If the value is text, quote it: "
             + shlex.quote(f'{key}="{redact(value)}"')
@@ -60,9 +58,7 @@ def expand(overrides: Iterable[Override]) -> list[tuple[str, ...]]:
 
 def check_size(jobs: int) -> None:
     if jobs > MAX_JOBS:
-        raise UserError(
-            f"This sweep has more than {MAX_JOBS:,} jobs, which is the limit. Sweep fewer values."
-        )
+        raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs, which is the limit. Sweep fewer values.")
 
 
 def _values(override: Override) -> Sequence[str]:

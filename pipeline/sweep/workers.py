@@ -21,7 +21,8 @@ _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 @contextmanager
 def fork_server() -> Iterator[None]:
     """Start importing torch in the background, once for all workers."""
-    if not _CAN_FORK:
+    server: Any = forkserver._forkserver
+    if not _CAN_FORK or server._forkserver_pid is not None:
         yield
         return
     forkserver.set_forkserver_preload(["pipeline.job.preload"])
@@ -35,7 +36,6 @@ def fork_server() -> Iterator[None]:
         yield
     finally:
         # Left alone, it would first finish its imports, and then take a second to unload them.
-        server: Any = forkserver._forkserver  # type: ignore[attr-defined]
         with suppress(ProcessLookupError):
             os.kill(server._forkserver_pid, signal.SIGKILL)
         with suppress(OSError):
@@ -71,9 +71,7 @@ def _await_outcome(
     while True:
         start = time.monotonic()
         if not wait([messages, process.sentinel], None if waiting or left is None else max(left, 0)):
-            raise Crash(
-                f"It was stopped after {timeout_seconds:g} s. If it needs longer, raise timeout_seconds."
-            )
+            raise Crash(f"It was stopped after {timeout_seconds:g} s. If it needs longer, raise timeout_seconds.")
         if left is not None and not waiting:
             left -= time.monotonic() - start
         try:
@@ -96,9 +94,7 @@ def _death(exit_code: int | None) -> Crash:
         return Crash(f"Its process ended with exit code {exit_code} before it had a result.")
     name = signal.Signals(-exit_code).name
     if name == "SIGKILL":
-        return OutOfMemory(
-            "It was killed (SIGKILL), most likely for lack of memory. Lower batch_size or input_shape."
-        )
+        return OutOfMemory("It was killed (SIGKILL), most likely for lack of memory. Lower batch_size or input_shape.")
     return Crash(f"It died of {name} ({signal.strsignal(-exit_code)}).")
 
 

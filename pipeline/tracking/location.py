@@ -38,9 +38,7 @@ def locate(uri: str | None) -> Location:
         try:
             _ = urlsplit(uri).port
         except ValueError:
-            raise UserError(
-                "The tracking URI is malformed. Percent-encode any / # ? or @ in its password."
-            ) from None
+            raise UserError("The tracking URI is malformed. Percent-encode any / # ? or @ in its password.") from None
         return Location(uri.rstrip("/"))
     if uri.endswith((".db", ".sqlite", ".sqlite3")) and not uri.startswith("file:"):
         return _sqlite(Path(uri))

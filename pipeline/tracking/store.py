@@ -59,13 +59,9 @@ def _literal(text: str) -> str:
 
 def open_store(location: Location, experiment: str, *, create: bool) -> Store:
     if find_spec("mlflow") is None:
-        raise UserError(
-            "MLflow is not installed. Install it, or add tracking.enabled=false and `sync` later."
-        )
+        raise UserError("MLflow is not installed. Install it, or add tracking.enabled=false and `sync` later.")
     if location.file and not create and not location.file.is_file():
-        raise UserError(
-            f"There is no store at {location}. Run a sweep in this folder first, or give --tracking-uri."
-        )
+        raise UserError(f"There is no store at {location}. Run a sweep in this folder first, or give --tracking-uri.")
     for name, value in _PATIENCE.items():
         os.environ.setdefault(name, value)
     with store_errors(location):
@@ -118,12 +114,8 @@ def _check_it_answers(location: Location) -> None:
     elif not location.file and not location.uri.startswith("databricks"):
         import sqlalchemy
 
-        patience = (
-            {"connect_timeout": _ANSWER_WITHIN_S} if location.uri.startswith(("postgres", "mysql")) else {}
-        )
-        sqlalchemy.create_engine(
-            location.uri, connect_args=patience, poolclass=sqlalchemy.NullPool
-        ).connect().close()
+        patience = {"connect_timeout": _ANSWER_WITHIN_S} if location.uri.startswith(("postgres", "mysql")) else {}
+        sqlalchemy.create_engine(location.uri, connect_args=patience, poolclass=sqlalchemy.NullPool).connect().close()
 
 
 def _experiment_id(client: Any, location: Location, name: str, create: bool) -> str:
@@ -167,13 +159,9 @@ def _explain(error: Exception, location: Location) -> str:
     def says(*signs: str) -> bool:
         return any(sign in text for sign in signs)
 
-    if says(
-        "error code 401", "error code 403", "unauthenticated", "permission_denied", "authentication failed"
-    ):
-        return f"{location} refused the login. Check the credentials in the URI, or MLFLOW_TRACKING_USERNAME and _PASSWORD."
-    if says(
-        "connectionerror", "connection refused", "timeout", "timed out", "max retries", "translate host name"
-    ):
+    if says("error code 401", "error code 403", "unauthenticated", "permission_denied", "authentication failed"):
+        return f"{location} refused the login. Check the URI, or MLFLOW_TRACKING_USERNAME and _PASSWORD."
+    if says("connectionerror", "connection refused", "timeout", "timed out", "max retries", "translate host name"):
         return f"{location} does not answer. Start it, or check the address."
     if says("out-of-date database schema", "can't locate revision"):
         return (
@@ -185,7 +173,5 @@ def _explain(error: Exception, location: Location) -> str:
     if says("disk is full", "no space left"):
         return f"The disk of {location} is full. Free some space."
     if says("not a database", "disk image is malformed"):
-        return (
-            f"{location} is not a SQLite database, or is damaged. Move it away, or give another tracking URI."
-        )
+        return f"{location} is not a SQLite database, or is damaged. Move it away, or give another tracking URI."
     return f"{location} cannot be used ({redact(one_line(error))}). Check the tracking URI."

@@ -35,9 +35,7 @@ def _create_run(store: Store, result: Result) -> Any:
     remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
     tags = flat.tags(result) | {
         # MLflow renders the description as Markdown.
-        "mlflow.note.content": "\n\n".join(
-            re.sub(r"([\\`*_\[\]<>])", r"\\\1", text) for text in remarks if text
-        ),
+        "mlflow.note.content": "\n\n".join(re.sub(r"([\\`*_\[\]<>])", r"\\\1", text) for text in remarks if text),
         "mlflow.source.git.commit": result.versions.get("git_commit", ""),
         "mlflow.source.name": "python -m pipeline",
     }
@@ -54,8 +52,7 @@ def _log_figures(store: Store, run_id: str, result: Result) -> None:
     metrics = [Metric(safe_key(key), value, now, 0) for key, value in flat.metrics(result).items()]
     # One series, a step a layer; result.json names the layers.
     metrics += [
-        Metric("layer.sparsity", layer.zeros / layer.weights, now, step)
-        for step, layer in enumerate(result.layers)
+        Metric("layer.sparsity", layer.zeros / layer.weights, now, step) for step, layer in enumerate(result.layers)
     ]
     params = [Param(safe_key(key), value[:MAX_VALUE_LENGTH]) for key, value in flat.params(result).items()]
     store.client.log_batch(run_id, metrics=metrics, params=params, synchronous=True)

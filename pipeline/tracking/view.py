@@ -20,9 +20,7 @@ _TAGS = ("verdict", "outcome", "findings", "sweep")
 
 def view_state() -> str:
     kinds = {"metrics": _METRICS, "params": _PARAMS, "tags": _TAGS}
-    return json.dumps(
-        {"selectedColumns": [f"{kind}.`{name}`" for kind, names in kinds.items() for name in names]}
-    )
+    return json.dumps({"selectedColumns": [f"{kind}.`{name}`" for kind, names in kinds.items() for name in names]})
 
 
 def runs_link(base_url: str, experiment_id: str) -> str:

@@ -1,0 +1,74 @@
+import os
+
+import pytest
+
+import pipeline  # noqa: F401  (switches telemetry off before anything imports MLflow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No test may reach the developer's own store, or queue behind another test for the device."""
+    for name in ("MLFLOW_TRACKING_URI", "FORCE_COLOR"):
+        os.environ.pop(name, None)
+    os.environ["PIPELINE_LOCK_FOLDER"] = str(tmp_path_factory.mktemp("locks"))
+    os.environ["COLUMNS"] = "80"
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread():
+    import torch
+
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """A real, new SQLite store to copy, since making one takes seconds."""
+    from pipeline.tracking.location import locate
+    from pipeline.tracking.store import open_store
+
+    file = tmp_path_factory.mktemp("empty") / "mlflow.db"
+    open_store(locate(str(file)), "Default", create=True)
+    return file
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def store(folder, empty_store):
+    from pipeline.tracking.location import locate
+    from pipeline.tracking.store import open_store
+
+    (folder / "mlflow.db").write_bytes(empty_store.read_bytes())
+    return open_store(locate(None), "inference", create=True)
+
+
+@pytest.fixture(scope="session")
+def warm_server():
+    """One fork server for the tests that drive real workers from this process."""
+    from pipeline.sweep.workers import fork_server
+
+    with fork_server():
+        yield
+
+
+@pytest.fixture
+def cli(folder, warm_server, capsys):
+    """The command line, in this process. Its jobs are real processes."""
+    from tests.support.commands import in_process
+
+    return lambda *arguments: in_process(arguments, capsys)
+
+
+def pytest_collection_modifyitems(items):
+    on_gpu = [item for item in items if item.get_closest_marker("gpu")]
+    if on_gpu:
+        import torch
+
+        for item in on_gpu if not torch.cuda.is_available() else ():
+            item.add_marker(pytest.mark.skip(reason="no CUDA device"))

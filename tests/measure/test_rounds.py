@@ -1,0 +1,90 @@
+import gc
+import random
+
+import pytest
+import torch
+
+from pipeline.measure.clocks import HostClock
+from pipeline.measure.rounds import Contender, run_rounds
+from pipeline.measure.together import Rounds
+from pipeline.settings import MeasureSettings
+from pipeline.workload import Flags
+
+
+def taking(cuda, times_ms, name=None):
+    """A contender whose calls take these times on the virtual clock."""
+
+    def call():
+        cuda.now_ms += next(times_ms)
+        cuda.log.append(name)
+
+    return Contender(call)
+
+
+def steady(ms):
+    return iter(lambda: ms, None)
+
+
+def sample(*contenders, **settings):
+    pair = contenders if len(contenders) == 2 else None
+    run_rounds(contenders, HostClock(), MeasureSettings(**settings), random.Random(0), pair)
+
+
+def test_each_round_gives_everyone_one_turn_in_a_fresh_order(cuda):
+    a, b = taking(cuda, steady(50), "a"), taking(cuda, steady(50), "b")
+    sample(a, b)
+    turns = cuda.log[len(a.warmup_ms) + len(b.warmup_ms) :]
+    assert set(zip(turns[::2], turns[1::2], strict=True)) == {("a", "b"), ("b", "a")}
+    assert gc.isenabled()
+
+
+def test_warm_up_lasts_until_times_level_off(cuda):
+    contender = taking(cuda, iter([900, 300, 200, 130, 90, 60] + [40] * 1000))
+    sample(contender)
+    assert contender.warmup_ms[0] == 900
+    assert contender.rounds_ms == pytest.approx([40] * len(contender.rounds_ms))
+    assert contender.unfinished_fall == 0
+
+
+def test_slow_calls_still_get_seven_rounds(cuda):
+    contender = taking(cuda, steady(60_000))
+    sample(contender)
+    assert len(contender.turns_ms) == 7
+
+
+def test_very_short_calls_share_a_turn(cuda):
+    contender = taking(cuda, steady(0.125))
+    sample(contender)
+    assert len(contender.turns_ms[0]) == 8
+
+
+def test_min_calls_outlasts_the_budget(cuda):
+    contender = taking(cuda, steady(100))
+    sample(contender, max_seconds=1, min_calls=459)
+    assert len(contender.turns_ms) == 459
+
+
+def test_a_workload_that_changed_nothing_shares_its_samples(cuda):
+    first = cuda.workload(10, index=None)
+    again = first.noting("a remark")
+    rounds = Rounds([first, again], MeasureSettings())
+    rounds.run()
+    assert rounds.contender(first) is rounds.contender(again)
+    assert rounds.speedup(first, again).verdict == "unchanged"
+
+
+def test_flags_hold_for_a_turn_only():
+    def switches():
+        backends = torch.backends
+        return (
+            backends.cuda.matmul.allow_tf32,
+            backends.cudnn.allow_tf32,
+            backends.cudnn.benchmark,
+            backends.cudnn.enabled,
+        )
+
+    with Flags(tf32=True, cudnn_benchmark=True).applied():
+        assert switches() == (True, True, True, True)
+    with Flags(tf32=False).applied():
+        assert switches() == (False, False, False, True)
+    assert switches() == (False, True, False, True)

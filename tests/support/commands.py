@@ -1,0 +1,54 @@
+"""Running the product as a user does."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from pipeline.result import read_result
+
+SMALL = (
+    "device=cpu",
+    "measure.max_seconds=0.05",
+    "stage.timing_audit.matmul_size=64",
+)
+TINY_RESNET = (*SMALL, "input_shape=[3,32,32]")
+UNTRACKED = "tracking.enabled=false"
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "pipeline", *map(str, arguments)]
+
+
+def run(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=400, **options)
+
+
+def in_process(arguments, capsys):
+    from pipeline.cli.main import main
+
+    capsys.readouterr()
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        code = main(list(map(str, arguments)))
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return subprocess.CompletedProcess(arguments, code, *capsys.readouterr())
+
+
+def results_in(folder):
+    files = [file for name in ("multirun", "outputs") for file in Path(folder, name).rglob("result.json")]
+    return sorted(map(read_result, files), key=lambda result: (result.started_at, result.index))
+
+
+def unwrapped(text):
+    return " ".join(text.split())
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value

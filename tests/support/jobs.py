@@ -1,0 +1,40 @@
+"""Small models and settings, for jobs that run inside the test's own process."""
+
+from dataclasses import replace
+
+import torch
+from torch import nn
+
+from pipeline.settings import MeasureSettings, Settings
+from pipeline.workload import Workload
+
+BRIEF = MeasureSettings(max_seconds=0.05)
+
+
+def settings_with(**changes):
+    defaults = {"device": "cpu", "allocator": "system", "batch_size": 2, "measure": BRIEF}
+    settings = Settings(**(defaults | changes))
+    audit = settings.stage["timing_audit"] | {"matmul_size": 128}
+    return replace(settings, stage=settings.stage | {"timing_audit": audit})
+
+
+def small_net(classes=10):
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 3, padding=1),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(32, classes),
+    ).eval()
+
+
+def workload_of(model, shape=(3, 16, 16), batch_size=1):
+    def make_inputs(size):
+        return torch.randn(size, *shape, generator=torch.Generator().manual_seed(0))
+
+    model = model.eval().requires_grad_(False)
+    return Workload(model=model, inputs=make_inputs(batch_size), make_inputs=make_inputs, batch_size=batch_size)
