@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args(arguments)
     display = Display()
-    display.say("Checking this machine, for about 15 s")
+    display.say("Checking this machine, for about 10 s")
     with fork_server():
         found = call_in_worker(
             "pipeline.job.checkup:check_machine",

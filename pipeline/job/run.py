@@ -15,6 +15,10 @@ from pipeline.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
+# A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
+# times, which move with the machine's load. It gets this share of the time budget.
+UNOPTIMISED_SHARE = 0.3
+
 
 def run_job(settings: Settings, folder: Path) -> Measurement:
     settings, surroundings = prepare_process(settings)
@@ -32,8 +36,7 @@ def measure_chain(chain: dict[str, Workload], settings: Settings) -> Measurement
     progress.report("timing")
     measure = settings.measure
     if chain[settings.stages[-1]].does_same_work_as(reference):
-        # With no optimised model to time beside it, half the time gives this one as many calls.
-        measure = replace(measure, max_seconds=measure.max_seconds / 2)
+        measure = replace(measure, max_seconds=UNOPTIMISED_SHARE * measure.max_seconds)
     rounds = Rounds([reference, *chain.values()], measure)
     rounds.run(_headline([*chain.values()], reference))
     measurement = _summarise(rounds, chain, reference)

@@ -91,7 +91,7 @@ def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
             fall = recent_fall(times, window) if len(times) > 2 * window else None
             if fall is not None and fall < LEVEL_TOLERANCE:
                 break
-            if perf_counter() >= deadline:
+            if perf_counter() + times[-1] / 1000 >= deadline:
                 contender.unfinished_fall = fall or 0.0
                 break
     typical_ms = median(times[1:][-window:])

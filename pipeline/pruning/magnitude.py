@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
 
@@ -19,7 +20,9 @@ def smallest(values: torch.Tensor, count: int) -> torch.Tensor:
     """A mask of the `count` smallest values; of those that tie, the earliest."""
     if count == 0:
         return torch.zeros_like(values, dtype=torch.bool)
-    threshold = values.float().kthvalue(count).values if values.element_size() < 4 else values.kthvalue(count).values
+    # NumPy selects several times as fast as torch.kthvalue.
+    on_host = values.to("cpu", torch.promote_types(values.dtype, torch.float32)).numpy()
+    threshold = float(np.partition(on_host, count - 1)[count - 1])
     mask = values < threshold
     tied = (values == threshold).nonzero().flatten()
     mask[tied[: count - int(mask.sum())]] = True

@@ -43,7 +43,12 @@ def metrics(result: Result) -> dict[str, float]:
             f"{stage.name}.sparsity": stage.sparsity,
             **_speedup(f"{stage.name}.step_speedup", stage.step_speedup),
         }
-    return {key: value for key, value in values.items() if value is not None and math.isfinite(value)}
+    return {key: _tidy(value) for key, value in values.items() if value is not None and math.isfinite(value)}
+
+
+def _tidy(value: float) -> float:
+    """Counts stay exact. Seven digits are more than any measurement has, and read better in a table."""
+    return value if value == int(value) else float(f"{value:.7g}")
 
 
 def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:

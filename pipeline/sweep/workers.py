@@ -22,7 +22,8 @@ _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 def fork_server() -> Iterator[None]:
     """Start importing torch in the background, once for all workers."""
     server: Any = forkserver._forkserver
-    if not _CAN_FORK or server._forkserver_pid is not None:
+    is_running = server._forkserver_pid is not None
+    if not _CAN_FORK or is_running:
         yield
         return
     forkserver.set_forkserver_preload(["pipeline.job.preload"])

@@ -4,17 +4,8 @@ import json
 
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
-_METRICS = (
-    "batch_size",
-    "prune",
-    "latency_ms",
-    "throughput",
-    "sparsity",
-    "speedup",
-    "top1",
-    "peak_memory_mb",
-)
-_PARAMS = ("model", "runtime", "precision", "device", "hardware.cpu", "hardware.gpu")
+_METRICS = ("latency_ms", "throughput", "sparsity", "speedup", "top1")
+_PARAMS = ("batch_size", "prune", "model", "runtime", "precision", "device", "hardware.cpu", "hardware.gpu")
 _TAGS = ("verdict", "outcome", "findings", "sweep")
 
 

@@ -39,7 +39,9 @@ def test_six_finished_runs_have_the_sparsity_that_was_asked(sweep):
         metrics = run_.data.metrics
         assert (run_.info.status, run_.data.tags["outcome"]) == ("FINISHED", "done")
         assert metrics["sparsity"] == pytest.approx(metrics["prune"], abs=5e-4)
-        assert metrics["pruning.latency_per_sample_ms"] == pytest.approx(metrics["latency_ms"] / metrics["batch_size"])
+        assert metrics["pruning.latency_per_sample_ms"] == pytest.approx(
+            metrics["latency_ms"] / metrics["batch_size"], rel=1e-5
+        )
 
 
 def test_a_run_says_where_and_with_what_it_ran(sweep):
