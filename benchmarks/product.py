@@ -2,7 +2,12 @@
 
 import subprocess
 import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from pipeline import Result, read_result
 
@@ -17,3 +22,28 @@ def sweep(folder: Path | str, *arguments: object) -> list[Result]:
     subprocess.run(command("-m", "tracking.enabled=false", *arguments), cwd=folder, check=True, stdout=sys.stderr)
     new = set(Path(folder).glob("multirun/*/*/result.json")) - before
     return sorted(map(read_result, new), key=lambda result: result.index)
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_mb: float  # of the largest process
+    worker_peak_mb: float
+    driver_mb: list[float]  # its resident size over time
+
+
+def timed(folder: Path | str, *arguments: object) -> Cost:
+    peaks, worker_peaks, driver_mb = [0.0], [0.0], []
+    start = time.perf_counter()
+    with psutil.Popen(command(*arguments), cwd=folder, stdout=sys.stderr) as driver:
+        while driver.poll() is None:
+            time.sleep(0.25)  # seldom, since polling disturbs the jobs; the kernel keeps each peak meanwhile
+            with suppress(psutil.Error, OSError, StopIteration):
+                driver_mb.append(driver.memory_info().rss / 1e6)
+                for process in [driver, *driver.children(recursive=True)]:
+                    status = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+                    peaks.append(next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6)
+                    if driver.pid not in (process.pid, process.ppid()):
+                        worker_peaks.append(peaks[-1])
+        assert driver.poll() == 0, "the command failed"
+    return Cost(time.perf_counter() - start, max(peaks), max(worker_peaks), driver_mb)

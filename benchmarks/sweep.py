@@ -3,14 +3,12 @@
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from statistics import median
 
-import psutil
 import torch
 import torchvision
 
-from benchmarks.product import command
+from benchmarks.product import timed
 from benchmarks.table import Targets
 
 
@@ -25,30 +23,11 @@ def unit_calls_s(count: int = 8) -> list[float]:
     return times[1:]
 
 
-def timed_sweep() -> tuple[float, float]:
-    """Seconds, and the largest resident size of any one process in MB."""
-    peak_kb = 0
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        with psutil.Popen(command("-m", "batch_size=1,8,32", "prune=0,0.6", "device=cpu"), cwd=folder) as driver:
-            # Seldom, since polling disturbs the jobs; the kernel keeps each process's peak meanwhile.
-            while (exit_code := _ended(driver)) is None:
-                with suppress(psutil.Error, OSError, StopIteration):
-                    for process in [driver, *driver.children(recursive=True)]:
-                        with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
-                            peak_kb = max(peak_kb, next(int(s.split()[1]) for s in status if s.startswith("VmHWM")))
-        assert exit_code == 0, "the sweep failed"
-        return time.perf_counter() - start, peak_kb * 1024 / 1e6
-
-
-def _ended(process: psutil.Popen) -> int | None:
-    time.sleep(0.25)
-    return process.poll()
-
-
 def main() -> int:
     before = unit_calls_s()
-    seconds, peak_mb = timed_sweep()
+    with tempfile.TemporaryDirectory() as folder:
+        cost = timed(folder, "-m", "batch_size=1,8,32", "prune=0,0.6", "device=cpu")
+    seconds, peak_mb = cost.seconds, cost.peak_mb
     unit = median(before + unit_calls_s())
     targets = Targets()
     measured = f"{seconds / unit:.1f} calls ({seconds:.1f} s; a call takes {unit:.2f} s)"

@@ -122,6 +122,7 @@ def main() -> int:
     parser.add_argument("--trials", type=int, default=50, help="of each kind, for each size and load")
     parser.add_argument("--peer-trials", type=int, default=15, help="of those, how many the peer gets too")
     parser.add_argument("--slow-trials", type=int, default=25, help="in place of --trials, at 250 ms")
+    parser.add_argument("--only", nargs=2, metavar=("SIZE", "LOAD"), help="one row, such as: '250 ms' neighbour")
     args = parser.parse_args()
     pin_allocator()
     torch.set_grad_enabled(False)
@@ -131,6 +132,8 @@ def main() -> int:
     print("| --- " * 8 + "|")
     for size, busy in product(workloads.SIZES, (False, True)):
         load = "neighbour" if busy else "idle"
+        if args.only not in (None, [size, load]):
+            continue
         trials = (args.slow_trials, args.peer_trials // 3) if size == "250 ms" else (args.trials, args.peer_trials)
         own, peer = score(size, busy, *trials)
         print(f"| {size} | {load} | this | {own} |\n| | | peer | {peer} |", flush=True)
@@ -145,6 +148,8 @@ def main() -> int:
                 times = peer.error / own.error
                 targets.add(f"the peer's error over ours, {where}", f"{times:.1f}", "at least 10", times >= 10)
 
+    if args.only:
+        return targets.report()
     off = against_plain_loop() - 1
     targets.add("latency against a plain loop", f"{off:+.1%}", "within 3%", abs(off) <= 0.03)
     ratios = across_processes()

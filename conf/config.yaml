@@ -12,7 +12,11 @@ defaults:
   - override hydra/job_logging: none
 
 model: resnet18
+model_args: {}
+weights: null
+trust_checkpoint: false
 input_shape: null
+inputs: null
 
 device: auto
 threads: null
@@ -22,12 +26,21 @@ cudnn_benchmark: false
 batch_size: 32
 prune: 0
 
+data:
+  eval: null
+  calibration: null
+  classes: null
+  transform: null
+  limit: null
+  evaluate: null
+
 stages: [setup, gpu_move, batching, pruning, timing_audit]
 cells: []
 profile: false
 seed: 0
 repeat: 0
 timeout_seconds: 7200
+cache_folder: .pipeline_cache
 
 tracking:
   uri: null

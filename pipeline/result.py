@@ -1,6 +1,7 @@
 """The result of one job: plain, versioned data with the raw samples. docs/reference.md has the format."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -99,6 +100,16 @@ class Measurement:
     layers: list[Layer] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def plus(self, other: "Measurement") -> "Measurement":
+        """With the figures and remarks of another part of the job."""
+        return replace(
+            self,
+            figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
+            facts=self.facts | other.facts,
+            findings=[*self.findings, *other.findings],
+            notes=[*self.notes, *other.notes],
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """Something ready to be called: what stages take and return."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -39,6 +39,30 @@ class Flags:
                 setattr(owner, name, before)
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """Resize, crop the centre, scale to 0..1, normalise."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    crop_fraction: float
+    interpolation: str = "bilinear"
+    keep_aspect: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """What is known about a model from where it came."""
+
+    input_shape: tuple[int, ...] | None = None
+    recipe: Recipe | None = None
+    classes: tuple[str, ...] = ()
+    scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
+    code_digest: str = ""
+    checkpoint_sha256: str | None = None
+    pickled_class: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Workload:
     """A model with its inputs. A stage returns `workload.replace(...)`, or `workload` for no change."""
@@ -49,6 +73,7 @@ class Workload:
     device: torch.device = CPU
     batch_size: int = 1
     flags: Flags = Flags()
+    source: Source = Source()
     # What the stages so far have to say about their work; it goes into the result.
     figures: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -78,7 +103,7 @@ class Workload:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Everything process-wide that this workload needs, for its turn only."""
-        with torch.no_grad(), self.flags.applied(), on_device(self.device):
+        with torch.no_grad(), self.flags.applied(), on_device(self.device), self.source.scope():
             yield
 
 

@@ -65,6 +65,13 @@ def cli(folder, warm_server, capsys):
     return lambda *arguments: in_process(arguments, capsys)
 
 
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    from tests.support.digits import Digits
+
+    return Digits(tmp_path_factory.mktemp("digits"))
+
+
 def pytest_collection_modifyitems(items):
     on_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if on_gpu:

@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline import progress
+from pipeline.cache import digest
 from pipeline.errors import UserError, did_you_mean
-from pipeline.models.code import CodeFolder, load_callable
+from pipeline.models.code import load_callable
 from pipeline.models.fingerprint import model_digest, tensors_digest
 from pipeline.settings import Settings
 from pipeline.workload import Workload, tensors_in
@@ -37,43 +40,53 @@ def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:
     return reference
 
 
+@dataclass(frozen=True)
+class Stage:
+    call: Callable[[Workload | None], Any]
+    is_built_in: bool
+    code_digest: str
+
+
 def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Workload:
-    stage, folder = resolve_stage(name, settings)
-    if _is_built_in(name, settings):
-        return stage(workload)
-    before = _state(workload)
-    with folder.active():
-        result = stage(workload)
+    stage = resolve_stage(name, settings)
+    before = None if stage.is_built_in else _state(workload)
+    with workload.source.scope() if workload else nullcontext():
+        result = stage.call(workload)
     if not isinstance(result, Workload):
         raise UserError(f"Stage {name} returned {type(result).__name__}. Return workload.replace(...).")
-    if _state(workload) != before:
+    if before is not None and _state(workload) != before:
         raise UserError(
             f"Stage {name} changed the workload it was given, which would falsify the stages before it. "
             "Change copy.deepcopy(workload.model) instead."
         )
-    return result
+    if stage.is_built_in or (workload and result.does_same_work_as(workload)):
+        return result
+    # A stage can change what a model computes without changing its weights, so caches must know its code.
+    code = digest(result.source.code_digest, stage.code_digest, settings.options(name))
+    return result.replace(source=replace(result.source, code_digest=code))
 
 
-def resolve_stage(name: str, settings: Settings) -> tuple[Callable[[Workload | None], Any], CodeFolder]:
+def resolve_stage(name: str, settings: Settings) -> Stage:
     """A function gets the workload and the options; a class is built from the options and then called."""
-    target, folder = load_callable(f"stage.{name}._target_", settings.stage[name]["_target_"], settings)
+    spec = settings.stage[name]["_target_"]
+    target, folder = load_callable(f"stage.{name}._target_", spec, settings)
     signature, options = inspect.signature(target), settings.options(name)
+    is_class = inspect.isclass(target)
     if "settings" in signature.parameters:
         options["settings"] = settings
     try:
-        signature.bind(*([] if inspect.isclass(target) else [None]), **options)
+        signature.bind(*([] if is_class else [None]), **options)
     except TypeError as error:
         unknown = next((key for key in options if key not in signature.parameters), "")
         hint = did_you_mean(unknown, signature.parameters) or " Correct its options."
         raise UserError(f"stage.{name} does not fit its _target_{signature}: {error}.{hint}") from None
-    if inspect.isclass(target):
-        build: Any = target
-        return lambda workload: build(**options)(workload), folder
-    return lambda workload: target(workload, **options), folder
 
+    def call(workload: Workload | None) -> Any:
+        return target(**options)(workload) if is_class else target(workload, **options)
 
-def _is_built_in(name: str, settings: Settings) -> bool:
-    return settings.stage[name]["_target_"].startswith("pipeline.stages.")
+    if spec.startswith("pipeline.stages."):
+        return Stage(call, True, "")
+    return Stage(folder.wrap(call), False, digest(spec, folder.digest(target)))
 
 
 def _state(workload: Workload | None) -> object:

@@ -1,36 +1,44 @@
 """One job: put the model through its stages, time their workloads together, examine the last."""
 
+import math
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+
+import torch
 
 from pipeline import progress
 from pipeline.job.chain import reference_of, run_stages
 from pipeline.job.examination import examine
 from pipeline.job.process import prepare_process
+from pipeline.measure.accuracy import prepare_exam, take_exam
+from pipeline.measure.own_evaluation import evaluate_own
 from pipeline.measure.profiling import save_profile
 from pipeline.measure.together import Rounds
 from pipeline.measure.weights import count_layers, sparsity
+from pipeline.models.fingerprint import workload_digest
 from pipeline.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
-from pipeline.workload import Workload
+from pipeline.workload import Workload, tensors_in
 
 # A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
 # times, which move with the machine's load. It gets this share of the time budget.
 UNOPTIMISED_SHARE = 0.3
 
 
-def run_job(settings: Settings, folder: Path) -> Measurement:
+def run_job(settings: Settings, folder: Path, sweep: str = "") -> Measurement:
     settings, surroundings = prepare_process(settings)
     progress.send(surroundings)  # now, so that a job that dies still says where it ran
     chain = dict(run_stages(settings))
-    measurement = measure_chain(chain, settings)
+    if not settings.inputs and isinstance(sample := chain["setup"].inputs, torch.Tensor):
+        progress.send(replace(surroundings, settings=surroundings.settings | {"input_shape": list(sample.shape[1:])}))
+    measurement = measure_chain(chain, settings, sweep)
     if settings.profile:
         save_profile(chain[settings.stages[-1]], folder)
     return measurement
 
 
-def measure_chain(chain: dict[str, Workload], settings: Settings) -> Measurement:
+def measure_chain(chain: dict[str, Workload], settings: Settings, sweep: str = "") -> Measurement:
     reference = reference_of(chain, settings)
 
     progress.report("timing")
@@ -43,7 +51,12 @@ def measure_chain(chain: dict[str, Workload], settings: Settings) -> Measurement
 
     progress.report("examining")
     measurement = examine(measurement, rounds, chain, settings)
-    return replace(measurement, notes=[*measurement.notes, *_notes_on_zeros(measurement, settings)])
+    final = chain[settings.stages[-1]]
+    if settings.data.evaluate:
+        measurement = measurement.plus(evaluate_own(final, reference, settings, sweep))
+    elif settings.data.eval:
+        measurement = measurement.plus(take_exam(prepare_exam(chain["setup"], settings), final, reference, settings))
+    return measurement.plus(Measurement(notes=_notes_on_zeros(measurement, settings)))
 
 
 def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
@@ -77,13 +90,15 @@ def _summarise(rounds: Rounds, chain: dict[str, Workload], reference: Workload) 
         before = workload
 
     final = workload
+    shapes = [list(tensor.shape[1:]) for tensor in tensors_in(final.inputs)]
+    read_back = {"input_shapes": " ".join(map(str, shapes)), "model_sha256": workload_digest(final)}
     return Measurement(
         timings=timings,
         stages=stages,
         speedup=rounds.speedup(reference, final),
         layers=layers[final.model],
-        figures={name: float(value) for name, value in final.figures.items()},
-        facts={name: str(value) for name, value in final.facts.items()},
+        figures={name: float(value) for name, value in final.figures.items() if math.isfinite(value)},
+        facts={name: str(value) for name, value in final.facts.items()} | read_back,
         notes=list(final.notes),
     )
 

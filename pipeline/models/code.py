@@ -26,6 +26,7 @@ class CodeFolder:
     """The folders that a piece of the user's code imports from, and the modules it has imported."""
 
     roots: tuple[Path, ...]
+    package: str | None = None  # an installed package of this name is hidden while the folder is active
     modules: dict[str, ModuleType] = field(default_factory=dict)
     _depth: int = 0
 
@@ -34,7 +35,8 @@ class CodeFolder:
         if self._depth:
             yield
             return
-        shadowed = {name: sys.modules[name] for name in self.modules if name in sys.modules}
+        namesakes = [name for name in sys.modules if name.partition(".")[0] == self.package] if self.package else []
+        shadowed = {name: sys.modules.pop(name) for name in [*self.modules, *namesakes] if name in sys.modules}
         sys.modules.update(self.modules)
         path, last_before = list(sys.path), next(reversed(sys.modules))
         sys.path[:0] = map(str, self.roots)
@@ -68,16 +70,37 @@ class CodeFolder:
             for home in homes
         )
 
-    def digest(self) -> str:
-        """A hash of the source of every module imported so far."""
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def while_active(*args: Any) -> Any:
+            with self.active():
+                return function(*args)
+
+        return while_active
+
+    def digest(self, user: object) -> str:
+        """A hash of the source imported from this folder so far, and from the package that `user` is of."""
+        top = getattr(user, "__module__", "").partition(".")[0]
+        installed = {} if top in _VERSIONED else {n: m for n, m in sys.modules.items() if n.partition(".")[0] == top}
         hasher = hashlib.sha256()
-        for name, module in sorted(self.modules.items()):
-            if file := module.__dict__.get("__file__"):
+        for name, module in sorted((installed | self.modules).items()):
+            if (file := module.__dict__.get("__file__")) and Path(file).is_file():
                 hasher.update(name.encode() + Path(file).read_bytes())
         return hasher.hexdigest()
 
 
+# Packages that a result records the version of, so that their source need not be hashed.
+_VERSIONED = ("pipeline", "torch", "torchvision", "timm", "transformers")
 _folder_for = cache(CodeFolder)
+
+
+def start_folder_code(settings: Settings) -> CodeFolder:
+    roots = filter(None, (settings.start_folder, settings.config_folder))
+    return _folder_for(tuple(Path(root).resolve() for root in roots), None)
+
+
+def code_digest(key: str, spec: str, settings: Settings) -> str:
+    function, folder = load_callable(key, spec, settings)
+    return folder.digest(function)
 
 
 def load_callable(key: str, spec: str, settings: Settings) -> tuple[Callable[..., Any], CodeFolder]:
@@ -91,9 +114,7 @@ def load_callable(key: str, spec: str, settings: Settings) -> tuple[Callable[...
             raise UserError(f"{key}={spec}: there is no file {file}. Paths start from the folder you run in.")
         folder, module_name = _place_of(file)
     else:
-        file, module_name = None, where
-        roots = filter(None, (settings.start_folder, settings.config_folder))
-        folder = _folder_for(tuple(Path(root).resolve() for root in roots))
+        file, module_name, folder = None, where, start_folder_code(settings)
     try:
         with folder.active():
             module = _import_file(module_name, file, folder) if file else importlib.import_module(module_name)
@@ -117,7 +138,8 @@ def _place_of(file: Path) -> tuple[CodeFolder, str]:
         root = root.parent
     parts = file.relative_to(root).with_suffix("").parts
     name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
-    return _folder_for(tuple(dict.fromkeys((root, file.parent)))), name
+    package = parts[0] if len(parts) > 1 and parts[0] != "pipeline" else None
+    return _folder_for(tuple(dict.fromkeys((root, file.parent))), package), name
 
 
 def _import_file(name: str, file: Path, folder: CodeFolder) -> ModuleType:

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 import torch
 
+from pipeline.cache import digest
+from pipeline.workload import Workload, tensors_in
+
 _PLAIN = (bool, int, float, str, type(None))
+
+
+def workload_digest(workload: Workload) -> str:
+    """Of all that decides a workload's outputs for one sample."""
+    shapes = [(tuple(tensor.shape[1:]), tensor.dtype) for tensor in tensors_in(workload.inputs)]
+    return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes)
 
 
 def model_digest(model: torch.nn.Module) -> str:

@@ -7,7 +7,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.report.words import audit_words, machine, number, remarks, short_name, speedup_words, which
+from pipeline.report.words import (
+    accuracy_words,
+    audit_words,
+    machine,
+    number,
+    quality_metric,
+    quality_words,
+    remarks,
+    short_name,
+    speedup_words,
+    which,
+)
 from pipeline.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
@@ -19,7 +30,7 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
     for name in dict.fromkeys(map(machine, done)):
         here = [result for result in done if machine(result) == name]
         console.print(Text(_heading(here), style="bold"))
-        console.print(_stage_table(here[0]) if len(results) == 1 else _sweep_table(here))
+        console.print(_stage_table(here[0]) if len(results) == 1 else _sweep_table(here, console.width))
         for line in _job_lines(here[0]) if len(results) == 1 else _sweep_lines(here):
             console.print(Text(line))
     for kind, words, concerned in remarks(done):
@@ -34,7 +45,7 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
 
 
 def make_table(columns: dict[str, list[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1), collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for header, cells in columns.items():
         is_text = header in left and header != "verdict"
         # Text may fold; a figure is never cut.
@@ -70,7 +81,7 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _sweep_table(results: Sequence[Result]) -> Table:
+def _sweep_table(results: Sequence[Result], width: int) -> Table:
     columns: dict[str, list[str | Text]] = {
         "batch": [str(r.final.batch_size) for r in results],
         "job": [short_name(r) for r in results],
@@ -81,9 +92,33 @@ def _sweep_table(results: Sequence[Result]) -> Table:
         "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
         "verdict": [verdict_text(r.speedup) for r in results],
     }
+    quality = _quality_columns(results)
+    columns |= quality
     if not any(columns["job"]):
         del columns["job"]
+    if quality and not any(r.stages[-1].sparsity and r.settings["prune"] for r in results):
+        del columns["spar-\nsity"]
+    # What does not fit goes, the most redundant first: samples a second say the same as time a sample.
+    for header in ("ms a\nsample", "spar-\nsity", "samples\n/s"):
+        if _least_width(columns) > width:
+            columns.pop(header, None)
     return make_table(columns)
+
+
+def _least_width(columns: dict[str, list[str | Text]]) -> int:
+    """With the job's name folded between words."""
+    marks = {"job": " "}
+    return sum(
+        1 + max(len(part) for cell in (header, *cells) for part in str(cell).split(marks.get(header, "\n")))
+        for header, cells in columns.items()
+    )
+
+
+def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
+    if (name := quality_metric(results)) is None:
+        return {}
+    header = {"top1": "top-1\n%", "agreement": "agree\n%"}.get(name, name.removeprefix("eval.")[:8])
+    return {header: [quality_words(r, name) for r in results]}
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:
@@ -124,6 +159,8 @@ def _job_lines(result: Result) -> list[str]:
     }
     known = [label.format(number(figures[key])) for key, label in labels.items() if key in figures]
     lines = ["", f"Batch of {result.final.batch_size}: {', '.join(known)}."]
+    if accuracy := accuracy_words(result):
+        lines.append(accuracy)
     if audit := audit_words(result):
         lines.append(f"Clocks. {audit}")
     return lines

@@ -80,3 +80,35 @@ def which(some: Sequence[Result], of: Sequence[Result]) -> str:
     if len(of) == 1:
         return ""
     return f" [{some[0].name}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
+
+
+def quality_metric(results: Sequence[Result]) -> str | None:
+    """The one figure of quality that a table has room for."""
+    names = dict.fromkeys(name for result in results for name in result.figures)
+    own = [name for name in names if name.startswith("eval.")]
+    return next((name for name in ("top1", "agreement", *own) if name in names), None)
+
+
+def quality_words(result: Result, metric: str) -> str:
+    value = result.figures.get(metric)
+    return number(value) if value is None or metric.startswith("eval.") else f"{value:.1f}"
+
+
+def accuracy_words(result: Result) -> str | None:
+    figures = result.figures
+    if own := [name for name in figures if name.startswith("eval.")]:
+        scores = (
+            f"{n.removeprefix('eval.')} {figures[n]:.4g} (unoptimised {number(figures.get(f'reference.{n}'))})"
+            for n in own
+        )
+        return f"Your evaluation: {', '.join(scores)}."
+    if "agreement" not in figures:
+        return None
+    images = f"On {figures['eval_images']:,.0f} images"
+    if "top1" not in figures:
+        return f"{images} without labels it agrees with the unoptimised model on {figures['agreement']:.1f}%."
+    words = f"{images}: top-1 {figures['top1']:.1f}%" + (f", top-5 {figures['top5']:.1f}%" if "top5" in figures else "")
+    if result.speedup and result.speedup.verdict != "unchanged":
+        drop, low, high = (figures[f"top1_drop{end}"] for end in ("", "_low", "_high"))
+        words += f"; top-1 drops {drop:.1f} points ({low:.1f} to {high:.1f}) from {figures['reference.top1']:.1f}%"
+    return f"{words}."

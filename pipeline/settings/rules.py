@@ -19,6 +19,7 @@ def check(settings: Settings) -> None:
     _check_numbers(settings)
     _check_device(settings)
     _check_stages(settings)
+    _check_data(settings)
     _check_nothing_is_ignored(settings)
 
 
@@ -86,6 +87,26 @@ def _check_stages(settings: Settings) -> None:
         if not isinstance(settings.stage.get(name, {}).get("_target_"), str):
             own = f" For your own, put stage/{name}.yaml with a _target_ in a folder and pass it as --config-dir."
             raise UserError(f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}")
+
+
+def _check_data(settings: Settings) -> None:
+    data = settings.data
+    _positive("data.limit", data.limit, 500)
+    if settings.inputs and settings.input_shape:
+        raise UserError("inputs and input_shape both say what goes into the model. Give one of them.")
+    reads_eval = data.eval and not data.evaluate
+    if data.classes and not reads_eval:
+        raise UserError("data.classes names the folders of data.eval. Set that, without data.evaluate, or drop it.")
+    for key, value in (("data.transform", data.transform), ("data.limit", data.limit)):
+        if value and not (reads_eval or data.calibration):
+            raise UserError(f"{key} applies to the images of data.eval and data.calibration. Set one, or drop it.")
+
+
+def check_paths(settings: Settings) -> None:
+    data = settings.data
+    for key, text in (("data.eval", data.eval), ("data.calibration", data.calibration), ("data.classes", data.classes)):
+        if text and not settings.path(text).exists():
+            raise UserError(f"{key}={text}: there is no {settings.path(text)}. Paths start from the folder you run in.")
 
 
 def _check_nothing_is_ignored(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """What a job can be asked to do. The defaults let settings stored by an older release load."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,6 +15,16 @@ class MeasureSettings:
     threshold: float = 0.02
     min_calls: int = 0
     cold_cache: bool = False
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    eval: str | None = None
+    calibration: str | None = None
+    classes: str | None = None
+    transform: str | None = None
+    limit: int | None = None
+    evaluate: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,11 @@ class Settings:
     """One cell of a sweep. `tracking.*` is kept apart, so that credentials never reach a worker."""
 
     model: str = "resnet18"
+    model_args: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    trust_checkpoint: bool = False
     input_shape: tuple[int, ...] | None = None
+    inputs: str | None = None
 
     device: str = "auto"
     threads: int | None = None
@@ -57,6 +72,8 @@ class Settings:
     batch_size: int = 32
     prune: float = 0.0
 
+    data: DataSettings = DataSettings()
+
     stages: tuple[str, ...] = STAGES
     stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
     measure: MeasureSettings = MeasureSettings()
@@ -64,6 +81,7 @@ class Settings:
     seed: int = 0
     repeat: int = 0
     timeout_seconds: float | None = 7200.0
+    cache_folder: str = ".pipeline_cache"
 
     preset: str | None = None
     start_folder: str = "."
@@ -71,7 +89,7 @@ class Settings:
 
     def path(self, text: str) -> Path:
         """A path from the settings, taken from the starting folder whatever the working directory is."""
-        return (Path(self.start_folder) / Path(text).expanduser()).absolute()
+        return (Path(self.start_folder) / os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on ~nobody)
 
     def options(self, stage: str) -> dict[str, Any]:
         return {key: value for key, value in self.stage[stage].items() if key != "_target_"}

@@ -1,15 +1,17 @@
 """The model in eval mode with one seeded random input, on the CPU."""
 
-import torch
-
 from pipeline.models.build import build_model
+from pipeline.models.inputs import input_maker
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
 
 def setup(workload: None, settings: Settings) -> Workload:
-    def make_inputs(batch_size: int) -> torch.Tensor:
-        generator = torch.Generator().manual_seed(settings.seed)
-        return torch.randn(batch_size, *(settings.input_shape or (3, 224, 224)), generator=generator)
-
-    return Workload(model=build_model(settings), inputs=make_inputs(1), make_inputs=make_inputs)
+    model, source = build_model(settings)
+    make_inputs = input_maker(settings, source)
+    built = Workload(model=model, inputs=make_inputs(1), make_inputs=make_inputs, source=source)
+    if source.checkpoint_sha256:
+        built = built.noting(facts={"checkpoint_sha256": source.checkpoint_sha256})
+    if source.pickled_class:
+        built = built.noting(f"The checkpoint is a whole {source.pickled_class}, and was measured in place of model.")
+    return built

@@ -1,7 +1,5 @@
 """A whole sweep: check every cell, run each, and put its result on disk and then in the store."""
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -9,11 +7,10 @@ from typing import Protocol
 
 from pipeline.progress import Step
 from pipeline.result import Result
-from pipeline.sweep.child import Crash
+from pipeline.sweep.checking import check_cells
 from pipeline.sweep.grid import Grid
 from pipeline.sweep.jobs import Job, name_cells, run_job, save
 from pipeline.sweep.launch import Launcher, Place
-from pipeline.sweep.workers import call_in_worker
 from pipeline.tracking.store import Store
 from pipeline.tracking.upload import upload
 
@@ -34,8 +31,8 @@ class Sweep:
     results: list[Result] = field(default_factory=list)
 
     def run(self) -> None:
-        self._check_cells()
         cells = self.grid.cells
+        check_cells([cell.settings for cell in cells], self.launcher.is_local, lambda message: None)
         names = name_cells([cell.settings for cell in cells])
         with self.launcher.session():
             for index, (cell, name) in enumerate(zip(cells, names, strict=True)):
@@ -60,9 +57,3 @@ class Sweep:
     def _run(self, job: Job, place: Place) -> tuple[Result, Path]:
         # The fork server's environment was fixed when it started.
         return run_job(job, place.folder, self.watcher.step, fresh=place.has_own_environment), place.folder
-
-    def _check_cells(self) -> None:
-        cells = [cell.settings for cell in self.grid.cells]
-        # A crash is not a matter of settings: the job that it concerns will fail, and say why.
-        with suppress(Crash):
-            call_in_worker("pipeline.job.preflight:check_cells", cells, self.launcher.is_local, log=Path(os.devnull))

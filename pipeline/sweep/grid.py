@@ -27,6 +27,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import redact
 from pipeline.settings import Settings, TrackingSettings, flatten
 from pipeline.settings.parsing import parse_settings, parse_tracking
+from pipeline.settings.rules import check_paths
 from pipeline.settings.schema import DRIVER_KEYS
 from pipeline.sweep import overrides as words
 from pipeline.sweep.config_source import search_path
@@ -145,6 +146,7 @@ class Composer:
             start_folder=str(Path.cwd()),
             config_folder=str(self.config_folder) if self.config_folder else None,
         )
+        check_paths(settings)
         return Cell((*structural, *values), settings), tracking
 
 
@@ -160,7 +162,7 @@ def _apply(override: Override, config: DictConfig) -> None:
         known = flatten(plain(config))
         if key in known or override.is_delete() or override.is_add():
             raise
-        if key.startswith(("model_args", "baseline.model_args")):
+        if key.startswith("model_args"):
             raise UserError(f"{key} is new, so Hydra needs a + before it: +{override.input_line}") from error
         nested = [name for name in known if name.endswith(f".{key}")]
         hint = f" Did you mean {nested[0]}?" if nested else did_you_mean(key, [*known, "preset", "measure"])

@@ -74,6 +74,7 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
             "pipeline.job.run:run_job",
             job.settings,
             folder,
+            job.sweep,
             log=folder / LOG_FILE,
             on_message=on_message,
             timeout_seconds=job.settings.timeout_seconds,

@@ -77,3 +77,8 @@ def test_a_narrow_interval_stops_at_ten_rounds_and_the_budget_not_before_seven()
         return next(n for n in range(99) if rule.finished(n, elapsed_s, lambda: Interval(1, 0.995, 1.005)))
 
     assert (first_stop(1), first_stop(11)) == (10, 7)
+
+
+def test_very_noisy_rounds_outlast_the_budget_until_there_are_ten():
+    rule = StoppingRule(threshold=0.02, max_seconds=10)
+    assert next(n for n in range(99) if rule.finished(n, 11, lambda: Interval(1.2, 1.01, 1.5))) == 10

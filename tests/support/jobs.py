@@ -38,3 +38,16 @@ def workload_of(model, shape=(3, 16, 16), batch_size=1):
 
     model = model.eval().requires_grad_(False)
     return Workload(model=model, inputs=make_inputs(batch_size), make_inputs=make_inputs, batch_size=batch_size)
+
+
+def measured(settings, folder=None):
+    from pipeline.job.run import run_job
+
+    with torch.no_grad():  # a job switches gradients off for its process, and this one goes on
+        return run_job(settings, folder)
+
+
+def final_workload(settings):
+    from pipeline.job.chain import run_stages
+
+    return list(run_stages(settings))[-1][1]

@@ -1,0 +1,64 @@
+"""`model=timm/NAME`."""
+
+from typing import Any
+
+import torch
+
+from pipeline.errors import UserError, did_you_mean, import_extra, one_line
+from pipeline.settings import Settings
+from pipeline.workload import Recipe, Source
+
+PREFIX = "timm/"
+ANSWER_WITHIN_S = 10
+
+
+def build(settings: Settings, pretrained: bool) -> tuple[torch.nn.Module, Source]:
+    timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
+    tagged = timm.list_pretrained()
+    if name not in tagged and name not in timm.list_models():
+        options = [PREFIX + option for option in (tagged if "." in name else timm.list_models())]
+        raise UserError(f"model={settings.model} is not a timm model.{did_you_mean(settings.model, options)}")
+    arguments = dict(settings.model_args)
+    if pretrained:
+        config = timm.models.get_pretrained_cfg(name)
+        if not (config and config.has_weights):
+            raise UserError(f"timm has no pretrained weights for {name}. Give a checkpoint's path as weights.")
+        if config.hf_hub_id and not config.custom_load:
+            arguments["pretrained_cfg_overlay"] = {"file": _download(config.hf_hub_id)}
+    try:
+        model = timm.create_model(name, pretrained=pretrained, **arguments)
+    except TypeError as error:
+        raise UserError(f"model_args do not fit {settings.model}: {error}. Correct or drop them.") from None
+    return model, source_of(model, settings.model_args)
+
+
+def source_of(model: Any, model_args: dict[str, Any]) -> Source:
+    config = model.pretrained_cfg
+    channels, *sides = config["input_size"]
+    if size := model_args.get("img_size"):
+        sides = [size, size] if isinstance(size, int) else size
+    recipe = Recipe(
+        tuple(config["mean"]),
+        tuple(config["std"]),
+        config.get("crop_pct") or 0.875,
+        config.get("interpolation", "bicubic"),
+        keep_aspect=config.get("crop_mode") != "squash",
+    )
+    return Source(input_shape=(model_args.get("in_chans", channels), *sides), recipe=recipe)
+
+
+def _download(repository: str) -> str:
+    import huggingface_hub as hub
+
+    file = "model.safetensors"
+    if isinstance(path := hub.try_to_load_from_cache(repository, file), str):
+        return path
+    try:
+        # The download would retry for a long time, so first ask once.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, file), timeout=ANSWER_WITHIN_S)
+        return hub.hf_hub_download(repository, file)
+    except Exception as error:
+        raise UserError(
+            f"The weights of {repository} could not be downloaded ({one_line(error)}). "
+            f"Fetch its {file} elsewhere and give that path as weights."
+        ) from None

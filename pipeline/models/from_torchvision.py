@@ -1,0 +1,62 @@
+"""`model=NAME`: torchvision's models and their named weights."""
+
+import inspect
+import socket
+from typing import Any
+
+import torch
+from torchvision import models
+
+from pipeline.errors import UserError, did_you_mean, one_line
+from pipeline.settings import Settings
+from pipeline.workload import Recipe, Source
+
+DOWNLOAD_TIMEOUT_S = 10
+
+
+def check_name(name: str) -> None:
+    names = models.list_models()
+    if name not in names:
+        other_forms = " The other forms are timm/NAME, file.py:callable and package.module:callable."
+        raise UserError(f"model={name} is not a torchvision model.{did_you_mean(name, names) or other_forms}")
+
+
+def weights_names(model: str) -> list[str]:
+    return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
+
+
+def build(settings: Settings, weights_name: str | None) -> tuple[torch.nn.Module, Source]:
+    known: Any = models.get_model_weights(settings.model)
+    weights = known[weights_name] if weights_name else None
+    arguments = dict(settings.model_args)
+    if "weights_backbone" in inspect.signature(models.get_model_builder(settings.model)).parameters:
+        arguments.setdefault("weights_backbone", None)  # or it is downloaded, even with weights=None
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_S)
+    try:
+        model = models.get_model(settings.model, weights=weights, **arguments)
+    except OSError as error:
+        raise UserError(
+            f"The weights of {settings.model} could not be downloaded ({one_line(error)}). "
+            f"Fetch {weights.url if weights else 'them'} elsewhere and give its path as weights."
+        ) from None
+    except (TypeError, ValueError) as error:
+        raise UserError(f"model_args do not fit {settings.model}: {error}. Correct or drop them.") from None
+    finally:
+        socket.setdefaulttimeout(timeout)
+    return model, _source(model, weights or next(iter(known)), has_those_weights=weights is not None)
+
+
+def _source(model: torch.nn.Module, weights: Any, has_those_weights: bool) -> Source:
+    preset = weights.transforms()
+    crop = getattr(preset, "crop_size", None)
+    side = getattr(model, "image_size", None) or (crop[0] if crop and len(crop) == 1 else None)
+    recipe = None
+    if hasattr(preset, "interpolation") and hasattr(preset, "mean"):
+        fraction = crop[0] / preset.resize_size[0] if crop else 1.0
+        recipe = Recipe(tuple(preset.mean), tuple(preset.std), fraction, preset.interpolation.value)
+    return Source(
+        input_shape=(3, side, side) if side else None,
+        recipe=recipe,
+        classes=tuple(weights.meta.get("categories", ())) if has_those_weights else (),
+    )
