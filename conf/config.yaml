@@ -25,6 +25,8 @@ cudnn_benchmark: false
 
 batch_size: 32
 prune: 0
+prune_method: magnitude
+recovery: none
 
 data:
   eval: null

@@ -98,6 +98,7 @@ class Measurement:
     figures: dict[str, float] = field(default_factory=dict)  # by metric name
     facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
     layers: list[Layer] = field(default_factory=list)
+    curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

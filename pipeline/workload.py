@@ -78,6 +78,7 @@ class Workload:
     figures: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    curve: tuple[tuple[int, float], ...] = ()
 
     def replace(self, **changes: Any) -> "Workload":
         return replace(self, **changes)
@@ -94,6 +95,12 @@ class Workload:
 
     def does_same_work_as(self, other: "Workload") -> bool:
         return self.model is other.model and self.inputs is other.inputs and self.flags == other.flags
+
+    def one_sample(self) -> "Workload":
+        """For work that needs only shapes. Inputs that do not lead with the batch are left whole."""
+        if any(tensor.shape[:1] != (self.batch_size,) for tensor in tensors_in(self.inputs)):
+            return self
+        return self.replace(inputs=map_tensors(lambda tensor: tensor[:1], self.inputs), batch_size=1)
 
     def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:
         """The call that is timed. Make it inside `active()`."""

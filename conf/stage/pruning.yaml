@@ -1,2 +1,12 @@
 # @package stage.pruning
 _target_: pipeline.stages.pruning.pruning
+exclude: []  # layers to leave alone, by name or pattern: [conv1, 'layer4.*']
+round_to: 8  # prune_method=channels leaves a multiple of this many
+finetune:
+  max_seconds: 600
+  max_steps: null
+  pruning_steps: 8
+  reconstruct: true
+  batch_size: 16
+  learning_rate: 0.0005  # as a share of each filter's typical size
+  train: null  # file.py:callable, in place of the built-in distillation

@@ -10,12 +10,19 @@ from pipeline.measure.findings import Evidence, find
 from pipeline.measure.memory import peak_memory
 from pipeline.measure.nvml import GpuState, gpu_for
 from pipeline.measure.together import Rounds
-from pipeline.measure.weights import BYTES_PER_MB, count_layers, denormal_share, size_bytes, stored_tensors
+from pipeline.measure.weights import (
+    BYTES_PER_MB,
+    count_layers,
+    denormal_share,
+    size_bytes,
+    sparse_size_bytes,
+    stored_tensors,
+)
 from pipeline.measure.work import count_gmacs
 from pipeline.result import Measurement
 from pipeline.settings import AuditOptions, Settings
 from pipeline.stats.location import percentile
-from pipeline.workload import Workload, map_tensors, tensors_in
+from pipeline.workload import Workload, tensors_in
 
 
 def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings) -> Measurement:
@@ -52,15 +59,9 @@ def _size_and_work(measurement: Measurement, final: Workload, original: Workload
         "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
         "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
         "size_mb": size_bytes(stored_tensors(final.model)) / BYTES_PER_MB,
-        "gmacs": count_gmacs(_one_sample(final)) or count_gmacs(final),
+        "sparse_size_mb": sparse_size_bytes(final.model) / BYTES_PER_MB,
+        "gmacs": count_gmacs(final.one_sample()) or count_gmacs(final),
     }
-
-
-def _one_sample(workload: Workload) -> Workload:
-    """Counting on one sample is quicker. Inputs that do not lead with the batch are left whole."""
-    if any(tensor.shape[:1] != (workload.batch_size,) for tensor in tensors_in(workload.inputs)):
-        return workload
-    return workload.replace(inputs=map_tensors(lambda tensor: tensor[:1], workload.inputs), batch_size=1)
 
 
 def _audit(

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import msgspec
+
 from pipeline.cache import digest
 from pipeline.errors import Unsupported
 from pipeline.job.chain import apply_stage, resolve_stage
@@ -10,11 +12,11 @@ from pipeline.measure.accuracy import prepare_exam
 from pipeline.measure.own_evaluation import load_evaluator
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
+from pipeline.models.calibration import open_calibration
 from pipeline.models.code import code_digest
 from pipeline.models.fingerprint import tensors_digest, workload_digest
-from pipeline.models.images import open_folder
-from pipeline.models.preprocessing import preprocessor_for
-from pipeline.settings import Settings
+from pipeline.pruning.method import included_weights
+from pipeline.settings import PruningOptions, Settings
 from pipeline.workload import tensors_in
 
 
@@ -30,12 +32,27 @@ def check_cell(settings: Settings, on_this_machine: bool) -> str | None:
 
 def _check_model(settings: Settings) -> list[object]:
     data = settings.data
-    is_plain = not (settings.weights or settings.model_args or settings.inputs or data != type(data)())
+    pruning = (
+        msgspec.convert(settings.options("pruning"), PruningOptions)
+        if "pruning" in settings.stages
+        else PruningOptions()
+    )
+    is_plain = not (
+        pruning.exclude
+        or pruning.finetune.train
+        or settings.weights
+        or settings.model_args
+        or settings.inputs
+        or data != type(data)()
+    )
     if is_plain and is_torchvision(settings.model) and resolve_stage("setup", settings).is_built_in:
         from_torchvision.check_name(settings.model)
         return []
     setup = apply_stage("setup", None, settings)
     content: list[object] = [workload_digest(setup)]
+    included_weights(setup.model, pruning.exclude)
+    if pruning.finetune.train:
+        content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings))
     if settings.inputs:
         content.append(tensors_digest(tensors_in(setup.make_inputs(2))))
     if data.evaluate:
@@ -45,10 +62,7 @@ def _check_model(settings: Settings) -> list[object]:
         exam = prepare_exam(setup, settings)
         content += [exam.images.digest, exam.preprocessor.key, None if exam.labels is None else exam.labels.tolist()]
     if data.calibration:
-        images, preprocessor = (
-            open_folder("data.calibration", data.calibration, settings),
-            preprocessor_for(setup, settings),
-        )
-        next(images.batches(preprocessor, 1))
-        content += [images.digest, preprocessor.key]
+        calibration = open_calibration(setup, settings)
+        next(calibration.once(1))
+        content.append(calibration.key)
     return content

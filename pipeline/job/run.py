@@ -100,12 +100,13 @@ def _summarise(rounds: Rounds, chain: dict[str, Workload], reference: Workload) 
         figures={name: float(value) for name, value in final.figures.items() if math.isfinite(value)},
         facts={name: str(value) for name, value in final.facts.items()} | read_back,
         notes=list(final.notes),
+        curve=list(final.curve),
     )
 
 
 def _notes_on_zeros(measurement: Measurement, settings: Settings) -> list[str]:
     step = next((stage.step_speedup for stage in measurement.stages if stage.name == "pruning"), None)
-    if step is None or step.verdict == "unchanged":
+    if step is None or step.verdict == "unchanged" or settings.prune_method == "channels":
         return []
     if step.verdict == "faster":
         return [

@@ -73,9 +73,7 @@ def take_exam(exam: Exam, final: Workload, reference: Workload, settings: Settin
     if exam.mapped_by == "sorted order":
         notes.append("Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that.")
     if reference.source.checkpoint_sha256 and not settings.data.transform:
-        notes.append(
-            "Images were preprocessed as is usual for this architecture; data.transform overrides that."
-        )
+        notes.append("Images were preprocessed as is usual for this architecture; data.transform overrides that.")
     findings += _at_chance(right_before[:, 0], right_after[:, 0], exam.outputs)
     return Measurement(figures=figures, facts={"labels": str(exam.mapped_by)}, notes=notes, findings=findings)
 

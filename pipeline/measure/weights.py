@@ -57,3 +57,12 @@ def stored_tensors(model: nn.Module) -> list[torch.Tensor]:
 
 def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def sparse_size_bytes(model: nn.Module) -> int:
+    """With each prunable weight in CSR (32-bit indices) where that is smaller than dense."""
+    saved = 0
+    for weight in prunable_weights(model).values():
+        csr = int(torch.count_nonzero(weight)) * (weight.element_size() + 4) + 4 * (len(weight) + 1)
+        saved += max(size_bytes([weight]) - csr, 0)
+    return size_bytes(stored_tensors(model)) - saved

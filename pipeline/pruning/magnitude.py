@@ -1,18 +1,20 @@
 """Zero the same share of every layer: its smallest weights."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 
-
-def prune_by_magnitude(weights: Mapping[str, torch.Tensor], share: float) -> None:
-    for weight in weights.values():
-        zero_smallest(weight, round(share * weight.numel()))
+from pipeline.pruning.method import Method
 
 
-def zero_smallest(weight: torch.Tensor, count: int) -> None:
-    """In place, and exactly `count` of them even where values tie."""
+class Magnitude(Method):
+    def zero(self, fraction: float) -> None:
+        for weight in self.weights.values():
+            zero_smallest(weight, fraction * self.share)
+
+
+def zero_smallest(weight: torch.Tensor, share: float) -> None:
+    """In place, and exactly that share even where values tie."""
+    count = round(share * weight.numel())
     weight.data.masked_fill_(smallest(weight.detach().abs().flatten(), count).view(weight.shape), 0)
 
 

@@ -109,7 +109,7 @@ def _least_width(columns: dict[str, list[str | Text]]) -> int:
     """With the job's name folded between words."""
     marks = {"job": " "}
     return sum(
-        1 + max(len(part) for cell in (header, *cells) for part in str(cell).split(marks.get(header, "\n")))
+        1 + min(max(len(part) for cell in (header, *cells) for part in str(cell).split(marks.get(header, "\n"))), 18)
         for header, cells in columns.items()
     )
 
@@ -154,6 +154,7 @@ def _job_lines(result: Result) -> list[str]:
         "transfer_ms": "transfer {} ms",
         "peak_memory_mb": "peak memory {} MB",
         "size_mb": "size {} MB",
+        "sparse_size_mb": "{} MB in a sparse format",
         "gmacs": "{} GMACs a sample",
         "energy_per_sample_mj": "{} mJ a sample",
     }

@@ -2,10 +2,20 @@
 
 from pipeline.settings.schema import (
     AuditOptions,
+    FinetuneOptions,
     MeasureSettings,
+    PruningOptions,
     Settings,
     TrackingSettings,
     flatten,
 )
 
-__all__ = ["AuditOptions", "MeasureSettings", "Settings", "TrackingSettings", "flatten"]
+__all__ = [
+    "AuditOptions",
+    "FinetuneOptions",
+    "MeasureSettings",
+    "PruningOptions",
+    "Settings",
+    "TrackingSettings",
+    "flatten",
+]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -44,6 +45,16 @@ def _share(key: str, value: float, example: float) -> None:
 
 def _check_prune(settings: Settings) -> None:
     _share("prune", settings.prune, 0.6)
+    if settings.prune_method == "2of4" and settings.prune not in (0, 0.5):
+        raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
+    if settings.prune and settings.recovery != "none" and not settings.data.calibration:
+        raise UserError(
+            f"recovery={settings.recovery} needs images. Set data.calibration to a folder; no labels needed."
+        )
+    finetune = settings.stage.get("pruning", {}).get("finetune")
+    seconds = finetune.get("max_seconds") if settings.recovery == "finetune" and isinstance(finetune, dict) else None
+    if isinstance(seconds, int | float) and seconds >= (settings.timeout_seconds or math.inf):
+        raise UserError("Fine-tuning would outlast the job's time-out. Raise timeout_seconds, or set it to null.")
 
 
 def _check_numbers(settings: Settings) -> None:
@@ -100,6 +111,14 @@ def _check_data(settings: Settings) -> None:
     for key, value in (("data.transform", data.transform), ("data.limit", data.limit)):
         if value and not (reads_eval or data.calibration):
             raise UserError(f"{key} applies to the images of data.eval and data.calibration. Set one, or drop it.")
+
+
+def check_grid(cells: Sequence[Settings]) -> None:
+    """A sweep's unpruned cell may carry the others' method, but a method for no cell at all is a slip."""
+    if not any(cell.prune for cell in cells):
+        for key in ("prune_method", "recovery"):
+            if (value := getattr(cells[-1], key)) != getattr(Settings, key):
+                raise UserError(f"{key}={value} does nothing while prune=0. Add prune=0.5, or drop {key}.")
 
 
 def check_paths(settings: Settings) -> None:

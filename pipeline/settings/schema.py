@@ -41,7 +41,25 @@ class AuditOptions:
     matmul_seconds: float = 0.5
 
 
-STAGE_OPTIONS: dict[str, type] = {"timing_audit": AuditOptions}
+@dataclass(frozen=True)
+class FinetuneOptions:
+    max_seconds: float = 600.0
+    max_steps: int | None = None
+    pruning_steps: int = 8
+    reconstruct: bool = True
+    batch_size: int = 16
+    learning_rate: float = 0.0005
+    train: str | None = None
+
+
+@dataclass(frozen=True)
+class PruningOptions:
+    exclude: tuple[str, ...] = ()
+    round_to: int = 8
+    finetune: FinetuneOptions = FinetuneOptions()
+
+
+STAGE_OPTIONS: dict[str, type] = {"pruning": PruningOptions, "timing_audit": AuditOptions}
 STAGES = ("setup", "gpu_move", "batching", "pruning", "timing_audit")
 
 
@@ -71,6 +89,8 @@ class Settings:
 
     batch_size: int = 32
     prune: float = 0.0
+    prune_method: Literal["magnitude", "global", "2of4", "channels"] = "magnitude"
+    recovery: Literal["none", "batchnorm", "finetune"] = "none"
 
     data: DataSettings = DataSettings()
 

@@ -27,7 +27,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import redact
 from pipeline.settings import Settings, TrackingSettings, flatten
 from pipeline.settings.parsing import parse_settings, parse_tracking
-from pipeline.settings.rules import check_paths
+from pipeline.settings.rules import check_grid, check_paths
 from pipeline.settings.schema import DRIVER_KEYS
 from pipeline.sweep import overrides as words
 from pipeline.sweep.config_source import search_path
@@ -82,6 +82,7 @@ class Composer:
             raise UserError(f"{swept} lists several values. Add -m to sweep them: python -m pipeline -m {swept}")
         if len(trackings) > 1:
             raise UserError("A sweep goes to one store and one experiment. Give tracking.* one value each.")
+        check_grid([cell.settings for cell in cells.values()])
         return Grid(self.sweep, multirun, list(cells.values()), trackings.pop())
 
     def first_cell(self, arguments: Sequence[str]) -> list[str]:

@@ -16,7 +16,14 @@ from pipeline.redaction import redact
 MAX_JOBS = 10_000
 # Values that are paths or free text, which Hydra's grammar would choke on: `~/a.pt`, `epoch=3.ckpt`.
 _PATH_KEYS: tuple[str, ...] = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
-_PATH_KEYS += ("data.eval", "data.calibration", "data.classes", "data.transform", "data.evaluate")
+_PATH_KEYS += (
+    "data.eval",
+    "data.calibration",
+    "data.classes",
+    "data.transform",
+    "data.evaluate",
+    "stage.pruning.finetune.train",
+)
 _TEXT_KEYS = ("tracking.uri", "tracking.experiment")
 
 

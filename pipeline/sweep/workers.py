@@ -7,10 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from pipeline.progress import Step
 from pipeline.sweep.child import Crash, OutOfMemory, Raised, Returned, serve
@@ -30,6 +31,9 @@ def fork_server() -> Iterator[None]:
     # An ignored signal is inherited, so Ctrl-C during its imports prints no traceback.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
+        # Workers are killed, not asked to leave, so the tracker tidies up after them, and need not say so.
+        with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
+            resource_tracker.ensure_running()
         forkserver.ensure_running()
     finally:
         signal.signal(signal.SIGINT, handler)

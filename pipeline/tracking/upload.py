@@ -54,6 +54,7 @@ def _log_figures(store: Store, run_id: str, result: Result) -> None:
     metrics += [
         Metric("layer.sparsity", layer.zeros / layer.weights, now, step) for step, layer in enumerate(result.layers)
     ]
+    metrics += [Metric("recovery.loss", loss, now, step) for step, loss in result.curve]
     params = [Param(safe_key(key), value[:MAX_VALUE_LENGTH]) for key, value in flat.params(result).items()]
     store.client.log_batch(run_id, metrics=metrics, params=params, synchronous=True)
 

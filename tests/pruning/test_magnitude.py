@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pipeline.measure.weights import count_layers, prunable_weights, sparsity
-from pipeline.pruning.magnitude import prune_by_magnitude
+from pipeline.pruning.magnitude import zero_smallest
 from pipeline.stages.pruning import pruning
 from tests.support.jobs import settings_with, small_net, workload_of
 
@@ -16,14 +16,14 @@ from tests.support.jobs import settings_with, small_net, workload_of
 @given(st.lists(st.integers(-6, 6).filter(bool), min_size=1, max_size=80), st.floats(0, 0.999))
 def test_exactly_the_smallest_share_is_zeroed_even_among_ties(values, share):
     weight = torch.tensor(values, dtype=torch.float32)
-    prune_by_magnitude({"w": weight}, share)
+    zero_smallest(weight, share)
     assert sorted(map(abs, weight[weight != 0].tolist())) == sorted(map(abs, values))[round(share * len(values)) :]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_a_hundred_equal_weights_lose_sixty(dtype):
     weight = torch.ones(10, 10, dtype=dtype)
-    prune_by_magnitude({"w": weight}, 0.6)
+    zero_smallest(weight, 0.6)
     assert int((weight == 0).sum()) == 60
 
 

@@ -11,11 +11,11 @@ from pipeline.workload import Workload
 BRIEF = MeasureSettings(max_seconds=0.05)
 
 
-def settings_with(**changes):
+def settings_with(options=None, **changes):
     defaults = {"device": "cpu", "allocator": "system", "batch_size": 2, "measure": BRIEF}
     settings = Settings(**(defaults | changes))
-    audit = settings.stage["timing_audit"] | {"matmul_size": 128}
-    return replace(settings, stage=settings.stage | {"timing_audit": audit})
+    stage = {name: config | (options or {}).get(name, {}) for name, config in settings.stage.items()}
+    return replace(settings, stage=stage | {"timing_audit": stage["timing_audit"] | {"matmul_size": 128}})
 
 
 def small_net(classes=10):

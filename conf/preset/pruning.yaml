@@ -1,0 +1,12 @@
+# @package _global_
+# Each pruning method, bare and with each recovery. Needs data.calibration; data.eval adds accuracy.
+batch_size: 1
+stage:
+  pruning:
+    finetune:
+      max_seconds: 120
+cells:
+  - {prune: 0}
+  - {prune: 0.6, prune_method: "magnitude,global", recovery: "none,batchnorm,finetune"}
+  - {prune: 0.5, prune_method: 2of4, recovery: "none,batchnorm,finetune"}
+  - {prune: "0.3,0.6", prune_method: channels, recovery: "none,batchnorm,finetune"}

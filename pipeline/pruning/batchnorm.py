@@ -1,0 +1,29 @@
+"""Recovery by estimating BatchNorm's statistics again, for the pruned weights."""
+
+from torch import nn
+
+from pipeline import progress
+from pipeline.errors import Unsupported, UserError
+from pipeline.models.calibration import Calibration
+
+BATCH_SIZE = 32
+
+
+def reestimate_batchnorm(model: nn.Module, calibration: Calibration) -> None:
+    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.track_running_stats]
+    if not norms:
+        raise Unsupported("This model has no BatchNorm layer. Use recovery=finetune.")
+    momenta, seen = [norm.momentum for norm in norms], 0
+    for batch in calibration.once(BATCH_SIZE):
+        if len(batch) < 2:
+            continue
+        seen += len(batch)
+        for norm in norms:
+            # Each image counts alike, and the first batch replaces the old statistics.
+            norm.training, norm.momentum = True, len(batch) / seen
+        model(batch)
+        progress.report("re-estimating BatchNorm", seen, len(calibration))
+    if not seen:
+        raise UserError("recovery=batchnorm needs at least two readable images. Add more to data.calibration.")
+    for norm, momentum in zip(norms, momenta, strict=True):
+        norm.training, norm.momentum = False, momentum

@@ -1,0 +1,125 @@
+"""Training a pruned model to compute what the dense one does, layer by layer and at its output."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from pipeline.pruning.channel_choice import is_plain
+from pipeline.workload import tensors_in
+
+WARMUP_SHARE = 0.05
+# Most of what a crop teaches, for about half the work.
+CROP_SHARE, SMALLEST_CROPPED_SIDE = 5 / 7, 128
+
+
+def distil(
+    student: nn.Module,
+    teacher: nn.Module,
+    batches: Iterator[torch.Tensor],
+    *,
+    kept_inputs: dict[str, list[int]],
+    learning_rate: float,
+    spent: Callable[[], float],
+) -> Iterator[float]:
+    """Yields each step's loss. The student stays in eval mode: small batches would spoil its statistics."""
+    parameters = [parameter for parameter in student.parameters() if parameter.is_floating_point()]
+    scales = [_scale_of(parameter.detach()) for parameter in parameters]
+    optimiser = torch.optim.Adam(parameters, fused=True)
+    crops = None
+    with _layer_inputs(student) as learnt, _layer_inputs(teacher) as taught:
+        for batch in batches:
+            crops = _takes_crops(student, batch) if crops is None else crops
+            batch = _augmented(batch, crops)
+            with torch.no_grad():
+                wanted = tensors_in(teacher(batch))
+            got = tensors_in(student(batch))
+            inner = [
+                _error(learnt[name], _kept(taught[name], student.get_submodule(name), kept_inputs.get(name)))
+                for name in learnt
+            ]
+            outer = [_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()]
+            loss = sum(torch.stack(errors).mean() for errors in (inner, outer) if errors)
+            assert isinstance(loss, torch.Tensor)
+            share = min(spent(), 1.0)
+            rate = learning_rate * min(share / WARMUP_SHARE + 0.1, 1) * (1 + math.cos(math.pi * share)) / 2
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.zero_grad()
+            loss.backward()
+            before = [parameter.detach().clone() for parameter in parameters]
+            optimiser.step()
+            for parameter, old, scale in zip(parameters, before, scales, strict=True):
+                torch.lerp(old, parameter.data, scale, out=parameter.data)
+            yield float(loss.detach())
+
+
+def _scale_of(parameter: torch.Tensor) -> torch.Tensor:
+    """Steps are relative to each filter's size. BatchNorm magnifies a faint filter, and any step taken in it."""
+    if parameter.ndim < 2:
+        return parameter.square().mean().sqrt().clamp(min=0.01)
+    return parameter.square().mean(dim=tuple(range(1, parameter.ndim)), keepdim=True).sqrt()
+
+
+def _error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    return nn.functional.mse_loss(got, wanted) / wanted.var().clamp(min=1e-30)
+
+
+def _kept(features: torch.Tensor, layer: nn.Module, kept: list[int] | None) -> torch.Tensor:
+    if kept is None:
+        return features
+    return features[..., kept] if isinstance(layer, nn.Linear) else features[:, kept]
+
+
+@contextmanager
+def _layer_inputs(model: nn.Module) -> Iterator[dict[str, torch.Tensor]]:
+    """What each layer was last given. Unlike outputs, inputs are not overwritten by in-place activations."""
+    seen: dict[str, torch.Tensor] = {}
+
+    def keep(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
+        seen[name] = inputs[0]
+
+    hooks = [
+        layer.register_forward_pre_hook(partial(keep, name)) for name, layer in model.named_modules() if is_plain(layer)
+    ]
+    try:
+        yield seen
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _takes_crops(model: nn.Module, batch: torch.Tensor) -> bool:
+    if batch.ndim != 4 or min(batch.shape[2:]) < SMALLEST_CROPPED_SIDE:
+        return False
+    try:
+        with torch.no_grad():
+            model(_augmented(batch[:1], crops=True))
+    except (RuntimeError, AssertionError, ValueError):  # it is built for one size
+        return False
+    return True
+
+
+def _augmented(batch: torch.Tensor, crops: bool) -> torch.Tensor:
+    """Any view of an image will do, since the teacher labels what it is shown."""
+    if batch.ndim != 4:
+        return batch
+    if min(batch.shape[2:]) >= SMALLEST_CROPPED_SIDE:
+        size = [round(side * (CROP_SHARE if crops else 1)) for side in batch.shape[2:]]
+        batch = torch.cat([_random_view(image[None], size) for image in batch])
+    return batch.contiguous(memory_format=torch.channels_last) if crops else batch
+
+
+def _random_view(image: torch.Tensor, size: list[int]) -> torch.Tensor:
+    zoom = 0.5 + 0.5 * float(torch.rand(()))
+    height, width = (round(zoom * side) for side in image.shape[2:])
+    top, left = (
+        int(torch.randint(side - part + 1, ())) for side, part in zip(image.shape[2:], (height, width), strict=True)
+    )
+    view = nn.functional.interpolate(
+        image[..., top : top + height, left : left + width], size, mode="bilinear", antialias=True
+    )
+    return view.flip(-1) if torch.rand(()) < 0.5 else view

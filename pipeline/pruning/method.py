@@ -1,0 +1,83 @@
+"""What every pruning method offers, and finding one by name."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+
+from pipeline.errors import UserError, did_you_mean
+from pipeline.measure.weights import prunable_weights
+from pipeline.settings import PruningOptions
+from pipeline.workload import Inputs
+
+_METHODS = {
+    "magnitude": "magnitude:Magnitude",
+    "global": "global_threshold:GlobalThreshold",
+    "2of4": "two_of_four:TwoOfFour",
+    "channels": "channels:Channels",
+}
+
+
+@dataclass
+class Report:
+    """What was done, in a form that can be cached as JSON."""
+
+    figures: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
+    removed: list[tuple[str, list[int]]] = field(default_factory=list)  # channels, by a layer that makes them
+
+
+@dataclass(eq=False)
+class Method:
+    """Prunes one model in place: at once with `finish`, or by degrees with `zero` first."""
+
+    model: torch.nn.Module
+    share: float
+    options: PruningOptions
+    inputs: Inputs
+    report: Report = field(default_factory=Report)
+    # For each layer that has lost input channels, which of the original ones are left.
+    kept_inputs: dict[str, list[int]] = field(default_factory=dict)
+    # Where recovery has watched real inputs: the second moments of each layer's input channels.
+    input_moments: dict[torch.nn.Module, torch.Tensor] = field(default_factory=dict)
+
+    @property
+    def weights(self) -> dict[str, torch.Tensor]:
+        return included_weights(self.model, self.options.exclude)
+
+    def zero(self, fraction: float) -> None:
+        """Zero this fraction of what is to go, judged by the weights as they are now."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        self.zero(1.0)
+
+    def repeat(self, report: Report) -> None:
+        """Give the model the shape that an earlier `finish` gave its twin."""
+
+    def check(self) -> None:
+        """Raise if the weights lack the pattern that the method promises."""
+
+
+def method_named(name: str) -> Any:
+    return pkgutil.resolve_name(f"pipeline.pruning.{_METHODS[name]}")
+
+
+def included_weights(model: torch.nn.Module, exclude: Sequence[str]) -> dict[str, torch.Tensor]:
+    weights = prunable_weights(model)
+    for pattern in exclude:
+        if not any(_matches(name, pattern) for name in weights):
+            layers = [name.rpartition(".")[0] for name in weights]
+            hint = did_you_mean(pattern, layers) or f" Its layers begin {', '.join(layers[:3])}."
+            raise UserError(f"stage.pruning.exclude has {pattern}, which matches no layer of this model.{hint}")
+    return {name: w for name, w in weights.items() if not any(_matches(name, pattern) for pattern in exclude)}
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A pattern names a weight, its layer, or any module that holds the layer."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")

@@ -1,0 +1,58 @@
+"""Pruning with the recovery that was asked for, done once for each distinct model."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import torch
+
+from pipeline.cache import cached
+from pipeline.models.calibration import open_calibration
+from pipeline.models.code import code_digest, load_callable
+from pipeline.models.fingerprint import workload_digest
+from pipeline.pruning.batchnorm import reestimate_batchnorm
+from pipeline.pruning.finetune import finetune
+from pipeline.pruning.method import Method, Report
+from pipeline.settings import FinetuneOptions, Settings
+from pipeline.workload import Workload
+
+_TRAIN_KEY = "stage.pruning.finetune.train"
+
+
+def prune_and_recover(method: Method, dense: Workload, settings: Settings) -> Report:
+    calibration, options = open_calibration(dense, settings), method.options
+    if settings.recovery != "finetune":
+        options = replace(options, finetune=FinetuneOptions())
+    own = options.finetune.train
+    key = (
+        *(workload_digest(dense), calibration.key, settings.prune, settings.prune_method, settings.recovery),
+        *(options, own and code_digest(_TRAIN_KEY, own, settings)),
+    )
+    made_here = False
+
+    def fill(entry: Path) -> None:
+        nonlocal made_here
+        start = time.monotonic()
+        torch.manual_seed(settings.seed)
+        if settings.recovery == "batchnorm":
+            method.finish()
+            reestimate_batchnorm(method.model, calibration)
+        elif own:
+            train, folder = load_callable(_TRAIN_KEY, own, settings)
+            with folder.active():
+                finetune(method, calibration, options.finetune, train)
+        else:
+            finetune(method, calibration, options.finetune, None)
+        method.report.figures["recovery.seconds"] = time.monotonic() - start
+        torch.save(method.model.state_dict(), entry / "weights.pt")
+        (entry / "report.json").write_bytes(msgspec.json.encode(method.report))
+        made_here = True
+
+    entry = cached(settings, "recovered", key, fill)
+    report = msgspec.json.decode((entry / "report.json").read_bytes(), type=Report)
+    if not made_here:
+        method.repeat(report)
+        method.model.load_state_dict(torch.load(entry / "weights.pt", map_location="cpu", weights_only=True))
+    report.facts["recovery.reused"] = "false" if made_here else "true"
+    return report
