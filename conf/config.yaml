@@ -5,6 +5,7 @@ defaults:
   - stage/gpu_move
   - stage/batching
   - stage/pruning
+  - stage/runtime
   - stage/timing_audit
   - measure: default
   - preset: null
@@ -27,6 +28,9 @@ batch_size: 32
 prune: 0
 prune_method: magnitude
 recovery: none
+runtime: eager
+precision: default
+channels_last: false
 
 data:
   eval: null
@@ -36,7 +40,7 @@ data:
   limit: null
   evaluate: null
 
-stages: [setup, gpu_move, batching, pruning, timing_audit]
+stages: [setup, gpu_move, batching, pruning, runtime, timing_audit]
 cells: []
 profile: false
 seed: 0

@@ -37,3 +37,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     if find_spec(module) is None:
         raise Unsupported(f'{module} is not installed. In a clone of this project, run: pip install ".[{extra}]"')
     return import_module(module)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("OutOfMemoryError", "can't allocate memory", "Failed to allocate", "bad_alloc")
+    return isinstance(error, MemoryError) or any(sign in f"{type(error).__name__} {error}" for sign in signs)

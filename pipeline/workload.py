@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -64,6 +65,22 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Engine:
+    """What runs a workload in its model's place. It is built for one shape of inputs."""
+
+    bind: Callable[[Inputs], Callable[[], Any]]
+    identity: str  # with the model, all that decides its outputs
+    module: torch.nn.Module | None = None  # what PyTorch runs, if that is not the workload's model
+    files: tuple[Path, ...] = ()  # the converted model of an engine outside PyTorch; the first is the one to load
+    peak_bytes: Callable[[], int | None] | None = None  # where PyTorch's allocator cannot tell
+
+    @property
+    def is_foreign(self) -> bool:
+        """It has threads and streams of its own."""
+        return bool(self.files)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Workload:
     """A model with its inputs. A stage returns `workload.replace(...)`, or `workload` for no change."""
 
@@ -74,6 +91,7 @@ class Workload:
     batch_size: int = 1
     flags: Flags = Flags()
     source: Source = Source()
+    engine: Engine | None = None
     # What the stages so far have to say about their work; it goes into the result.
     figures: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -94,7 +112,8 @@ class Workload:
         )
 
     def does_same_work_as(self, other: "Workload") -> bool:
-        return self.model is other.model and self.inputs is other.inputs and self.flags == other.flags
+        same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
+        return same_parts and self.flags == other.flags
 
     def one_sample(self) -> "Workload":
         """For work that needs only shapes. Inputs that do not lead with the batch are left whole."""
@@ -104,8 +123,8 @@ class Workload:
 
     def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:
         """The call that is timed. Make it inside `active()`."""
-        args, kwargs = as_arguments(self.inputs if inputs is None else inputs)
-        return partial(self.model, *args, **kwargs)
+        inputs = self.inputs if inputs is None else inputs
+        return self.engine.bind(inputs) if self.engine else bind_module(self.model, inputs)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -123,10 +142,10 @@ def on_device(device: torch.device) -> Iterator[None]:
         yield
 
 
-def as_arguments(inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def bind_module(module: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]:
     if isinstance(inputs, dict):
-        return (), inputs
-    return (inputs if isinstance(inputs, tuple) else (inputs,)), {}
+        return partial(module, **inputs)
+    return partial(module, *inputs) if isinstance(inputs, tuple) else partial(module, inputs)
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:

@@ -20,7 +20,7 @@ PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
     workload = None
-    for name in settings.stages:
+    for name in settings.active_stages:
         progress.report(name)
         workload = apply_stage(name, workload, settings)
         yield name, workload
@@ -61,6 +61,8 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
         )
     if stage.is_built_in or (workload and result.does_same_work_as(workload)):
         return result
+    if workload and workload.engine and result.engine is workload.engine:
+        raise UserError(f"Stage {name} changes a workload whose engine is already built. Put it before runtime.")
     # A stage can change what a model computes without changing its weights, so caches must know its code.
     code = digest(result.source.code_digest, stage.code_digest, settings.options(name))
     return result.replace(source=replace(result.source, code_digest=code))

@@ -26,7 +26,7 @@ from pipeline.workload import Workload, tensors_in
 
 
 def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings) -> Measurement:
-    final = chain[settings.stages[-1]]
+    final = chain[settings.active_stages[-1]]
     timing = measurement.timings[measurement.stages[-1].timing]
     figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
     for percent in (90, 99):
@@ -55,12 +55,18 @@ def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload]
 def _size_and_work(measurement: Measurement, final: Workload, original: Workload) -> dict[str, float | None]:
     original_weights = sum(layer.weights for layer in count_layers(original.model))
     left = sum(layer.weights - layer.zeros for layer in measurement.layers)
+    engine, in_torch = final.engine, final.replace(engine=None)
+    if engine and engine.files:
+        size, sparse_size = sum(file.stat().st_size for file in engine.files), None
+    else:
+        size = size_bytes(stored_tensors(engine.module if engine and engine.module else final.model))
+        sparse_size = sparse_size_bytes(final.model) / BYTES_PER_MB
     return {
         "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
         "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
-        "size_mb": size_bytes(stored_tensors(final.model)) / BYTES_PER_MB,
-        "sparse_size_mb": sparse_size_bytes(final.model) / BYTES_PER_MB,
-        "gmacs": count_gmacs(final.one_sample()) or count_gmacs(final),
+        "size_mb": size / BYTES_PER_MB,
+        "sparse_size_mb": sparse_size,
+        "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
     }
 
 
@@ -100,6 +106,8 @@ def _audit(
         else 0,
         finite_outputs=finite,
         matmul_share=figures.get("matmul_share"),
+        narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
+        can_replay=settings.runtime in ("eager", "compile", "sparse"),
     )
     facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
     return replace(measurement, figures=figures, facts=facts, findings=find(evidence))

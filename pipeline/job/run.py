@@ -18,6 +18,7 @@ from pipeline.measure.together import Rounds
 from pipeline.measure.weights import count_layers, sparsity
 from pipeline.models.fingerprint import workload_digest
 from pipeline.result import Layer, Measurement, StageResult, Timing
+from pipeline.runtimes import engine_named
 from pipeline.settings import Settings
 from pipeline.workload import Workload, tensors_in
 
@@ -29,12 +30,13 @@ UNOPTIMISED_SHARE = 0.3
 def run_job(settings: Settings, folder: Path, sweep: str = "") -> Measurement:
     settings, surroundings = prepare_process(settings)
     progress.send(surroundings)  # now, so that a job that dies still says where it ran
+    engine_named(settings.runtime).check(settings, torch.device(settings.device))  # before pruning takes its time
     chain = dict(run_stages(settings))
     if not settings.inputs and isinstance(sample := chain["setup"].inputs, torch.Tensor):
         progress.send(replace(surroundings, settings=surroundings.settings | {"input_shape": list(sample.shape[1:])}))
     measurement = measure_chain(chain, settings, sweep)
     if settings.profile:
-        save_profile(chain[settings.stages[-1]], folder)
+        save_profile(chain[settings.active_stages[-1]], folder)
     return measurement
 
 
@@ -43,7 +45,7 @@ def measure_chain(chain: dict[str, Workload], settings: Settings, sweep: str = "
 
     progress.report("timing")
     measure = settings.measure
-    if chain[settings.stages[-1]].does_same_work_as(reference):
+    if chain[settings.active_stages[-1]].does_same_work_as(reference):
         measure = replace(measure, max_seconds=UNOPTIMISED_SHARE * measure.max_seconds)
     rounds = Rounds([reference, *chain.values()], measure)
     rounds.run(_headline([*chain.values()], reference))
@@ -51,12 +53,14 @@ def measure_chain(chain: dict[str, Workload], settings: Settings, sweep: str = "
 
     progress.report("examining")
     measurement = examine(measurement, rounds, chain, settings)
-    final = chain[settings.stages[-1]]
+    final = chain[settings.active_stages[-1]]
     if settings.data.evaluate:
         measurement = measurement.plus(evaluate_own(final, reference, settings, sweep))
     elif settings.data.eval:
         measurement = measurement.plus(take_exam(prepare_exam(chain["setup"], settings), final, reference, settings))
-    return measurement.plus(Measurement(notes=_notes_on_zeros(measurement, settings)))
+    return measurement.plus(
+        Measurement(notes=[*_notes_on_zeros(measurement, settings), *_notes_on_sparse_kernels(measurement, settings)])
+    )
 
 
 def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
@@ -113,4 +117,14 @@ def _notes_on_zeros(measurement: Measurement, settings: Settings) -> list[str]:
             "Pruning measured faster, but dense kernels do the same work on zeros. Suspect denormal "
             "weights, a power-limited GPU or chance, and confirm with repeat=range(5)."
         ]
+    if settings.runtime == "sparse":
+        return []
     return ["Pruning showed no speed-up: dense kernels do the same work on zeros."]
+
+
+def _notes_on_sparse_kernels(measurement: Measurement, settings: Settings) -> list[str]:
+    step = next((stage.step_speedup for stage in measurement.stages if stage.name == "runtime"), None)
+    if settings.runtime != "sparse" or step is None or step.verdict == "faster":
+        return []
+    found = "were slower than" if step.verdict == "slower" else "showed no speed-up over"
+    return [f"Sparse kernels {found} dense ones on the same weights; prune_method=channels removes the work itself."]

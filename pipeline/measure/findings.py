@@ -15,8 +15,9 @@ DRIFT_SHARE = 0.15
 OTHERS_CPU_SHARE = 0.1
 FAULT_COST_MS, FAULT_SHARE = 0.001, 0.05  # mapping and clearing one page takes about a microsecond
 DENORMAL_SHARE = 0.001
-# Winograd convolutions and narrow number types beat the audit's matmul, but not by this much.
+# Winograd convolutions beat the audit's matmul, but not by this much.
 PLAUSIBLE_RATE_MULTIPLE = 8
+NARROW_NUMBERS_GAIN = 4  # the most that a CPU's int8 or bf16 units add to that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,7 @@ class Evidence:
     denormal_share: float = 0.0
     finite_outputs: bool = True
     matmul_share: float | None = None
+    narrow_numbers: bool = False  # narrower than those of the matmul
     can_replay: bool = True  # whether a CUDA graph is still to be tried; an engine that blocks is no case for one
 
 
@@ -134,7 +136,9 @@ def _numbers(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _plausibility(evidence: Evidence) -> Iterator[Finding]:
-    if (share := evidence.matmul_share or 0) > PLAUSIBLE_RATE_MULTIPLE:
+    if (share := evidence.matmul_share or 0) > PLAUSIBLE_RATE_MULTIPLE * (
+        NARROW_NUMBERS_GAIN if evidence.narrow_numbers else 1
+    ):
         yield Finding(
             "implausible_time",
             f"The time implies {share:.0f} times this device's matmul rate; "

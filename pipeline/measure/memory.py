@@ -1,18 +1,26 @@
 """The peak memory of one workload alone, although others live in the same process."""
 
+import gc
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
+import psutil
 import torch
 
+from pipeline.measure.allocator import release_freed_memory
 from pipeline.measure.weights import BYTES_PER_MB, size_bytes
-from pipeline.workload import Workload, tensors_in
+from pipeline.workload import Inputs, Workload, tensors_in
 
 
 def peak_memory(workload: Workload) -> tuple[float | None, Any]:
     """Megabytes of weights and inputs plus the most that one call allocates; and that call's outputs."""
-    held = size_bytes([*workload.model.parameters(), *workload.model.buffers(), *tensors_in(workload.inputs)])
+    engine = workload.engine
+    held = held_bytes(engine.module if engine and engine.module else workload.model, workload.inputs)
     with workload.active():
+        if engine and engine.peak_bytes:
+            peak = engine.peak_bytes()
+            return None if peak is None else peak / BYTES_PER_MB, workload.bind()()
         if workload.device.type == "cpu":
             allocated, outputs = _on_cpu(workload)
         elif workload.device.type == "cuda":
@@ -20,6 +28,28 @@ def peak_memory(workload: Workload) -> tuple[float | None, Any]:
         else:
             return None, workload.bind()()
     return (held + allocated) / BYTES_PER_MB, outputs
+
+
+def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
+    return size_bytes([*model.parameters(), *model.buffers(), *tensors_in(inputs)])
+
+
+def footprint_bytes(load: Callable[[], Callable[[], Any]], device: torch.device) -> int | None:
+    """What loading and calling a second copy of an engine takes. Engines keep their peak in an arena."""
+
+    def used() -> int:
+        gc.collect()
+        if device.type == "cuda":
+            return -torch.cuda.mem_get_info(device)[0]
+        release_freed_memory()
+        return psutil.Process().memory_info().rss
+
+    before = used()
+    call = load()
+    for _ in range(2):  # ONNX Runtime plans its memory on the first call
+        call()
+    growth = used() - before
+    return growth if growth > 0 else None
 
 
 def _on_cuda(workload: Workload) -> tuple[int, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from statistics import median
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 from pipeline.measure.clocks import Call, Clock
@@ -24,6 +24,8 @@ MIN_TURN_MS = 1.0
 MAX_CALLS_A_TURN = 20
 # A shorter call is visibly slowed by the caches that another contender leaves behind.
 COLD_CACHES_MATTER_BELOW_MS = 5.0
+# A longer call waits its lead-in out, since waking the cores again is lost in it.
+TOO_LONG_TO_DISCARD_MS = 150.0
 WARMUP_SHARE = 0.25  # of the time budget, for all contenders together
 WARMUP_WINDOW_CALLS = 2
 WARMUP_WINDOW_MS = 20.0
@@ -107,6 +109,8 @@ def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
 def _take_turn(contender: Contender, clock: Clock) -> None:
     with contender.active():
         lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
+        if contender.lead_in_ms and contender.warmup_ms[-1] > TOO_LONG_TO_DISCARD_MS:
+            sleep(contender.lead_in_ms / 1000)
         while perf_counter() < lead_in_ends:
             clock.time_ms(contender.call)
         faults_before = page_faults()

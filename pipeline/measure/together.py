@@ -19,6 +19,8 @@ from pipeline.workload import Workload
 
 # Workloads on another device than the final one get this share of the time budget.
 OTHER_DEVICE_SHARE = 0.1
+# After a call, an engine's threads spin for about 10 ms, on the cores that another engine then wants.
+SPINNING_MS = 15.0
 
 
 @dataclass
@@ -54,11 +56,21 @@ class Rounds:
         for known, contender in self._contenders.items():
             if known.does_same_work_as(workload):
                 return contender
-        return self._contenders.setdefault(workload, Contender(workload.bind(), workload.active))
+        lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._has_foreign_engine(workload.device) else 0
+        with workload.active():
+            return self._contenders.setdefault(workload, Contender(workload.bind(), workload.active, lead_in_ms))
+
+    def _has_foreign_engine(self, device: torch.device) -> bool:
+        return any(w.engine and w.engine.is_foreign for w in self.workloads if w.device == device)
 
     def clock(self, device: torch.device) -> Clock:
+        """One for all workloads on the device, so that both sides of a ratio are on one kind."""
         if device not in self._clocks:
-            self._clocks[device] = clock_for(device, cold_cache=self.settings.cold_cache and device.type == "cuda")
+            self._clocks[device] = clock_for(
+                device,
+                own_streams=self._has_foreign_engine(device),
+                cold_cache=self.settings.cold_cache and device.type == "cuda",
+            )
         return self._clocks[device]
 
     def timing(self, workload: Workload) -> Timing:

@@ -1,6 +1,7 @@
 """Which weights of a model can be pruned, how many are zero, and how much room a model takes."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import nn
@@ -56,7 +57,14 @@ def stored_tensors(model: nn.Module) -> list[torch.Tensor]:
 
 
 def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+    return sum(part.numel() * part.element_size() for tensor in tensors for part in _parts(tensor))
+
+
+def _parts(tensor: Any) -> list[torch.Tensor]:
+    """A 2:4 weight has the dense shape, and keeps its data in smaller tensors."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
 
 
 def sparse_size_bytes(model: nn.Module) -> int:

@@ -13,8 +13,9 @@ _PLAIN = (bool, int, float, str, type(None))
 
 def workload_digest(workload: Workload) -> str:
     """Of all that decides a workload's outputs for one sample."""
-    shapes = [(tuple(tensor.shape[1:]), tensor.dtype) for tensor in tensors_in(workload.inputs)]
-    return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes)
+    shapes = [(tuple(tensor.shape[1:]), tensor.dtype, tensor.is_contiguous()) for tensor in tensors_in(workload.inputs)]
+    engine = workload.engine and workload.engine.identity
+    return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)
 
 
 def model_digest(model: torch.nn.Module) -> str:

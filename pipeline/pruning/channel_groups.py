@@ -11,7 +11,7 @@ import torch_pruning as tp
 from torch import nn
 from torchvision.models import VisionTransformer
 
-from pipeline.workload import Inputs, as_arguments, tensors_in
+from pipeline.workload import Inputs, bind_module, tensors_in
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 _WEIGHTED = (*_CONVOLUTIONS, nn.Linear, nn.MultiheadAttention)
@@ -49,12 +49,11 @@ class ChannelGraph:
     def __init__(self, model: nn.Module, inputs: Inputs) -> None:
         self.model = model
         self._names = {module: name for name, module in model.named_modules()}
-        args, kwargs = as_arguments(inputs)
         model.requires_grad_(True)  # the trace follows autograd's graph
         try:
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
                 self._graph = tp.DependencyGraph().build_dependency(
-                    model, example_inputs=inputs, forward_fn=lambda traced, _: tensors_in(traced(*args, **kwargs))
+                    model, example_inputs=inputs, forward_fn=lambda traced, _: tensors_in(bind_module(traced, inputs)())
                 )
         finally:
             model.requires_grad_(False)

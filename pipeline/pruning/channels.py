@@ -14,7 +14,7 @@ from pipeline.pruning.channel_choice import is_plain, least_important, reads
 from pipeline.pruning.channel_groups import ChannelGraph, Group
 from pipeline.pruning.channel_plan import search
 from pipeline.pruning.method import Method, Report
-from pipeline.workload import as_arguments, tensors_in
+from pipeline.workload import bind_module, tensors_in
 
 # Falling short of `prune` by more than this is no longer a matter of rounding.
 SHORTFALL = 0.02
@@ -105,8 +105,7 @@ class Channels(Method):
             return one_line(error)
 
     def _output_shapes(self, model: nn.Module) -> list[torch.Size]:
-        args, kwargs = as_arguments(self.inputs)
-        return [tensor.shape for tensor in tensors_in(model(*args, **kwargs))]
+        return [tensor.shape for tensor in tensors_in(bind_module(model, self.inputs)())]
 
 
 def _count(model: nn.Module) -> int:

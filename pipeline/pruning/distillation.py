@@ -1,7 +1,7 @@
 """Training a pruned model to compute what the dense one does, layer by layer and at its output."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from pipeline.pruning.channel_choice import is_plain
 from pipeline.workload import tensors_in
 
 WARMUP_SHARE = 0.05
+MEAN_MOMENTUM = 0.05
 # Most of what a crop teaches, for about half the work.
 CROP_SHARE, SMALLEST_CROPPED_SIDE = 5 / 7, 128
 
@@ -29,6 +30,7 @@ def distil(
     """Yields each step's loss. The student stays in eval mode: small batches would spoil its statistics."""
     parameters = [parameter for parameter in student.parameters() if parameter.is_floating_point()]
     scales = [_scale_of(parameter.detach()) for parameter in parameters]
+    means: dict[torch.Tensor, torch.Tensor] = {}
     optimiser = torch.optim.Adam(parameters, fused=True)
     crops = None
     with _layer_inputs(student) as learnt, _layer_inputs(teacher) as taught:
@@ -50,11 +52,49 @@ def distil(
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
             loss.backward()
-            before = [parameter.detach().clone() for parameter in parameters]
-            optimiser.step()
-            for parameter, old, scale in zip(parameters, before, scales, strict=True):
-                torch.lerp(old, parameter.data, scale, out=parameter.data)
+            for name, given in learnt.items():
+                _follow_mean(means, student.get_submodule(name), given.detach())
+            _step(optimiser, parameters, scales, means)
             yield float(loss.detach())
+
+
+def _follow_mean(means: dict[torch.Tensor, torch.Tensor], layer: Any, given: torch.Tensor) -> None:
+    """The running mean of each of the layer's input channels, shaped to multiply its weight."""
+    channels = given.movedim(-1 if isinstance(layer, nn.Linear) else 1, -1)
+    mean = channels.mean(dim=tuple(range(channels.ndim - 1))).view(1, -1, *[1] * (layer.weight.ndim - 2))
+    means[layer.weight] = torch.lerp(means.get(layer.weight, mean), mean, MEAN_MOMENTUM)
+
+
+@torch.no_grad()
+def _step(
+    optimiser: torch.optim.Optimizer,
+    parameters: Sequence[torch.Tensor],
+    scales: Sequence[torch.Tensor],
+    means: dict[torch.Tensor, torch.Tensor],
+) -> None:
+    """A step that leaves each filter's mean output to the biases.
+
+    Inputs after a ReLU are all positive, so steps in a filter's thousands of weights add up to a shift
+    that swamps what is learnt. BatchNorm in training mode would take it out; here that is done by hand.
+    """
+    directions = {weight: _unit(mean * (weight != 0)) for weight, mean in means.items() if weight.grad is not None}
+    for weight, direction in directions.items():
+        _take_out(direction, weight.grad)
+    before = [parameter.clone() for parameter in parameters]
+    optimiser.step()
+    for parameter, old, scale in zip(parameters, before, scales, strict=True):
+        parameter.sub_(old)
+        if parameter in directions:
+            _take_out(directions[parameter], parameter)
+        parameter.mul_(scale).add_(old)
+
+
+def _unit(filters: torch.Tensor) -> torch.Tensor:
+    return filters.div_(torch.linalg.vector_norm(filters, dim=tuple(range(1, filters.ndim)), keepdim=True) + 1e-20)
+
+
+def _take_out(direction: torch.Tensor, change: Any) -> None:
+    change.addcmul_(direction, (change * direction).sum(dim=tuple(range(1, change.ndim)), keepdim=True), value=-1)
 
 
 def _scale_of(parameter: torch.Tensor) -> torch.Tensor:

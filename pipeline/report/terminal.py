@@ -10,6 +10,7 @@ from rich.text import Text
 from pipeline.report.words import (
     accuracy_words,
     audit_words,
+    full_name,
     machine,
     number,
     quality_metric,
@@ -41,7 +42,7 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
     for result in results:
         if result.outcome != "done":
             label = Text(f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow")
-            console.print(label + Text(f"{result.name}. {result.reason}"))
+            console.print(label + Text(f"{full_name(result)}. {result.reason}"))
 
 
 def make_table(columns: dict[str, list[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:

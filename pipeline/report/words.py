@@ -25,10 +25,16 @@ def speedup_words(speedup: Speedup | None) -> str:
     return f"{speedup.estimate:.{digits}f}× ({speedup.low:.{digits}f}–{speedup.high:.{digits}f})"
 
 
+def full_name(result: Result) -> str:
+    """The name without the keys that need no saying."""
+    words = result.name.split(" ")
+    unsaid = (*_UNSAID, "prune=0") if "runtime=" in result.name else _UNSAID
+    return " ".join([word for word in words if word not in unsaid] or words)
+
+
 def short_name(result: Result) -> str:
-    """The name without the batch size, and without the keys that need no saying."""
-    words = [word for word in result.name.split(" ") if not word.startswith("batch_size=")]
-    said = [word for word in words if word not in _UNSAID] or words
+    """Without the batch size either, and with bare values where they explain themselves."""
+    said = [word.removesuffix("=true") for word in full_name(result).split(" ") if not word.startswith("batch_size=")]
     return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
 
 
@@ -79,7 +85,7 @@ def which(some: Sequence[Result], of: Sequence[Result]) -> str:
     """Names the first, since a finding's figures are that job's."""
     if len(of) == 1:
         return ""
-    return f" [{some[0].name}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
+    return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
 
 
 def quality_metric(results: Sequence[Result]) -> str | None:

@@ -98,6 +98,10 @@ def _check_stages(settings: Settings) -> None:
         if not isinstance(settings.stage.get(name, {}).get("_target_"), str):
             own = f" For your own, put stage/{name}.yaml with a _target_ in a folder and pass it as --config-dir."
             raise UserError(f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}")
+    if "runtime" in settings.active_stages:
+        later = [name for name in stages[stages.index("runtime") :] if name in ("gpu_move", "batching", "pruning")]
+        if later:
+            raise UserError(f"An engine is built for one model, device and batch. Put {later[0]} before runtime.")
 
 
 def _check_data(settings: Settings) -> None:
@@ -133,6 +137,9 @@ def _check_nothing_is_ignored(settings: Settings) -> None:
         "gpu_move": {"device": settings.device not in ("auto", "cpu")},
         "batching": {"batch_size": settings.batch_size not in (1, Settings.batch_size)},
         "pruning": {"prune": settings.prune > 0},
+        "runtime": {
+            key: getattr(settings, key) != getattr(Settings, key) for key in ("runtime", "precision", "channels_last")
+        },
     }
     for stage, keys in asked.items():
         for key, is_set in keys.items():

@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
+Runtime = Literal["eager", "compile", "cuda_graph", "sparse", "onnxruntime", "openvino", "tensorrt"]
+
 
 @dataclass(frozen=True)
 class MeasureSettings:
@@ -60,7 +62,7 @@ class PruningOptions:
 
 
 STAGE_OPTIONS: dict[str, type] = {"pruning": PruningOptions, "timing_audit": AuditOptions}
-STAGES = ("setup", "gpu_move", "batching", "pruning", "timing_audit")
+STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 
 
 # Fields of Settings that the driver fills in; they are not keys of conf/.
@@ -91,6 +93,9 @@ class Settings:
     prune: float = 0.0
     prune_method: Literal["magnitude", "global", "2of4", "channels"] = "magnitude"
     recovery: Literal["none", "batchnorm", "finetune"] = "none"
+    runtime: Runtime = "eager"
+    precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
+    channels_last: bool = False
 
     data: DataSettings = DataSettings()
 
@@ -106,6 +111,13 @@ class Settings:
     preset: str | None = None
     start_folder: str = "."
     config_folder: str | None = None
+
+    @property
+    def active_stages(self) -> tuple[str, ...]:
+        """The built-in runtime stage takes part only when something is asked of it."""
+        is_idle = (self.runtime, self.precision, self.channels_last) == ("eager", "default", False)
+        is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
+        return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
 
     def path(self, text: str) -> Path:
         """A path from the settings, taken from the starting folder whatever the working directory is."""

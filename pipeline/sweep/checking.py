@@ -10,7 +10,19 @@ from pipeline.sweep.child import Crash
 from pipeline.sweep.workers import call_in_worker
 
 # Keys that the checks do not read. Cells that differ only in these are checked once.
-_NOT_CHECKED = ("batch_size", "prune", "prune_method", "recovery", "repeat", "measure", "threads", "allocator")
+_NOT_CHECKED = (
+    "batch_size",
+    "prune",
+    "prune_method",
+    "recovery",
+    "repeat",
+    "measure",
+    "threads",
+    "allocator",
+    "runtime",
+    "precision",
+    "channels_last",
+)
 
 
 def check_cells(

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import progress
-from pipeline.errors import Unsupported, UserError, one_line
+from pipeline.errors import Unsupported, UserError, is_out_of_memory, one_line
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _for_the_driver(error: BaseException) -> UserError:
     if isinstance(error, UserError):
         return (Unsupported if isinstance(error, Unsupported) else UserError)(str(error))
     text = one_line(error)
-    if isinstance(error, MemoryError) or "OutOfMemoryError" in text or "can't allocate memory" in text:
+    if is_out_of_memory(error):
         return OutOfMemory(f"It ran out of memory ({text}). Lower batch_size or input_shape.")
     return Crash(text)
 

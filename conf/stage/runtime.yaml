@@ -1,0 +1,2 @@
+# @package stage.runtime
+_target_: pipeline.stages.runtime.runtime

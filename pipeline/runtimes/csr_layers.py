@@ -1,0 +1,54 @@
+"""Linear and convolution layers whose weights are stored as compressed sparse rows."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class CsrLayer(nn.Module):
+    rows: torch.Tensor
+    columns: torch.Tensor
+    values: torch.Tensor
+
+    def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
+        super().__init__()
+        matrix = layer.weight.detach().flatten(1).to_sparse_csr()
+        self.shape, self.bias = tuple(matrix.shape), layer.bias
+        # Plain tensors, so that they can be counted and saved. MKL takes 32-bit indices without a copy.
+        self.register_buffer("rows", matrix.crow_indices().int())
+        self.register_buffer("columns", matrix.col_indices().int())
+        self.register_buffer("values", matrix.values().clone())
+        # A hook turns off the transformer layers' fast path, which would bypass this layer.
+        self.register_forward_pre_hook(lambda *_: None)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        return torch.sparse_csr_tensor(
+            self.rows, self.columns, self.values, self.shape, device=self.values.device, check_invariants=False
+        )
+
+    def times(self, columns: torch.Tensor) -> torch.Tensor:
+        product = torch.mm(self.weight, columns.contiguous())
+        return product if self.bias is None else product.add_(self.bias[:, None])
+
+
+class CsrLinear(CsrLayer):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.times(inputs.reshape(-1, self.shape[1]).T).T.contiguous().view(*inputs.shape[:-1], -1)
+
+
+class CsrConv2d(CsrLayer):
+    """torch has no sparse convolution, so this multiplies the unfolded patches."""
+
+    def __init__(self, layer: nn.Conv2d) -> None:
+        super().__init__(layer)
+        assert not isinstance(layer.padding, str)
+        self.geometry = (layer.kernel_size, layer.dilation, layer.padding, layer.stride)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        sides = [
+            (side + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+            for side, kernel, dilation, padding, stride in zip(images.shape[2:], *self.geometry, strict=True)
+        ]
+        patches = functional.unfold(images, *self.geometry).transpose(0, 1).flatten(1)
+        return self.times(patches).view(self.shape[0], len(images), *sides).transpose(0, 1).contiguous()

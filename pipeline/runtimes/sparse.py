@@ -1,0 +1,92 @@
+"""Weights in a sparse format, where torch has kernels for it: 2:4 on CUDA in half precision, else CSR."""
+
+import copy
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from pipeline.errors import Unsupported
+from pipeline.measure.weights import prunable_weights
+from pipeline.pruning.two_of_four import fits_kernels, has_pattern
+from pipeline.runtimes import eager
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.csr_layers import CsrConv2d, CsrLinear
+from pipeline.settings import Settings
+from pipeline.workload import Engine, Workload, bind_module
+
+# A layer with fewer zeros than this was not pruned, and stays dense.
+LEAST_SPARSITY = 0.05
+
+
+def describe() -> str:
+    return "CSR, and 2:4" if torch.cuda.is_available() else "CSR; 2:4 needs a CUDA device"
+
+
+def check(settings: Settings, device: torch.device) -> None:
+    if device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"torch has no sparse kernels on {device}.")
+    if device.type == "cpu" and settings.precision in ("fp16", "bf16"):
+        raise Unsupported(f"torch has no sparse kernels for {settings.precision} on a CPU.")
+    eager.check(settings, device)
+
+
+def prepare(workload: Workload, settings: Settings) -> Workload:
+    workload = eager.prepare(workload, settings)
+    model = nn.Sequential(copy.deepcopy(workload.model))  # so that even a lone layer has a parent
+    as_2of4 = settings.prune_method == "2of4" and workload.device.type == "cuda"
+    as_2of4 = as_2of4 and eager.precision_of(workload) in ("fp16", "bf16")
+    with converting("converting to a sparse format"), workload.active(), warnings.catch_warnings(action="ignore"):
+        converted = sum(
+            (_to_2of4 if as_2of4 else _to_csr)(model, name, layer) for name, layer in _called_layers(model, workload)
+        )
+        bind_module(model[0], workload.inputs)()
+    if not converted:
+        needs = "linear layer with sizes in multiples of 16" if as_2of4 else "layer with zeros. Add prune=0.9"
+        raise Unsupported(f"runtime=sparse found no {needs}.")
+    share, form = (
+        converted / sum(w.numel() for w in prunable_weights(workload.model).values()),
+        "2:4" if as_2of4 else "CSR",
+    )
+    engine = Engine(bind=partial(bind_module, model[0]), identity=f"sparse {form}", module=model[0])
+    return workload.replace(engine=engine).noting(
+        f"{share:.0%} of the weights are in layers converted to {form}.",
+        figures={"runtime.sparse_share": share},
+        facts={"runtime.format": form},
+    )
+
+
+def _called_layers(model: nn.Sequential, workload: Workload) -> list[tuple[str, Any]]:
+    """Attention blocks read some layers' weights without calling the layers, so those must stay dense."""
+    layers = {layer: name for name, layer in model.named_modules() if _has_kernel(layer)}
+    called = set()
+    hooks = [layer.register_forward_pre_hook(lambda layer, _: called.add(layer)) for layer in layers]
+    bind_module(model[0], workload.inputs)()
+    for hook in hooks:
+        hook.remove()
+    return [(name, layer) for layer, name in layers.items() if layer in called]
+
+
+def _has_kernel(layer: Any) -> bool:
+    if type(layer).forward is nn.Conv2d.forward:
+        return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    return type(layer).forward is nn.Linear.forward
+
+
+def _to_csr(model: nn.Module, name: str, layer: Any) -> int:
+    if torch.count_nonzero(layer.weight) > (1 - LEAST_SPARSITY) * layer.weight.numel():
+        return 0
+    model.set_submodule(name, CsrLinear(layer) if isinstance(layer, nn.Linear) else CsrConv2d(layer))
+    return layer.weight.numel()
+
+
+def _to_2of4(model: nn.Module, name: str, layer: Any) -> int:
+    # torch does not check the pattern, and would drop weights that break it.
+    if not (fits_kernels(layer.weight) and has_pattern(layer.weight)):
+        return 0
+    compressed = torch.sparse.to_sparse_semi_structured(layer.weight.detach().contiguous())
+    layer.weight = nn.Parameter(compressed, requires_grad=False)
+    layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))  # its kernel views its input
+    return layer.weight.numel()

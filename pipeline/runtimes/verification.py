@@ -1,0 +1,67 @@
+"""Checking a converted model's answers against those of the model it came from."""
+
+import math
+from typing import Any
+
+import torch
+
+from pipeline import progress
+from pipeline.errors import Unsupported, UserError
+from pipeline.measure.predictions import predict
+from pipeline.models.calibration import open_calibration
+from pipeline.settings import Settings
+from pipeline.workload import Workload, tensors_in
+
+# Relative errors that rounding in each precision stays well below. A wrong answer is off by about 1.
+TOLERANCES = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.03, "bf16": 0.15, "int8": 0.5}
+IMAGES = 8
+
+
+def verified(converted: Workload, source: Workload, settings: Settings) -> Workload:
+    progress.report("checking the conversion")
+    wanted, got = (_answers(workload, source, settings) for workload in (source, converted))
+    precision: str = "fp32" if settings.precision == "default" else settings.precision
+    if precision == "fp32" and source.device.type == "cuda":
+        precision = "tf32"  # as the source's own convolutions run
+    precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
+    error = relative_error(got, wanted)
+    if error is not None and error > TOLERANCES[precision]:
+        raise UserError(
+            f"runtime={settings.runtime} in {precision} gives wrong answers: their relative error is {error:.3g}, "
+            f"and {TOLERANCES[precision]:g} is allowed. Use another runtime or a wider precision."
+        )
+    if converted.figures.get("runtime.int8_share") == 0:
+        raise Unsupported(f"runtime={settings.runtime} runs no layer of this model in int8.")
+    if settings.precision == "int8" and not settings.data.calibration:
+        converted = converted.noting(
+            "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",
+            facts={"fit_to_ship": "false"},
+        )
+    if error is None:
+        return converted.noting("The conversion is unchecked: the model's outputs are all zero, or not finite.")
+    return converted.noting(figures={"runtime.relative_error": error})
+
+
+def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float | None:
+    """Of the output that is furthest off. None where the right answers give nothing to compare with."""
+    if [tensor.shape for tensor in got] != [tensor.shape for tensor in wanted]:
+        return math.inf
+    errors = []
+    for ours, theirs in zip(got, wanted, strict=True):
+        finite = theirs.isfinite()
+        ours, theirs = ours[finite].double(), theirs[finite].double()
+        if theirs.norm() > 0:
+            errors.append(float(((ours - theirs).norm() / theirs.norm()).nan_to_num(math.inf, math.inf)))
+        elif ours.any():
+            errors.append(math.inf)
+    return max(errors, default=None)
+
+
+def _answers(workload: Workload, source: Workload, settings: Settings) -> list[torch.Tensor]:
+    outputs: Any
+    if settings.data.calibration:  # noise lies outside the ranges that int8 is calibrated for
+        outputs = predict(workload, next(open_calibration(source, settings).once(IMAGES)).cpu())
+    else:
+        with workload.active():
+            outputs = workload.bind()()
+    return [tensor.to("cpu", copy=True) for tensor in tensors_in(outputs)]
