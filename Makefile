@@ -28,6 +28,10 @@ gpu-check: $(if $(filter $(PY),$(GPU_PYTHON)),$(VENV)/.dev)
 	$(GPU_PYTHON) -m pytest -q -m gpu tests/gpu
 	$(GPU_PYTHON) -m pipeline -m device=cuda batch_size=1,32 prune=0,0.6 measure=quick tracking.enabled=false
 
+# As root: the servers live in a network namespace that has only a loopback interface.
+test-cluster: $(VENV)/.dev
+	unshare --net sh -c 'ip link set lo up && ip address add 10.0.0.1/32 dev lo && $(PY) -m pytest -q -m cluster tests/cluster'
+
 bench-%: $(VENV)/.dev
 	$(PY) -m benchmarks.$* $(ARGS)
 

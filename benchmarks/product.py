@@ -19,7 +19,8 @@ def command(*arguments: object) -> list[str]:
 def sweep(folder: Path | str, *arguments: object) -> list[Result]:
     """The results of one untracked sweep, in its order."""
     before = set(Path(folder).glob("multirun/*/*/result.json"))
-    subprocess.run(command("-m", "tracking.enabled=false", *arguments), cwd=folder, check=True, stdout=sys.stderr)
+    done = subprocess.run(command("-m", "tracking.enabled=false", *arguments), cwd=folder, stdout=sys.stderr)
+    assert done.returncode not in (1, 2), "the sweep failed"
     new = set(Path(folder).glob("multirun/*/*/result.json")) - before
     return sorted(map(read_result, new), key=lambda result: result.index)
 
@@ -47,3 +48,9 @@ def timed(folder: Path | str, *arguments: object) -> Cost:
                         worker_peaks.append(peaks[-1])
         assert driver.poll() == 0, "the command failed"
     return Cost(time.perf_counter() - start, max(peaks), max(worker_peaks), driver_mb)
+
+
+def tiny_model(folder: Path | str) -> tuple[str, ...]:
+    """Settings for jobs that are nearly all overhead."""
+    Path(folder, "net.py").write_text("import torch\n\ndef build():\n    return torch.nn.Linear(8, 8)\n")
+    return "model=net.py:build", "input_shape=[8]", "device=cpu", "measure.max_seconds=0.1"

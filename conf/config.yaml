@@ -40,11 +40,17 @@ data:
   limit: null
   evaluate: null
 
+baseline:
+  model: null
+  weights: null
+  tolerance: 0.05
+
 stages: [setup, gpu_move, batching, pruning, runtime, timing_audit]
 cells: []
 profile: false
 seed: 0
 repeat: 0
+resume: false
 timeout_seconds: 7200
 cache_folder: .pipeline_cache
 
@@ -66,7 +72,8 @@ hydra:
 
         python -m pipeline [key=value ...]                    one job
         python -m pipeline -m batch_size=1,8,32 prune=0,0.6   a sweep
-        python -m pipeline COMMAND --help                     ui, doctor
+        python -m pipeline COMMAND --help                     a command:
+            ui, report, compare, recommend, export, sync, doctor
 
       Groups (group=option):
 

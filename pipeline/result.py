@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
 from typing import Any, Literal
 
 import msgspec
@@ -14,6 +15,7 @@ FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
 
 Outcome = Literal["done", "skipped", "failed"]
+Gate = Literal["pass", "regression", "undecided"]
 Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"]
 
 
@@ -57,6 +59,10 @@ class Timing:
     def latency_per_sample_ms(self) -> float:
         return self.latency_ms.estimate / self.batch_size
 
+    @property
+    def rounds_ms(self) -> list[float]:
+        return [median(turn) for turn in self.turns_ms]
+
 
 @dataclass(frozen=True, kw_only=True)
 class StageResult:
@@ -95,6 +101,8 @@ class Measurement:
     timings: dict[str, Timing] = field(default_factory=dict)
     stages: list[StageResult] = field(default_factory=list)
     speedup: Speedup | None = None
+    baseline_speedup: Speedup | None = None
+    gate: Gate | None = None
     figures: dict[str, float] = field(default_factory=dict)  # by metric name
     facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
     layers: list[Layer] = field(default_factory=list)
@@ -120,6 +128,7 @@ class Result(Measurement):
     sweep: str
     index: int
     name: str
+    cell: str | None = None  # a hash of the settings, code, weights, data and hardware, for resuming
     outcome: Outcome
     reason: str | None = None
     interrupted: bool = False
@@ -134,6 +143,11 @@ class Result(Measurement):
     def final(self) -> Timing:
         """The timing of the last stage's workload. Only a job that is done has one."""
         return self.timings[self.stages[-1].timing]
+
+
+def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
+    """What two machines must share for their times to be those of one kind of machine."""
+    return tuple(hardware.get(key) for key in ("cpu", "cpu_features", "cores", "gpu"))
 
 
 def encode_result(result: Result) -> bytes:
@@ -163,4 +177,6 @@ def read_result(path: str | Path) -> Result:
         raise UserError(f"{path} is damaged ({error}). Copy it again, or rerun its job.") from None
     if result.outcome == "done" and not (result.stages and {s.timing for s in result.stages} <= set(result.timings)):
         raise UserError(f"{path} is damaged (its timings are missing). Copy it again, or rerun its job.")
+    if result.outcome == "done" and not {"model", "prune"} <= set(result.settings):
+        raise UserError(f"{path} is damaged (its settings are missing). Copy it again, or rerun its job.")
     return result

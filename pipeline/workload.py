@@ -72,6 +72,7 @@ class Engine:
     identity: str  # with the model, all that decides its outputs
     module: torch.nn.Module | None = None  # what PyTorch runs, if that is not the workload's model
     files: tuple[Path, ...] = ()  # the converted model of an engine outside PyTorch; the first is the one to load
+    options: Any = None  # what that engine was loaded with, as plain data
     peak_bytes: Callable[[], int | None] | None = None  # where PyTorch's allocator cannot tell
 
     @property

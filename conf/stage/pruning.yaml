@@ -7,6 +7,6 @@ finetune:
   max_steps: null
   pruning_steps: 8
   reconstruct: true
-  batch_size: 16
-  learning_rate: 0.0005  # as a share of each filter's typical size
+  batch_size: 8
+  learning_rate: 0.001  # as a share of each filter's typical size
   train: null  # file.py:callable, in place of the built-in distillation

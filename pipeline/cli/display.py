@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
+from pipeline.digits import number
 from pipeline.progress import Step
 from pipeline.redaction import redact
-from pipeline.report.words import number
 from pipeline.result import Result
 
 # Without a terminal, long work gets a line this often.

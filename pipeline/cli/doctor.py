@@ -1,13 +1,12 @@
 """Tell which hardware and engines are usable, how noisy this machine is, and what it can resolve."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
-from pipeline.cli.options import command_parser
+from pipeline.cli.options import command_parser, print_json
 from pipeline.report.terminal import make_table
 from pipeline.settings import MeasureSettings
 from pipeline.sweep.workers import call_in_worker, fork_server
@@ -29,7 +28,7 @@ def main(arguments: list[str]) -> int:
         )
     display.clear()
     if args.json:
-        print(json.dumps(found, indent=2))
+        print_json(found)
     else:
         _print(found)
     return exit_codes.DONE

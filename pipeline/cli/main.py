@@ -9,8 +9,9 @@ from types import FrameType
 from pipeline.cli import exit_codes
 from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import redact
+from pipeline.sweep.child import Crash
 
-COMMANDS = ("ui", "doctor")
+COMMANDS = ("ui", "report", "compare", "recommend", "export", "sync", "doctor")
 
 
 def main(arguments: list[str]) -> int:
@@ -28,11 +29,18 @@ def main(arguments: list[str]) -> int:
         return _dispatch(arguments)
     except UserError as error:
         print(f"Error: {redact(str(error))}", file=sys.stderr)
-        return exit_codes.WRONG_USAGE
+        return exit_codes.FAILED if isinstance(error, Crash) else exit_codes.WRONG_USAGE
     except KeyboardInterrupt:
         return exit_codes.BY_SIGNAL + received[-1]
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return exit_codes.FAILED
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(
+            f"Error: {where}{error.strerror or error}. Check the path, its permissions and the free space.",
+            file=sys.stderr,
+        )
         return exit_codes.FAILED
 
 

@@ -1,9 +1,16 @@
 """Flags that several commands share."""
 
 import argparse
+import json
+import math
+import shlex
+from typing import Any
 
+from pipeline.cli.display import warn
+from pipeline.redaction import redact
 from pipeline.settings import TrackingSettings
 from pipeline.tracking.location import locate
+from pipeline.tracking.reading import LATEST, Reader
 from pipeline.tracking.store import Store, open_store
 
 
@@ -11,8 +18,12 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     return argparse.ArgumentParser(prog=f"python -m pipeline {name}", description=description, allow_abbrev=False)
 
 
-def add_store_flags(parser: argparse.ArgumentParser) -> None:
+def add_uri_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else ./mlflow.db")
+
+
+def add_store_flags(parser: argparse.ArgumentParser) -> None:
+    add_uri_flag(parser)
     parser.add_argument(
         "--experiment", metavar="NAME", default=TrackingSettings.experiment, help="default: %(default)s"
     )
@@ -20,3 +31,47 @@ def add_store_flags(parser: argparse.ArgumentParser) -> None:
 
 def existing_store(args: argparse.Namespace) -> Store:
     return open_store(locate(args.tracking_uri), args.experiment, create=False)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser, *, sweep: bool = True) -> None:
+    add_store_flags(parser)
+    if sweep:
+        parser.add_argument(
+            "--sweep",
+            metavar="ID",
+            type=lambda text: text.split(","),
+            action="extend",
+            help="a sweep's id, several with commas, previous or all; default: the latest",
+        )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def reader_for(args: argparse.Namespace) -> Reader:
+    return Reader(existing_store(args), warn)
+
+
+def sweeps_of(args: argparse.Namespace, reader: Reader) -> list[str]:
+    return [reader.sweep_id(name) for name in args.sweep or [LATEST]]
+
+
+def store_words(store: Store, experiment: str) -> list[str]:
+    """The flags that lead a further command to this store."""
+    words = [] if store.location.is_default else ["--tracking-uri", redact(store.location.uri)]
+    return words if experiment == TrackingSettings.experiment else [*words, "--experiment", experiment]
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["python", "-m", "pipeline", *map(str, words)])
+
+
+def not_negative(text: str) -> float:
+    try:
+        if 0 <= (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not a number of 0 or more. Give one without its unit.")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

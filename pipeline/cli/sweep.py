@@ -1,16 +1,16 @@
 """`python -m pipeline [-m] [key=value ...]`: one job, or a sweep."""
 
-import shlex
 from pathlib import Path
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
 from pipeline.cli.hydra_flags import hydra_parser, refuse_unsupported, show
-from pipeline.redaction import redact
+from pipeline.cli.options import command_line, store_words
 from pipeline.report.terminal import print_results
-from pipeline.settings import TrackingSettings
+from pipeline.result import Result
 from pipeline.sweep.driver import Sweep
 from pipeline.sweep.grid import Composer
+from pipeline.sweep.keeper import DiskTrouble, Keeper
 from pipeline.sweep.launch import Launcher
 from pipeline.sweep.workers import fork_server
 from pipeline.tracking.location import locate
@@ -34,28 +34,48 @@ def main(arguments: list[str]) -> int:
         jobs = len(grid.cells)
         display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
-        sweep = Sweep(grid, launcher, store, display)
+        sweep, trouble = Sweep(grid, launcher, Keeper(store, display.warn), display, grid.sweep), None
         try:
             sweep.run()
+        except DiskTrouble as error:
+            trouble = str(error)
+        except OSError as error:
+            trouble = f"{error.filename or launcher.folder} cannot be written: {error.strerror}."
+        except KeyboardInterrupt:
+            display.say("Interrupted. The same command with resume=true runs what is left.")
+            raise
         finally:
             display.clear()
             if sweep.results:
                 out.print()
                 print_results(out, sweep.results)
                 _say_where(sweep)
-    outcomes = {result.outcome for result in sweep.results}
-    return exit_codes.DONE if "done" in outcomes and "failed" not in outcomes else exit_codes.FAILED
+    if trouble:
+        display.say(
+            f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
+        )
+    return exit_codes.FAILED if trouble or sweep.keeper.behind else _exit_code(sweep.results)
+
+
+def _exit_code(results: list[Result]) -> int:
+    outcomes, gates = {result.outcome for result in results}, {result.gate for result in results}
+    if "failed" in outcomes or "done" not in outcomes:
+        return exit_codes.FAILED
+    if "regression" in gates:
+        return exit_codes.NOT_GOOD_ENOUGH
+    return exit_codes.TOO_NOISY if "undecided" in gates else exit_codes.DONE
 
 
 def _say_where(sweep: Sweep) -> None:
-    lines = [f"Results: {relative(sweep.launcher.folder)}"]
-    if (store := sweep.store) and store.location.is_server:
+    folder, store = relative(sweep.launcher.folder), sweep.keeper.store
+    lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
+    flags = store_words(store, sweep.grid.tracking.experiment) if store else []
+    if behind := len(sweep.keeper.behind):
+        lines.append(
+            f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"
+        )
+    elif store and store.location.is_server:
         lines.append(f"Open in MLflow: {runs_link(str(store.location), store.experiment_id)}")
     elif store:
-        command = ["python", "-m", "pipeline", "ui"]
-        if not store.location.is_default:
-            command += ["--tracking-uri", redact(store.location.uri)]
-        if (experiment := sweep.grid.tracking.experiment) != TrackingSettings.experiment:
-            command += ["--experiment", experiment]
-        lines.append(f"Open in MLflow: {shlex.join(command)}")
+        lines.append(f"Open in MLflow: {command_line('ui', *flags)}")
     out.print("\n" + "\n".join(lines), soft_wrap=True)

@@ -1,6 +1,7 @@
 """Putting a model through the configured stages."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -24,6 +25,10 @@ def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
         progress.report(name)
         workload = apply_stage(name, workload, settings)
         yield name, workload
+
+
+def final_workload(settings: Settings) -> Workload:
+    return deque(run_stages(settings), maxlen=1)[0][1]
 
 
 def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:

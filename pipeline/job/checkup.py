@@ -5,9 +5,11 @@ import math
 from typing import Any, get_args
 
 import numpy as np
+import torch
 
 from pipeline.errors import one_line
 from pipeline.job.chain import run_stages
+from pipeline.job.device_lock import device_to_itself
 from pipeline.job.process import prepare_process
 from pipeline.measure.together import Rounds
 from pipeline.runtimes import engine_named
@@ -21,12 +23,14 @@ MEASURE = MeasureSettings(max_seconds=4, threshold=1e-9)
 def check_machine(device: str) -> dict[str, Any]:
     asked = Settings(device=device, input_shape=(3, 112, 112), stages=("setup", "gpu_move"))
     settings, surroundings = prepare_process(asked)
+    with device_to_itself(torch.device(settings.device)):
+        noise = _noise(settings)
     return {
         "device": settings.device,
         "allocator": settings.allocator,
         "hardware": surroundings.hardware,
         "versions": surroundings.versions,
-        "noise": _noise(settings),
+        "noise": noise,
         "engines": {name: _status(name) for name in get_args(Runtime)},
     }
 

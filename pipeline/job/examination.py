@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from pipeline import progress
 from pipeline.measure import audit
 from pipeline.measure.accelerator import transfer_ms, under_load
 from pipeline.measure.findings import Evidence, find
@@ -12,7 +13,6 @@ from pipeline.measure.nvml import GpuState, gpu_for
 from pipeline.measure.together import Rounds
 from pipeline.measure.weights import (
     BYTES_PER_MB,
-    count_layers,
     denormal_share,
     size_bytes,
     sparse_size_bytes,
@@ -25,8 +25,9 @@ from pipeline.stats.location import percentile
 from pipeline.workload import Workload, tensors_in
 
 
-def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload], settings: Settings) -> Measurement:
-    final = chain[settings.active_stages[-1]]
+def examine(measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings) -> Measurement:
+    progress.report("examining")
+    final = rounds.workloads[-1]
     timing = measurement.timings[measurement.stages[-1].timing]
     figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
     for percent in (90, 99):
@@ -40,20 +41,19 @@ def examine(measurement: Measurement, rounds: Rounds, chain: dict[str, Workload]
     if final.device.type != "cpu":
         figures["transfer_ms"] = transfer_ms(final)
     figures["peak_memory_mb"], outputs = peak_memory(final)
-    figures |= _size_and_work(measurement, final, chain["setup"])
+    figures |= _size_and_work(measurement, final, original_weights)
     if gmacs := figures["gmacs"]:
         figures["gflops"] = 2000 * gmacs / timing.latency_per_sample_ms
 
     measured = {name: float(value) for name, value in figures.items() if value is not None}
     measurement = replace(measurement, figures=measurement.figures | measured)
-    if "timing_audit" not in chain:
+    if "timing_audit" not in settings.stages:
         return measurement
     finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
     return _audit(measurement, rounds, final, settings, state, finite)
 
 
-def _size_and_work(measurement: Measurement, final: Workload, original: Workload) -> dict[str, float | None]:
-    original_weights = sum(layer.weights for layer in count_layers(original.model))
+def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
     left = sum(layer.weights - layer.zeros for layer in measurement.layers)
     engine, in_torch = final.engine, final.replace(engine=None)
     if engine and engine.files:

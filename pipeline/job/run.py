@@ -1,5 +1,6 @@
 """One job: put the model through its stages, time their workloads together, examine the last."""
 
+import gc
 import math
 from dataclasses import replace
 from itertools import pairwise
@@ -8,11 +9,13 @@ from pathlib import Path
 import torch
 
 from pipeline import progress
-from pipeline.job.chain import reference_of, run_stages
+from pipeline.job.chain import final_workload, reference_of, run_stages
+from pipeline.job.device_lock import device_to_itself
 from pipeline.job.examination import examine
 from pipeline.job.process import prepare_process
-from pipeline.measure.accuracy import prepare_exam, take_exam
-from pipeline.measure.own_evaluation import evaluate_own
+from pipeline.job.quality import quality, quality_alone
+from pipeline.job.remarks import notes_on
+from pipeline.measure.gating import decide_gate
 from pipeline.measure.profiling import save_profile
 from pipeline.measure.together import Rounds
 from pipeline.measure.weights import count_layers, sparsity
@@ -27,40 +30,63 @@ from pipeline.workload import Workload, tensors_in
 UNOPTIMISED_SHARE = 0.3
 
 
-def run_job(settings: Settings, folder: Path, sweep: str = "") -> Measurement:
+def run_job(settings: Settings, folder: Path, sweep: str = "", alone: bool = False) -> Measurement:
+    """`alone` keeps only the final workload, for when all of them do not fit in memory."""
     settings, surroundings = prepare_process(settings)
     progress.send(surroundings)  # now, so that a job that dies still says where it ran
-    engine_named(settings.runtime).check(settings, torch.device(settings.device))  # before pruning takes its time
-    chain = dict(run_stages(settings))
-    if not settings.inputs and isinstance(sample := chain["setup"].inputs, torch.Tensor):
-        progress.send(replace(surroundings, settings=surroundings.settings | {"input_shape": list(sample.shape[1:])}))
-    measurement = measure_chain(chain, settings, sweep)
-    if settings.profile:
-        save_profile(chain[settings.active_stages[-1]], folder)
+    device = torch.device(settings.device)
+    engine_named(settings.runtime).check(settings, device)  # before pruning takes its time
+    with device_to_itself(device):
+        chain: dict[str, Workload] = {}
+        for name, workload in run_stages(settings):
+            if name == "setup":
+                original_weights = sum(layer.weights for layer in count_layers(workload.model))
+                if not settings.inputs and isinstance(workload.inputs, torch.Tensor):
+                    shape = {"input_shape": list(workload.inputs.shape[1:])}
+                    progress.send(replace(surroundings, settings=surroundings.settings | shape))
+            if alone:
+                chain.clear()
+                gc.collect()
+            chain[name] = workload
+        measure = _measure_alone if alone else _measure_together
+        measurement = measure(chain, original_weights, settings, sweep)
+        if settings.profile:
+            save_profile(workload, folder)
     return measurement
 
 
-def measure_chain(chain: dict[str, Workload], settings: Settings, sweep: str = "") -> Measurement:
-    reference = reference_of(chain, settings)
+def _measure_together(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+    final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
+    others = {"reference": reference}
+    if other_version := settings.of_baseline():
+        others["baseline"] = final_workload(other_version)
+    baseline = others.get("baseline")
 
     progress.report("timing")
     measure = settings.measure
-    if chain[settings.active_stages[-1]].does_same_work_as(reference):
+    if final.does_same_work_as(reference) and not baseline:
         measure = replace(measure, max_seconds=UNOPTIMISED_SHARE * measure.max_seconds)
-    rounds = Rounds([reference, *chain.values()], measure)
-    rounds.run(_headline([*chain.values()], reference))
-    measurement = _summarise(rounds, chain, reference)
+    rounds = Rounds([*others.values(), *chain.values()], measure)
+    rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
+    gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
+    measurement = replace(_summarise(rounds, chain, others), speedup=rounds.speedup(reference, final))
+    if baseline:
+        measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
+        measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
 
-    progress.report("examining")
-    measurement = examine(measurement, rounds, chain, settings)
-    final = chain[settings.active_stages[-1]]
-    if settings.data.evaluate:
-        measurement = measurement.plus(evaluate_own(final, reference, settings, sweep))
-    elif settings.data.eval:
-        measurement = measurement.plus(take_exam(prepare_exam(chain["setup"], settings), final, reference, settings))
-    return measurement.plus(
-        Measurement(notes=[*_notes_on_zeros(measurement, settings), *_notes_on_sparse_kernels(measurement, settings)])
-    )
+    measurement = examine(measurement, rounds, original_weights, settings)
+    measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
+    return measurement.plus(Measurement(notes=notes_on(measurement, settings)))
+
+
+def _measure_alone(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+    (final,) = chain.values()
+    progress.report("timing")
+    rounds = Rounds([final], settings.measure)
+    rounds.run()
+    measurement = examine(_summarise(rounds, chain, {}), rounds, original_weights, settings)
+    note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
+    return measurement.plus(quality_alone(final, settings, sweep)).plus(Measurement(notes=[note]))
 
 
 def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
@@ -71,10 +97,10 @@ def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload,
     return None
 
 
-def _summarise(rounds: Rounds, chain: dict[str, Workload], reference: Workload) -> Measurement:
+def _summarise(rounds: Rounds, chain: dict[str, Workload], others: dict[str, Workload]) -> Measurement:
     timings: dict[str, Timing] = {}
     timing_names = {}
-    for name, workload in [*chain.items(), ("reference", reference)]:
+    for name, workload in [*chain.items(), *others.items()]:
         if (contender := rounds.contender(workload)) not in timing_names:
             timing_names[contender] = name
             timings[name] = rounds.timing(workload)
@@ -99,32 +125,9 @@ def _summarise(rounds: Rounds, chain: dict[str, Workload], reference: Workload) 
     return Measurement(
         timings=timings,
         stages=stages,
-        speedup=rounds.speedup(reference, final),
         layers=layers[final.model],
         figures={name: float(value) for name, value in final.figures.items() if math.isfinite(value)},
         facts={name: str(value) for name, value in final.facts.items()} | read_back,
         notes=list(final.notes),
         curve=list(final.curve),
     )
-
-
-def _notes_on_zeros(measurement: Measurement, settings: Settings) -> list[str]:
-    step = next((stage.step_speedup for stage in measurement.stages if stage.name == "pruning"), None)
-    if step is None or step.verdict == "unchanged" or settings.prune_method == "channels":
-        return []
-    if step.verdict == "faster":
-        return [
-            "Pruning measured faster, but dense kernels do the same work on zeros. Suspect denormal "
-            "weights, a power-limited GPU or chance, and confirm with repeat=range(5)."
-        ]
-    if settings.runtime == "sparse":
-        return []
-    return ["Pruning showed no speed-up: dense kernels do the same work on zeros."]
-
-
-def _notes_on_sparse_kernels(measurement: Measurement, settings: Settings) -> list[str]:
-    step = next((stage.step_speedup for stage in measurement.stages if stage.name == "runtime"), None)
-    if settings.runtime != "sparse" or step is None or step.verdict == "faster":
-        return []
-    found = "were slower than" if step.verdict == "slower" else "showed no speed-up over"
-    return [f"Sparse kernels {found} dense ones on the same weights; prune_method=channels removes the work itself."]

@@ -1,5 +1,6 @@
 """Choosing the device, and describing the machine and software that a job ran on."""
 
+import os
 import platform
 import subprocess
 from contextlib import suppress
@@ -14,6 +15,7 @@ from pipeline.measure.host import usable_cores
 from pipeline.measure.nvml import gpu_for
 from pipeline.workload import CPU
 
+_SLURM = {"node": "SLURMD_NODENAME", "partition": "SLURM_JOB_PARTITION"}
 _PACKAGES = (
     *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
     *("torch-pruning", "onnx", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf"),
@@ -52,6 +54,7 @@ def describe_hardware(device: torch.device) -> dict[str, str]:
         "memory_gb": f"{psutil.virtual_memory().total / 1e9:.0f}",
         "gpu": "none" if device.type == "cpu" else device.type,
     }
+    hardware |= {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
     if device.type == "cuda":
         properties = torch.cuda.get_device_properties(device)
         hardware |= {

@@ -14,6 +14,9 @@ from pipeline.workload import tensors_in
 
 WARMUP_SHARE = 0.05
 MEAN_MOMENTUM = 0.05
+# Against the layers' errors, which are many figures an image and so overfit far less.
+OUTPUT_WEIGHT = 0.1
+TEMPERATURE = 2
 # Most of what a crop teaches, for about half the work.
 CROP_SHARE, SMALLEST_CROPPED_SIDE = 5 / 7, 128
 
@@ -44,7 +47,7 @@ def distil(
                 _error(learnt[name], _kept(taught[name], student.get_submodule(name), kept_inputs.get(name)))
                 for name in learnt
             ]
-            outer = [_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()]
+            outer = [OUTPUT_WEIGHT * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()]
             loss = sum(torch.stack(errors).mean() for errors in (inner, outer) if errors)
             assert isinstance(loss, torch.Tensor)
             share = min(spent(), 1.0)
@@ -108,6 +111,14 @@ def _error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     return nn.functional.mse_loss(got, wanted) / wanted.var().clamp(min=1e-30)
 
 
+def _output_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Squared error alone attends to the many unlikely classes, and blunts the likeliest."""
+    if got.ndim != 2:
+        return _error(got, wanted)
+    learnt, taught = ((scores / TEMPERATURE).log_softmax(dim=1) for scores in (got, wanted))
+    return _error(got, wanted) + nn.functional.kl_div(learnt, taught, log_target=True, reduction="batchmean")
+
+
 def _kept(features: torch.Tensor, layer: nn.Module, kept: list[int] | None) -> torch.Tensor:
     if kept is None:
         return features
@@ -150,6 +161,9 @@ def _augmented(batch: torch.Tensor, crops: bool) -> torch.Tensor:
     if min(batch.shape[2:]) >= SMALLEST_CROPPED_SIDE:
         size = [round(side * (CROP_SHARE if crops else 1)) for side in batch.shape[2:]]
         batch = torch.cat([_random_view(image[None], size) for image in batch])
+        # Half of the views are blended with another, which stretches a few hundred images further.
+        blend = torch.rand(len(batch), 1, 1, 1, device=batch.device).sub(0.5).clamp(min=0)
+        batch = torch.lerp(batch, batch.roll(1, dims=0), blend)
     return batch.contiguous(memory_format=torch.channels_last) if crops else batch
 
 

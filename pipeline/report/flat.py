@@ -2,16 +2,21 @@
 
 import json
 import math
+from typing import Any
 
 from pipeline.result import Result, Speedup
 from pipeline.settings import flatten
 
 
+def settings(result: Result) -> dict[str, Any]:
+    """Without this machine's folders, and the options of stages that were not listed."""
+    kept = {key: value for key, value in result.settings.items() if key not in ("start_folder", "config_folder")}
+    used = kept.get("stages", [])
+    return kept | {"stage": {name: options for name, options in kept.get("stage", {}).items() if name in used}}
+
+
 def params(result: Result) -> dict[str, str]:
-    settings = {k: v for k, v in result.settings.items() if k not in ("start_folder", "config_folder")}
-    used = settings.get("stages", [])
-    settings["stage"] = {name: options for name, options in settings.get("stage", {}).items() if name in used}
-    values = flatten(settings) | flatten({"hardware": result.hardware, "version": result.versions})
+    values = flatten(settings(result)) | flatten({"hardware": result.hardware, "version": result.versions})
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
 
 
@@ -32,6 +37,7 @@ def metrics(result: Result) -> dict[str, float]:
         "rounds": len(final.turns_ms),
         "sparsity": result.stages[-1].sparsity,
         **_speedup("speedup", result.speedup),
+        **_speedup("baseline.speedup", result.baseline_speedup),
         **result.figures,
     }
     for stage in result.stages:
@@ -60,9 +66,12 @@ def tags(result: Result) -> dict[str, str]:
         "kind": "job",
         "sweep": result.sweep,
         "result_id": result.id,
+        "cell": result.cell,
         "outcome": result.outcome,
         "reason": result.reason,
         "verdict": result.speedup.verdict if result.speedup else None,
+        "baseline.verdict": result.baseline_speedup.verdict if result.baseline_speedup else None,
+        "baseline.gate": result.gate,
         "findings": ",".join(finding.name for finding in result.findings) or _no_findings(result),
     }
     for stage in result.stages:

@@ -1,18 +1,19 @@
 """Results as tables that fit 80 columns. Users' text goes in as Text, never as markup."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pipeline.analysis.cells import machine
+from pipeline.digits import number
 from pipeline.report.words import (
     accuracy_words,
     audit_words,
     full_name,
-    machine,
-    number,
+    gate_words,
     quality_metric,
     quality_words,
     remarks,
@@ -40,12 +41,14 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
             label + Text(words + (which(concerned, results) if kind == "finding" or len(concerned) == 1 else ""))
         )
     for result in results:
+        if gate := gate_words(result):
+            console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
         if result.outcome != "done":
             label = Text(f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow")
             console.print(label + Text(f"{full_name(result)}. {result.reason}"))
 
 
-def make_table(columns: dict[str, list[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
+def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for header, cells in columns.items():
         is_text = header in left and header != "verdict"

@@ -1,21 +1,13 @@
 """Figures and results in words, the same in every kind of output."""
 
-import math
 from collections.abc import Sequence
 
+from pipeline.digits import number
 from pipeline.result import Result, Speedup
 
 # Keys whose values explain themselves.
 _BARE_KEYS = ("model", "weights", "prune_method", "recovery", "runtime", "precision", "device")
 _UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "channels_last=false")
-
-
-def number(value: float | None) -> str:
-    """Three significant digits or more, and no exponent."""
-    if value is None:
-        return "–"
-    decimals = max(2 - math.floor(math.log10(abs(value))), 0) if value else 0
-    return f"{value:,.{decimals}f}"
 
 
 def speedup_words(speedup: Speedup | None) -> str:
@@ -36,15 +28,6 @@ def short_name(result: Result) -> str:
     """Without the batch size either, and with bare values where they explain themselves."""
     said = [word.removesuffix("=true") for word in full_name(result).split(" ") if not word.startswith("batch_size=")]
     return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
-
-
-def machine(result: Result) -> str:
-    hardware = result.hardware
-    if hardware.get("gpu", "none") != "none":
-        return hardware["gpu"]
-    threads = hardware.get("threads", "?")
-    name = hardware.get("cpu", "unknown CPU").replace("(R)", "").replace("(TM)", "")
-    return f"{name}, {threads} thread{'' if threads == '1' else 's'}"
 
 
 def audit_words(result: Result) -> str | None:
@@ -108,7 +91,7 @@ def accuracy_words(result: Result) -> str | None:
             for n in own
         )
         return f"Your evaluation: {', '.join(scores)}."
-    if "agreement" not in figures:
+    if not {"agreement", "top1"} & set(figures):
         return None
     images = f"On {figures['eval_images']:,.0f} images"
     if "top1" not in figures:
@@ -118,3 +101,16 @@ def accuracy_words(result: Result) -> str | None:
         drop, low, high = (figures[f"top1_drop{end}"] for end in ("", "_low", "_high"))
         words += f"; top-1 drops {drop:.1f} points ({low:.1f} to {high:.1f}) from {figures['reference.top1']:.1f}%"
     return f"{words}."
+
+
+def gate_words(result: Result) -> str | None:
+    if (speedup := result.baseline_speedup) is None:
+        return None
+    change, low, high = (1 / ratio - 1 for ratio in (speedup.estimate, speedup.high, speedup.low))
+    tolerance = f"{100 * result.settings['baseline']['tolerance']:g}%"
+    outcome = {
+        "pass": f"The gate passes: a slow-down beyond {tolerance} is ruled out.",
+        "regression": f"The gate fails: the model is slower than its baseline by more than {tolerance}.",
+        "undecided": f"The gate cannot tell whether the slow-down passes {tolerance}; raise measure.max_seconds.",
+    }[result.gate or "undecided"]
+    return f"{outcome} Latency changed by {change:+.1%} ({low:+.1%} to {high:+.1%})."

@@ -92,6 +92,7 @@ def in_session(workload: Workload, settings: Settings, providers: Providers) -> 
         bind=through_buffers(list(exported.inputs.values()), call),
         identity=f"onnxruntime {library().__version__} {provider} {settings.precision} {file.parent.name}",
         files=files_of(file),
+        options=[(name, {k: v for k, v in given.items() if "cache" not in k}) for name, given in providers],
         peak_bytes=lambda: footprint_bytes(lambda: _bound(start(_options(workload)), exported), workload.device),
     )
     return workload.replace(engine=engine).noting(facts=facts, figures=figures), options

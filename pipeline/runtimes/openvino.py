@@ -77,6 +77,7 @@ def prepare(workload: Workload, settings: Settings) -> Workload:
         bind=through_buffers(list(exported.inputs.values()), call),
         identity=f"openvino {precision} {file.parent.name}",
         files=files_of(file),
+        options=config,
         peak_bytes=lambda: footprint_bytes(lambda: _bound(compile_model(), exported), workload.device),
     )
     figures = {"runtime.int8_share": _int8_share(compiled)} if is_int8 else {}

@@ -10,6 +10,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.settings.schema import Settings, flatten
 
 MAX_THREADS = 1024
+MAX_BATCH_SIZE = 2**24
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
@@ -64,6 +65,14 @@ def _check_numbers(settings: Settings) -> None:
     _positive("measure.max_seconds", settings.measure.max_seconds, 10)
     _positive("measure.threshold", settings.measure.threshold, 0.02)
     _share("measure.threshold", settings.measure.threshold, 0.02)
+    _positive("baseline.tolerance", settings.baseline.tolerance, 0.05)
+    _share("baseline.tolerance", settings.baseline.tolerance, 0.05)
+    if settings.baseline.tolerance != Settings.baseline.tolerance and not settings.of_baseline():
+        raise UserError("baseline.tolerance needs a version to compare with. Set baseline.model or baseline.weights.")
+    if settings.batch_size > MAX_BATCH_SIZE:
+        raise UserError(
+            f"batch_size={settings.batch_size} is past the limit of {MAX_BATCH_SIZE:,}. Use a smaller batch."
+        )
     if (settings.threads or 0) > MAX_THREADS:
         raise UserError(f"threads={settings.threads} is past the limit of {MAX_THREADS}. Use one a core.")
     counts = {

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,6 +30,13 @@ class DataSettings:
 
 
 @dataclass(frozen=True)
+class BaselineSettings:
+    model: str | None = None
+    weights: str | None = None
+    tolerance: float = 0.05
+
+
+@dataclass(frozen=True)
 class TrackingSettings:
     uri: str | None = None
     experiment: str = "inference"
@@ -49,8 +56,8 @@ class FinetuneOptions:
     max_steps: int | None = None
     pruning_steps: int = 8
     reconstruct: bool = True
-    batch_size: int = 16
-    learning_rate: float = 0.0005
+    batch_size: int = 8
+    learning_rate: float = 0.001
     train: str | None = None
 
 
@@ -67,6 +74,8 @@ STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 
 # Fields of Settings that the driver fills in; they are not keys of conf/.
 DRIVER_KEYS = ("preset", "start_folder", "config_folder")
+# These have no bearing on what is measured.
+BOOKKEEPING_KEYS = (*DRIVER_KEYS, "resume", "timeout_seconds", "cache_folder")
 
 
 def _built_in_stages() -> dict[str, dict[str, Any]]:
@@ -98,6 +107,7 @@ class Settings:
     channels_last: bool = False
 
     data: DataSettings = DataSettings()
+    baseline: BaselineSettings = BaselineSettings()
 
     stages: tuple[str, ...] = STAGES
     stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
@@ -105,6 +115,7 @@ class Settings:
     profile: bool = False
     seed: int = 0
     repeat: int = 0
+    resume: bool = False
     timeout_seconds: float | None = 7200.0
     cache_folder: str = ".pipeline_cache"
 
@@ -118,6 +129,13 @@ class Settings:
         is_idle = (self.runtime, self.precision, self.channels_last) == ("eager", "default", False)
         is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
         return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
+
+    def of_baseline(self) -> "Settings | None":
+        """The other version's settings. What `baseline` leaves out is as for this one."""
+        if not (self.baseline.model or self.baseline.weights):
+            return None
+        weights = None if self.baseline.weights == "none" else self.baseline.weights or self.weights
+        return replace(self, model=self.baseline.model or self.model, weights=weights, baseline=BaselineSettings())
 
     def path(self, text: str) -> Path:
         """A path from the settings, taken from the starting folder whatever the working directory is."""

@@ -1,6 +1,6 @@
 """Whether a difference is real, and whether it is large enough to matter: two questions."""
 
-from pipeline.result import Interval, Speedup, Verdict
+from pipeline.result import Gate, Interval, Speedup, Verdict
 
 
 def verdict(ratio: Interval, threshold: float) -> Verdict:
@@ -26,3 +26,9 @@ def unpaired(before: Interval, after: Interval, scale: float = 1.0) -> Speedup:
         scale * before.high / after.low,
         "unpaired",
     )
+
+
+def gate(speedup: Interval, tolerance: float) -> Gate:
+    """Whether the interval rules a slow-down beyond the tolerance out, or in."""
+    slowest = 1 / (1 + tolerance)
+    return "pass" if speedup.low >= slowest else "regression" if speedup.high < slowest else "undecided"

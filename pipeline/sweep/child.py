@@ -1,5 +1,6 @@
 """The first code that a worker runs: tie its life to the driver's, then do one call."""
 
+import errno
 import faulthandler
 import multiprocessing
 import os
@@ -65,6 +66,8 @@ def _for_the_driver(error: BaseException) -> UserError:
     if isinstance(error, UserError):
         return (Unsupported if isinstance(error, Unsupported) else UserError)(str(error))
     text = one_line(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Crash("The disk is full. Free some space, and run the sweep again with resume=true.")
     if is_out_of_memory(error):
         return OutOfMemory(f"It ran out of memory ({text}). Lower batch_size or input_shape.")
     return Crash(text)

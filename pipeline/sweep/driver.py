@@ -1,24 +1,33 @@
-"""A whole sweep: check every cell, run each, and put its result on disk and then in the store."""
+"""A whole sweep: check every cell, run those that need it, keep each result, and sum them up."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
+from pipeline.analysis.cells import cell_of, name_cells
+from pipeline.errors import UserError
 from pipeline.progress import Step
+from pipeline.report.files import write_report
 from pipeline.result import Result
 from pipeline.sweep.checking import check_cells
-from pipeline.sweep.grid import Grid
-from pipeline.sweep.jobs import Job, name_cells, run_job, save
+from pipeline.sweep.grid import Cell, Grid
+from pipeline.sweep.jobs import Job, run_job
+from pipeline.sweep.keeper import Keeper
 from pipeline.sweep.launch import Launcher, Place
-from pipeline.tracking.store import Store
-from pipeline.tracking.upload import upload
+from pipeline.sweep.remote import run_remotely
+from pipeline.sweep.resume import cell_key, finished
+from pipeline.tracking.summary import attach_summary
+from pipeline.tracking.upload import mark_reused
 
 
 class Watcher(Protocol):
     def started(self, title: str) -> None: ...
     def step(self, step: Step) -> None: ...
     def ended(self, title: str, result: Result, folder: Path | None) -> None: ...
+    def say(self, message: str) -> None: ...
     def warn(self, message: str) -> None: ...
 
 
@@ -26,34 +35,84 @@ class Watcher(Protocol):
 class Sweep:
     grid: Grid
     launcher: Launcher
-    store: Store | None
+    keeper: Keeper
     watcher: Watcher
+    id: str
     results: list[Result] = field(default_factory=list)
+    report: Path | None = None
 
     def run(self) -> None:
-        cells = self.grid.cells
-        check_cells([cell.settings for cell in cells], self.launcher.is_local, lambda message: None)
-        names = name_cells([cell.settings for cell in cells])
+        planned = self._plan()
+        if resumed := self.grid.cells[0].settings.resume:
+            planned = self._without_finished(planned)
         with self.launcher.session():
-            for index, (cell, name) in enumerate(zip(cells, names, strict=True)):
-                job = Job(
-                    sweep=self.grid.sweep,
-                    index=index,
-                    name=name,
-                    experiment=self.grid.tracking.experiment,
-                    settings=cell.settings,
-                )
-                title = f"[{index + 1}/{len(cells)}] {name}"
-                self.watcher.started(title)
-                result, folder = self.launcher.run_here(cell, index, partial(self._run, job))
-                save(result, folder)
-                self.results.append(result)
-                if self.store:
-                    upload(self.store, result, folder)
-                self.watcher.ended(title, result, folder)
-                if result.interrupted:
-                    raise KeyboardInterrupt
+            if self.launcher.is_local:
+                for cell, job in planned:
+                    self.watcher.started(self._title(job.index, job.name))
+                    result, folder = self.launcher.run_here(cell, job.index, partial(self._run_here, job))
+                    self._ended(result, folder)
+                    if result.interrupted:
+                        raise KeyboardInterrupt
+            elif planned:
+                run_remotely(self.launcher, planned, self.watcher.say, self._ended)
+        self.keeper.catch_up()
+        self._sum_up(resumed)
 
-    def _run(self, job: Job, place: Place) -> tuple[Result, Path]:
+    def _plan(self) -> list[tuple[Cell, Job]]:
+        cells = self.grid.cells
+        contents = check_cells([cell.settings for cell in cells], self.launcher.is_local)
+        told_apart = [cell_of(cell.settings.plain()) for cell in cells]
+        if len(cells) > 1:
+            for keys, cell in zip(told_apart, cells, strict=True):
+                keys |= {key.removeprefix("hydra.launcher."): value for key, value in cell.launcher.items()}
+        job = partial(Job, sweep=self.id, experiment=self.grid.tracking.experiment)
+        return [
+            (cell, job(index=index, name=name, cell=cell_key(cell, content), settings=cell.settings))
+            for index, (cell, name, content) in enumerate(zip(cells, name_cells(told_apart), contents, strict=True))
+        ]
+
+    def _without_finished(self, planned: list[tuple[Cell, Job]]) -> list[tuple[Cell, Job]]:
+        store, keys = self.keeper.store, [job.cell for _, job in planned]
+        found = {r.cell: _thinned(r) for r in finished(keys, self.launcher.folder, store, self.watcher.warn)}
+        reused = [(job, found[job.cell]) for _, job in planned if job.cell in found]
+        self.watcher.say(f"Resuming: {len(reused)} of {len(planned)} jobs are finished already")
+        same_places = all((job.index, job.name) == (result.index, result.name) for job, result in reused)
+        if same_places and len(earlier := {result.sweep for _, result in reused}) == 1:
+            self.id = earlier.pop()  # the same sweep goes on
+        for job, result in reused:
+            if store and result.sweep != self.id:
+                mark_reused(store, result, self.id)
+            self.results.append(replace(result, index=job.index, name=job.name))
+        return [(cell, replace(job, sweep=self.id)) for cell, job in planned if job.cell not in found]
+
+    def _run_here(self, job: Job, place: Place) -> tuple[Result, Path]:
         # The fork server's environment was fixed when it started.
         return run_job(job, place.folder, self.watcher.step, fresh=place.has_own_environment), place.folder
+
+    def _ended(self, result: Result, folder: Path) -> None:
+        self.results.append(_thinned(result))
+        self.results.sort(key=lambda result: result.index)
+        self.keeper.keep(result, folder)
+        self.watcher.ended(self._title(result.index, result.name), result, folder)
+
+    def _title(self, index: int, name: str) -> str:
+        return f"[{index + 1}/{len(self.grid.cells)}] {name}"
+
+    def _sum_up(self, resumed: bool) -> None:
+        files = write_report(self.results, f"Sweep {self.id}", self.launcher.folder)
+        self.report = files[0]
+        if (store := self.keeper.store) and not self.keeper.behind:
+            try:
+                attach_summary(store, self.id, self.results, files, resumed)
+            except UserError as error:
+                self.watcher.warn(f"{error} The report is on disk only.")
+
+
+def _thinned(result: Result) -> Result:
+    """With percentiles in place of the samples, so that the driver's memory stays flat."""
+    if result.outcome != "done":
+        return result
+    timings = {name: replace(timing, turns_ms=[], warmup_ms=[]) for name, timing in result.timings.items()}
+    final, percentiles = result.stages[-1].timing, np.percentile(result.final.calls_ms, range(0, 101, 5)).tolist()
+    timings[final] = replace(timings[final], turns_ms=[percentiles])
+    return replace(result, timings=timings, curve=[], figures=result.figures | {"rounds": len(result.final.turns_ms)})

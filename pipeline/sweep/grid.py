@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -37,6 +38,12 @@ from pipeline.sweep.config_source import search_path
 class Cell:
     overrides: tuple[str, ...]
     settings: Settings
+
+    @property
+    def launcher(self) -> dict[str, str]:
+        """The overrides that say where it is to run."""
+        pairs = (word.lstrip("+").partition("=") for word in self.overrides)
+        return {key: value for key, _, value in pairs if key.startswith(("hydra.launcher.", "hydra/launcher"))}
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,8 @@ class Composer:
             raise UserError(f"{swept} lists several values. Add -m to sweep them: python -m pipeline -m {swept}")
         if len(trackings) > 1:
             raise UserError("A sweep goes to one store and one experiment. Give tracking.* one value each.")
+        if len({cell.settings.resume for cell in cells.values()}) > 1:
+            raise UserError("resume applies to a whole sweep. Give it one value.")
         check_grid([cell.settings for cell in cells.values()])
         return Grid(self.sweep, multirun, list(cells.values()), trackings.pop())
 
@@ -175,6 +184,10 @@ def hydra_errors() -> Iterator[None]:
     try:
         yield
     except MissingConfigException as error:
+        if "submitit" in (error.missing_cfg_file or "") and find_spec("submitit") is None:
+            raise UserError(
+                'Slurm needs its launcher. In a clone of this project, run: pip install ".[slurm]"'
+            ) from None
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if not error.options:
             raise UserError(f"There is no config {error.missing_cfg_file}. Check its name and --config-dir.") from None

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from pipeline.files import write_atomically
 from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
 from pipeline.result import FORMAT_VERSION, Measurement, Outcome, Result, Surroundings, write_result
-from pipeline.settings import Settings, flatten
+from pipeline.settings import Settings
 from pipeline.settings.schema import DRIVER_KEYS
+from pipeline.sweep.child import OutOfMemory
 from pipeline.sweep.workers import call_in_worker
 
 LOG_FILE = "job.log"
@@ -27,33 +28,9 @@ class Job:
     sweep: str
     index: int
     name: str
+    cell: str | None
     experiment: str
     settings: Settings
-
-
-def name_cells(cells: Sequence[Settings]) -> list[str]:
-    """By what varies; a lone job by what differs from the defaults."""
-    flat = [flatten(settings.plain()) for settings in cells]
-    compared = flat if len(flat) > 1 else [*flat, flatten(Settings().plain())]
-    keys = [
-        key
-        for key in dict.fromkeys(key for cell in flat for key in cell)
-        if key not in DRIVER_KEYS and any(cell.get(key) != compared[0].get(key) for cell in compared)
-    ]
-    if len(flat) == 1:
-        keys = [key for key in keys if not key.startswith(("measure.", "stage", "resume", "timeout"))]
-    return [
-        " ".join(f"{key}={_short(redact_tree(cell)[key])}" for key in keys if key in cell) or str(cell["model"])
-        for cell in flat
-    ]
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_short, value))}]"
-    if isinstance(value, bool) or value is None:
-        return {True: "true", False: "false", None: "null"}[value]
-    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
@@ -67,19 +44,26 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
         else:
             on_step(message)
 
-    measurement, reason, interrupted = Measurement(), None, False
-    outcome: Outcome = "failed"
-    try:
-        measurement = call_in_worker(
+    def measure(alone: bool) -> Measurement:
+        return call_in_worker(
             "pipeline.job.run:run_job",
-            job.settings,
-            folder,
-            job.sweep,
+            *(job.settings, folder, job.sweep, alone),
             log=folder / LOG_FILE,
             on_message=on_message,
             timeout_seconds=job.settings.timeout_seconds,
             fresh=fresh,
         )
+
+    measurement, reason, interrupted = Measurement(), None, False
+    outcome: Outcome = "failed"
+    try:
+        try:
+            measurement = measure(alone=False)
+        except OutOfMemory:
+            if job.settings.of_baseline():  # a gate is nothing but its comparison
+                raise
+            on_step(Step("out of memory; measuring the last stage alone"))
+            measurement = measure(alone=True)
         outcome = "done"
     except UserError as error:
         outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
@@ -104,6 +88,7 @@ def make_result(
         sweep=job.sweep,
         index=job.index,
         name=job.name,
+        cell=job.cell,
         outcome=outcome,
         reason=reason,
         interrupted=interrupted,

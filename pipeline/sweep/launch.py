@@ -1,5 +1,6 @@
 """Handing cells to Hydra's launcher, which makes their folders and honours the `hydra.*` settings."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,9 +44,18 @@ class Launcher:
             self.folder = Path(first.hydra.sweep.dir if grid.multirun else first.hydra.run.dir).absolute()
         if any(self.folder.rglob(RESULT_FILE)):  # a folder that is used again keeps its results
             self.folder /= grid.sweep
+        if len({cell.launcher.get("hydra/launcher") for cell in grid.cells}) > 1:
+            raise UserError("A sweep has one launcher. Give hydra/launcher one value.")
         self.is_local = first.hydra.launcher._target_.endswith(".BasicLauncher")
         if not self.is_local and not grid.multirun:
             raise UserError("Hydra uses a launcher only for a sweep. Add -m.")
+        try:
+            nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise UserError(
+                f"{self.folder} cannot be written: {error.strerror}. Run elsewhere, or set {self._folder_key}."
+            ) from None
         self._extra = [f"++{self._folder_key}={quoted(str(self.folder))}"]
         self._first = first
         self._context = HydraContext(composer.hydra.config_loader, Callbacks(first))
@@ -81,7 +91,18 @@ class Launcher:
         done = run_job(lambda _: task(Place.current()), config, self._folder_key, subfolder_key, self._context, False)
         return done.return_value
 
-    def plugin(self, cells: Sequence[Cell], task: Callable[[DictConfig], Any]) -> Any:
-        """Hydra's launcher plugin, set up for cells that share their `hydra.*` settings."""
-        config = self.config_of(cells[0])
-        return Plugins.instance().instantiate_launcher(hydra_context=self._context, task_function=task, config=config)
+    def folder_of(self, cell: Cell, index: int) -> Path:
+        """Where a job is to run, decided before a launcher numbers the jobs in its own way."""
+        config = self.config_of(cell)
+        config.hydra.job.id = config.hydra.job.num = index
+        return self.folder / str(config.hydra.sweep.subdir)
+
+    def launch(self, placed: Sequence[tuple[Cell, Path]], task: Callable[[DictConfig], Any]) -> None:
+        """Through Hydra's launcher plugin, for cells that share their launcher's settings."""
+        config = self.config_of(placed[0][0])
+        plugin = Plugins.instance().instantiate_launcher(hydra_context=self._context, task_function=task, config=config)
+        lines = [
+            [*self.overrides_of(cell), f"hydra.sweep.subdir={quoted(str(folder.relative_to(self.folder)))}"]
+            for cell, folder in placed
+        ]
+        plugin.launch(lines, initial_job_idx=0)

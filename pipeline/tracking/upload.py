@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.report import flat
+from pipeline.report.markdown import escape
 from pipeline.result import RESULT_FILE, Result, encode_result
+from pipeline.tracking.reading import CUT_SHORT, reuse_tag
 from pipeline.tracking.store import Store, store_errors
 
 ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
@@ -21,9 +23,13 @@ def upload(store: Store, result: Result, folder: Path | None) -> bool:
         # Deleted runs count too, so that a sync does not bring back what someone removed.
         query = f"tags.result_id = '{re.sub(r'[^0-9a-zA-Z]', '', result.id)}'"
         runs = store.client.search_runs([store.experiment_id], query, ViewType.ALL, max_results=1)
-        if runs and (runs[0].info.status != "RUNNING" or runs[0].info.lifecycle_stage == "deleted"):
+        if runs and (not _is_cut_short(runs[0]) or runs[0].info.lifecycle_stage == "deleted"):
             return False
         run = runs[0] if runs else _create_run(store, result)
+        if CUT_SHORT in run.data.tags:
+            store.client.update_run(run.info.run_id, "RUNNING")
+            store.client.set_tag(run.info.run_id, "outcome", result.outcome)
+            store.client.delete_tag(run.info.run_id, CUT_SHORT)
         _log_figures(store, run.info.run_id, result)
         _log_files(store, run.info.run_id, result, folder)
         status = "KILLED" if result.interrupted else "FAILED" if result.outcome == "failed" else "FINISHED"
@@ -31,11 +37,29 @@ def upload(store: Store, result: Result, folder: Path | None) -> bool:
     return True
 
 
+def _is_cut_short(run: Any) -> bool:
+    return run.info.status == "RUNNING" or CUT_SHORT in run.data.tags
+
+
+def settle(store: Store, run: Any) -> None:
+    """End a run whose upload was cut short, and whose result is not at hand to complete it."""
+    with store_errors(store.location):
+        store.client.set_tag(run.info.run_id, "outcome", "failed")
+        store.client.set_tag(run.info.run_id, CUT_SHORT, "true")
+        store.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def mark_reused(store: Store, result: Result, sweep: str) -> None:
+    for run in store.search({"result_id": result.id}):
+        with store_errors(store.location):
+            store.client.set_tag(run.info.run_id, reuse_tag(sweep), "true")
+
+
 def _create_run(store: Store, result: Result) -> Any:
     remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
     tags = flat.tags(result) | {
         # MLflow renders the description as Markdown.
-        "mlflow.note.content": "\n\n".join(re.sub(r"([\\`*_\[\]<>])", r"\\\1", text) for text in remarks if text),
+        "mlflow.note.content": "\n\n".join(escape(text) for text in remarks if text),
         "mlflow.source.git.commit": result.versions.get("git_commit", ""),
         "mlflow.source.name": "python -m pipeline",
     }

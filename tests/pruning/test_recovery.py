@@ -3,9 +3,10 @@ import torch
 from torch import nn
 
 from pipeline.cache import cached
+from pipeline.job.chain import final_workload
 from pipeline.pruning.reconstruction import LayerFit
 from tests.support.commands import results_in
-from tests.support.jobs import final_workload, measured, settings_with
+from tests.support.jobs import measured, settings_with
 
 BRIEF = {"pruning": {"finetune": {"max_steps": 60}}}
 

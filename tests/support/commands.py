@@ -52,3 +52,12 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return value
+
+
+def faulty(fault="none"):
+    """A tiny model whose fault shows at batch size 2."""
+    return (f"model={Path(__file__).with_name('faults.py')}:Net", f"+model_args.fault={fault}", *SMALL)
+
+
+def is_gone(process):
+    return not process.is_running() or process.status() == "zombie"

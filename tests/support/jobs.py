@@ -45,9 +45,3 @@ def measured(settings, folder=None):
 
     with torch.no_grad():  # a job switches gradients off for its process, and this one goes on
         return run_job(settings, folder)
-
-
-def final_workload(settings):
-    from pipeline.job.chain import run_stages
-
-    return list(run_stages(settings))[-1][1]

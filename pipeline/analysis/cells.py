@@ -1,0 +1,74 @@
+"""Telling results apart: by machine, and by the settings that vary among them."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pipeline.redaction import redact_tree
+from pipeline.result import Result
+from pipeline.settings import Settings, flatten
+from pipeline.settings.schema import BOOKKEEPING_KEYS
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+# Settings that a machine fills in for itself.
+MACHINE_KEYS = ("device", "threads", "allocator")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def machine(result: Result) -> str:
+    hardware = result.hardware
+    if hardware.get("gpu", "none") != "none":
+        return hardware["gpu"]
+    threads = hardware.get("threads", "?")
+    name = hardware.get("cpu", "unknown CPU").replace("(R)", "").replace("(TM)", "")
+    return f"{name}, {threads} thread{'' if threads == '1' else 's'}"
+
+
+def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that bear on a measurement, as the command line writes them."""
+    flat = flatten(redact_tree(dict(settings)))
+    return {key: _short(value) for key, value in flat.items() if key not in BOOKKEEPING_KEYS}
+
+
+def varying(cells: Sequence[Mapping[str, str]]) -> list[str]:
+    keys = dict.fromkeys(key for cell in cells for key in cell)
+    return [key for key in keys if any(cell.get(key) != cells[0].get(key) for cell in cells)]
+
+
+def name_by(keys: Iterable[str], cell: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={cell[key]}" for key in keys if key in cell) or cell.get("model", "")
+
+
+def name_cells(cells: Sequence[Mapping[str, str]]) -> list[str]:
+    """By what varies; a lone job by what differs from the defaults."""
+    keys = varying(cells)
+    if len(cells) == 1:
+        keys = [k for k in varying([*cells, cell_of(Settings().plain())]) if not k.startswith(("measure.", "stage"))]
+    return [name_by(keys, cell) for cell in cells]
+
+
+def named_together(results: Sequence[Result]) -> list[Result]:
+    """A sweep names its jobs by what varies in it, so jobs of several sweeps need new names."""
+    if len({result.sweep for result in results}) < 2:
+        return list(results)
+    done = [result for result in results if result.outcome == "done"]
+    on_one_machine = {
+        key for here in grouped(done, machine).values() for key in varying([cell_of(r.settings) for r in here])
+    }
+    keys = [k for k in varying([cell_of(r.settings) for r in done]) if k not in MACHINE_KEYS or k in on_one_machine]
+    return [replace(r, name=name_by(keys, cell_of(r.settings))) if r.outcome == "done" else r for r in results]
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_short, value))}]"
+    if isinstance(value, bool) or value is None:
+        return {True: "true", False: "false", None: "null"}[value]
+    return f"{value:g}" if isinstance(value, float) else str(value)

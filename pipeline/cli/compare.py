@@ -1,0 +1,67 @@
+"""Compare two runs or two sweeps: what differs, and how much faster B is than A."""
+
+from dataclasses import asdict
+
+from pipeline.analysis.compare import Comparison, Match, compare
+from pipeline.cli import exit_codes
+from pipeline.cli.display import out
+from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for
+from pipeline.digits import number
+from pipeline.errors import UserError
+from pipeline.report.terminal import make_table
+from pipeline.result import Result
+from pipeline.tracking.reading import Reader
+
+
+def main(arguments: list[str]) -> int:
+    parser = command_parser("compare", __doc__)
+    for side in ("a", "b"):
+        parser.add_argument(side, metavar=side.upper(), help="a run's id, a sweep's id, latest or previous")
+    add_reading_flags(parser, sweep=False)
+    args = parser.parse_args(arguments)
+    reader = reader_for(args)
+    comparison = compare(_side(reader, args.a), _side(reader, args.b))
+    if args.json:
+        print_json(asdict(comparison))
+    else:
+        _print(comparison)
+    return exit_codes.DONE if comparison.matches else exit_codes.FAILED
+
+
+def _side(reader: Reader, name: str) -> list[Result]:
+    results = [run] if (run := reader.run(name)) else reader.sweeps([name])
+    if not (done := [result for result in results if result.outcome == "done"]):
+        raise UserError(f"{name} measured nothing ({results[0].reason}) Choose another.")
+    return done
+
+
+def _print(comparison: Comparison) -> None:
+    if differences := comparison.differences:
+        sides = {side: [pair[index] for pair in differences.values()] for index, side in enumerate("AB")}
+        out.print(make_table(dict(differs=list(differences), **sides), left=("differs", "A", "B")))
+    else:
+        out.print("Settings, hardware and versions are the same.")
+    if matches := comparison.matches:
+        columns = {
+            "job": [match.cell for match in matches],
+            "A\nms": [number(match.latency_ms[0]) for match in matches],
+            "B\nms": [number(match.latency_ms[1]) for match in matches],
+            "B's speed-up\na sample": [_ratio(match) for match in matches],
+            "verdict": [match.verdict or "none" for match in matches],
+        }
+        if any(match.top1 != (None, None) for match in matches):
+            columns["top-1\nA, B"] = [", ".join(map(number, match.top1)) for match in matches]
+        out.print()
+        out.print(make_table(columns))
+    else:
+        out.print("No cell is on both sides. To compare different cells, give the ids of two runs.")
+    for reason in dict.fromkeys(filter(None, (match.no_verdict_because for match in matches))):
+        out.print(f"No verdict: {reason}.")
+    for side, cells in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
+        if cells:
+            out.print(f"Only in {side}: {'; '.join(cells)}")
+
+
+def _ratio(match: Match) -> str:
+    interval = f" ({match.speedup_low:.2f}–{match.speedup_high:.2f})" if match.verdict else ""
+    return f"{match.speedup:.2f}×{interval}"

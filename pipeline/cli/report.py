@@ -1,0 +1,33 @@
+"""Write a sweep's report: one HTML page, CSV and Markdown."""
+
+import re
+from pathlib import Path
+
+from pipeline.cli import exit_codes
+from pipeline.cli.display import out, relative
+from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for, sweeps_of
+from pipeline.report.conclusion import conclusion
+from pipeline.report.files import row_of, write_report
+
+
+def main(arguments: list[str]) -> int:
+    parser = command_parser("report", __doc__)
+    add_reading_flags(parser)
+    parser.add_argument("--output", metavar="FOLDER", type=Path, help="default: reports/SWEEP")
+    args = parser.parse_args(arguments)
+    reader = reader_for(args)
+    sweeps = sweeps_of(args, reader)
+    results = reader.sweeps(sweeps)
+    folder = args.output or Path("reports", re.sub(r"[^\w+-]", "_", "+".join(sweeps))[:100])
+    title = "All sweeps" if sweeps == ["all"] else f"Sweep {', '.join(sweeps)}"
+    files, sentences = write_report(results, title, folder.expanduser().absolute()), conclusion(results)
+    if args.json:
+        rows = [{"run_id": reader.run_ids[result.id]} | row_of(result) for result in results]
+        print_json({"sweeps": sweeps, "conclusion": sentences, "files": list(map(str, files)), "results": rows})
+        return exit_codes.DONE
+    for machine, said in sentences.items():
+        if machine:
+            out.print(f"On {machine}", style="bold")
+        out.print("\n".join(said) + "\n")
+    out.print("\n".join(f"Wrote {relative(file)}" for file in files), soft_wrap=True)
+    return exit_codes.DONE

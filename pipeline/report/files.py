@@ -1,0 +1,43 @@
+"""A report's three files."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.analysis.cells import machine
+from pipeline.files import write_atomically
+from pipeline.report import flat
+from pipeline.report.markdown import markdown
+from pipeline.report.page import page
+from pipeline.result import Result
+
+
+def write_report(results: Sequence[Result], title: str, folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {"report.html": page(results, title), "results.csv": _csv(results), "report.md": markdown(results, title)}
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    return [folder / name for name in files]
+
+
+def row_of(result: Result) -> dict[str, str | float]:
+    """Under MLflow's names."""
+    row: dict[str, str | float] = {"name": result.name, "machine": machine(result), "outcome": result.outcome}
+    for part in (flat.metrics(result), flat.tags(result), flat.params(result)):
+        row |= {key: value for key, value in part.items() if key not in row}
+    return row
+
+
+def _csv(results: Sequence[Result]) -> str:
+    rows = [row_of(result) for result in results]
+    columns = list(dict.fromkeys(key for row in rows for key in row))
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(map(_as_text, columns))
+    writer.writerows([_as_text(row.get(key, "")) for key in columns] for row in rows)
+    return text.getvalue()
+
+
+def _as_text(value: str | float) -> str | float:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -1,0 +1,36 @@
+"""The report as Markdown, short enough for a pull request."""
+
+import re
+from collections.abc import Sequence
+
+from pipeline.analysis.cells import grouped, machine
+from pipeline.report.conclusion import conclusion
+from pipeline.report.tables import Table, gate_table, results_table
+from pipeline.report.words import full_name, remarks, which
+from pipeline.result import Result
+
+
+def escape(text: str) -> str:
+    """An underscore inside a word, and the like, mean nothing to Markdown and stay readable."""
+    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown(results: Sequence[Result], title: str) -> str:
+    done = [result for result in results if result.outcome == "done"]
+    sentences = conclusion(results)
+    blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
+    for name, here in grouped(done, machine).items():
+        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(results_table(here))]
+    said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
+    said += [f"{r.outcome.capitalize()}: {full_name(r)}. {r.reason}" for r in results if r.outcome != "done"]
+    return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"
+
+
+def _list(items: Sequence[str]) -> str:
+    return "\n".join(f"- {escape(item)}" for item in items)
+
+
+def _table(table: Table) -> str:
+    rule = ["---" if column < table.text_columns else "--:" for column in range(len(table.header))]
+    rows = [map(escape, table.header), rule, *(map(escape, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""

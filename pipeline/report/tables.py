@@ -1,0 +1,85 @@
+"""The report's tables as plain text, for HTML and Markdown to escape in their own ways."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.analysis.cells import grouped, machine
+from pipeline.digits import number
+from pipeline.report.words import full_name, quality_metric, quality_words, speedup_words
+from pipeline.result import Result
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: int = 1  # the rest hold figures
+
+    @classmethod
+    def of(cls, columns: dict[str, list[str]], text_columns: int = 1) -> "Table":
+        """Without the columns that hold nothing."""
+        kept = {header: cells for header, cells in columns.items() if set(cells) - {"–"}}
+        return cls(list(kept), [list(row) for row in zip(*kept.values(), strict=True)], text_columns)
+
+
+def results_table(done: Sequence[Result]) -> Table:
+    columns = {
+        "Job": [full_name(r) for r in done],
+        "Latency, ms": [number(r.final.latency_ms.estimate) for r in done],
+        "Samples/s": [number(r.final.throughput.estimate) for r in done],
+        "Speed-up (95%)": [speedup_words(r.speedup) for r in done],
+        "Verdict": [r.speedup.verdict if r.speedup and r.speedup.verdict != "unchanged" else "–" for r in done],
+    }
+    if quality := quality_metric(done):
+        header = {"top1": "Top-1, %", "agreement": "Agreement, %"}.get(quality, quality)
+        columns[header] = [quality_words(r, quality) for r in done]
+    columns["Pruned"] = [f"{r.figures.get('pruned_fraction', 0):.0%}" if r.settings["prune"] else "–" for r in done]
+    columns["Memory, MB"] = [number(r.figures.get("peak_memory_mb")) for r in done]
+    return Table.of(columns)
+
+
+def gate_table(done: Sequence[Result]) -> Table:
+    gated = [result for result in done if result.gate]
+    return Table.of(
+        {
+            "Job": [full_name(r) for r in gated],
+            "Baseline, ms": [number(r.figures["baseline.latency_ms"]) for r in gated],
+            "This version, ms": [number(r.final.latency_ms.estimate) for r in gated],
+            "Speed-up (95%)": [speedup_words(r.baseline_speedup) for r in gated],
+            "Gate": [str(r.gate) for r in gated],
+        }
+    )
+
+
+def machines_table(done: Sequence[Result]) -> Table:
+    """Each job's latency and throughput on each machine."""
+    jobs = grouped(done, full_name)
+    columns = {"Job": list(jobs)}
+    for name in grouped(done, machine):
+        timings = [next((r.final for r in results if machine(r) == name), None) for results in jobs.values()]
+        columns[name] = [
+            f"{number(t.latency_ms.estimate)} ms, {number(t.throughput.estimate)}/s" if t else "–" for t in timings
+        ]
+    return Table.of(columns)
+
+
+def clocks_table(done: Sequence[Result]) -> Table:
+    audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
+    rows = [(full_name(result), result, "timing_audit") for result in audited]
+    for last in audited[-1:]:
+        size, dtype = last.figures["timing_audit.matmul.size"], last.facts["timing_audit.matmul.dtype"]
+        rows.append((f"{size:.0f}² {dtype} matmuls", last, "timing_audit.matmul"))
+    columns = {"Work": [name for name, _, _ in rows]}
+    for header, key in (("Naive, ms", "naive_ms"), ("Synchronized, ms", "synchronized_ms"), ("Events, ms", "event_ms")):
+        columns[header] = [number(result.figures.get(f"{prefix}.{key}")) for _, result, prefix in rows]
+    columns["Naive is off by"] = [f"{r.figures[f'{prefix}.naive_error_percent']:+.0f}%" for _, r, prefix in rows]
+    return Table.of(columns)
+
+
+def hardware_table(done: Sequence[Result]) -> Table:
+    machines = grouped(done, machine)
+    keys = list(dict.fromkeys(key for result in done for key in result.hardware | result.versions))
+    columns = {"": keys}
+    for name, here in machines.items():
+        columns[name] = [", ".join(dict.fromkeys((r.hardware | r.versions).get(k, "–") for r in here)) for k in keys]
+    return Table.of(columns, len(columns))

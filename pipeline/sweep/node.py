@@ -1,0 +1,25 @@
+"""What runs on a compute node: one job, to a result on disk. The store is left to the driver."""
+
+import os
+import pickle
+import signal
+from pathlib import Path
+
+from pipeline.sweep.jobs import Job, run_job, save
+from pipeline.sweep.launch import Place
+
+JOB_FILE = ".job.pickle"
+
+
+def leave_job(job: Job, folder: Path) -> None:
+    """Hydra's copy of the settings has its credentials hidden, so the job travels apart, for its owner's eyes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(os.open(folder / JOB_FILE, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        pickle.dump(job, file)
+
+
+def run_on_node(config: object) -> None:
+    folder = Place.current().folder
+    job = pickle.loads((folder / JOB_FILE).read_bytes())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and scancel sends it
+    save(run_job(job, folder, lambda step: None, fresh=True), folder)

@@ -1,0 +1,100 @@
+"""Running cells through a launcher plugin, such as Slurm's, and collecting their results from disk."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.analysis.cells import grouped
+from pipeline.errors import UserError, one_line
+from pipeline.redaction import redact
+from pipeline.result import RESULT_FILE, Measurement, Result, Surroundings, read_result
+from pipeline.sweep import slurm
+from pipeline.sweep.grid import Cell
+from pipeline.sweep.jobs import LOG_FILE, Job, make_result
+from pipeline.sweep.launch import Launcher
+from pipeline.sweep.node import JOB_FILE, leave_job, run_on_node
+
+LOOK_EVERY_S = 1.0
+
+
+@dataclass(eq=False)
+class Sent:
+    cell: Cell
+    job: Job
+    folder: Path
+    handle: Any = None  # submitit's; other launchers return only when their jobs have ended
+
+
+def run_remotely(
+    launcher: Launcher,
+    planned: Sequence[tuple[Cell, Job]],
+    say: Callable[[str], None],
+    on_result: Callable[[Result, Path], None],
+) -> None:
+    waiting = [Sent(cell, job, launcher.folder_of(cell, job.index)) for cell, job in planned]
+    if len({sent.folder for sent in waiting}) < len(waiting):
+        raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
+    queue, started_at, everything = slurm.Queue(), time.time(), list(waiting)
+
+    def collect(sent: Sent, interrupted: bool = False) -> None:
+        if (sent.folder / RESULT_FILE).exists():
+            result = read_result(sent.folder)
+        else:
+            node = queue.nodes.get(sent.handle.job_id) if sent.handle else None
+            where = Surroundings(sent.job.settings.plain(), {"node": node} if node else {}, {})
+            reason = "It was interrupted." if interrupted else _why_it_died(sent)
+            result = make_result(sent.job, "failed", reason, started_at, where, Measurement(), interrupted)
+        waiting.remove(sent)
+        on_result(result, sent.folder)
+
+    try:
+        # The launcher's own settings are read once for each launch.
+        for group in grouped(waiting, lambda sent: tuple(sent.cell.launcher.items())).values():
+            _submit(launcher, group)
+        say(f"Submitted {len(waiting)} job{'s' if len(waiting) > 1 else ''}; Ctrl-C cancels them")
+        while waiting:
+            for sent in list(waiting):
+                if not sent.handle or queue.has_ended(sent.handle) or (sent.folder / RESULT_FILE).exists():
+                    collect(sent)
+            time.sleep(LOOK_EVERY_S if waiting else 0)
+    except BaseException:
+        slurm.cancel([sent.handle for sent in waiting if sent.handle])
+        for sent in list(waiting):
+            if (sent.folder / RESULT_FILE).exists() or (sent.folder / LOG_FILE).exists():
+                collect(sent, interrupted=True)
+        raise
+    finally:
+        for sent in everything:
+            (sent.folder / JOB_FILE).unlink(missing_ok=True)
+
+
+def _submit(launcher: Launcher, group: list[Sent]) -> None:
+    for sent in group:
+        leave_job(sent.job, sent.folder)
+    handles: list[Any] = []
+    try:
+        with slurm.without_waiting(handles):
+            launcher.launch([(sent.cell, sent.folder) for sent in group], run_on_node)
+    except Exception as error:
+        said = "; ".join(dict.fromkeys(re.findall(r"sbatch: error: (.+)", str(error)))) or one_line(error)
+        raise UserError(
+            f"The jobs could not be submitted ({redact(said)}). Check hydra.launcher.*; "
+            "a partition without GPUs needs hydra.launcher.gpus_per_node=null."
+        ) from None
+    for sent, handle in zip(group, handles, strict=False):
+        sent.handle = handle
+
+
+def _why_it_died(sent: Sent) -> str:
+    said = ""
+    with suppress(OSError), (sent.folder / LOG_FILE).open("a") as log:
+        said = redact(sent.handle.paths.stderr.read_text(errors="replace")) if sent.handle else ""
+        log.write(said)
+    last = said.strip().rpartition("\n")[2][:300]
+    return "Its launcher's job ended with no result, as when it is killed or its node fails." + (
+        f" Its log ends: {last}" if last else ""
+    )

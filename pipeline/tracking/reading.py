@@ -1,0 +1,105 @@
+"""Results out of a store. The store does the filtering, so a sweep costs the same whatever else is there."""
+
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.analysis.cells import named_together
+from pipeline.errors import UserError, one_line
+from pipeline.result import RESULT_FILE, Result, read_result
+from pipeline.tracking.store import Store, store_errors
+
+LATEST, PREVIOUS, ALL = "latest", "previous", "all"
+CUT_SHORT = "upload_cut_short"  # on a run that was settled without its result
+
+
+def reuse_tag(sweep: str) -> str:
+    """On a run that a later, resumed sweep counts as its own."""
+    return f"reused_by.{sweep}"
+
+
+@dataclass
+class Reader:
+    store: Store
+    warn: Callable[[str], None]
+    run_ids: dict[str, str] = field(default_factory=dict)  # by result id
+
+    def sweep_id(self, name: str) -> str:
+        if name not in (LATEST, PREVIOUS):
+            return name
+        newest = self._newest_sweep("")
+        return newest if name == LATEST else self._newest_sweep(f"tags.sweep != '{newest}'")
+
+    def sweeps(self, names: Sequence[str]) -> list[Result]:
+        runs: list[Any] = self.store.search({"kind": "job"}) if ALL in names else []
+        for sweep in [] if ALL in names else map(self.sweep_id, names):
+            found = self.store.search({"sweep": sweep})
+            if re.fullmatch(r"[\w-]+", sweep):
+                found += self.store.search({reuse_tag(sweep): "true"})
+            if not found:
+                raise UserError(
+                    f"There is no sweep or run {sweep} in this experiment. The latest sweep is {self.sweep_id(LATEST)}."
+                )
+            runs += [run for run in found if run.data.tags.get("kind") == "job" and CUT_SHORT not in run.data.tags]
+        results = {result.id: result for run in runs if (result := self.result_or_warn(run))}
+        if not results:
+            raise UserError("None of these runs has a result that can be read. Choose another --sweep.")
+        return named_together(sorted(_without_superseded(list(results.values())), key=lambda r: (r.sweep, r.index)))
+
+    def run(self, run_id: str) -> Result | None:
+        """None if it is not the id of a run."""
+        if not re.fullmatch(r"[0-9a-f]{32}", run_id):
+            return None
+        with store_errors(self.store.location):
+            try:
+                run = self.store.client.get_run(run_id)
+            except Exception as error:
+                if getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST":
+                    raise UserError(f"{self.store.location} has no run {run_id}. Check the id.") from None
+                raise
+        if run.data.tags.get("kind") != "job":
+            raise UserError(f"Run {run_id} is not a job's. Give the id of a run whose tag kind is job.")
+        return self._result(run)
+
+    def result_or_warn(self, run: Any) -> Result | None:
+        try:
+            return self._result(run)
+        except UserError as error:
+            self.warn(f"{error} It is left out.")
+            return None
+
+    def _result(self, run: Any) -> Result:
+        run_id = run.info.run_id
+        if run.info.status == "RUNNING":
+            raise UserError(f"Run {run_id} is not fully uploaded; `sync` or resume=true completes it.")
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                result = read_result(self._download(run, scratch))
+            except Exception as error:
+                cause = one_line(error).replace(f"{scratch}/", "")
+                raise UserError(f"The result of run {run_id} cannot be read ({cause}).") from None
+        self.run_ids[result.id] = run_id
+        return result
+
+    def _download(self, run: Any, folder: str) -> str:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        # The client would first fetch the run again, which doubles the time.
+        files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.location.uri)
+        return files.download_artifacts(RESULT_FILE, folder)
+
+    def _newest_sweep(self, also: str) -> str:
+        runs = self.store.search({}, also=also or "tags.sweep != ''", limit=1)
+        if not runs:
+            raise UserError(
+                f"This experiment has no {'earlier ' if also else ''}sweep. Run one, or check --experiment."
+            )
+        return runs[0].data.tags["sweep"]
+
+
+def _without_superseded(results: list[Result]) -> list[Result]:
+    """A resumed sweep keeps its failed attempts in the store; what counts is how each cell ended."""
+    last = {(r.sweep, r.index): r for r in sorted(results, key=lambda result: result.started_at)}
+    return [r for r in results if r.outcome != "failed" or last[r.sweep, r.index] is r]

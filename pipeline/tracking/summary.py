@@ -1,0 +1,33 @@
+"""A sweep's own run, which holds its report."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.result import Result
+from pipeline.tracking.store import Store, store_errors
+
+
+def attach_summary(
+    store: Store, sweep: str, results: Sequence[Result], files: Sequence[Path], resumed: bool = False
+) -> None:
+    """One a sweep: resuming or syncing it again renews the same run."""
+    from mlflow.entities import Metric
+
+    tags = {"kind": "summary", "sweep": sweep}
+    existing = store.search(tags, limit=1)
+    with store_errors(store.location):
+        # The newest run decides which sweep is the latest, so one that is only synced keeps its own time.
+        started_ms = int(1000 * (time.time() if resumed else max(result.ended_at for result in results)))
+        run = (
+            existing[0]
+            if existing
+            else store.client.create_run(store.experiment_id, started_ms, tags, f"summary {sweep}")
+        )
+        counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
+        metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
+        store.client.log_batch(run.info.run_id, metrics=metrics, synchronous=True)
+        for file in files:
+            store.client.log_artifact(run.info.run_id, str(file))
+        store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)
