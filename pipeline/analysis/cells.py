@@ -13,6 +13,8 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 # Settings that a machine fills in for itself.
 MACHINE_KEYS = ("device", "threads", "allocator")
+# These say how a model is judged, not which it is.
+_UNSAID_ALONE = ("measure.", "stage", "data.", "baseline.", "inputs")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -50,7 +52,7 @@ def name_cells(cells: Sequence[Mapping[str, str]]) -> list[str]:
     """By what varies; a lone job by what differs from the defaults."""
     keys = varying(cells)
     if len(cells) == 1:
-        keys = [k for k in varying([*cells, cell_of(Settings().plain())]) if not k.startswith(("measure.", "stage"))]
+        keys = [k for k in varying([*cells, cell_of(Settings().plain())]) if not k.startswith(_UNSAID_ALONE)]
     return [name_by(keys, cell) for cell in cells]
 
 

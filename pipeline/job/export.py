@@ -22,6 +22,7 @@ from pipeline.job.process import prepare_process
 from pipeline.job.rebuild import rebuild, settings_of
 from pipeline.models.preprocessing import recipe_of
 from pipeline.result import Result
+from pipeline.runtimes import csr_layers
 from pipeline.runtimes.flat_model import FlatModel, tensor_names
 from pipeline.runtimes.verification import TOLERANCES
 from pipeline.settings import Settings
@@ -77,6 +78,8 @@ def _write_model(workload: Workload, settings: Settings, folder: Path) -> str:
             shutil.copy(file, folder)
         return "openvino" if settings.runtime == "openvino" else "onnxruntime"
     torch.save(workload.model.state_dict(), folder / "weights.pt")
+    if workload.facts.get("runtime.format") == "CSR":
+        shutil.copy(csr_layers.__file__, folder)
     model = FlatModel(engine.module if engine and engine.module else workload.model, workload.inputs)
     try:
         with workload.active():

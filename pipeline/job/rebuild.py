@@ -13,6 +13,7 @@ from pipeline.job.chain import final_workload
 from pipeline.job.device_lock import device_to_itself
 from pipeline.job.process import prepare_process
 from pipeline.measure.together import Rounds
+from pipeline.models.code import forget_imports
 from pipeline.models.fingerprint import workload_digest
 from pipeline.result import Result, Timing, like_hardware
 from pipeline.settings import MeasureSettings, Settings
@@ -29,6 +30,7 @@ def settings_of(result: Result) -> Settings:
 
 def rebuild(result: Result) -> Workload:
     settings = settings_of(result)
+    forget_imports()
     workload = final_workload(settings)
     if workload_digest(workload) != result.facts["model_sha256"]:
         raise UserError(
@@ -49,7 +51,7 @@ def time_together(results: Sequence[Result], min_calls: int) -> list[Timing]:
         workloads = [rebuild(result) for result in results]
         progress.report("timing")
         # No early stop, since every pair matters, and so do the absolute times.
-        measure = MeasureSettings(CONFIRM_SECONDS, 1e-9, min_calls, settings.measure.cold_cache)
-        rounds = Rounds(workloads, replace(measure, max_seconds=min(CONFIRM_SECONDS, 2 * settings.measure.max_seconds)))
+        seconds = min(CONFIRM_SECONDS, 2 * settings.measure.max_seconds)
+        rounds = Rounds(workloads, MeasureSettings(seconds, 1e-9, min_calls, settings.measure.cold_cache))
         rounds.run()
         return [rounds.timing(workload) for workload in workloads]

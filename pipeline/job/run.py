@@ -48,14 +48,14 @@ def run_job(settings: Settings, folder: Path, sweep: str = "", alone: bool = Fal
                 chain.clear()
                 gc.collect()
             chain[name] = workload
-        measure = _measure_alone if alone else _measure_together
+        measure = _measure_alone if alone else measure_together
         measurement = measure(chain, original_weights, settings, sweep)
         if settings.profile:
             save_profile(workload, folder)
     return measurement
 
 
-def _measure_together(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+def measure_together(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
     others = {"reference": reference}
     if other_version := settings.of_baseline():

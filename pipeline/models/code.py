@@ -52,8 +52,9 @@ class CodeFolder:
             sys.modules.update(shadowed)
             # Keep what the user's code added to the path, for its later imports.
             added = [entry for entry in sys.path if entry not in path and Path(entry) not in self.roots]
-            self.roots += tuple(map(Path, added))
-            sys.path[:] = path
+            by_libraries = [entry for entry in added if "site-packages" in Path(entry).parts]
+            self.roots += tuple(Path(entry) for entry in added if entry not in by_libraries)
+            sys.path[:] = [*path, *by_libraries]
 
     def _owns(self, name: str, module: ModuleType) -> bool:
         """Whether a root gave this module; a virtual environment inside a root does not count."""
@@ -91,6 +92,11 @@ class CodeFolder:
 # Packages that a result records the version of, so that their source need not be hashed.
 _VERSIONED = ("pipeline", "torch", "torchvision", "timm", "transformers")
 _folder_for = cache(CodeFolder)
+
+
+def forget_imports() -> None:
+    """The next model imports its code anew, and so gets the hash that it would in a process of its own."""
+    _folder_for.cache_clear()
 
 
 def start_folder_code(settings: Settings) -> CodeFolder:

@@ -47,7 +47,9 @@ def distil(
                 _error(learnt[name], _kept(taught[name], student.get_submodule(name), kept_inputs.get(name)))
                 for name in learnt
             ]
-            outer = [OUTPUT_WEIGHT * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()]
+            outer = [
+                OUTPUT_WEIGHT * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()
+            ]
             loss = sum(torch.stack(errors).mean() for errors in (inner, outer) if errors)
             assert isinstance(loss, torch.Tensor)
             share = min(spent(), 1.0)

@@ -1,8 +1,25 @@
-"""Linear and convolution layers whose weights are stored as compressed sparse rows."""
+"""Linear and convolution layers whose weights are stored as compressed sparse rows.
+
+An exported model takes a copy of this file along, so it imports nothing but torch.
+"""
 
 import torch
 from torch import nn
 from torch.nn import functional
+
+
+def _matrix(rows: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, width: int) -> torch.Tensor:
+    shape = (len(rows) - 1, width)
+    return torch.sparse_csr_tensor(rows, columns, values, shape, device=values.device, check_invariants=False)
+
+
+def _product(rows: torch.Tensor, columns: torch.Tensor, values: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
+    return torch.mm(_matrix(rows, columns, values, len(dense)), dense)
+
+
+# torch.export cannot follow the making of a sparse tensor, so it is given the whole product as one operator.
+_exportable_product = torch.library.custom_op("csr_layers::product", _product, mutates_args=())
+_exportable_product.register_fake(lambda rows, columns, values, dense: dense.new_empty(len(rows) - 1, dense.shape[1]))
 
 
 class CsrLayer(nn.Module):
@@ -23,12 +40,15 @@ class CsrLayer(nn.Module):
 
     @property
     def weight(self) -> torch.Tensor:
-        return torch.sparse_csr_tensor(
-            self.rows, self.columns, self.values, self.shape, device=self.values.device, check_invariants=False
+        return (
+            self.values
+            if torch.compiler.is_exporting()
+            else _matrix(self.rows, self.columns, self.values, self.shape[1])
         )
 
-    def times(self, columns: torch.Tensor) -> torch.Tensor:
-        product = torch.mm(self.weight, columns.contiguous())
+    def times(self, dense: torch.Tensor) -> torch.Tensor:
+        multiply = _exportable_product if torch.compiler.is_exporting() else _product
+        product = multiply(self.rows, self.columns, self.values, dense.contiguous())
         return product if self.bias is None else product.add_(self.bias[:, None])
 
 

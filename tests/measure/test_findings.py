@@ -13,7 +13,7 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.job.run import measure_chain
+from pipeline.job.run import measure_together
 from pipeline.measure import audit, host
 from pipeline.measure.accelerator import under_load
 from pipeline.measure.clocks import HostClock
@@ -34,7 +34,8 @@ def names(**changes):
 def names_of_job(model, seconds=0.05, **options):
     workload = workload_of(model, **options)
     settings = settings_with(stages=("setup", "timing_audit"), measure=MeasureSettings(seconds, 1e-9))
-    return {finding.name for finding in measure_chain({"setup": workload, "timing_audit": workload}, settings).findings}
+    measurement = measure_together({"setup": workload, "timing_audit": workload}, 0, settings, "")
+    return {finding.name for finding in measurement.findings}
 
 
 @pytest.mark.parametrize(

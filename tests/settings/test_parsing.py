@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
+from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.errors import UserError
 from pipeline.settings import Settings
 from pipeline.settings.parsing import convert, parse_settings
 from pipeline.settings.schema import STAGE_OPTIONS
 from pipeline.sweep.grid import Composer
-from pipeline.sweep.jobs import name_cells
 
 
 def cells(*arguments, config_folder=None):
@@ -83,8 +83,11 @@ def test_float_tails_and_repeated_values_make_no_extra_cells():
 
 
 def test_jobs_are_named_by_what_varies():
-    assert name_cells(cells("batch_size=1,8", "prune=0.6", "seed=3")) == ["batch_size=1", "batch_size=8"]
-    assert name_cells(cells()) == ["resnet18"]
+    def names(*arguments):
+        return name_cells([cell_of(settings.plain()) for settings in cells(*arguments)])
+
+    assert names("batch_size=1,8", "prune=0.6", "seed=3") == ["batch_size=1", "batch_size=8"]
+    assert names() == ["resnet18"]
 
 
 def test_the_command_line_wins_over_a_preset():
