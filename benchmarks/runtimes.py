@@ -25,8 +25,8 @@ from pipeline.settings import MeasureSettings
 from pipeline.stages.runtime import runtime
 
 # Each comparison alternates its two sides this often, since the machine's speed wanders.
-TRIALS = 9
-BRIEF = MeasureSettings(max_seconds=1.5, threshold=1e-9)
+TRIALS = 25
+BRIEF = MeasureSettings(max_seconds=1, threshold=1e-9)
 
 
 def speed_and_accuracy(folder: str, photos: Path, targets: Targets) -> None:
@@ -61,7 +61,7 @@ def latencies_ms(workloads: list[Workload]) -> list[float]:
 
 
 def plain_loop_ms(workload: Workload) -> float:
-    call, times, end = workload.bind(), [], time.perf_counter() + 0.6
+    call, times, end = workload.bind(), [], time.perf_counter() + 0.4
     while (start := time.perf_counter()) < end:
         call()
         times.append(1000 * (time.perf_counter() - start))
@@ -72,7 +72,7 @@ def benchmark_app_ms(workload: Workload, folder: str) -> float:
     config = Path(folder, "config.json")
     config.write_text(json.dumps({"CPU": properties("fp32", torch.get_num_threads())}))
     app = [Path(sys.executable).with_name("benchmark_app"), "-m", workload.engine.files[0], "-load_config", config]
-    flags = ["-api", "sync", "-hint", "none", "-shape", "[1,3,224,224]", "-t", "2"]
+    flags = ["-api", "sync", "-hint", "none", "-shape", "[1,3,224,224]", "-t", "1"]
     return float(re.search(r"Median:\s+([\d.]+)", subprocess.check_output([*app, *flags], text=True))[1])
 
 
@@ -85,9 +85,12 @@ def fairness(folder: str, targets: Targets) -> None:
     workloads = {"eager": dict(run_stages(settings("eager")))["batching"]}
     workloads |= {name: runtime(workloads["eager"], settings(name)) for name in ("onnxruntime", "openvino")}
     trials = []
-    for _ in range(TRIALS):
+    for trial in range(TRIALS):
+        # Before and after by turns, so that a drift favours neither side.
+        before = [plain_loop_ms(workload) for workload in workloads.values()] if trial % 2 else None
         together = latencies_ms(list(workloads.values()))
-        trials.append([ms / plain_loop_ms(w) for ms, w in zip(together, workloads.values(), strict=True)])
+        alone = before or [plain_loop_ms(workload) for workload in workloads.values()]
+        trials.append([shared / own for shared, own in zip(together, alone, strict=True)])
     for name, ratios in zip(workloads, zip(*trials, strict=True), strict=True):
         off = median(ratios) - 1
         targets.add(f"{name} in shared rounds, against alone", f"{off:+.1%}", "within 5%", abs(off) <= 0.05)

@@ -37,8 +37,8 @@ def _side(reader: Reader, name: str) -> list[Result]:
 
 def _print(comparison: Comparison) -> None:
     if differences := comparison.differences:
-        sides = {side: [pair[index] for pair in differences.values()] for index, side in enumerate("AB")}
-        out.print(make_table(dict(differs=list(differences), **sides), left=("differs", "A", "B")))
+        in_a, in_b = zip(*differences.values(), strict=True)
+        out.print(make_table({"differs": tuple(differences), "A": in_a, "B": in_b}, left=("differs", "A", "B")))
     else:
         out.print("Settings, hardware and versions are the same.")
     if matches := comparison.matches:

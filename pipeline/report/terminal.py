@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.analysis.cells import machine
+from pipeline.analysis.cells import grouped, machine
 from pipeline.digits import number
 from pipeline.report.words import (
     accuracy_words,
@@ -24,6 +24,7 @@ from pipeline.report.words import (
 from pipeline.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
+MAX_NAMES = 6
 _LEFT_ALIGNED = ("job", "stage", "verdict")
 
 
@@ -43,9 +44,11 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
     for result in results:
         if gate := gate_words(result):
             console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
-        if result.outcome != "done":
-            label = Text(f"{result.outcome.capitalize()}: ", style="red" if result.outcome == "failed" else "yellow")
-            console.print(label + Text(f"{full_name(result)}. {result.reason}"))
+    lost = [result for result in results if result.outcome != "done"]
+    for (outcome, reason), alike in grouped(lost, lambda result: (result.outcome, result.reason)).items():
+        names = "; ".join(map(full_name, alike[:MAX_NAMES])) + (f"; {len(alike)} in all" if alike[MAX_NAMES:] else "")
+        label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
+        console.print(label + Text(f"{reason} [{names}]"))
 
 
 def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
@@ -129,7 +132,7 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
     busiest = max(results, key=lambda r: r.final.throughput.estimate)
     lines = ["", "Speed-up is against the unoptimised model at the same batch size."]
     if audit := audit_words(busiest):
-        lines.append(f"Clocks at {busiest.name}. {audit}")
+        lines.append(f"Clocks at {full_name(busiest)}. {audit}")
     return lines
 
 

@@ -18,9 +18,13 @@ def speedup_words(speedup: Speedup | None) -> str:
 
 
 def full_name(result: Result) -> str:
-    """The name without the keys that need no saying."""
-    words = result.name.split(" ")
-    unsaid = (*_UNSAID, "prune=0") if "runtime=" in result.name else _UNSAID
+    return without_defaults(result.name)
+
+
+def without_defaults(name: str) -> str:
+    """A job's name without the keys that need no saying."""
+    words = name.split(" ")
+    unsaid = (*_UNSAID, "prune=0") if "runtime=" in name else _UNSAID
     return " ".join([word for word in words if word not in unsaid] or words)
 
 

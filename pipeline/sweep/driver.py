@@ -11,6 +11,7 @@ from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.errors import UserError
 from pipeline.progress import Step
 from pipeline.report.files import write_report
+from pipeline.report.words import without_defaults
 from pipeline.result import Result
 from pipeline.sweep.checking import check_cells
 from pipeline.sweep.grid import Cell, Grid
@@ -96,7 +97,7 @@ class Sweep:
         self.watcher.ended(self._title(result.index, result.name), result, folder)
 
     def _title(self, index: int, name: str) -> str:
-        return f"[{index + 1}/{len(self.grid.cells)}] {name}"
+        return f"[{index + 1}/{len(self.grid.cells)}] {without_defaults(name)}"
 
     def _sum_up(self, resumed: bool) -> None:
         files = write_report(self.results, f"Sweep {self.id}", self.launcher.folder)
