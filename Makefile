@@ -32,6 +32,7 @@ gpu-check: $(if $(filter $(PY),$(GPU_PYTHON)),$(VENV)/.dev)
 test-cluster: $(VENV)/.dev
 	unshare --net sh -c 'ip link set lo up && ip address add 10.0.0.1/32 dev lo && $(PY) -m pytest -q -m cluster tests/cluster'
 
+# Those on real photos need ARGS="--photos FOLDER".
 bench-%: $(VENV)/.dev
 	$(PY) -m benchmarks.$* $(ARGS)
 

@@ -61,7 +61,7 @@ def confirm(
         again = [Candidate(c.results, [timing]) for c, timing in zip(finalists, time_together(finalists), strict=True)]
         advice = recommend(again, limits, objective, paired=True)
         losers += advice.losers
-    losers += [(candidate, f"behind the finalists in {objective}") for candidate in hopeful]
+    losers += [(candidate, "behind the finalists") for candidate in hopeful]
     losers += recommend([c for c in field if not may_qualify(c, limits)], limits, objective).losers
     return Advice(advice.best, advice.ties, losers, True)
 

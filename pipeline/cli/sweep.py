@@ -1,6 +1,7 @@
 """`python -m pipeline [-m] [key=value ...]`: one job, or a sweep."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
@@ -8,14 +9,15 @@ from pipeline.cli.hydra_flags import hydra_parser, refuse_unsupported, show
 from pipeline.cli.options import command_line, store_words
 from pipeline.report.terminal import print_results
 from pipeline.result import Result
-from pipeline.sweep.driver import Sweep
 from pipeline.sweep.grid import Composer
-from pipeline.sweep.keeper import DiskTrouble, Keeper
 from pipeline.sweep.launch import Launcher
 from pipeline.sweep.workers import fork_server
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from pipeline.tracking.view import runs_link
+
+if TYPE_CHECKING:
+    from pipeline.sweep.driver import Sweep
 
 
 def main(arguments: list[str]) -> int:
@@ -31,6 +33,10 @@ def main(arguments: list[str]) -> int:
     launcher, display = Launcher(composer, grid), Display()
 
     with fork_server():
+        # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
+        from pipeline.sweep.driver import Sweep
+        from pipeline.sweep.keeper import DiskTrouble, Keeper
+
         jobs = len(grid.cells)
         display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
@@ -66,7 +72,7 @@ def _exit_code(results: list[Result]) -> int:
     return exit_codes.TOO_NOISY if "undecided" in gates else exit_codes.DONE
 
 
-def _say_where(sweep: Sweep) -> None:
+def _say_where(sweep: "Sweep") -> None:
     folder, store = relative(sweep.launcher.folder), sweep.keeper.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
     flags = store_words(store, sweep.grid.tracking.experiment) if store else []

@@ -37,7 +37,7 @@ def export(result: Result, folder: Path) -> dict[str, Any]:
     """Fills the folder, and returns what the manifest is to say of it."""
     settings, _ = prepare_process(settings_of(result))
     with device_to_itself(torch.device(settings.device)):
-        workload = rebuild(result)
+        workload = rebuild(result, settings.device)
         progress.report("writing the model")
         inputs = dict(zip(tensor_names(workload.inputs, "input"), tensors_in(workload.inputs), strict=True))
         with workload.active():

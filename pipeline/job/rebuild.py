@@ -28,8 +28,8 @@ def settings_of(result: Result) -> Settings:
     return settings if Path(settings.start_folder).is_dir() else replace(settings, start_folder=str(Path.cwd()))
 
 
-def rebuild(result: Result) -> Workload:
-    settings = settings_of(result)
+def rebuild(result: Result, device: str) -> Workload:
+    settings = replace(settings_of(result), device=device)
     forget_imports()
     workload = final_workload(settings)
     if workload_digest(workload) != result.facts["model_sha256"]:
@@ -48,7 +48,7 @@ def time_together(results: Sequence[Result], min_calls: int) -> list[Timing]:
     if any(like_hardware(result.hardware) != like_hardware(surroundings.hardware) for result in results):
         raise Unsupported("They were measured on other hardware than this.")
     with device_to_itself(torch.device(settings.device)):
-        workloads = [rebuild(result) for result in results]
+        workloads = [rebuild(result, settings.device) for result in results]
         progress.report("timing")
         # No early stop, since every pair matters, and so do the absolute times.
         seconds = min(CONFIRM_SECONDS, 2 * settings.measure.max_seconds)

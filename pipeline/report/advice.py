@@ -10,8 +10,8 @@ from pipeline.analysis.candidates import Candidate, Limits
 from pipeline.analysis.recommend import Advice
 from pipeline.digits import number
 from pipeline.report.terminal import make_table
-from pipeline.report.words import accuracy_words, full_name
-from pipeline.result import Interval
+from pipeline.report.words import accuracy_words, full_name, label
+from pipeline.result import Interval, Result
 
 LEFT_OUT = (
     "The figures are for the model alone, with its input on the device. They leave out preprocessing, "
@@ -54,7 +54,9 @@ def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> d
 
 def print_advice(console: Console, advice: Advice, limits: Limits) -> None:
     if best := advice.best:
-        console.print(f"Ship {_name(best)}" + (", or any that ties" if advice.ties else ""), style="bold green")
+        console.print(
+            f"Ship {full_name(_named(best))}" + (", or any that ties" if advice.ties else ""), style="bold green"
+        )
         figures = [f"{_words(best.throughput)} samples/s", f"{_words(best.median_ms)} ms a batch"]
         if limits.percentile and (tail := best.latency_ms(limits.percentile)):
             figures.append(f"p{limits.percentile:g} {_words(tail)} ms")
@@ -67,7 +69,7 @@ def print_advice(console: Console, advice: Advice, limits: Limits) -> None:
         console.print("Nothing meets the limits.", style="bold red")
     if others := [*((tie, "a tie") for tie in advice.ties), *advice.losers[:MAX_LOSERS_SHOWN]]:
         columns = {
-            "job": [_name(candidate) for candidate, _ in others],
+            "job": [label(_named(candidate)) for candidate, _ in others],
             "ms": [number(candidate.median_ms.estimate) for candidate, _ in others],
             "samples/s": [number(candidate.throughput.estimate) for candidate, _ in others],
             "why not": [reason for _, reason in others],
@@ -81,8 +83,8 @@ def print_advice(console: Console, advice: Advice, limits: Limits) -> None:
         console.print(caveat)
 
 
-def _name(candidate: Candidate) -> str:
-    return full_name(replace(candidate.result, name=candidate.name))
+def _named(candidate: Candidate) -> Result:
+    return replace(candidate.result, name=candidate.name)
 
 
 def _words(figure: Interval) -> str:

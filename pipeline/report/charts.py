@@ -10,12 +10,14 @@ import numpy as np
 
 from pipeline.analysis.cells import grouped, machine
 from pipeline.digits import number
-from pipeline.report.words import full_name, quality_metric, short_name, speedup_words
+from pipeline.report.words import full_name, label, quality_metric, short_name, speedup_words
 from pipeline.result import Result
 
 # Past these, a chart is harder to read than the table.
 MAX_SERIES, MAX_ROWS = 12, 24
-ROW_PX, LABEL_CHARACTERS = 34, 30
+ROW_PX, LABEL_CHARACTERS = 28, 30
+# An axis of accuracy reaches this many points past its data, so that a trifle does not fill the chart.
+ACCURACY_MARGIN = 2
 Trace = dict[str, Any]
 
 
@@ -129,8 +131,8 @@ def _scaling(done: Sequence[Result]) -> Chart:
 def _rows(done: Sequence[Result], of: Sequence[Result]) -> tuple[list[Result], dict[str, Any], str]:
     """The jobs that a chart with a row each has room for, its layout, and what its caption must add."""
     fastest = {result.id for result in sorted(of, key=_rate)[-MAX_ROWS:]}
-    rows, label = [result for result in of if result.id in fastest], _labeller(done, full_name)
-    ticks = [_text(label(result), LABEL_CHARACTERS) for result in rows]
+    rows, name = [result for result in of if result.id in fastest], _labeller(done, label)
+    ticks = [_text(name(result), LABEL_CHARACTERS) for result in rows]
     lines = max((tick.count("<br>") + 1 for tick in ticks), default=1)
     yaxis = {"tickvals": list(range(len(rows))), "ticktext": ticks, "range": [len(rows) - 0.5, -0.5], "showgrid": False}
     height = 110 + max(ROW_PX, 16 * lines + 8) * len(rows)
@@ -170,11 +172,13 @@ def _stage_gains(done: Sequence[Result]) -> Chart:
 def _accuracy(done: Sequence[Result]) -> Chart:
     metric = quality_metric(done) or ""
     title = {"top1": "top-1, %", "agreement": "agreement with the unoptimised model, %"}.get(metric, _text(metric))
+    values = [result.figures[metric] for result in done if metric in result.figures]
+    span = [min(values) - ACCURACY_MARGIN, max(values) + ACCURACY_MARGIN] if metric in ("top1", "agreement") else None
     return Chart(
         "Accuracy against speed",
         "Each figure comes from the very workload that was timed.",
         _points(done, _rate, lambda r: r.figures.get(metric)) if metric and len(done) > 1 else [],
-        {"xaxis": _axis("samples/s", rangemode="tozero"), "yaxis": _axis(title)},
+        {"xaxis": _axis("samples/s", rangemode="tozero"), "yaxis": _axis(title, range=span)},
     )
 
 

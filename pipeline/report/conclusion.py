@@ -21,8 +21,9 @@ def conclusion(results: Sequence[Result]) -> dict[str, list[str]]:
     counts = Counter(result.outcome for result in results)
     general = [words + which([r], results) for r in done if (words := gate_words(r))]
     if lost := [f"{counts[outcome]} {outcome}" for outcome in ("failed", "skipped") if counts[outcome]]:
-        general.append(f"Of {len(results)} jobs, {' and '.join(lost)}; the reasons are listed below.")
-    return ({"": general} if general else {}) | found
+        general.append(f"Of {len(results)} jobs, {' and '.join(lost)}; the findings give the reasons.")
+    about_all = {"": general} if general else {}
+    return about_all | found if any(result.gate for result in done) else found | about_all
 
 
 def _on_one_machine(results: list[Result]) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline.analysis.cells import grouped, machine
 from pipeline.report.conclusion import conclusion
 from pipeline.report.tables import Table, gate_table, results_table
-from pipeline.report.words import full_name, remarks, which
+from pipeline.report.words import losses, remarks, which
 from pipeline.result import Result
 
 
@@ -22,7 +22,7 @@ def markdown(results: Sequence[Result], title: str) -> str:
     for name, here in grouped(done, machine).items():
         blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(results_table(here))]
     said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
-    said += [f"{r.outcome.capitalize()}: {full_name(r)}. {r.reason}" for r in results if r.outcome != "done"]
+    said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in losses(results)]
     return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"
 
 

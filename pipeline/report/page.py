@@ -12,7 +12,7 @@ from pipeline.analysis.cells import grouped, machine
 from pipeline.report import tables
 from pipeline.report.charts import charts
 from pipeline.report.conclusion import conclusion
-from pipeline.report.words import full_name, remarks, which
+from pipeline.report.words import losses, remarks, which
 from pipeline.result import Result
 
 
@@ -36,8 +36,7 @@ def page(results: Sequence[Result], title: str) -> str:
         charts=[asdict(chart) for chart in charts(done)],
         clocks={name: table for name, here in machines.items() if (table := tables.clocks_table(here)).rows},
         only_cpu=all(result.final.device == "cpu" for result in done),
-        remarks=[(kind, words, which(concerned, results)) for kind, words, concerned in remarks(done)],
-        lost=[(result.outcome, full_name(result), result.reason) for result in results if result.outcome != "done"],
+        remarks=[(kind, words, which(some, results)) for kind, words, some in remarks(done)] + losses(results),
         hardware=tables.hardware_table(done),
         plotly=_plotly_script(),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.analysis.cells import grouped, machine
 from pipeline.digits import number
-from pipeline.report.words import full_name, quality_metric, quality_words, speedup_words
+from pipeline.report.words import label, quality_metric, quality_words, speedup_words
 from pipeline.result import Result
 
 
@@ -24,7 +24,7 @@ class Table:
 
 def results_table(done: Sequence[Result]) -> Table:
     columns = {
-        "Job": [full_name(r) for r in done],
+        "Job": [label(r) for r in done],
         "Latency, ms": [number(r.final.latency_ms.estimate) for r in done],
         "Samples/s": [number(r.final.throughput.estimate) for r in done],
         "Speed-up (95%)": [speedup_words(r.speedup) for r in done],
@@ -42,7 +42,7 @@ def gate_table(done: Sequence[Result]) -> Table:
     gated = [result for result in done if result.gate]
     return Table.of(
         {
-            "Job": [full_name(r) for r in gated],
+            "Job": [label(r) for r in gated],
             "Baseline, ms": [number(r.figures["baseline.latency_ms"]) for r in gated],
             "This version, ms": [number(r.final.latency_ms.estimate) for r in gated],
             "Speed-up (95%)": [speedup_words(r.baseline_speedup) for r in gated],
@@ -53,7 +53,7 @@ def gate_table(done: Sequence[Result]) -> Table:
 
 def machines_table(done: Sequence[Result]) -> Table:
     """Each job's latency and throughput on each machine."""
-    jobs = grouped(done, full_name)
+    jobs = grouped(done, label)
     columns = {"Job": list(jobs)}
     for name in grouped(done, machine):
         timings = [next((r.final for r in results if machine(r) == name), None) for results in jobs.values()]
@@ -65,7 +65,9 @@ def machines_table(done: Sequence[Result]) -> Table:
 
 def clocks_table(done: Sequence[Result]) -> Table:
     audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
-    rows = [(full_name(result), result, "timing_audit") for result in audited]
+    if all(result.final.device == "cpu" for result in audited):  # every row would say the same
+        audited = sorted(audited, key=lambda result: result.final.throughput.estimate)[-1:]
+    rows = [(label(result), result, "timing_audit") for result in audited]
     for last in audited[-1:]:
         size, dtype = last.figures["timing_audit.matmul.size"], last.facts["timing_audit.matmul.dtype"]
         rows.append((f"{size:.0f}² {dtype} matmuls", last, "timing_audit.matmul"))

@@ -14,6 +14,7 @@ from pipeline.report.words import (
     audit_words,
     full_name,
     gate_words,
+    losses,
     quality_metric,
     quality_words,
     remarks,
@@ -24,14 +25,12 @@ from pipeline.report.words import (
 from pipeline.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
-MAX_NAMES = 6
 _LEFT_ALIGNED = ("job", "stage", "verdict")
 
 
 def print_results(console: Console, results: Sequence[Result]) -> None:
     done = [result for result in results if result.outcome == "done"]
-    for name in dict.fromkeys(map(machine, done)):
-        here = [result for result in done if machine(result) == name]
+    for here in grouped(done, machine).values():
         console.print(Text(_heading(here), style="bold"))
         console.print(_stage_table(here[0]) if len(results) == 1 else _sweep_table(here, console.width))
         for line in _job_lines(here[0]) if len(results) == 1 else _sweep_lines(here):
@@ -44,11 +43,9 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
     for result in results:
         if gate := gate_words(result):
             console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
-    lost = [result for result in results if result.outcome != "done"]
-    for (outcome, reason), alike in grouped(lost, lambda result: (result.outcome, result.reason)).items():
-        names = "; ".join(map(full_name, alike[:MAX_NAMES])) + (f"; {len(alike)} in all" if alike[MAX_NAMES:] else "")
+    for outcome, reason, jobs in losses(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
-        console.print(label + Text(f"{reason} [{names}]"))
+        console.print(label + Text(reason + jobs))
 
 
 def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from pipeline.analysis.cells import grouped
 from pipeline.digits import number
 from pipeline.result import Result, Speedup
 
+MAX_NAMES = 6
 # Keys whose values explain themselves.
 _BARE_KEYS = ("model", "weights", "prune_method", "recovery", "runtime", "precision", "device")
 _UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "channels_last=false")
@@ -34,6 +36,24 @@ def short_name(result: Result) -> str:
     return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
 
 
+def label(result: Result) -> str:
+    """The name in as few words as will do, for tables and charts."""
+    batch = f"batch {result.settings['batch_size']}" if "batch_size=" in result.name else ""
+    return ", ".join(filter(None, [batch, short_name(result)]))
+
+
+def losses(results: Sequence[Result]) -> list[tuple[str, str, str]]:
+    """Failed and skipped jobs, each reason said once: the outcome, the reason, and which jobs."""
+    lost = grouped((r for r in results if r.outcome != "done"), lambda result: (result.outcome, str(result.reason)))
+    return [
+        (
+            *cause,
+            f" [{'; '.join(map(full_name, alike[:MAX_NAMES]))}{f'; {len(alike)} in all' if alike[MAX_NAMES:] else ''}]",
+        )
+        for cause, alike in lost.items()
+    ]
+
+
 def audit_words(result: Result) -> str | None:
     figures = result.figures
     if "timing_audit.naive_ms" not in figures:
@@ -59,13 +79,13 @@ def audit_words(result: Result) -> str | None:
 
 def remarks(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
     """Findings and notes, each said once: its kind, its words, and the results that it concerns."""
-    grouped: dict[str, tuple[str, str, list[Result]]] = {}
+    said: dict[str, tuple[str, str, list[Result]]] = {}
     for result in results:
         for finding in result.findings:
-            grouped.setdefault(finding.name, ("finding", finding.message, []))[2].append(result)
+            said.setdefault(finding.name, ("finding", finding.message, []))[2].append(result)
         for note in result.notes:
-            grouped.setdefault(note, ("note", note, []))[2].append(result)
-    return list(grouped.values())
+            said.setdefault(note, ("note", note, []))[2].append(result)
+    return list(said.values())
 
 
 def which(some: Sequence[Result], of: Sequence[Result]) -> str:
@@ -103,7 +123,9 @@ def accuracy_words(result: Result) -> str | None:
     words = f"{images}: top-1 {figures['top1']:.1f}%" + (f", top-5 {figures['top5']:.1f}%" if "top5" in figures else "")
     if result.speedup and result.speedup.verdict != "unchanged":
         drop, low, high = (figures[f"top1_drop{end}"] for end in ("", "_low", "_high"))
-        words += f"; top-1 drops {drop:.1f} points ({low:.1f} to {high:.1f}) from {figures['reference.top1']:.1f}%"
+        words += (
+            f". From {figures['reference.top1']:.1f}% that is a drop of {drop:.1f} points ({low:.1f} to {high:.1f})"
+        )
     return f"{words}."
 
 

@@ -34,10 +34,15 @@ def check(settings: Settings, device: torch.device) -> None:
         raise Unsupported(f"This CPU emulates {precision}: a probe took {slowdown:.0f} times as long as in fp32.")
 
 
+def has_tf32(device: torch.device) -> bool:
+    """And so bf16, which came with the same GPUs."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
+
+
 def check_hardware(precision: str, device: torch.device) -> None:
     if precision == "tf32" and device.type != "cuda":
         raise Unsupported(f"precision=tf32 needs a CUDA device, and this job runs on {device}.")
-    if precision in ("tf32", "bf16") and device.type == "cuda" and torch.cuda.get_device_capability(device) < AMPERE:
+    if precision in ("tf32", "bf16") and device.type == "cuda" and not has_tf32(device):
         raise Unsupported(f"precision={precision} needs a GPU of compute capability 8.0 or later.")
 
 
@@ -71,7 +76,7 @@ def precision_of(workload: Workload) -> str:
     """Read from the weights and from PyTorch's switches."""
     tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
     name = next((_NAMES[tensor.dtype] for tensor in tensors if tensor.dtype in _NAMES), "fp32")
-    if name != "fp32" or workload.device.type != "cuda" or torch.cuda.get_device_capability(workload.device) < AMPERE:
+    if name != "fp32" or not has_tf32(workload.device):
         return name
     with workload.flags.applied():
         matmuls, convolutions = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32

@@ -79,7 +79,7 @@ def in_session(workload: Workload, settings: Settings, providers: Providers) -> 
     options = session.get_provider_options()[provider]
     types = [_PRECISIONS.get(value.type) for value in (*session.get_outputs(), *session.get_inputs())]
     precision, figures = next(filter(None, types), "fp32"), {}
-    if precision == "fp32" and options.get("use_tf32") == "1":
+    if precision == "fp32" and options.get("use_tf32") == "1" and eager.has_tf32(workload.device):
         precision = "tf32"
     if settings.precision == "int8":
         precision, figures = "int8", {"runtime.int8_share": _read_int8_share(start, workload)}

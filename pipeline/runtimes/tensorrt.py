@@ -5,7 +5,7 @@ import os
 import torch
 
 from pipeline.cache import digest
-from pipeline.errors import Unsupported
+from pipeline.errors import Unsupported, UserError
 from pipeline.models.fingerprint import workload_digest
 from pipeline.runtimes import eager, onnxruntime
 from pipeline.runtimes.conversion import describe_cuda, need_cuda, refuse_layout
@@ -45,6 +45,8 @@ def prepare(workload: Workload, settings: Settings) -> Workload:
     }
     providers = [(PROVIDER, options), onnxruntime.cuda_provider(workload, settings)]
     converted, used = onnxruntime.in_session(workload, settings, providers)
-    has_tf32 = settings.precision != "fp32" and torch.cuda.get_device_capability(workload.device) >= eager.AMPERE
+    if not any(plans.glob("*.engine")):  # a provider stays first in the list even when it takes no node
+        raise UserError("TensorRT took no part of this model; job.log says why. Use runtime=onnxruntime.")
+    has_tf32 = settings.precision != "fp32" and eager.has_tf32(workload.device)
     precision = "fp16" if used.get("trt_fp16_enable") in ("1", "True") else "tf32" if has_tf32 else "fp32"
     return converted.noting(facts={"runtime.precision": precision})

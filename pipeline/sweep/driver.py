@@ -12,7 +12,7 @@ from pipeline.errors import UserError
 from pipeline.progress import Step
 from pipeline.report.files import write_report
 from pipeline.report.words import without_defaults
-from pipeline.result import Result
+from pipeline.result import RESULT_FILE, Result
 from pipeline.sweep.checking import check_cells
 from pipeline.sweep.grid import Cell, Grid
 from pipeline.sweep.jobs import Job, run_job
@@ -87,8 +87,11 @@ class Sweep:
         return [(cell, replace(job, sweep=self.id)) for cell, job in planned if job.cell not in found]
 
     def _run_here(self, job: Job, place: Place) -> tuple[Result, Path]:
+        folder = place.folder
+        if (folder / RESULT_FILE).exists():  # hydra.sweep.subdir gives several jobs one name
+            (folder := folder / str(job.index)).mkdir()
         # The fork server's environment was fixed when it started.
-        return run_job(job, place.folder, self.watcher.step, fresh=place.has_own_environment), place.folder
+        return run_job(job, folder, self.watcher.step, fresh=place.has_own_environment), folder
 
     def _ended(self, result: Result, folder: Path) -> None:
         self.results.append(_thinned(result))

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.analysis.cells import named_together
 from pipeline.errors import UserError, one_line
 from pipeline.result import RESULT_FILE, Result, read_result
-from pipeline.tracking.store import Store, store_errors
+from pipeline.tracking.store import Store, literal, store_errors
 
 LATEST, PREVIOUS, ALL = "latest", "previous", "all"
 CUT_SHORT = "upload_cut_short"  # on a run that was settled without its result
@@ -30,7 +30,7 @@ class Reader:
         if name not in (LATEST, PREVIOUS):
             return name
         newest = self._newest_sweep("")
-        return newest if name == LATEST else self._newest_sweep(f"tags.sweep != '{newest}'")
+        return newest if name == LATEST else self._newest_sweep(f"tags.sweep != {literal(newest)}")
 
     def sweeps(self, names: Sequence[str]) -> list[Result]:
         runs: list[Any] = self.store.search({"kind": "job"}) if ALL in names else []

@@ -37,7 +37,7 @@ class Store:
 
     def search(self, tags: dict[str, str], *, also: str = "", limit: int | None = None) -> list[Any]:
         """Runs with these tags, newest first. The store does the filtering."""
-        terms = [f"tags.`{key}` = {_literal(value)}" for key, value in tags.items()]
+        terms = [f"tags.`{key}` = {literal(value)}" for key, value in tags.items()]
         query = " and ".join(filter(None, [*terms, also]))
         runs, token = [], None
         with store_errors(self.location):
@@ -50,7 +50,7 @@ class Store:
                     return runs
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """MLflow's filters have no escapes, only a choice of quotes."""
     if "\\" in text or ("'" in text and '"' in text):
         raise UserError(f"MLflow cannot search for {text}. Check the name.")

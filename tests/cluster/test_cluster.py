@@ -22,7 +22,9 @@ def test_a_sweep_across_partitions_reaches_a_teams_server(cli, folder, server):
         for size in (1, 3)
         for partition, node in (("left", "one"), ("right", "two"))
     }
-    assert "#SBATCH --exclusive" in next(folder.rglob("*_submission.sh")).read_text()
+    assert {"#SBATCH --exclusive", "#SBATCH --mem=0GB"} <= set(
+        next(folder.rglob("*_submission.sh")).read_text().split("\n")
+    )
     assert len(json.loads(cli("report", "--tracking-uri", server, "--json").stdout)["results"]) == 4
     assert "4 of 4 jobs are finished" in cli(*sweep, "resume=true").stderr
     assert len(store.search({"kind": "summary"})) == 1 and not list(folder.rglob("mlflow.db"))

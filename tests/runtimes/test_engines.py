@@ -110,13 +110,13 @@ def test_the_error_is_relative_and_zeros_prove_nothing():
     assert relative_error([0 * tiny], [0 * tiny]) is None
 
 
-def test_compile_really_compiles():
-    source = workload_of(nn.Sequential(nn.Linear(8, 8), nn.Tanh()), (8,))
-    converted = runtime(source, settings_with(runtime="compile"))
-    assert converted.figures["runtime.graphs"] == 1
-    with converted.active(), torch.compiler.set_stance("fail_on_recompile"):
-        other = torch.randn(1, 8)
-        torch.testing.assert_close(converted.bind(other)(), source.model(other))
+def test_two_versions_of_a_model_each_really_compile_with_their_own_weights():
+    sources = [workload_of(nn.Sequential(nn.Linear(8, 8), nn.Tanh()), (8,)) for _ in range(2)]
+    compiled, other = [runtime(source, settings_with(runtime="compile")) for source in sources], torch.randn(1, 8)
+    for source, converted in zip(sources, compiled, strict=True):
+        assert converted.figures["runtime.graphs"] == 1
+        with converted.active(), torch.compiler.set_stance("fail_on_recompile"):
+            torch.testing.assert_close(converted.bind(other)(), source.model(other))
 
 
 def test_a_model_that_does_not_compile_is_not_passed_off_as_compiled():

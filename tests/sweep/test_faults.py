@@ -93,3 +93,8 @@ def test_a_full_disk_stops_the_sweep_and_the_result_reaches_the_store(cli, folde
 def test_a_folder_that_cannot_be_written_is_refused(cli):
     done = cli(*faulty(), UNTRACKED, "hydra.run.dir=/proc/results")
     assert done.returncode == 2 and "cannot be written" in done.stderr
+
+
+def test_jobs_that_are_given_one_folder_keep_their_own_results(cli, folder):
+    assert cli("-m", *faulty(), UNTRACKED, "batch_size=1,3", "hydra.sweep.subdir=same").returncode == 0
+    assert [result.final.batch_size for result in results_in(folder)] == [1, 3]

@@ -4,6 +4,6 @@ defaults:
 
 gpus_per_node: 1  # null on a partition without GPUs
 timeout_min: 130  # a little over timeout_seconds, so that a job that hangs still writes its result
+mem_gb: 0  # all of the node's; exclusive alone leaves the site's default limit in force
 additional_parameters:
   exclusive: true
-  mem: 0  # all of the node's; exclusive alone leaves the site's default limit in force

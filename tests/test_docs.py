@@ -1,0 +1,61 @@
+"""The commands in the docs, page by page and in order, on small settings."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pipeline.cli.main import COMMANDS
+from pipeline.sweep.grid import Composer
+from tests.support.commands import SMALL
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands(page, language):
+    blocks = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[3:] for line in lines if line.startswith("python -m pipeline")]
+
+
+def made_small(words):
+    if words[0] in COMMANDS:
+        return words
+    small = [*words, *SMALL, "stage.pruning.finetune.max_steps=3"]
+    return small if any(word.startswith("model=") for word in words) else [*small, "input_shape=[3,32,32]"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "sh")], ids=lambda page: page.name)
+def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store):
+    for worktree in ("main", "branch"):
+        shutil.copytree(digits.folder, tmp_path / worktree)
+    monkeypatch.chdir(tmp_path / "branch")
+    shutil.copy(empty_store, "mlflow.db")
+    for name, text in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.DOTALL | re.MULTILINE):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    run_id = None
+    for words in commands(page, "sh"):
+        if words == ["ui"]:  # it runs until it is stopped, and has a test of its own
+            continue
+        done = cli(*made_small([run_id if word == "RUN" else word for word in words]))
+        is_gate = any(word.startswith("baseline.") for word in words)
+        assert done.returncode in ((0, 3, 4) if is_gate else (0,)), f"{words}\n{done.stdout}{done.stderr}"
+        run_id = next(iter(re.findall(r"export (\w{32})", done.stdout)), run_id)
+
+
+@pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page, "console")], ids=" ".join)
+def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words, digits, monkeypatch):
+    monkeypatch.chdir(digits.folder)
+    assert Composer().grid([word for word in words if word != "-m"], "-m" in words).cells
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
+        assert (page.parent / target).exists()
+        if heading:
+            assert f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
