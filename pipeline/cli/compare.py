@@ -42,7 +42,7 @@ def _print(comparison: Comparison) -> None:
     else:
         out.print("Settings, hardware and versions are the same.")
     if matches := comparison.matches:
-        columns = {
+        columns: dict[str, list[str]] = {
             "job": [match.cell for match in matches],
             "A\nms": [number(match.latency_ms[0]) for match in matches],
             "B\nms": [number(match.latency_ms[1]) for match in matches],

@@ -45,7 +45,7 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
             console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
     for outcome, reason, jobs in losses(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
-        console.print(label + Text(reason + jobs))
+        console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
 
 
 def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
