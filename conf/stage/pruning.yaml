@@ -1,7 +1,7 @@
 # @package stage.pruning
 _target_: pipeline.stages.pruning.pruning
 exclude: []  # layers to leave alone, by name or pattern: [conv1, 'layer4.*']
-round_to: 8  # prune_method=channels leaves a multiple of this many
+round_to: 16  # prune_method=channels leaves a multiple of this many; AVX-512 kernels pad to 16
 finetune:
   max_seconds: 600
   max_steps: null

@@ -21,7 +21,8 @@ def main(arguments: list[str]) -> int:
         received.append(number)
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+        signal.signal(number, interrupt)
     for stream in (sys.stdout, sys.stderr):  # an ASCII terminal must not cost the table
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -11,6 +11,7 @@ from pipeline.pruning.channel_groups import Group
 
 # A step that would remove this much more than was asked gives way to finer ones, if there are any.
 OVERSHOOT = 0.03
+HEAD_MULTIPLE = 8
 
 
 def search(groups: Sequence[Group], weights_to_remove: float, round_to: int) -> tuple[dict[str, int], float]:
@@ -45,7 +46,7 @@ def search(groups: Sequence[Group], weights_to_remove: float, round_to: int) -> 
 def _unit(group: Group, round_to: int) -> int:
     has_heads = any(isinstance(member.layer, nn.MultiheadAttention) for member in group.members)
     # Fast attention kernels want each head's width rounded, not only their sum.
-    return group.sections * round_to if has_heads else math.lcm(group.sections, round_to)
+    return math.lcm(group.sections * (math.gcd(round_to, HEAD_MULTIPLE) if has_heads else 1), round_to)
 
 
 def _weights_removed(groups: Sequence[Group], counts: dict[str, int], sizes: dict[str, int]) -> float:

@@ -64,7 +64,7 @@ class FinetuneOptions:
 @dataclass(frozen=True)
 class PruningOptions:
     exclude: tuple[str, ...] = ()
-    round_to: int = 8
+    round_to: int = 16
     finetune: FinetuneOptions = FinetuneOptions()
 
 

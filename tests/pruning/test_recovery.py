@@ -11,7 +11,7 @@ from tests.support.jobs import measured, settings_with
 BRIEF = {"pruning": {"finetune": {"max_steps": 200}}}
 
 
-@pytest.mark.parametrize(("method", "share"), [("magnitude", 0.7), ("global", 0.9), ("channels", 0.6)])
+@pytest.mark.parametrize(("method", "share"), [("magnitude", 0.7), ("global", 0.9), ("channels", 0.7)])
 def test_each_recovery_wins_accuracy_back_and_holds_the_zeros(digits, tmp_path, method, share):
     bare, batchnorm, finetune = (
         measured(digits.settings(tmp_path, prune=share, prune_method=method, recovery=recovery, options=BRIEF))

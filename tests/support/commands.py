@@ -29,11 +29,12 @@ def in_process(arguments, capsys):
     from pipeline.cli.main import main
 
     capsys.readouterr()
-    handler = signal.getsignal(signal.SIGTERM)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         code = main(list(map(str, arguments)))
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     return subprocess.CompletedProcess(arguments, code, *capsys.readouterr())
 
 
