@@ -23,6 +23,7 @@ from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline.measure.allocator import pin_allocator
+from pipeline.measure.clocks import HostClock
 from pipeline.measure.together import Rounds
 from pipeline.result import Interval
 from pipeline.settings import MeasureSettings
@@ -81,6 +82,11 @@ def peers(before: Workload, after: Workload, seconds: float) -> Interval:
 def score(size: str, busy: bool, trials: int, peer_trials: int) -> tuple[Scores, Scores]:
     own: dict[str, list[Interval]] = {kind: [] for kind in TRUTH}
     peer: dict[str, list[Interval]] = {kind: [] for kind in TRUTH}
+    for kind in TRUTH:  # sizes them, while the machine is idle
+        call = getattr(workloads, kind)(size)[0].bind()
+        print(
+            f"{size}, {kind}: a call takes {min(HostClock().time_ms(call) for _ in range(5)):.3g} ms", file=sys.stderr
+        )
     with neighbour(busy):
         for trial, kind in product(range(trials), TRUTH):
             pair = getattr(workloads, kind)(size)
@@ -120,7 +126,7 @@ def across_processes() -> list[float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50, help="of each kind, for each size and load")
-    parser.add_argument("--peer-trials", type=int, default=15, help="of those, how many the peer gets too")
+    parser.add_argument("--peer-trials", type=int, default=10, help="of those, how many the peer gets too")
     parser.add_argument("--slow-trials", type=int, default=25, help="in place of --trials, at 250 ms")
     parser.add_argument("--only", nargs=2, metavar=("SIZE", "LOAD"), help="one row, such as: '250 ms' neighbour")
     args = parser.parse_args()
@@ -134,7 +140,7 @@ def main() -> int:
         load = "neighbour" if busy else "idle"
         if args.only not in (None, [size, load]):
             continue
-        trials = (args.slow_trials, args.peer_trials // 3) if size == "250 ms" else (args.trials, args.peer_trials)
+        trials = (args.slow_trials, args.peer_trials // 2) if size == "250 ms" else (args.trials, args.peer_trials)
         own, peer = score(size, busy, *trials)
         print(f"| {size} | {load} | this | {own} |\n| | | peer | {peer} |", flush=True)
         where = f"{size}, {load}"

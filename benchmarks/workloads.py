@@ -1,11 +1,14 @@
 """Pairs of workloads whose true ratio is known."""
 
 import copy
+from collections.abc import Callable
+from functools import cache
 
 import torch
 import torchvision
 from torch import nn
 
+from pipeline.measure.clocks import HostClock
 from pipeline.workload import Workload
 
 SIZES = ("0.2 ms", "15 ms", "250 ms")
@@ -29,24 +32,38 @@ def workload(model: nn.Module, inputs: torch.Tensor) -> Workload:
     return Workload(model=model.eval(), inputs=inputs, batch_size=len(inputs), make_inputs=lambda _: inputs)
 
 
-def _layer_and_input(size: str) -> tuple[nn.Module, torch.Tensor]:
+def _resnet(side: int, batch_size: int) -> Workload:
+    return workload(torchvision.models.resnet18(), torch.randn(batch_size, 3, side, side))
+
+
+def _convolutions(side: int, batch_size: int) -> Workload:
+    return workload(Repeated(nn.Conv2d(64, 64, 3, padding=1), REPEATS), torch.randn(batch_size, 64, side, side))
+
+
+@cache
+def _shape_for(make: Callable[[int, int], Workload], size: str) -> tuple[int, int]:
+    """The image side and batch size at which a call takes about that long on this machine."""
+    wanted_ms, side = float(size.split()[0]), 64
+    batch_size = 1 if wanted_ms < 100 else 8
+    for _ in range(4):
+        call = make(side, batch_size).bind()
+        side = round(side * (wanted_ms / min(HostClock().time_ms(call) for _ in range(5))) ** 0.5)
+    return side, batch_size
+
+
+def _sized(make: Callable[[int, int], Workload], size: str) -> Workload:
     if size == "0.2 ms":
-        return nn.Linear(64, 64), torch.randn(4, 64)
-    return nn.Conv2d(64, 64, 3, padding=1), torch.randn(*{"15 ms": (1, 64, 36, 36), "250 ms": (8, 64, 60, 60)}[size])
+        return workload(Repeated(nn.Linear(64, 64), REPEATS), torch.randn(4, 64))
+    return make(*_shape_for(make, size))
 
 
 def identical(size: str) -> tuple[Workload, Workload]:
     """A model and its copy, as after pruning: the same work, in other memory."""
-    if size == "0.2 ms":
-        layer, inputs = _layer_and_input(size)
-        model: nn.Module = Repeated(layer, REPEATS)
-    else:
-        model = torchvision.models.resnet18()
-        inputs = torch.randn(*{"15 ms": (1, 3, 112, 112), "250 ms": (8, 3, 224, 224)}[size])
-    return workload(model, inputs), workload(copy.deepcopy(model), inputs)
+    first = _sized(_resnet, size)
+    return first, first.replace(model=copy.deepcopy(first.model))
 
 
 def planted(size: str) -> tuple[Workload, Workload]:
     """The second does 5% more."""
-    layer, inputs = _layer_and_input(size)
-    return workload(Repeated(layer, REPEATS), inputs), workload(Repeated(layer, REPEATS + 1), inputs)
+    first = _sized(_convolutions, size)
+    return first, first.replace(model=Repeated(first.model.layer, REPEATS + 1))

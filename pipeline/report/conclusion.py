@@ -61,7 +61,7 @@ def _winner(advice: Advice) -> str:
     rate, latency = number(best.throughput.estimate), number(best.median_ms.estimate)
     words = f"{full_name(best.result)}, with {rate} samples/s at {latency} ms a batch"
     if "top1" in best.result.figures:
-        words += f" and top-1 {best.result.figures['top1']:.1f}%"
+        words += f" and {best.result.figures['top1']:.1f}% top-1"
     if len(advice.ties) == 1:
         return f"{words}. It ties with {full_name(advice.ties[0].result)}."
     return f"{words}. It ties with {len(advice.ties)} others." if advice.ties else f"{words}."
