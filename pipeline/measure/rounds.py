@@ -22,6 +22,8 @@ from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
 # Short turns keep the two sides of a pair close in time; below this, switching costs too much.
 MIN_TURN_MS = 1.0
 MAX_CALLS_A_TURN = 20
+# Warm-up on a busy machine can put the same work this many times apart.
+ALIKE_WITHIN = 3.0
 # A shorter call is visibly slowed by the caches that another contender leaves behind.
 COLD_CACHES_MATTER_BELOW_MS = 5.0
 # A longer call waits its lead-in out, since waking the cores again is lost in it.
@@ -41,6 +43,7 @@ class Contender:
     lead_in_ms: float = 0.0  # how long the turn before may spoil this one; calls are discarded meanwhile
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
+    typical_ms: float = 0.0  # a call at the end of warm-up
     calls_a_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
     page_faults: int = 0
@@ -67,6 +70,7 @@ def run_rounds(
     for contender in reversed(contenders):
         if not contender.warmup_ms:
             _warm_up(contender, clock, WARMUP_SHARE * settings.max_seconds / len(contenders))
+    _plan_turns(contenders)
 
     def headline_interval() -> Interval:
         if headline is None:
@@ -96,10 +100,22 @@ def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
             if perf_counter() + times[-1] / 1000 >= deadline:
                 contender.unfinished_fall = fall or 0.0
                 break
-    typical_ms = median(times[1:][-window:])
-    contender.calls_a_turn = _calls_in(MIN_TURN_MS, typical_ms, MAX_CALLS_A_TURN)
-    if typical_ms < COLD_CACHES_MATTER_BELOW_MS:
-        contender.lead_in_ms = max(contender.lead_in_ms, typical_ms / 2)
+    contender.typical_ms = median(times[1:][-window:])
+
+
+def _plan_turns(contenders: Sequence[Contender]) -> None:
+    """Contenders of like speed get turns of one shape.
+
+    Later calls in a turn run warmer, so a side with one call more would look up to 3% faster.
+    """
+    fastest_ms = previous_ms = 0.0
+    for contender in sorted(contenders, key=lambda contender: contender.typical_ms):
+        if contender.typical_ms > ALIKE_WITHIN * previous_ms:
+            fastest_ms = contender.typical_ms
+        previous_ms = contender.typical_ms
+        contender.calls_a_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_A_TURN)
+        if fastest_ms < COLD_CACHES_MATTER_BELOW_MS:
+            contender.lead_in_ms = max(contender.lead_in_ms, fastest_ms / 2)
 
 
 def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:

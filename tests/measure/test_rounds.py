@@ -1,5 +1,6 @@
 import gc
 import random
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -56,6 +57,40 @@ def test_very_short_calls_share_a_turn(cuda):
     contender = taking(cuda, steady(0.125))
     sample(contender)
     assert len(contender.turns_ms[0]) == 8
+
+
+@pytest.mark.parametrize("call_ms", [0.25, 4])
+def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
+    """Each call is 2% faster than the one before it in the turn, as caches and predictors warm."""
+
+    def warming(name):
+        streak = 0
+
+        def call():
+            nonlocal streak
+            streak = streak + 1 if cuda.log[-1:] == [name] else 0
+            disturbed = name == "b" and not contenders[0].warmup_ms
+            cuda.now_ms += call_ms * (2 if disturbed else 1 - 0.02 * min(streak, 5))
+            cuda.log.append(name)
+
+        @contextmanager
+        def turn():
+            cuda.log.append(None)
+            yield
+
+        return Contender(call, turn)
+
+    contenders = warming("a"), warming("b")
+    sample(*contenders)
+    assert contenders[1].warmup_ms[-1] == pytest.approx(2 * call_ms)
+    assert contenders[0].rounds_ms == pytest.approx(contenders[1].rounds_ms)
+
+
+def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
+    short, long = taking(cuda, steady(0.125)), taking(cuda, steady(50), "long")
+    sample(short, long)
+    assert len(short.turns_ms[0]) == 8
+    assert cuda.log.count("long") == len(long.warmup_ms) + len(long.turns_ms)
 
 
 def test_min_calls_outlasts_the_budget(cuda):
