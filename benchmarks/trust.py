@@ -126,8 +126,7 @@ def across_processes() -> list[float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50, help="of each kind, for each size and load")
-    parser.add_argument("--peer-trials", type=int, default=10, help="of those, how many the peer gets too")
-    parser.add_argument("--slow-trials", type=int, default=25, help="in place of --trials, at 250 ms")
+    parser.add_argument("--peer-trials", type=int, default=10, help="of those, how many the peer gets (half at 250 ms)")
     parser.add_argument("--only", nargs=2, metavar=("SIZE", "LOAD"), help="one row, such as: '250 ms' neighbour")
     args = parser.parse_args()
     pin_allocator()
@@ -140,8 +139,7 @@ def main() -> int:
         load = "neighbour" if busy else "idle"
         if args.only not in (None, [size, load]):
             continue
-        trials = (args.slow_trials, args.peer_trials // 2) if size == "250 ms" else (args.trials, args.peer_trials)
-        own, peer = score(size, busy, *trials)
+        own, peer = score(size, busy, args.trials, args.peer_trials // 2 if size == "250 ms" else args.peer_trials)
         print(f"| {size} | {load} | this | {own} |\n| | | peer | {peer} |", flush=True)
         where = f"{size}, {load}"
         targets.add(f"wrong verdicts, {where}", f"{own.wrong:.1%}", "at most 2%", own.wrong <= 0.02)

@@ -11,6 +11,9 @@ from pipeline.stats.location import MIN_ROUNDS, quantile_interval
 # Two copies of one model differ by up to about this share, through where their tensors lie in
 # memory. That is the same in every round, so no number of rounds can reveal it.
 PLACEMENT = 0.004
+# A short call works within the nearest caches, where placement counts for more.
+SHORT_CALL_MS = 1.0
+SHORT_CALL_PLACEMENT = 0.01
 # Where noise dwarfs the threshold, every interval that misses is a wrong verdict. To keep those
 # under 2%, the order statistics are chosen more strictly than a 95% interval needs.
 WRONG_VERDICTS = 0.02
@@ -22,9 +25,11 @@ def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike) -> Interval:
     Under a bursty neighbour the ratios have a sharp peak and long tails. The median follows the
     peak, with a narrower interval than the signed-rank test gives, and it assumes no symmetry.
     """
-    ratios = np.log(np.asarray(before_ms, dtype=float) / np.asarray(after_ms, dtype=float))
+    before, after = np.asarray(before_ms, dtype=float), np.asarray(after_ms, dtype=float)
+    ratios = np.log(before / after)
     if len(ratios) < MIN_ROUNDS:
         raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {len(ratios)}")
     log = quantile_interval(ratios, alpha=WRONG_VERDICTS)
-    below, above = (math.hypot(edge - log.estimate, PLACEMENT) for edge in (log.low, log.high))
+    placement = SHORT_CALL_PLACEMENT if min(np.median(before), np.median(after)) < SHORT_CALL_MS else PLACEMENT
+    below, above = (math.hypot(edge - log.estimate, placement) for edge in (log.low, log.high))
     return Interval(math.exp(log.estimate), math.exp(log.estimate - below), math.exp(log.estimate + above))

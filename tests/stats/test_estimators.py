@@ -58,3 +58,9 @@ def test_throughput_counts_the_slow_calls_too():
 )
 def test_a_verdict_needs_a_difference_that_is_both_real_and_large(interval, expected):
     assert verdict(Interval(*interval), 0.02) == expected
+
+
+@pytest.mark.parametrize(("call_ms", "share"), [(0.2, 0.01), (15, 0.004)])
+def test_even_noiseless_rounds_leave_room_for_placement(call_ms, share):
+    ratio = paired_ratio([call_ms] * 100, [call_ms] * 100)
+    assert (ratio.low, ratio.high) == pytest.approx((1 - share, 1 + share), abs=1e-4)
