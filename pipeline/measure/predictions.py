@@ -70,6 +70,11 @@ def class_scores(outputs: Any) -> torch.Tensor:
     return scores.flatten(1)
 
 
+def likeliest(scores: torch.Tensor) -> torch.Tensor:
+    """int8 scores often tie. The lower class then wins, as with the argmax that a shipped model gets."""
+    return scores.argsort(dim=1, descending=True, stable=True)[:, :TOP]
+
+
 def identity(workload: Workload) -> object:
     """All that a workload's answers depend on. The batch size is not part of it."""
     hardware = describe_hardware(workload.device)
@@ -85,7 +90,7 @@ def top_classes(
         top = np.full((len(images.files), TOP), UNREADABLE, dtype=np.int32)
         for indices, batch in images.batches(preprocessor, workload.batch_size):
             scores = class_scores(predict(workload, batch))
-            best = scores.topk(min(TOP, scores.shape[1])).indices
+            best = likeliest(scores)
             best[scores.isnan().any(dim=1)] = NO_ANSWER
             top[indices] = NO_ANSWER
             top[indices, : best.shape[1]] = best.numpy()

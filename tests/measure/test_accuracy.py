@@ -2,9 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from pipeline.errors import UserError
+from pipeline.measure.predictions import likeliest
 from pipeline.models.images import read_image
 from pipeline.stats.proportions import paired_drop
 from tests.support.commands import UNTRACKED, results_in
@@ -93,3 +95,8 @@ def test_the_drops_interval_covers_the_truth(lose, gain):
     kinds = rng.choice(3, size=(400, 500), p=[lose, gain, 1 - lose - gain])
     drops = [paired_drop(kind != 1, kind != 0) for kind in kinds]
     assert np.mean([drop.low <= 100 * (lose - gain) <= drop.high for drop in drops]) >= 0.93
+
+
+def test_tied_scores_are_settled_as_argmax_settles_them():
+    scores = np.random.default_rng(0).integers(0, 8, size=(50, 1000)).astype(np.float32)
+    assert likeliest(torch.from_numpy(scores))[:, 0].tolist() == scores.argmax(axis=1).tolist()
