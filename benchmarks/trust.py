@@ -23,7 +23,6 @@ from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline.measure.allocator import pin_allocator
-from pipeline.measure.clocks import HostClock
 from pipeline.measure.together import Rounds
 from pipeline.result import Interval
 from pipeline.settings import MeasureSettings
@@ -83,10 +82,8 @@ def score(size: str, busy: bool, trials: int, peer_trials: int) -> tuple[Scores,
     own: dict[str, list[Interval]] = {kind: [] for kind in TRUTH}
     peer: dict[str, list[Interval]] = {kind: [] for kind in TRUTH}
     for kind in TRUTH:  # sizes them, while the machine is idle
-        call = getattr(workloads, kind)(size)[0].bind()
-        print(
-            f"{size}, {kind}: a call takes {min(HostClock().time_ms(call) for _ in range(5)):.3g} ms", file=sys.stderr
-        )
+        first, _ = getattr(workloads, kind)(size)
+        print(f"{size}, {kind}: a call takes {workloads.call_ms(first):.3g} ms", file=sys.stderr)
     with neighbour(busy):
         for trial, kind in product(range(trials), TRUTH):
             pair = getattr(workloads, kind)(size)

@@ -32,6 +32,12 @@ def workload(model: nn.Module, inputs: torch.Tensor) -> Workload:
     return Workload(model=model.eval(), inputs=inputs, batch_size=len(inputs), make_inputs=lambda _: inputs)
 
 
+def call_ms(workload: Workload) -> float:
+    """The best of five calls."""
+    call = workload.bind()
+    return min(HostClock().time_ms(call) for _ in range(5))
+
+
 def _resnet(side: int, batch_size: int) -> Workload:
     return workload(torchvision.models.resnet18(), torch.randn(batch_size, 3, side, side))
 
@@ -46,8 +52,7 @@ def _shape_for(make: Callable[[int, int], Workload], size: str) -> tuple[int, in
     wanted_ms, side = float(size.split()[0]), 64
     batch_size = 1 if wanted_ms < 100 else 8
     for _ in range(4):
-        call = make(side, batch_size).bind()
-        side = round(side * (wanted_ms / min(HostClock().time_ms(call) for _ in range(5))) ** 0.5)
+        side = round(side * (wanted_ms / call_ms(make(side, batch_size))) ** 0.5)
     return side, batch_size
 
 
