@@ -1,4 +1,4 @@
-"""A bursty CPU neighbour: one process that works and rests by turns, each for 0.1 to 1 s."""
+"""A bursty CPU neighbour: one process that works and rests by turns, each for a random time."""
 
 import os
 import random
@@ -10,11 +10,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def neighbour(present: bool = True) -> Iterator[None]:
+def neighbour(present: bool = True, spell_s: tuple[float, float] = (0.1, 1.0)) -> Iterator[None]:
     if not present:
         yield
         return
-    process = subprocess.Popen([sys.executable, __file__, str(os.getpid())])
+    process = subprocess.Popen([sys.executable, __file__, str(os.getpid()), *map(str, spell_s)])
     try:
         yield
     finally:
@@ -23,8 +23,10 @@ def neighbour(present: bool = True) -> Iterator[None]:
 
 
 if __name__ == "__main__":
+    shortest_s, longest_s = map(float, sys.argv[2:])
+    time.sleep(random.uniform(0, longest_s) * random.getrandbits(1))  # so that it may start at rest
     while os.getppid() == int(sys.argv[1]):
-        end = time.monotonic() + random.uniform(0.1, 1.0)
+        end = time.monotonic() + random.uniform(shortest_s, longest_s)
         while time.monotonic() < end:
             sum(range(1000))
-        time.sleep(random.uniform(0.1, 1.0))
+        time.sleep(random.uniform(shortest_s, longest_s))

@@ -39,6 +39,8 @@ data:
   transform: null
   limit: null
   evaluate: null
+  higher_is_better: []
+  lower_is_better: []
 
 baseline:
   model: null

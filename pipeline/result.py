@@ -50,6 +50,11 @@ class Timing:
     warmup_ms: list[float]
     turns_ms: list[list[float]]  # one list of calls a round
     bursts_ms: list[float] = field(default_factory=list)  # time a call, back to back; not on a CPU
+    # The rounds in which other processes held it up; None where the system cannot tell.
+    disturbed_rounds: list[int] | None = None
+    # From the other rounds alone, if there are enough of them.
+    undisturbed_latency_ms: Interval | None = None
+    undisturbed_throughput: Interval | None = None
 
     @property
     def calls_ms(self) -> list[float]:
@@ -58,6 +63,11 @@ class Timing:
     @property
     def latency_per_sample_ms(self) -> float:
         return self.latency_ms.estimate / self.batch_size
+
+    @property
+    def steady_latency_ms(self) -> Interval:
+        """Without the disturbed rounds, where they could be set aside."""
+        return self.undisturbed_latency_ms or self.latency_ms
 
     @property
     def rounds_ms(self) -> list[float]:

@@ -16,10 +16,11 @@ CPU = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Flags:
-    """PyTorch's process-wide switches for CUDA. None leaves a switch as it is."""
+    """PyTorch's process-wide switches. None leaves a switch as it is."""
 
     tf32: bool | None = None
     cudnn_benchmark: bool | None = None
+    threads: int | None = None
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -33,9 +34,15 @@ class Flags:
         wanted = [(owner, name, value, getattr(owner, name)) for owner, name, value in switches if value is not None]
         for owner, name, value, _ in wanted:
             setattr(owner, name, value)
+        threads_before = torch.get_num_threads()
+        # Only when it differs, since setting it empties oneDNN's cache of kernels.
+        if other_threads := self.threads not in (None, threads_before):
+            torch.set_num_threads(self.threads or threads_before)
         try:
             yield
         finally:
+            if other_threads:
+                torch.set_num_threads(threads_before)
             for owner, name, _, before in wanted:
                 setattr(owner, name, before)
 

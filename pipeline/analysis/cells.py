@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from pipeline.redaction import redact_tree
-from pipeline.result import Result
+from pipeline.result import Result, like_hardware
 from pipeline.settings import Settings, flatten
 from pipeline.settings.schema import BOOKKEEPING_KEYS
 
@@ -15,6 +15,8 @@ K = TypeVar("K", bound=Hashable)
 MACHINE_KEYS = ("device", "threads", "allocator")
 # These say how a model is judged, not which it is.
 _UNSAID_ALONE = ("measure.", "stage", "data.", "baseline.", "inputs")
+# Results that lack these keys must name and resume as those that have them unset.
+_SAID_ONLY_IF_SET = ("data.higher_is_better", "data.lower_is_better")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -24,19 +26,24 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def machine(result: Result) -> str:
-    hardware = result.hardware
-    if hardware.get("gpu", "none") != "none":
-        return hardware["gpu"]
-    threads = hardware.get("threads", "?")
-    name = hardware.get("cpu", "unknown CPU").replace("(R)", "").replace("(TM)", "")
-    return f"{name}, {threads} thread{'' if threads == '1' else 's'}"
-
-
 def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
     """The settings that bear on a measurement, as the command line writes them."""
     flat = flatten(redact_tree(dict(settings)))
-    return {key: _short(value) for key, value in flat.items() if key not in BOOKKEEPING_KEYS}
+    return {
+        key: _short(value)
+        for key, value in flat.items()
+        if key not in BOOKKEEPING_KEYS and not (key in _SAID_ONLY_IF_SET and not value)
+    }
+
+
+def configuration_of(result: Result) -> tuple[str, str | None]:
+    """The same for the repeats of a cell."""
+    return repr(sorted((cell_of(result.settings) | {"repeat": ""}).items())), result.facts.get("model_sha256")
+
+
+def threshold_of(results: Sequence[Result]) -> float:
+    """The smallest difference that matters: the sweep's `measure.threshold`, or the largest of several."""
+    return max(result.settings["measure"]["threshold"] for result in results)
 
 
 def varying(cells: Sequence[Mapping[str, str]]) -> list[str]:
@@ -61,9 +68,8 @@ def named_together(results: Sequence[Result]) -> list[Result]:
     if len({result.sweep for result in results}) < 2:
         return list(results)
     done = [result for result in results if result.outcome == "done"]
-    on_one_machine = {
-        key for here in grouped(done, machine).values() for key in varying([cell_of(r.settings) for r in here])
-    }
+    machines = grouped(done, lambda result: like_hardware(result.hardware)).values()
+    on_one_machine = {key for here in machines for key in varying([cell_of(r.settings) for r in here])}
     keys = [k for k in varying([cell_of(r.settings) for r in done]) if k not in MACHINE_KEYS or k in on_one_machine]
     return [replace(r, name=name_by(keys, cell_of(r.settings))) if r.outcome == "done" else r for r in results]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from pipeline.analysis.cells import cell_of, grouped, name_by, varying
-from pipeline.result import Result, Verdict, like_hardware
-from pipeline.settings import MeasureSettings
+from pipeline.analysis.cells import cell_of, grouped, name_by, threshold_of, varying
+from pipeline.analysis.machines import by_machine
+from pipeline.result import Result, Verdict
 from pipeline.stats.processes import MIN_PROCESSES, across_processes
 from pipeline.stats.verdict import verdict
 
@@ -65,7 +65,7 @@ def _differences(
 def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
     before, after = ([result.final.latency_per_sample_ms for result in side] for side in (a, b))
     reason = None
-    if len({like_hardware(result.hardware) for result in a + b}) > 1:
+    if len(by_machine(a + b)) > 1:
         reason = "the hardware differs"
     elif len({result.final.clock for result in a + b}) > 1:
         reason = "the clocks differ"
@@ -81,6 +81,6 @@ def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
         speedup=geometric_mean(before) / geometric_mean(after),
         speedup_low=ratio.low if ratio else None,
         speedup_high=ratio.high if ratio else None,
-        verdict=verdict(ratio, MeasureSettings.threshold) if ratio else None,
+        verdict=verdict(ratio, threshold_of(a + b)) if ratio else None,
         no_verdict_because=reason,
     )

@@ -1,14 +1,16 @@
 """The best configuration that meets the limits on one machine, and why the others lost."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from pipeline.analysis.candidates import Candidate, Limits, may_qualify, objections
-from pipeline.result import Interval, Timing
-from pipeline.settings import MeasureSettings
-from pipeline.stats.paired import paired_ratio
-from pipeline.stats.verdict import judged
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.cells import grouped, threshold_of
+from pipeline.analysis.limits import HEADLINE, Limits, may_qualify, violations
+from pipeline.analysis.standings import timed_again
+from pipeline.race import Race
+from pipeline.result import Interval
+from pipeline.stats.verdict import verdict
 
 Objective = Literal["throughput", "latency"]
 # So many are timed together at once: all of them must fit in memory.
@@ -17,10 +19,18 @@ FINALISTS = 4
 
 @dataclass(frozen=True)
 class Advice:
+    objective: Objective
     best: Candidate | None
     ties: list[Candidate]
-    losers: list[tuple[Candidate, str]]
+    slower: list[tuple[Candidate, str]]  # they meet the limits, and this says how far behind they are
+    rejected: list[tuple[Candidate, str]]
     confirmed: bool = False
+    # Set if nothing was known to be accurate enough, and the best is only the least bad: what stands against it.
+    warning: str | None = None
+
+    @property
+    def losers(self) -> list[tuple[Candidate, str]]:
+        return [*self.slower, *self.rejected]
 
 
 def objective_for(limits: Limits) -> Objective:
@@ -28,61 +38,94 @@ def objective_for(limits: Limits) -> Objective:
     return "latency" if limits.min_throughput is not None and limits.max_latency_ms is None else "throughput"
 
 
-def recommend(field: Sequence[Candidate], limits: Limits, objective: Objective, paired: bool = False) -> Advice:
-    """`paired` says that their timings come from the same rounds."""
-    ranked = sorted(field, key=lambda candidate: -_score(candidate, objective, paired).estimate)
-    best, ties, losers = None, [], []
-    for candidate in ranked:
-        if reasons := objections(candidate, limits):
-            losers.append((candidate, "; ".join(reasons)))
-        elif best is None:
-            best = candidate
-        elif (lead := _lead(best, candidate, objective, paired)) is None:
-            ties.append(candidate)
-        elif objective == "throughput":
-            losers.append((candidate, f"{1 - 1 / lead:.0%} less throughput"))
-        else:
-            losers.append((candidate, f"{lead:.2f} times the latency"))
-    return Advice(best, ties, losers, paired)
+def advantage(candidate: Candidate, other: Candidate, objective: Objective) -> Interval:
+    return candidate.scale.advantage(candidate.result, other.result, in_throughput=objective == "throughput")
+
+
+def recommend(candidates: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
+    return _with_last_resort(lambda limits, among: _choose(among, limits, objective), candidates, limits)
 
 
 def confirm(
-    field: Sequence[Candidate],
-    limits: Limits,
-    objective: Objective,
-    time_together: Callable[[Sequence[Candidate]], Sequence[Timing]],
+    candidates: Sequence[Candidate], limits: Limits, objective: Objective, race: Callable[[Sequence[Candidate]], Race]
 ) -> Advice:
-    """Time the likeliest few again; if none of them holds, the next few."""
-    hopeful = [candidate for candidate in field if may_qualify(candidate, limits)]
-    hopeful.sort(key=lambda candidate: -_score(candidate, objective, False).estimate)
-    advice, losers = Advice(None, [], [], True), []
+    """Race the likeliest few, and judge them by their new times; if none of them holds, the next few."""
+    return _with_last_resort(lambda limits, among: _race_for_it(among, limits, objective, race), candidates, limits)
+
+
+def heats_to_link(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+    """Races that would put a machine's candidates on one scale: each has the leader, and the best of other groups."""
+    unlimited = Limits(max_drop={HEADLINE: None})
+    groups = grouped(candidates, lambda candidate: candidate.scale.group(candidate.result)).values()
+    bests = [recommend(g, Limits(), "throughput").best or recommend(g, unlimited, "throughput").best for g in groups]
+    for leader, *others in grouped(_ranked([*filter(None, bests)], "throughput"), _process_settings).values():
+        for start in range(0, len(others), FINALISTS - 1):
+            yield [leader, *others[start : start + FINALISTS - 1]]
+
+
+def _with_last_resort(
+    choose: Callable[[Limits, Sequence[Candidate]], Advice], candidates: Sequence[Candidate], limits: Limits
+) -> Advice:
+    """If only the default limit on the drop leaves nothing, name the smallest loss, with a warning."""
+    advice = choose(limits, candidates)
+    if advice.best or limits.max_drop:
+        return advice
+    unlimited = replace(limits, max_drop={HEADLINE: None})
+    lossy = [c for c in candidates if any(violations(c, Limits())) and not violations(c, unlimited)]
+    least = min((candidate.loss.points for candidate in lossy), default=None)
+    tried = [candidate for candidate in lossy if candidate.loss.points == least]
+    if not tried or (fallback := choose(unlimited, tried)).best is None:
+        return advice
+    ids = {candidate.result.id for candidate in tried}
+    rejected = [*fallback.rejected, *(loser for loser in advice.rejected if loser[0].result.id not in ids)]
+    return replace(fallback, rejected=rejected, warning="; ".join(violations(fallback.best, Limits())))
+
+
+def _choose(candidates: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
+    reasons = {candidate: violations(candidate, limits) for candidate in _ranked(candidates, objective)}
+    rejected = [(candidate, "; ".join(against)) for candidate, against in reasons.items() if against]
+    if not (qualified := [candidate for candidate, against in reasons.items() if not against]):
+        return Advice(objective, None, [], [], rejected)
+    threshold = threshold_of([candidate.result for candidate in candidates])
+    leads = {candidate: advantage(qualified[0], candidate, objective) for candidate in qualified}
+    tied = [candidate for candidate in qualified if verdict(leads[candidate], threshold) != "faster"]
+    best, *ties = sorted(tied, key=lambda candidate: (candidate.loss.points, candidate.loss.changes))
+    slower = [(c, _behind(leads[c].estimate, objective)) for c in qualified if c not in tied]
+    return Advice(objective, best, ties, slower, rejected)
+
+
+def _race_for_it(
+    candidates: Sequence[Candidate], limits: Limits, objective: Objective, race: Callable[[Sequence[Candidate]], Race]
+) -> Advice:
+    hopeful = [candidate for candidate in candidates if may_qualify(candidate, limits)]
+    hopeless = _choose([candidate for candidate in candidates if candidate not in hopeful], limits, objective).rejected
+    # What would be chosen without a race is always a finalist, so that a tie can go to it again.
+    favourite = _choose(hopeful, limits, objective).best
+    hopeful = sorted(_ranked(hopeful, objective), key=lambda candidate: candidate is not favourite)
+    advice, rejected = Advice(objective, None, [], [], []), []
     while hopeful and advice.best is None:
-        finalists, hopeful = hopeful[:FINALISTS], hopeful[FINALISTS:]
-        again = [Candidate(c.results, [timing]) for c, timing in zip(finalists, time_together(finalists), strict=True)]
-        advice = recommend(again, limits, objective, paired=True)
-        losers += advice.losers
-    losers += [(candidate, "behind the finalists") for candidate in hopeful]
-    losers += recommend([c for c in field if not may_qualify(c, limits)], limits, objective).losers
-    return Advice(advice.best, advice.ties, losers, True)
+        finalists = [c for c in hopeful if _process_settings(c) == _process_settings(hopeful[0])][:FINALISTS]
+        hopeful = [candidate for candidate in hopeful if candidate not in finalists]
+        outcome = race(finalists)
+        advice = _choose(timed_again(finalists, outcome), limits, objective)
+        absent = {entrant.result_id: entrant.reason for entrant in outcome.entrants if not entrant.timing}
+        rejected += advice.rejected
+        rejected += [(c, f"it could not be raced. {absent[c.result.id]}") for c in finalists if c.result.id in absent]
+    slower = [*advice.slower, *((candidate, "not among the finalists") for candidate in hopeful)]
+    return replace(advice, slower=slower, rejected=[*rejected, *hopeless], confirmed=True)
 
 
-def _score(candidate: Candidate, objective: Objective, paired: bool) -> Interval:
-    """Higher is better."""
-    timing = candidate.timings[0]
-    if objective == "throughput" and not (paired and not timing.bursts_ms):
-        return candidate.throughput
-    # In paired rounds the median is the steadier guide, to throughput too.
-    work, latency = timing.batch_size if objective == "throughput" else 1, candidate.median_ms
-    return Interval(work / latency.estimate, work / latency.high, work / latency.low)
+def _ranked(candidates: Sequence[Candidate], objective: Objective) -> list[Candidate]:
+    return sorted(
+        candidates, key=lambda c: -c.throughput.estimate if objective == "throughput" else c.latency_ms.estimate
+    )
 
 
-def _lead(best: Candidate, other: Candidate, objective: Objective, paired: bool) -> float | None:
-    """How many times better the best is; None where the two cannot be told apart."""
-    first, second = best.timings[0], other.timings[0]
-    if paired and (objective == "latency" or not first.bursts_ms):
-        scale = first.batch_size / second.batch_size if objective == "throughput" else 1
-        speedup = judged(paired_ratio(second.rounds_ms, first.rounds_ms), MeasureSettings.threshold, scale)
-        return speedup.estimate if speedup.verdict == "faster" else None
-    ahead, behind = (_score(candidate, objective, paired) for candidate in (best, other))
-    lead = ahead.estimate / behind.estimate
-    return lead if ahead.low > behind.high and lead > 1 + MeasureSettings.threshold else None
+def _behind(lead: float, objective: Objective) -> str:
+    return f"{1 - 1 / lead:.0%} less throughput" if objective == "throughput" else f"{lead:.2f} times the latency"
+
+
+def _process_settings(candidate: Candidate) -> tuple[str, bool]:
+    """These hold for a whole process, so candidates that differ in them cannot be raced."""
+    settings = candidate.result.settings
+    return settings["allocator"], settings["measure"]["cold_cache"]

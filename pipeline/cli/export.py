@@ -36,7 +36,7 @@ def main(arguments: list[str]) -> int:
             raise UserError(f"That job was {result.outcome}, so there is no measured model. Choose another run.")
         run_id = reader.run_ids[result.id]
         folder = (args.output or Path("exports", run_id)).expanduser().absolute()
-        manifest = _write(result, run_id, folder)
+        manifest = _write(result, run_id, _standing(reader, result), folder)
     if not manifest["fit_to_ship"]:
         warn("This int8 model was calibrated on random inputs, and is not fit to ship. Set data.calibration.")
     uri = register(reader.store, run_id, folder, args.register, manifest["requirements"]) if args.register else None
@@ -45,12 +45,13 @@ def main(arguments: list[str]) -> int:
         options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest})
         return exit_codes.DONE
     check = manifest["check"]
+    measured_ms = manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
     out.print(f"Wrote {full_name(result)} to {relative(folder)}", soft_wrap=True)
     out.print(
         f"It holds {', '.join(manifest['files'])} and manifest.json, "
         f"and needs {' and '.join(manifest['requirements'])}. "
         f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
-        f"batch takes {number(check['latency_ms'])} ms ({number(result.final.latency_ms.estimate)} ms in the run)."
+        f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms in the sweep)."
     )
     if uri:
         out.print(f"Registered as {uri}", soft_wrap=True)
@@ -65,7 +66,17 @@ def _by_name(reader: Reader, name: str, sweeps: list[str]) -> Result:
     return by_name[name]
 
 
-def _write(result: Result, run_id: str, folder: Path) -> dict[str, Any]:
+def _standing(reader: Reader, result: Result) -> dict[str, Any]:
+    """What the manifest says of the job's figures, with those that its sweep added to the run."""
+    logged = reader.runs[result.id].data.metrics
+    races = [race for race in sorted(reader.races, key=lambda race: race.ended_at) if result.id in race.timings]
+    return {
+        "figures": flat.metrics(result) | {key: logged[key] for key in sorted(logged) if key.startswith("adjusted.")},
+        "races": [flat.race_summary(race) for race in races],
+    }
+
+
+def _write(result: Result, run_id: str, standing: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The folder appears whole and checked, or not at all."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{relative(folder)} is there already. Remove it, or give another --output.")
@@ -86,7 +97,7 @@ def _write(result: Result, run_id: str, folder: Path) -> dict[str, Any]:
             "fit_to_ship": result.facts.get("fit_to_ship") != "false",
             **written,
             "settings": flat.settings(result),
-            "figures": flat.metrics(result),
+            **standing,
             "facts": result.facts,
             "hardware": result.hardware,
             "versions": result.versions,

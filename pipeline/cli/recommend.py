@@ -1,39 +1,50 @@
 """Name the best configuration that meets your limits on each machine, and say why the others lost."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, fields
-from pathlib import Path
+from dataclasses import asdict
 from typing import get_args
 
-from pipeline.analysis.candidates import Candidate, Limits, candidates
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import HEADLINE, Limits, metric_label
+from pipeline.analysis.loss import BUILT_IN_METRICS, OWN
 from pipeline.analysis.recommend import Advice, Objective, confirm, objective_for, recommend
+from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
-from pipeline.cli.display import Display, out
-from pipeline.errors import Unsupported, UserError
+from pipeline.cli.display import Display, out, warn
+from pipeline.errors import UserError, did_you_mean
+from pipeline.race import Race
 from pipeline.report.advice import LEFT_OUT, advice_json, print_advice
-from pipeline.result import Timing
+from pipeline.report.flat import race_summary
+from pipeline.result import Result
 from pipeline.stats.location import calls_needed
-from pipeline.sweep.workers import call_in_worker, fork_server
+from pipeline.sweep.races import Heat, run_race
+from pipeline.sweep.workers import fork_server
+from pipeline.tracking.reading import ALL, Reader
+from pipeline.tracking.standings import log_race, log_standings
 
 HIGHEST_PERCENTILE = 99.9
 
 
 def main(arguments: list[str]) -> int:
     args = _parse(arguments)
-    limits = Limits(**{field.name: getattr(args, field.name) for field in fields(Limits)})
-    objective = args.objective or objective_for(limits)
     with fork_server() if args.confirm else nullcontext():
         reader = options.reader_for(args)
         sweeps = options.sweeps_of(args, reader)
-        done = [result for result in reader.sweeps(sweeps) if result.outcome == "done"]
-        advise = _confirmed if args.confirm else recommend
+        results = reader.sweeps(sweeps)
+        limits = _limits(args, results)
+        objective = args.objective or objective_for(limits)
+        standings = standings_of(results, reader.races)
+        races = list(standings.races)
         by_machine = {
-            name: advise(candidates(here), limits, objective) for name, here in grouped(done, machine).items()
+            name: _confirmed(name, here, limits, objective, races)
+            if args.confirm
+            else recommend(here, limits, objective)
+            for name, here in standings.machines.items()
         }
+    if len(races) > len(standings.races):
+        _keep(reader, results, races, is_one_sweep=len(sweeps) == 1 and sweeps != [ALL])
 
     if args.json:
         machines = [
@@ -42,20 +53,21 @@ def main(arguments: list[str]) -> int:
         options.print_json(
             {
                 "sweeps": sweeps,
-                "limits": asdict(limits),
+                "limits": asdict(limits) | {"max_top1_drop": limits.max_drop.get("top1")},
                 "objective": objective,
                 "machines": machines,
+                "races": [race_summary(race) for race in races],
                 "left_out": LEFT_OUT,
             }
         )
     else:
         for name, advice in by_machine.items():
             out.print(f"On {name}, by {objective}", style="bold")
-            print_advice(out, advice, limits)
-            if advice.best:
+            print_advice(out, advice, limits, races)
+            if advice.best and not advice.warning:
                 words = (reader.run_ids[advice.best.result.id], *options.store_words(reader.store, args.experiment))
                 out.print(f"Next: {options.command_line('export', *words)}\n", soft_wrap=True)
-        out.print(LEFT_OUT if done else "No job of this sweep measured anything.")
+        out.print(LEFT_OUT if by_machine else "No job of this sweep measured anything.")
     return exit_codes.DONE if any(advice.best for advice in by_machine.values()) else exit_codes.NOT_GOOD_ENOUGH
 
 
@@ -64,15 +76,24 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     for flag, metavar, words in (
         ("--max-latency-ms", "MS", "of one batch: the median, unless --percentile is given"),
         ("--percentile", "P", f"hold this percentile to the latency limit, from 50 to {HIGHEST_PERCENTILE}"),
-        ("--max-top1-drop", "POINTS", "against the unoptimised model"),
         ("--max-memory-mb", "MB", "at the peak of a call"),
         ("--min-throughput", "RATE", "samples a second"),
+        ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
     ):
         parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
     parser.add_argument(
+        "--max-drop",
+        metavar="[NAME=]X",
+        type=_drop_limit,
+        action="append",
+        default=[],
+        help="against the unoptimised model: X points of accuracy (percent of your own metrics), or X of the metric "
+        "NAME in its own unit, or none; it can be repeated; default: a measured drop of one point",
+    )
+    parser.add_argument(
         "--objective", choices=get_args(Objective), help="default: throughput, or latency if only throughput is limited"
     )
-    parser.add_argument("--confirm", action="store_true", help="time the finalists again, in the same rounds")
+    parser.add_argument("--confirm", action="store_true", help="race the finalists: time them again, together")
     options.add_reading_flags(parser)
     args = parser.parse_args(arguments)
     if args.percentile is not None and not 50 <= args.percentile <= HIGHEST_PERCENTILE:
@@ -82,22 +103,54 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
-def _confirmed(field: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
+def _drop_limit(text: str) -> tuple[str, float | None]:
+    name, _, limit = text.rpartition("=")
+    return name.strip() or HEADLINE, None if limit.strip().lower() == "none" else options.not_negative(limit)
+
+
+def _limits(args: argparse.Namespace, results: Sequence[Result]) -> Limits:
+    own = {key for result in results for key in result.figures if key.startswith(OWN)}
+    # The user's own name wins, since data.evaluate replaces the built-in scoring.
+    metrics = {spelling: key for key in (HEADLINE, *BUILT_IN_METRICS, *own) for spelling in (key, metric_label(key))}
+    max_drop: dict[str, float | None] = {}
+    for name, limit in [*args.max_drop, *([] if args.max_top1_drop is None else [("top1", args.max_top1_drop)])]:
+        if name not in metrics:
+            known = sorted(map(metric_label, own)) or BUILT_IN_METRICS
+            hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
+            raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
+        if max_drop.setdefault(metrics[name], limit) != limit:
+            raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
+    return Limits(args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, max_drop)
+
+
+def _confirmed(
+    machine: str, candidates: Sequence[Candidate], limits: Limits, objective: Objective, races: list[Race]
+) -> Advice:
+    """Adds to `races` those that it runs."""
     display, calls = Display(), calls_needed(limits.percentile) if limits.percentile else 0
 
-    def time_together(finalists: Sequence[Candidate]) -> list[Timing]:
-        seconds = calls * sum(candidate.median_ms.estimate for candidate in finalists) / 1000
+    def race(finalists: Sequence[Candidate]) -> Race:
+        seconds = calls * sum(candidate.latency_ms.estimate for candidate in finalists) / 1000
         long = f", for at least {seconds:.0f} s" if seconds > 15 else ""
         display.say(f"Timing {len(finalists)} finalist{'s' if len(finalists) > 1 else ''} again{long}")
-        results = [candidate.result for candidate in finalists]
-        return call_in_worker(
-            "pipeline.job.rebuild:time_together", results, calls, log=Path(os.devnull), on_message=display.message
-        )
+        races.append(run_race(Heat(results=[c.result for c in finalists], min_calls=calls), display.step))
+        return races[-1]
 
     try:
-        return confirm(field, limits, objective, time_together)
-    except Unsupported as error:
-        display.warn(f"The finalists of {machine(field[0].result)} cannot be confirmed here. {error}")
-        return recommend(field, limits, objective)
+        return confirm(candidates, limits, objective, race)
+    except UserError as error:
+        display.warn(f"The finalists of {machine} cannot be confirmed here. {error}")
+        return recommend(candidates, limits, objective)
     finally:
         display.clear()
+
+
+def _keep(reader: Reader, results: Sequence[Result], races: Sequence[Race], is_one_sweep: bool) -> None:
+    try:
+        if is_one_sweep:
+            log_standings(reader.store, standings_of(results, races), reader.runs)
+        else:  # a run's adjusted figures stay those of its own sweep
+            for race in races:
+                log_race(reader.store, race, reader.runs)
+    except UserError as error:
+        warn(f"The race could not be stored. {error}")

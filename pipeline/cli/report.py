@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes
 from pipeline.cli.display import out, relative
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for, sweeps_of
@@ -17,12 +18,13 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_args(arguments)
     reader = reader_for(args)
     sweeps = sweeps_of(args, reader)
-    results = reader.sweeps(sweeps)
+    standings = standings_of(reader.sweeps(sweeps), reader.races)
     folder = args.output or Path("reports", re.sub(r"[^\w+-]", "_", "+".join(sweeps))[:100])
     title = "All sweeps" if sweeps == ["all"] else f"Sweep {', '.join(sweeps)}"
-    files, sentences = write_report(results, title, folder.expanduser().absolute()), conclusion(results)
+    files, sentences = write_report(standings, title, folder.expanduser().absolute()), conclusion(standings)
     if args.json:
-        rows = [{"run_id": reader.run_ids[result.id]} | row_of(result) for result in results]
+        run_ids = reader.run_ids
+        rows = [{"run_id": run_ids[result.id]} | row_of(result) for result in standings.results]
         print_json({"sweeps": sweeps, "conclusion": sentences, "files": list(map(str, files)), "results": rows})
         return exit_codes.DONE
     for machine, said in sentences.items():

@@ -7,7 +7,6 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
 from pipeline.cli.hydra_flags import hydra_parser, refuse_unsupported, show
 from pipeline.cli.options import command_line, store_words
-from pipeline.report.terminal import print_results
 from pipeline.result import Result
 from pipeline.sweep.grid import Composer
 from pipeline.sweep.launch import Launcher
@@ -34,6 +33,7 @@ def main(arguments: list[str]) -> int:
 
     with fork_server():
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
+        from pipeline.report.terminal import print_results
         from pipeline.sweep.driver import Sweep
         from pipeline.sweep.keeper import DiskTrouble, Keeper
 
@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
             display.clear()
             if sweep.results:
                 out.print()
-                print_results(out, sweep.results)
+                print_results(out, sweep.standings())
                 _say_where(sweep)
     if trouble:
         display.say(

@@ -3,19 +3,22 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import add_uri_flag, command_parser, print_json
 from pipeline.errors import UserError
 from pipeline.progress import Step
+from pipeline.race import RACE_FILES, Race, read_race
 from pipeline.report.files import write_report
 from pipeline.result import RESULT_FILE, read_result
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
+from pipeline.tracking.standings import ADJUSTED_TAG
 from pipeline.tracking.store import Store, open_store
 from pipeline.tracking.summary import attach_summary
 from pipeline.tracking.upload import upload
@@ -32,8 +35,16 @@ def main(arguments: list[str]) -> int:
     location, display = locate(args.tracking_uri), Display()
     store_of = cache(lambda experiment: open_store(location, experiment, create=True))
     counts: Counter[str] = Counter()
-    sweeps: dict[tuple[str, str], bool] = {}  # whether each has a new result
+    sweeps: dict[tuple[str, str], bool] = {}  # whether each may have something new
     unreadable = []
+    races = []
+    for file in dict.fromkeys(file for path in args.paths for file in path.expanduser().rglob(RACE_FILES)):
+        try:
+            races.append(read_race(file))
+        except UserError as error:
+            display.warn(str(error))
+            unreadable.append(str(file))
+    entrants = {entrant.result_id for race in races for entrant in race.entrants}
     try:
         for done, file in enumerate(files):
             display.step(Step("uploading", done, len(files)))
@@ -46,9 +57,11 @@ def main(arguments: list[str]) -> int:
             experiment = args.experiment or result.experiment
             is_new = upload(store_of(experiment), result, file.parent)
             counts["uploaded" if is_new else "already_there"] += 1
-            sweeps[experiment, result.sweep] = is_new or sweeps.get((experiment, result.sweep), False)
+            sweeps[experiment, result.sweep] = (
+                is_new or result.id in entrants or sweeps.get((experiment, result.sweep), False)
+            )
         for (experiment, sweep), has_news in sweeps.items():
-            _sum_up(store_of(experiment), sweep, has_news, display)
+            _sum_up(store_of(experiment), sweep, has_news, races, display)
     finally:
         display.clear()
     if args.json:
@@ -71,11 +84,13 @@ def _results_under(path: Path) -> Iterator[Path]:
     return (file.resolve() for file in files)
 
 
-def _sum_up(store: Store, sweep: str, has_news: bool, display: Display) -> None:
+def _sum_up(store: Store, sweep: str, has_news: bool, races: Sequence[Race], display: Display) -> None:
     try:
-        if has_news or not store.search({"kind": "summary", "sweep": sweep}, also="attributes.status = 'FINISHED'"):
-            results = Reader(store, display.warn).sweeps([sweep])
+        summary = {"kind": "summary", "sweep": sweep, ADJUSTED_TAG: "true"}
+        if has_news or not store.search(summary, also="attributes.status = 'FINISHED'"):
+            reader = Reader(store, display.warn)
+            standings = standings_of(reader.sweeps([sweep]), [*reader.races, *races])
             with tempfile.TemporaryDirectory() as scratch:
-                attach_summary(store, sweep, results, write_report(results, f"Sweep {sweep}", Path(scratch)))
+                attach_summary(store, sweep, standings, write_report(standings, f"Sweep {sweep}", Path(scratch)))
     except UserError as error:
         display.warn(f"Sweep {sweep} has no summary. {error}")

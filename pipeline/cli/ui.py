@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 from pipeline.cli import exit_codes
-from pipeline.cli.display import err
+from pipeline.cli.display import err, warn
 from pipeline.cli.options import add_store_flags, command_parser, existing_store
+from pipeline.errors import UserError
+from pipeline.tracking.standings import bring_up_to_date
 from pipeline.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
 from pipeline.tracking.view import runs_link
 
@@ -16,6 +18,10 @@ def main(arguments: list[str]) -> int:
     args = parser.parse_args(arguments)
     port = free_port(args.port)
     store = existing_store(args)
+    try:
+        bring_up_to_date(store, warn)
+    except UserError as error:
+        warn(f"Earlier sweeps may lack their adjusted figures. {error}")
     if store.location.is_server:
         print(runs_link(str(store.location), store.experiment_id))
         return exit_codes.DONE

@@ -13,10 +13,8 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.models.code import load_callable
 from pipeline.models.fingerprint import model_digest, tensors_digest
 from pipeline.settings import Settings
+from pipeline.settings.schema import PLACING_STAGES
 from pipeline.workload import Workload, tensors_in
-
-# Stages that decide where and how much is computed, and optimise nothing.
-PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
 def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:

@@ -1,13 +1,18 @@
 """Everything that is measured after the rounds, so that none of it can disturb them."""
 
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+import msgspec
 import torch
 
 from pipeline import progress
+from pipeline.cache import cached
 from pipeline.measure import audit
 from pipeline.measure.accelerator import transfer_ms, under_load
 from pipeline.measure.findings import Evidence, find
+from pipeline.measure.hardware import describe_hardware
 from pipeline.measure.memory import peak_memory
 from pipeline.measure.nvml import GpuState, gpu_for
 from pipeline.measure.together import Rounds
@@ -25,11 +30,15 @@ from pipeline.stats.location import percentile
 from pipeline.workload import Workload, tensors_in
 
 
-def examine(measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings) -> Measurement:
+def examine(
+    measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings, sweep: str
+) -> Measurement:
     progress.report("examining")
     final = rounds.workloads[-1]
     timing = measurement.timings[measurement.stages[-1].timing]
     figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
+    if timing.disturbed_rounds is not None:
+        figures["disturbed_share"] = len(timing.disturbed_rounds) / len(timing.turns_ms)
     for percent in (90, 99):
         if tail := percentile(timing.calls_ms, percent):
             figures[f"latency_p{percent}_ms"] = tail.estimate
@@ -50,7 +59,7 @@ def examine(measurement: Measurement, rounds: Rounds, original_weights: int, set
     if "timing_audit" not in settings.stages:
         return measurement
     finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
-    return _audit(measurement, rounds, final, settings, state, finite)
+    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state, finite)
 
 
 def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
@@ -70,21 +79,35 @@ def _size_and_work(measurement: Measurement, final: Workload, original_weights: 
     }
 
 
+def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit.MatmulAudit:
+    """It does not depend on the model, so a sweep's jobs share one for each host, device and thread count."""
+    options = AuditOptions(**settings.options("timing_audit"))
+
+    def fill(entry: Path) -> None:
+        (entry / "audit.json").write_bytes(msgspec.json.encode(audit.audit_matmul(device, options)))
+
+    if sweep:
+        with suppress(OSError):  # a plain job must not need a cache that it can write
+            entry = cached(settings, "audits", (sweep, str(device), describe_hardware(device), options), fill)
+            return msgspec.json.decode((entry / "audit.json").read_bytes(), type=audit.MatmulAudit)
+    return audit.audit_matmul(device, options)
+
+
 def _audit(
     measurement: Measurement,
     rounds: Rounds,
-    final: Workload,
+    matmul: audit.MatmulAudit,
     settings: Settings,
     gpu: GpuState | None,
     finite: bool,
 ) -> Measurement:
+    final = rounds.workloads[-1]
     timing, contender = measurement.timings[measurement.stages[-1].timing], rounds.contender(final)
     if final.device.type == "cpu":
         clocks = audit.on_cpu(timing.latency_ms.estimate)
     else:
         with final.active():
             clocks = audit.on_accelerator(contender.call, final.device)
-    matmul = audit.audit_matmul(final.device, AuditOptions(**settings.options("timing_audit")))
 
     figures = measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
     figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}

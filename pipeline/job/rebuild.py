@@ -1,25 +1,17 @@
-"""Building again the very workload that a result measured, and timing several of them together."""
+"""Building again the very workload that a result measured."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
-import torch
 
-from pipeline import progress
-from pipeline.errors import Unsupported, UserError
+from pipeline.errors import UserError
 from pipeline.job.chain import final_workload
-from pipeline.job.device_lock import device_to_itself
-from pipeline.job.process import prepare_process
-from pipeline.measure.together import Rounds
 from pipeline.models.code import forget_imports
 from pipeline.models.fingerprint import workload_digest
-from pipeline.result import Result, Timing, like_hardware
-from pipeline.settings import MeasureSettings, Settings
+from pipeline.result import Result
+from pipeline.settings import Settings
 from pipeline.workload import Workload
-
-CONFIRM_SECONDS = 15.0
 
 
 def settings_of(result: Result) -> Settings:
@@ -38,20 +30,3 @@ def rebuild(result: Result, device: str) -> Workload:
             f"or engine's version have changed, or {settings.cache_folder} was cleared. Measure it again."
         )
     return workload
-
-
-def time_together(results: Sequence[Result], min_calls: int) -> list[Timing]:
-    try:
-        settings, surroundings = prepare_process(settings_of(results[0]))
-    except UserError as error:
-        raise Unsupported(str(error)) from None
-    if any(like_hardware(result.hardware) != like_hardware(surroundings.hardware) for result in results):
-        raise Unsupported("They were measured on other hardware than this.")
-    with device_to_itself(torch.device(settings.device)):
-        workloads = [rebuild(result, settings.device) for result in results]
-        progress.report("timing")
-        # No early stop, since every pair matters, and so do the absolute times.
-        seconds = min(CONFIRM_SECONDS, 2 * settings.measure.max_seconds)
-        rounds = Rounds(workloads, MeasureSettings(seconds, 1e-9, min_calls, settings.measure.cold_cache))
-        rounds.run()
-        return [rounds.timing(workload) for workload in workloads]

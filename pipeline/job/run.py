@@ -13,7 +13,7 @@ from pipeline.job.chain import final_workload, reference_of, run_stages
 from pipeline.job.device_lock import device_to_itself
 from pipeline.job.examination import examine
 from pipeline.job.process import prepare_process
-from pipeline.job.quality import quality, quality_alone
+from pipeline.job.quality import output_error, quality, quality_alone
 from pipeline.job.remarks import notes_on
 from pipeline.measure.gating import decide_gate
 from pipeline.measure.profiling import save_profile
@@ -74,7 +74,8 @@ def measure_together(chain: dict[str, Workload], original_weights: int, settings
         measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
         measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
 
-    measurement = examine(measurement, rounds, original_weights, settings)
+    measurement = examine(measurement, rounds, original_weights, settings, sweep)
+    measurement = measurement.plus(output_error(final, reference, settings))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     return measurement.plus(Measurement(notes=notes_on(measurement, settings)))
 
@@ -84,7 +85,7 @@ def _measure_alone(chain: dict[str, Workload], original_weights: int, settings: 
     progress.report("timing")
     rounds = Rounds([final], settings.measure)
     rounds.run()
-    measurement = examine(_summarise(rounds, chain, {}), rounds, original_weights, settings)
+    measurement = examine(_summarise(rounds, chain, {}), rounds, original_weights, settings, sweep)
     note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
     return measurement.plus(quality_alone(final, settings, sweep)).plus(Measurement(notes=[note]))
 

@@ -64,12 +64,11 @@ def take_exam(exam: Exam, final: Workload, reference: Workload, settings: Settin
 
     labels = exam.labels[usable, None]
     right_before, right_after = before == labels, after == labels
-    drop = Interval(0, 0, 0) if unchanged else paired_drop(right_before[:, 0], right_after[:, 0])
-    figures |= {"top1_drop": drop.estimate, "top1_drop_low": drop.low, "top1_drop_high": drop.high}
-    for prefix, right in (("", right_after), ("reference.", right_before)):
-        figures[f"{prefix}top1"] = 100 * float(right[:, 0].mean())
-        if exam.outputs > TOP:
-            figures[f"{prefix}top5"] = 100 * float(right.any(axis=1).mean())
+    for top in (1, TOP) if exam.outputs > TOP else (1,):
+        name, was, now = f"top{top}", right_before[:, :top].any(axis=1), right_after[:, :top].any(axis=1)
+        drop = Interval(0, 0, 0) if unchanged else paired_drop(was, now)
+        figures |= {name: 100 * float(now.mean()), f"reference.{name}": 100 * float(was.mean())}
+        figures |= {f"{name}_drop": drop.estimate, f"{name}_drop_low": drop.low, f"{name}_drop_high": drop.high}
     if exam.mapped_by == "sorted order":
         notes.append("Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that.")
     if reference.source.checkpoint_sha256 and not settings.data.transform:

@@ -84,8 +84,8 @@ def _neighbours(evidence: Evidence) -> Iterator[Finding]:
     if (share := evidence.others_cpu_share or 0) > OTHERS_CPU_SHARE:
         yield Finding(
             "shared_cpu",
-            f"Other work took {share:.0%} of the CPU; paired speed-ups hold under that load, "
-            "but rerun on an idle machine for latency and throughput.",
+            f"Other work took {share:.0%} of the CPU. Speed-ups and adjusted figures leave out the rounds that it "
+            "disturbed, if enough others are left; rerun on an idle machine for raw times and percentiles.",
         )
     if evidence.gpu and (others := (evidence.gpu.processes or 0) - 1) > 0:
         yield Finding(

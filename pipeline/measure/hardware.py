@@ -16,6 +16,11 @@ from pipeline.measure.nvml import gpu_for
 from pipeline.workload import CPU
 
 _SLURM = {"node": "SLURMD_NODENAME", "partition": "SLURM_JOB_PARTITION"}
+# CPUs of one name and vector width differ in these, and so by several times in int8 and half precision.
+_NARROW_NUMBER_UNITS = (
+    *("avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8", "amx_bf16", "amx_fp16"),
+    *("asimddp", "i8mm", "bf16"),
+)
 _PACKAGES = (
     *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
     *("torch-pruning", "onnx", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf"),
@@ -49,6 +54,7 @@ def describe_hardware(device: torch.device) -> dict[str, str]:
         "os": f"{platform.system()} {platform.machine()}",
         "cpu": _cpu_name(),
         "cpu_features": torch.backends.cpu.get_cpu_capability(),
+        "cpu_extensions": _cpu_extensions(),
         "cores": str(len(usable_cores())),
         "threads": str(torch.get_num_threads()),
         "memory_gb": f"{psutil.virtual_memory().total / 1e9:.0f}",
@@ -69,11 +75,20 @@ def describe_hardware(device: torch.device) -> dict[str, str]:
     return hardware
 
 
+def _cpu_info(*keys: str) -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith(keys)), "")
+    return ""
+
+
+def _cpu_extensions() -> str:
+    flags = _cpu_info("flags", "Features").split()
+    return " ".join(name for name in _NARROW_NUMBER_UNITS if name in flags) or "none"
+
+
 def _cpu_name() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
+    if name := _cpu_info("model name"):
+        return name
     if platform.system() == "Darwin" and (name := _output("sysctl", "-n", "machdep.cpu.brand_string")):
         return name
     return platform.processor() or platform.machine()

@@ -42,10 +42,16 @@ class CpuUse:
         times = [core for index, core in enumerate(psutil.cpu_times(percpu=True)) if index in cores]
         return cls(perf_counter(), process_time(), sum(getattr(t, kind, 0) for t in times for kind in kinds))
 
+    @property
+    def age_s(self) -> float:
+        return perf_counter() - self.wall_s
+
+    def others_s_since(self, earlier: "CpuUse") -> float:
+        return (self.busy_s - earlier.busy_s) - (self.own_s - earlier.own_s)
+
     def others_share_since(self, earlier: "CpuUse") -> float | None:
         """The share of our cores' time that went to other processes or guests."""
         span_s = self.wall_s - earlier.wall_s
         if span_s < MIN_SPAN_S:
             return None
-        others_s = (self.busy_s - earlier.busy_s) - (self.own_s - earlier.own_s)
-        return max(others_s / span_s / len(usable_cores()), 0.0)
+        return max(self.others_s_since(earlier) / span_s / len(usable_cores()), 0.0)

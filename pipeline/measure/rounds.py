@@ -11,12 +11,13 @@ from time import perf_counter, sleep
 from typing import Any
 
 from pipeline.measure.clocks import Call, Clock
+from pipeline.measure.disturbance import Disturbances
 from pipeline.measure.host import page_faults
 from pipeline.result import Interval
 from pipeline.settings import MeasureSettings
 from pipeline.stats.location import quantile_interval
 from pipeline.stats.paired import paired_ratio
-from pipeline.stats.stopping import StoppingRule
+from pipeline.stats.stopping import StoppingRule, undisturbed
 from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
 
 # Short turns keep the two sides of a pair close in time; below this, switching costs too much.
@@ -40,7 +41,8 @@ class Contender:
 
     call: Call
     active: Callable[[], AbstractContextManager[Any]] = nullcontext
-    lead_in_ms: float = 0.0  # how long the turn before may spoil this one; calls are discarded meanwhile
+    lead_in_ms: float = 0.0  # how long the turn before may keep the cores; calls are discarded meanwhile
+    warms_caches: bool = False  # with one more discarded call
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
     typical_ms: float = 0.0  # a call at the end of warm-up
@@ -59,6 +61,7 @@ def run_rounds(
     clock: Clock,
     settings: MeasureSettings,
     rng: random.Random,
+    disturbances: Disturbances,
     headline: tuple[Contender, Contender] | None = None,
 ) -> None:
     """Sample until the headline pair's ratio, else the last contender's latency, is known well enough.
@@ -74,16 +77,27 @@ def run_rounds(
 
     def headline_interval() -> Interval:
         if headline is None:
-            return quantile_interval(contenders[-1].rounds_ms)
-        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms)
+            times = contenders[-1].rounds_ms
+            return quantile_interval(undisturbed(times, disturbances.rounds) or times)
+        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbances.rounds)
 
     min_rounds = math.ceil(settings.min_calls / min(contender.calls_a_turn for contender in contenders))
     rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
+    turns, earlier = contenders[0].turns_ms, len(disturbances.rounds)
+
+    def finished() -> bool:
+        lost_s = list(disturbances.rounds.values())[earlier:]
+        return rule.finished(len(turns), perf_counter() - start, headline_interval, lost_s)
+
+    disturbances.settle()
     with _no_garbage_collection():
-        while not rule.finished(len(contenders[0].turns_ms), perf_counter() - start, headline_interval):
+        while not finished():
+            round_start = perf_counter()
             for contender in rng.sample(contenders, len(contenders)):
-                _take_turn(contender, clock)
+                _take_turn(contender, clock, disturbances)
             gc.collect(0)
+            disturbances.round_ended(len(turns) - 1, perf_counter() - round_start)
+    disturbances.settle()
 
 
 def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
@@ -114,24 +128,27 @@ def _plan_turns(contenders: Sequence[Contender]) -> None:
             fastest_ms = contender.typical_ms
         previous_ms = contender.typical_ms
         contender.calls_a_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_A_TURN)
-        if fastest_ms < COLD_CACHES_MATTER_BELOW_MS:
-            contender.lead_in_ms = max(contender.lead_in_ms, fastest_ms / 2)
+        contender.warms_caches |= fastest_ms < COLD_CACHES_MATTER_BELOW_MS
 
 
 def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
     return most if call_ms * most <= duration_ms else math.ceil(duration_ms / call_ms)
 
 
-def _take_turn(contender: Contender, clock: Clock) -> None:
+def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -> None:
     with contender.active():
         lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
         if contender.lead_in_ms and contender.warmup_ms[-1] > TOO_LONG_TO_DISCARD_MS:
             sleep(contender.lead_in_ms / 1000)
         while perf_counter() < lead_in_ends:
             clock.time_ms(contender.call)
+        waits = disturbances.waits()
+        if contender.warms_caches:
+            clock.time_ms(contender.call)
         faults_before = page_faults()
         contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_a_turn)])
         contender.page_faults += page_faults() - faults_before
+        disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
 
 
 @contextmanager

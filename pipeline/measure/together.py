@@ -1,6 +1,7 @@
 """Timing several workloads together, one device at a time, and comparing them."""
 
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -8,12 +9,14 @@ import torch
 
 from pipeline.measure.accelerator import bursts_ms
 from pipeline.measure.clocks import Clock, clock_for
+from pipeline.measure.disturbance import Disturbances
 from pipeline.measure.host import CpuUse
 from pipeline.measure.rounds import Contender, run_rounds
 from pipeline.result import UNCHANGED, Interval, Speedup, Timing
 from pipeline.settings import MeasureSettings
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
 from pipeline.stats.paired import paired_ratio
+from pipeline.stats.stopping import undisturbed
 from pipeline.stats.verdict import judged, unpaired
 from pipeline.workload import Workload
 
@@ -32,6 +35,7 @@ class Rounds:
     others_cpu_share: float | None = None
     _contenders: dict[Workload, Contender] = field(default_factory=dict)
     _clocks: dict[torch.device, Clock] = field(default_factory=dict)
+    _disturbances: dict[torch.device, Disturbances] = field(default_factory=lambda: defaultdict(Disturbances))
     # Unseeded: were the order the same in each process, a quirk of it would pass for a result.
     _rng: random.Random = field(default_factory=random.Random)
 
@@ -44,11 +48,11 @@ class Rounds:
             contenders = list(dict.fromkeys(reversed(group)))[::-1]
             if device != main:
                 brief = replace(self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0)
-                run_rounds(contenders, self.clock(device), brief, self._rng)
+                run_rounds(contenders, self.clock(device), brief, self._rng, self._disturbances[device])
                 continue
             pair = (self.contender(headline[0]), self.contender(headline[1])) if headline else None
             before = CpuUse.now()
-            run_rounds(contenders, self.clock(device), self.settings, self._rng, pair)
+            run_rounds(contenders, self.clock(device), self.settings, self._rng, self._disturbances[device], pair)
             self.others_cpu_share = CpuUse.now().others_share_since(before)
 
     def contender(self, workload: Workload) -> Contender:
@@ -57,8 +61,11 @@ class Rounds:
             if known.does_same_work_as(workload):
                 return contender
         lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._has_foreign_engine(workload.device) else 0
+        # The first call after a change of thread count starts threads and chooses kernels again.
+        threads_change = len({w.flags.threads for w in self.workloads}) > 1
         with workload.active():
-            return self._contenders.setdefault(workload, Contender(workload.bind(), workload.active, lead_in_ms))
+            contender = Contender(workload.bind(), workload.active, lead_in_ms, warms_caches=threads_change)
+        return self._contenders.setdefault(workload, contender)
 
     def _has_foreign_engine(self, device: torch.device) -> bool:
         return any(w.engine and w.engine.is_foreign for w in self.workloads if w.device == device)
@@ -78,6 +85,11 @@ class Rounds:
         latency = quantile_interval(contender.rounds_ms)
         calls = [call for turn in contender.turns_ms for call in turn]
         bursts = [] if workload.device.type == "cpu" else bursts_ms(workload, clock, latency.estimate)
+        disturbed = self._disturbed_rounds(workload.device)
+        quiet_rounds, quiet_turns = (
+            undisturbed(series, disturbed) for series in (contender.rounds_ms, contender.turns_ms)
+        )
+        quiet_calls = [call for turn in quiet_turns or () for call in turn]
         return Timing(
             device=str(workload.device),
             clock=clock.name,
@@ -87,7 +99,14 @@ class Rounds:
             warmup_ms=contender.warmup_ms,
             turns_ms=contender.turns_ms,
             bursts_ms=bursts,
+            disturbed_rounds=disturbed,
+            undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,
+            undisturbed_throughput=rate_interval(bursts or quiet_calls, workload.batch_size) if quiet_calls else None,
         )
+
+    def _disturbed_rounds(self, device: torch.device) -> list[int] | None:
+        disturbances = self._disturbances[device]
+        return list(disturbances.rounds) if disturbances.can_tell else None
 
     def speedup(self, before: Workload, after: Workload) -> Speedup:
         if after.does_same_work_as(before):
@@ -95,7 +114,8 @@ class Rounds:
         scale = after.batch_size / before.batch_size
         if before.device != after.device:
             return unpaired(self._host_latency(before), self._host_latency(after), scale)
-        ratio = paired_ratio(self.contender(before).rounds_ms, self.contender(after).rounds_ms)
+        disturbed = self._disturbed_rounds(after.device)
+        ratio = paired_ratio(self.contender(before).rounds_ms, self.contender(after).rounds_ms, disturbed)
         return judged(ratio, self.settings.threshold, scale)
 
     def _host_latency(self, workload: Workload) -> Interval:

@@ -8,9 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.cells import grouped
 from pipeline.digits import number
-from pipeline.report.words import full_name, label, quality_metric, short_name, speedup_words
+from pipeline.report.words import (
+    adjusted_ms,
+    adjusted_rate,
+    full_name,
+    label,
+    machine,
+    quality_metric,
+    short_name,
+    speedup_words,
+)
 from pipeline.result import Result
 
 # Past these, a chart is harder to read than the table.
@@ -37,8 +46,8 @@ def charts(done: Sequence[Result]) -> list[Chart]:
 def pareto_front(results: Sequence[Result]) -> list[Result]:
     """Those that no other beats in both latency and throughput, by rising latency."""
     front: list[Result] = []
-    for result in sorted(results, key=lambda r: (r.final.latency_ms.estimate, -r.final.throughput.estimate)):
-        if not front or result.final.throughput.estimate > front[-1].final.throughput.estimate:
+    for result in sorted(results, key=lambda r: (adjusted_ms(r), -adjusted_rate(r))):
+        if not front or adjusted_rate(result) > adjusted_rate(front[-1]):
             front.append(result)
     return front
 
@@ -59,8 +68,7 @@ def _series(done: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def _hover(result: Result) -> str:
-    final = result.final
-    figures = f"{number(final.latency_ms.estimate)} ms, {number(final.throughput.estimate)} samples/s"
+    figures = f"{number(adjusted_ms(result))} ms, {number(adjusted_rate(result))} samples/s"
     return f"{_text(full_name(result))}<br>{figures}"
 
 
@@ -87,14 +95,6 @@ def _axis(title: str, **options: Any) -> dict[str, Any]:
     return {"title": {"text": title}, **options}
 
 
-def _latency(result: Result) -> float:
-    return result.final.latency_ms.estimate
-
-
-def _rate(result: Result) -> float:
-    return result.final.throughput.estimate
-
-
 def _pareto(done: Sequence[Result]) -> Chart:
     fronts = [pareto_front(here) for here in grouped(done, machine).values()]
     lines = [
@@ -102,22 +102,22 @@ def _pareto(done: Sequence[Result]) -> Chart:
             "name": "Pareto front",
             "guide": True,
             "showlegend": not index,
-            "x": [*map(_latency, f)],
-            "y": [*map(_rate, f)],
+            "x": [*map(adjusted_ms, f)],
+            "y": [*map(adjusted_rate, f)],
         }
         for index, f in enumerate(front for front in fronts if len(front) > 1)
     ]
     return Chart(
         "Throughput against latency",
         "Up and to the left is better. Nothing beats a job on the Pareto front in both; accuracy plays no part in it.",
-        [*lines, *_points(done, _latency, _rate)] if len(done) > 1 else [],
+        [*lines, *_points(done, adjusted_ms, adjusted_rate)] if len(done) > 1 else [],
         {"xaxis": _axis("latency of a batch, ms", type="log"), "yaxis": _axis("samples/s", rangemode="tozero")},
     )
 
 
 def _scaling(done: Sequence[Result]) -> Chart:
     sizes = sorted({result.final.batch_size for result in done})
-    traces = _points(done, lambda r: r.final.batch_size, lambda r: r.final.latency_per_sample_ms)
+    traces = _points(done, lambda r: r.final.batch_size, lambda r: adjusted_ms(r) / r.final.batch_size)
     for trace in traces:
         trace["mode"] = "lines+markers" if len(set(trace["x"])) == len(trace["x"]) else "markers"
     return Chart(
@@ -130,7 +130,7 @@ def _scaling(done: Sequence[Result]) -> Chart:
 
 def _rows(done: Sequence[Result], of: Sequence[Result]) -> tuple[list[Result], dict[str, Any], str]:
     """The jobs that a chart with a row each has room for, its layout, and what its caption must add."""
-    fastest = {result.id for result in sorted(of, key=_rate)[-MAX_ROWS:]}
+    fastest = {result.id for result in sorted(of, key=adjusted_rate)[-MAX_ROWS:]}
     rows, name = [result for result in of if result.id in fastest], _labeller(done, label)
     ticks = [_text(name(result), LABEL_CHARACTERS) for result in rows]
     lines = max((tick.count("<br>") + 1 for tick in ticks), default=1)
@@ -177,7 +177,7 @@ def _accuracy(done: Sequence[Result]) -> Chart:
     return Chart(
         "Accuracy against speed",
         "Each figure comes from the very workload that was timed.",
-        _points(done, _rate, lambda r: r.figures.get(metric)) if metric and len(done) > 1 else [],
+        _points(done, adjusted_rate, lambda r: r.figures.get(metric)) if metric and len(done) > 1 else [],
         {"xaxis": _axis("samples/s", rangemode="tozero"), "yaxis": _axis(title, range=span)},
     )
 
@@ -186,7 +186,7 @@ def _distributions(done: Sequence[Result]) -> Chart:
     rows, layout, cut = _rows(done, done)
     shares = {"lowerfence": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "upperfence": 1}
     boxes = {
-        name: [100 * (float(np.quantile(r.final.calls_ms, share)) / _latency(r) - 1) for r in rows]
+        name: [100 * (float(np.quantile(r.final.calls_ms, share)) / r.final.latency_ms.estimate - 1) for r in rows]
         for name, share in shares.items()
     }
     return Chart(

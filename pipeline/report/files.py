@@ -5,17 +5,22 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.analysis.cells import machine
+from pipeline.analysis.standings import Standings
 from pipeline.files import write_atomically
 from pipeline.report import flat
 from pipeline.report.markdown import markdown
 from pipeline.report.page import page
+from pipeline.report.words import machine
 from pipeline.result import Result
 
 
-def write_report(results: Sequence[Result], title: str, folder: Path) -> list[Path]:
+def write_report(standings: Standings, title: str, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    files = {"report.html": page(results, title), "results.csv": _csv(results), "report.md": markdown(results, title)}
+    files = {
+        "report.html": page(standings, title),
+        "results.csv": _csv(standings.results),
+        "report.md": markdown(standings, title),
+    }
     for name, content in files.items():
         write_atomically(folder / name, content)
     return [folder / name for name in files]

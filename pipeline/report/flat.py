@@ -2,8 +2,11 @@
 
 import json
 import math
+from dataclasses import asdict
 from typing import Any
 
+from pipeline.analysis.scale import steady_throughput
+from pipeline.race import Race
 from pipeline.result import Result, Speedup
 from pipeline.settings import flatten
 
@@ -78,6 +81,17 @@ def tags(result: Result) -> dict[str, str]:
         values[f"{stage.name}.clock"] = result.timings[stage.timing].clock
         values[f"{stage.name}.verdict"] = stage.step_speedup.verdict if stage.step_speedup else None
     return result.facts | {key: value for key, value in values.items() if value is not None}
+
+
+def race_summary(race: Race) -> dict[str, Any]:
+    """Without the raw samples."""
+    entrants = []
+    for entrant in race.entrants:
+        outcome: dict[str, Any] = {"reason": entrant.reason}
+        if timing := entrant.timing:
+            outcome = {"latency_ms": asdict(timing.steady_latency_ms), "throughput": steady_throughput(timing)}
+        entrants.append({"name": entrant.name, "result_id": entrant.result_id, **outcome})
+    return {"id": race.id, "ended_at": race.ended_at, "rounds": race.rounds, "entrants": entrants}
 
 
 def _no_findings(result: Result) -> str | None:

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.standings import Standings
 from pipeline.report.conclusion import conclusion
 from pipeline.report.tables import Table, gate_table, results_table
 from pipeline.report.words import losses, remarks, which
-from pipeline.result import Result
 
 
 def escape(text: str) -> str:
@@ -15,12 +14,12 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(results: Sequence[Result], title: str) -> str:
-    done = [result for result in results if result.outcome == "done"]
-    sentences = conclusion(results)
+def markdown(standings: Standings, title: str) -> str:
+    results, done, sentences = standings.results, standings.done, conclusion(standings)
     blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
-    for name, here in grouped(done, machine).items():
-        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(results_table(here))]
+    for name in standings.machines:
+        table = results_table(standings.rows(name))
+        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(table), *map(escape, table.legend)]
     said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
     said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in losses(results)]
     return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"

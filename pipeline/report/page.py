@@ -1,23 +1,22 @@
 """The report as one HTML page that needs nothing else."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
 
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.cells import grouped
+from pipeline.analysis.standings import Standings
 from pipeline.report import tables
 from pipeline.report.charts import charts
 from pipeline.report.conclusion import conclusion
-from pipeline.report.words import losses, remarks, which
-from pipeline.result import Result
+from pipeline.report.words import losses, machine, remarks, which
 
 
-def page(results: Sequence[Result], title: str) -> str:
-    done = [result for result in results if result.outcome == "done"]
+def page(standings: Standings, title: str) -> str:
+    results, done = standings.results, standings.done
     machines = grouped(done, machine)
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -29,9 +28,9 @@ def page(results: Sequence[Result], title: str) -> str:
         models=", ".join(dict.fromkeys(str(result.settings.get("model")) for result in results)),
         jobs=len(results),
         date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(max(result.ended_at for result in results))),
-        conclusion=conclusion(results),
+        conclusion=conclusion(standings),
         gate=tables.gate_table(done),
-        results={name: tables.results_table(here) for name, here in machines.items()},
+        results={name: tables.results_table(standings.rows(name)) for name in machines},
         side_by_side=tables.machines_table(done) if len(machines) > 1 else None,
         charts=[asdict(chart) for chart in charts(done)],
         clocks={name: table for name, here in machines.items() if (table := tables.clocks_table(here)).rows},

@@ -1,11 +1,21 @@
 """The report's tables as plain text, for HTML and Markdown to escape in their own ways."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.cells import grouped
 from pipeline.digits import number
-from pipeline.report.words import label, quality_metric, quality_words, speedup_words
+from pipeline.report.answer import legend, marks
+from pipeline.report.words import (
+    adjusted_ms,
+    adjusted_rate,
+    label,
+    machine,
+    quality_metric,
+    quality_words,
+    speedup_words,
+)
 from pipeline.result import Result
 
 
@@ -14,6 +24,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # the rest hold figures
+    legend: Sequence[str] = ()
 
     @classmethod
     def of(cls, columns: dict[str, list[str]], text_columns: int = 1) -> "Table":
@@ -22,11 +33,12 @@ class Table:
         return cls(list(kept), [list(row) for row in zip(*kept.values(), strict=True)], text_columns)
 
 
-def results_table(done: Sequence[Result]) -> Table:
+def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
+    done = [result for result, _ in rows]
     columns = {
-        "Job": [label(r) for r in done],
-        "Latency, ms": [number(r.final.latency_ms.estimate) for r in done],
-        "Samples/s": [number(r.final.throughput.estimate) for r in done],
+        "Job": [f"{label(result)} {marks(candidate)}".strip() for result, candidate in rows],
+        "Latency, ms": [number(adjusted_ms(r)) for r in done],
+        "Samples/s": [number(adjusted_rate(r)) for r in done],
         "Speed-up (95%)": [speedup_words(r.speedup) for r in done],
         "Verdict": [r.speedup.verdict if r.speedup and r.speedup.verdict != "unchanged" else "–" for r in done],
     }
@@ -35,7 +47,7 @@ def results_table(done: Sequence[Result]) -> Table:
         columns[header] = [quality_words(r, quality) for r in done]
     columns["Pruned"] = [f"{r.figures.get('pruned_fraction', 0):.0%}" if r.settings["prune"] else "–" for r in done]
     columns["Memory, MB"] = [number(r.figures.get("peak_memory_mb")) for r in done]
-    return Table.of(columns)
+    return replace(Table.of(columns), legend=legend([candidate for _, candidate in rows]))
 
 
 def gate_table(done: Sequence[Result]) -> Table:
@@ -56,17 +68,15 @@ def machines_table(done: Sequence[Result]) -> Table:
     jobs = grouped(done, label)
     columns = {"Job": list(jobs)}
     for name in grouped(done, machine):
-        timings = [next((r.final for r in results if machine(r) == name), None) for results in jobs.values()]
-        columns[name] = [
-            f"{number(t.latency_ms.estimate)} ms, {number(t.throughput.estimate)}/s" if t else "–" for t in timings
-        ]
+        here = [next((r for r in results if machine(r) == name), None) for results in jobs.values()]
+        columns[name] = [f"{number(adjusted_ms(r))} ms, {number(adjusted_rate(r))}/s" if r else "–" for r in here]
     return Table.of(columns)
 
 
 def clocks_table(done: Sequence[Result]) -> Table:
     audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
     if all(result.final.device == "cpu" for result in audited):  # every row would say the same
-        audited = sorted(audited, key=lambda result: result.final.throughput.estimate)[-1:]
+        audited = sorted(audited, key=adjusted_rate)[-1:]
     rows = [(label(result), result, "timing_audit") for result in audited]
     for last in audited[-1:]:
         size, dtype = last.figures["timing_audit.matmul.size"], last.facts["timing_audit.matmul.dtype"]

@@ -7,14 +7,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pipeline.analysis.cells import grouped, machine
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import Limits
+from pipeline.analysis.recommend import recommend
+from pipeline.analysis.scale import steady_throughput
+from pipeline.analysis.standings import Standings
 from pipeline.digits import number
+from pipeline.report.answer import legend, marks, race_words
+from pipeline.report.conclusion import default_answer
 from pipeline.report.words import (
     accuracy_words,
+    adjusted_ms,
+    adjusted_rate,
     audit_words,
     full_name,
     gate_words,
     losses,
+    machine,
     quality_metric,
     quality_words,
     remarks,
@@ -28,13 +37,20 @@ _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
 _LEFT_ALIGNED = ("job", "stage", "verdict")
 
 
-def print_results(console: Console, results: Sequence[Result]) -> None:
-    done = [result for result in results if result.outcome == "done"]
-    for here in grouped(done, machine).values():
+def print_results(console: Console, standings: Standings) -> None:
+    results, done = standings.results, standings.done
+    for name, candidates in standings.machines.items():
+        rows = standings.rows(name)
+        here = [result for result, _ in rows]
         console.print(Text(_heading(here), style="bold"))
-        console.print(_stage_table(here[0]) if len(results) == 1 else _sweep_table(here, console.width))
-        for line in _job_lines(here[0]) if len(results) == 1 else _sweep_lines(here):
-            console.print(Text(line))
+        if len(results) == 1:
+            console.print(_stage_table(here[0]))
+            console.print(Text("\n".join(_job_lines(here[0]))))
+            continue
+        console.print(_sweep_table(rows, console.width))
+        console.print(Text("\n".join([*legend(candidates), ""])))
+        console.print(Text(default_answer(recommend(candidates, Limits(), "throughput")), style="bold"))
+        console.print(Text("\n".join([*race_words(standings.races, candidates), *_sweep_lines(here)])))
     for kind, words, concerned in remarks(done):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
         console.print(
@@ -75,8 +91,10 @@ def _heading(results: Sequence[Result]) -> str:
         return ", ".join(dict.fromkeys(map(of, results)))
 
     place = "the CPU" if results[0].final.device == "cpu" else values(lambda r: r.final.device)
+    threads = values(lambda r: str(r.settings["threads"]))
     return (
         f"{values(lambda r: r.settings['model'])} on {place}: {machine(results[0])}\n"
+        f"{threads} thread{'' if threads == '1' else 's'}, "
         f"{values(lambda r: r.final.clock)} clock, {values(lambda r: r.settings['allocator'])} allocator"
     )
 
@@ -85,13 +103,14 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _sweep_table(results: Sequence[Result], width: int) -> Table:
+def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
+    results = [result for result, _ in rows]
     columns: dict[str, list[str | Text]] = {
         "batch": [str(r.final.batch_size) for r in results],
-        "job": [short_name(r) for r in results],
-        "latency\nms": [number(r.final.latency_ms.estimate) for r in results],
-        "ms a\nsample": [number(r.final.latency_per_sample_ms) for r in results],
-        "samples\n/s": [number(r.final.throughput.estimate) for r in results],
+        "job": [f"{short_name(result)} {marks(candidate)}".strip() for result, candidate in rows],
+        "latency\nms": [number(adjusted_ms(r)) for r in results],
+        "ms a\nsample": [number(adjusted_ms(r) / r.final.batch_size) for r in results],
+        "samples\n/s": [number(adjusted_rate(r)) for r in results],
         "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
         "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
         "verdict": [verdict_text(r.speedup) for r in results],
@@ -126,8 +145,12 @@ def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:
-    busiest = max(results, key=lambda r: r.final.throughput.estimate)
-    lines = ["", "Speed-up is against the unoptimised model at the same batch size."]
+    busiest = max(results, key=adjusted_rate)
+    lines = [
+        "",
+        "Times are adjusted: paired ratios put all jobs on one scale. "
+        "Speed-up is against the unoptimised model at the same batch size.",
+    ]
     if audit := audit_words(busiest):
         lines.append(f"Clocks at {full_name(busiest)}. {audit}")
     return lines
@@ -139,9 +162,9 @@ def _stage_table(result: Result) -> Table:
     return make_table(
         {
             "stage": [stage.name for stage in stages],
-            "latency\nms": [number(timing.latency_ms.estimate) for timing in timings],
-            "ms a\nsample": [number(timing.latency_per_sample_ms) for timing in timings],
-            "samples\n/s": [number(timing.throughput.estimate) for timing in timings],
+            "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
+            "ms a\nsample": [number(timing.steady_latency_ms.estimate / timing.batch_size) for timing in timings],
+            "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
             "spar-\nsity": [_share(stage.sparsity) for stage in stages],
             "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
             "verdict": [verdict_text(stage.step_speedup) for stage in stages],

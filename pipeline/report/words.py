@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.analysis.cells import grouped
 from pipeline.digits import number
-from pipeline.result import Result, Speedup
+from pipeline.result import Interval, Result, Speedup
 
 MAX_NAMES = 6
 # Keys whose values explain themselves.
@@ -15,8 +15,25 @@ _UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "chan
 def speedup_words(speedup: Speedup | None) -> str:
     if speedup is None or speedup.verdict == "unchanged":
         return "–"
-    digits = 2 if speedup.high < 10 else 1 if speedup.high < 100 else 0
-    return f"{speedup.estimate:.{digits}f}× ({speedup.low:.{digits}f}–{speedup.high:.{digits}f})"
+    return ratio_words(speedup)
+
+
+def ratio_words(ratio: Interval) -> str:
+    digits = 2 if ratio.high < 10 else 1 if ratio.high < 100 else 0
+    return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
+
+
+def adjusted_ms(result: Result) -> float:
+    """This and the next two are for the results of `Standings`."""
+    return result.figures["adjusted.latency_ms"]
+
+
+def adjusted_rate(result: Result) -> float:
+    return result.figures["adjusted.throughput"]
+
+
+def machine(result: Result) -> str:
+    return result.facts.get("machine", "")
 
 
 def full_name(result: Result) -> str:

@@ -1,7 +1,6 @@
 """Checking a converted model's answers against those of the model it came from."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -57,11 +56,12 @@ def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float
     return max(errors, default=None)
 
 
+def timed_outputs(workload: Workload) -> list[torch.Tensor]:
+    with workload.active():
+        return [tensor.to("cpu", copy=True) for tensor in tensors_in(workload.bind()())]
+
+
 def _answers(workload: Workload, source: Workload, settings: Settings) -> list[torch.Tensor]:
-    outputs: Any
     if settings.data.calibration:  # noise lies outside the ranges that int8 is calibrated for
-        outputs = predict(workload, next(open_calibration(source, settings).once(IMAGES)).cpu())
-    else:
-        with workload.active():
-            outputs = workload.bind()()
-    return [tensor.to("cpu", copy=True) for tensor in tensors_in(outputs)]
+        return tensors_in(predict(workload, next(open_calibration(source, settings).once(IMAGES)).cpu()))
+    return timed_outputs(workload)

@@ -118,6 +118,12 @@ def _check_data(settings: Settings) -> None:
     _positive("data.limit", data.limit, 500)
     if settings.inputs and settings.input_shape:
         raise UserError("inputs and input_shape both say what goes into the model. Give one of them.")
+    if (data.higher_is_better or data.lower_is_better) and not data.evaluate:
+        raise UserError(
+            "data.higher_is_better and data.lower_is_better name what data.evaluate returns. Set that, or drop them."
+        )
+    if both := set(data.higher_is_better) & set(data.lower_is_better):
+        raise UserError(f"{both.pop()} is in both data.higher_is_better and data.lower_is_better. Keep it in one.")
     reads_eval = data.eval and not data.evaluate
     if data.classes and not reads_eval:
         raise UserError("data.classes names the folders of data.eval. Set that, without data.evaluate, or drop it.")

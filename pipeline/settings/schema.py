@@ -27,6 +27,8 @@ class DataSettings:
     transform: str | None = None
     limit: int | None = None
     evaluate: str | None = None
+    higher_is_better: tuple[str, ...] = ()
+    lower_is_better: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ class PruningOptions:
 
 STAGE_OPTIONS: dict[str, type] = {"pruning": PruningOptions, "timing_audit": AuditOptions}
 STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
+# Stages that decide where and how much is computed, and optimise nothing.
+PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
 # Fields of Settings that the driver fills in; they are not keys of conf/.

@@ -25,7 +25,7 @@ def quantile_interval(values: ArrayLike, share: float = 0.5, alpha: float = ALPH
     estimate = float(np.quantile(series, share))
     if count >= 2 * BLOCKS:
         # Order statistics assume independent samples; blocks do not.
-        wander = _half_width(block_means(series <= estimate))
+        wander = mean_error(block_means(series <= estimate))
         wide_low, wide_high = np.quantile(series, np.clip([share - wander, share + wander], 0, 1))
         low, high = min(low, wide_low), max(high, wide_high)
     return Interval(estimate, float(low), float(high))
@@ -46,14 +46,24 @@ def rate_interval(times_ms: ArrayLike, samples_a_call: int) -> Interval:
     """Samples a second, over all the calls."""
     series = np.asarray(times_ms, dtype=float)
     rate = 1000 * samples_a_call / float(series.mean())
-    spread = math.exp(_half_width(np.log(block_means(series))))
+    spread = math.exp(mean_error(np.log(block_means(series))))
     return Interval(rate, rate / spread, rate * spread)
+
+
+def half_width(interval: Interval) -> float:
+    """On a logarithmic scale, so about the share that it reaches to either side."""
+    return math.log(interval.high / interval.low) / 2
+
+
+def around(log_estimate: float, log_error: float) -> Interval:
+    return Interval(math.exp(log_estimate), math.exp(log_estimate - log_error), math.exp(log_estimate + log_error))
 
 
 def block_means(series: NDArray[np.generic]) -> NDArray[np.float64]:
     return np.array([block.mean() for block in np.array_split(series, min(BLOCKS, len(series)))])
 
 
-def _half_width(values: NDArray[np.float64]) -> float:
+def mean_error(values: NDArray[np.float64]) -> float:
+    """The half-width of Student's interval for their mean."""
     count = len(values)
     return float(special.stdtrit(count - 1, 1 - ALPHA / 2) * values.std(ddof=1) / math.sqrt(count))

@@ -1,12 +1,14 @@
 """The ratio of two workloads' times, from rounds in which each had one turn."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.result import Interval
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval
+from pipeline.stats.stopping import undisturbed
 
 # Two copies of one model differ by up to about this share, through where their tensors lie in
 # memory. That is the same in every round, so no number of rounds can reveal it.
@@ -19,8 +21,8 @@ SHORT_CALL_PLACEMENT = 0.01
 WRONG_VERDICTS = 0.02
 
 
-def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike) -> Interval:
-    """before / after: the median of the rounds' log ratios.
+def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike, disturbed: Collection[int] | None = None) -> Interval:
+    """before / after: the median of the rounds' log ratios, without the disturbed ones if enough are left.
 
     Under a bursty neighbour the ratios have a sharp peak and long tails. The median follows the
     peak, with a narrower interval than the signed-rank test gives, and it assumes no symmetry.
@@ -29,7 +31,7 @@ def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike) -> Interval:
     ratios = np.log(before / after)
     if len(ratios) < MIN_ROUNDS:
         raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {len(ratios)}")
-    log = quantile_interval(ratios, alpha=WRONG_VERDICTS)
+    log = quantile_interval(undisturbed(ratios.tolist(), disturbed) or ratios, alpha=WRONG_VERDICTS)
     placement = SHORT_CALL_PLACEMENT if min(np.median(before), np.median(after)) < SHORT_CALL_MS else PLACEMENT
     below, above = (math.hypot(edge - log.estimate, placement) for edge in (log.low, log.high))
     return Interval(math.exp(log.estimate), math.exp(log.estimate - below), math.exp(log.estimate + above))

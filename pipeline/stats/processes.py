@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from pipeline.result import Interval
-from pipeline.stats.location import ALPHA
+from pipeline.stats.location import ALPHA, around
 
 # With fewer a side, the spread between processes is itself mostly a guess.
 MIN_PROCESSES = 5
@@ -20,4 +20,4 @@ def across_processes(before_ms: ArrayLike, after_ms: ArrayLike) -> Interval:
     freedom = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, sides, strict=True))
     centre = float(sides[0].mean() - sides[1].mean())
     half = float(special.stdtrit(freedom, 1 - ALPHA / 2)) * math.sqrt(sum(variances))
-    return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+    return around(centre, half)

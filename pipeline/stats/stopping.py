@@ -1,10 +1,12 @@
 """When to stop taking rounds. The rule sees how wide the interval is, never where it lies."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pipeline.result import Interval
+from pipeline.stats.location import half_width
 
 # Six rounds all fall one way by chance 3.1% of the time, seven 1.6%.
 FEWEST_ROUNDS = 7
@@ -17,6 +19,19 @@ BUDGET_SHARE_BEFORE_EARLY_STOP = 0.1
 MAX_ROUNDS = 5000
 # Every look is a chance to stop on a lucky streak, and costs time, so looks grow further apart.
 GROWTH_BETWEEN_LOOKS = 1.25
+# Disturbed rounds are made up for, until they have taken this many budgets or this long: enough to outlast a burst.
+PATIENCE_BUDGETS, PATIENCE_S = 5, 15.0
+
+T = TypeVar("T")
+
+
+def undisturbed(series: Sequence[T], disturbed: Collection[int] | None) -> list[T] | None:
+    """The rounds that were not disturbed. None if too few are left, or if nothing could tell."""
+    if disturbed is None:
+        return None
+    set_aside = set(disturbed)
+    left = [value for index, value in enumerate(series) if index not in set_aside]
+    return left if len(left) >= FEWEST_ROUNDS else None
 
 
 @dataclass
@@ -26,16 +41,21 @@ class StoppingRule:
     min_rounds: int = 0
     _next_look: int = ROUNDS_BEFORE_EARLY_STOP
 
-    def finished(self, rounds: int, elapsed_s: float, headline: Callable[[], Interval]) -> bool:
-        if rounds < max(self.min_rounds, FEWEST_ROUNDS):
+    def finished(
+        self, rounds: int, elapsed_s: float, headline: Callable[[], Interval], disturbed_s: Collection[float] = ()
+    ) -> bool:
+        """`disturbed_s` has the length of each disturbed round. Those count only once patience has run out."""
+        if rounds < self.min_rounds:
+            return False
+        patience_s, lost_s = min(PATIENCE_BUDGETS * self.max_seconds, PATIENCE_S), sum(disturbed_s)
+        elapsed_s -= min(lost_s, patience_s)
+        if lost_s < patience_s:
+            rounds -= len(disturbed_s)
+        if rounds < FEWEST_ROUNDS:
             return False
         if elapsed_s >= self.max_seconds or rounds >= MAX_ROUNDS:
-            return rounds >= ROUNDS_BEFORE_EARLY_STOP or _half_width(headline()) < VERY_NOISY
+            return rounds >= ROUNDS_BEFORE_EARLY_STOP or half_width(headline()) < VERY_NOISY
         if rounds < self._next_look or elapsed_s < BUDGET_SHARE_BEFORE_EARLY_STOP * self.max_seconds:
             return False
         self._next_look = math.ceil(rounds * GROWTH_BETWEEN_LOOKS)
-        return _half_width(headline()) < self.threshold / 2
-
-
-def _half_width(interval: Interval) -> float:
-    return math.log(interval.high / interval.low) / 2
+        return half_width(headline()) < self.threshold / 2

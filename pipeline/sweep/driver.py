@@ -8,8 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.analysis.cells import cell_of, name_cells
+from pipeline.analysis.recommend import heats_to_link
+from pipeline.analysis.standings import Standings, standings_of
 from pipeline.errors import UserError
 from pipeline.progress import Step
+from pipeline.race import Race, write_race
 from pipeline.report.files import write_report
 from pipeline.report.words import without_defaults
 from pipeline.result import RESULT_FILE, Result
@@ -18,8 +21,10 @@ from pipeline.sweep.grid import Cell, Grid
 from pipeline.sweep.jobs import Job, run_job
 from pipeline.sweep.keeper import Keeper
 from pipeline.sweep.launch import Launcher, Place
-from pipeline.sweep.remote import run_remotely
-from pipeline.sweep.resume import cell_key, finished
+from pipeline.sweep.races import Heat, called_off, race_or_reason
+from pipeline.sweep.remote import race_remotely, run_remotely
+from pipeline.sweep.resume import cell_key, finished, races_on_disk
+from pipeline.tracking.reading import Reader
 from pipeline.tracking.summary import attach_summary
 from pipeline.tracking.upload import mark_reused
 
@@ -40,6 +45,7 @@ class Sweep:
     watcher: Watcher
     id: str
     results: list[Result] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
     report: Path | None = None
 
     def run(self) -> None:
@@ -56,8 +62,12 @@ class Sweep:
                         raise KeyboardInterrupt
             elif planned:
                 run_remotely(self.launcher, planned, self.watcher.say, self._ended)
+            self._race_unlinked()
         self.keeper.catch_up()
         self._sum_up(resumed)
+
+    def standings(self) -> Standings:
+        return standings_of(self.results, self.races)
 
     def _plan(self) -> list[tuple[Cell, Job]]:
         cells = self.grid.cells
@@ -74,7 +84,9 @@ class Sweep:
 
     def _without_finished(self, planned: list[tuple[Cell, Job]]) -> list[tuple[Cell, Job]]:
         store, keys = self.keeper.store, [job.cell for _, job in planned]
-        found = {r.cell: _thinned(r) for r in finished(keys, self.launcher.folder, store, self.watcher.warn)}
+        reader = Reader(store, self.watcher.warn) if store else None
+        found = {result.cell: _thinned(result) for result in finished(keys, self.launcher.folder, reader)}
+        self.races += [*races_on_disk(self.launcher.folder), *(reader.races if reader else ())]
         reused = [(job, found[job.cell]) for _, job in planned if job.cell in found]
         self.watcher.say(f"Resuming: {len(reused)} of {len(planned)} jobs are finished already")
         same_places = all((job.index, job.name) == (result.index, result.name) for job, result in reused)
@@ -99,15 +111,35 @@ class Sweep:
         self.keeper.keep(result, folder)
         self.watcher.ended(self._title(result.index, result.name), result, folder)
 
+    def _race_unlinked(self) -> None:
+        """Cells that share no workload get onto one scale by a race between the best of each group."""
+        for candidates in self.standings().machines.values():
+            for entrants in heats_to_link(candidates):
+                cell = self.grid.cells[entrants[0].result.index]
+                results = [candidate.result for candidate in entrants]
+                heat = Heat(results=results, min_entrants=2, timeout_seconds=cell.settings.timeout_seconds)
+                self.watcher.say(f"Racing {len(results)} jobs that share no workload")
+                self.watcher.started("race")
+                if any(self.launcher.config_of(self.grid.cells[r.index]).hydra.job.env_set for r in results):
+                    race = called_off(heat, "hydra.job.env_set gave it an environment that a race would not have.")
+                elif self.launcher.is_local:
+                    race = race_or_reason(heat, self.watcher.step)
+                else:
+                    race = race_remotely(self.launcher, cell, heat)
+                self.races.append(race)
+                self.launcher.folder.mkdir(parents=True, exist_ok=True)
+                write_race(race, self.launcher.folder)
+
     def _title(self, index: int, name: str) -> str:
         return f"[{index + 1}/{len(self.grid.cells)}] {without_defaults(name)}"
 
     def _sum_up(self, resumed: bool) -> None:
-        files = write_report(self.results, f"Sweep {self.id}", self.launcher.folder)
+        standings = self.standings()
+        files = write_report(standings, f"Sweep {self.id}", self.launcher.folder)
         self.report = files[0]
         if (store := self.keeper.store) and not self.keeper.behind:
             try:
-                attach_summary(store, self.id, self.results, files, resumed)
+                attach_summary(store, self.id, standings, files, resumed)
             except UserError as error:
                 self.watcher.warn(f"{error} The report is on disk only.")
 

@@ -2,14 +2,16 @@
 
 import re
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pipeline.analysis.cells import grouped
 from pipeline.errors import UserError, one_line
+from pipeline.race import RACE_FILES, Race, read_race
 from pipeline.redaction import redact
 from pipeline.result import RESULT_FILE, Measurement, Result, Surroundings, read_result
 from pipeline.sweep import slurm
@@ -17,14 +19,16 @@ from pipeline.sweep.grid import Cell
 from pipeline.sweep.jobs import LOG_FILE, Job, make_result
 from pipeline.sweep.launch import Launcher
 from pipeline.sweep.node import JOB_FILE, leave_job, run_on_node
+from pipeline.sweep.races import Heat, called_off
 
 LOOK_EVERY_S = 1.0
+Work = TypeVar("Work", Job, Heat)
 
 
 @dataclass(eq=False)
-class Sent:
+class Sent(Generic[Work]):
     cell: Cell
-    job: Job
+    job: Work
     folder: Path
     handle: Any = None  # submitit's; other launchers return only when their jobs have ended
 
@@ -40,7 +44,7 @@ def run_remotely(
         raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
     queue, started_at, everything = slurm.Queue(), time.time(), list(waiting)
 
-    def collect(sent: Sent, interrupted: bool = False) -> None:
+    def collect(sent: Sent[Job], interrupted: bool = False) -> None:
         if (sent.folder / RESULT_FILE).exists():
             result = read_result(sent.folder)
         else:
@@ -70,6 +74,24 @@ def run_remotely(
     finally:
         for sent in everything:
             (sent.folder / JOB_FILE).unlink(missing_ok=True)
+
+
+def race_remotely(launcher: Launcher, cell: Cell, heat: Heat) -> Race:
+    """On a node that is asked for as `cell`'s was."""
+    sent, queue = Sent(cell, heat, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()
+    try:
+        _submit(launcher, [sent])
+        while sent.handle and not any(sent.folder.glob(RACE_FILES)) and not queue.has_ended(sent.handle):
+            time.sleep(LOOK_EVERY_S)
+        file = next(sent.folder.glob(RACE_FILES), None)
+        return read_race(file) if file else called_off(heat, _why_it_died(sent))
+    except UserError as error:
+        return called_off(heat, str(error))
+    except BaseException:
+        slurm.cancel([sent.handle] if sent.handle else [])
+        raise
+    finally:
+        (sent.folder / JOB_FILE).unlink(missing_ok=True)
 
 
 def _submit(launcher: Launcher, group: list[Sent]) -> None:

@@ -1,6 +1,6 @@
 """Finding the cells that have a finished result already, on disk or in the store."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -9,10 +9,10 @@ from pathlib import Path
 from pipeline.analysis.cells import cell_of
 from pipeline.cache import digest
 from pipeline.errors import UserError
+from pipeline.race import RACE_FILES, Race, read_race
 from pipeline.result import RESULT_FILE, Result, read_result
 from pipeline.sweep.grid import Cell
 from pipeline.tracking.reading import Reader
-from pipeline.tracking.store import Store
 from pipeline.tracking.upload import settle, upload
 
 # Libraries whose code is part of the model, or of its engine.
@@ -40,9 +40,13 @@ def _version(package: str) -> str | None:
     return None
 
 
-def finished(
-    keys: Sequence[str | None], sweep_folder: Path, store: Store | None, warn: Callable[[str], None]
-) -> Iterator[Result]:
+def races_on_disk(sweep_folder: Path) -> Iterator[Race]:
+    for file in sorted(f for depth in ("", "*/") for f in sweep_folder.parent.glob(f"*/{depth}{RACE_FILES}")):
+        with suppress(UserError):  # it will be run again
+            yield read_race(file)
+
+
+def finished(keys: Sequence[str | None], sweep_folder: Path, reader: Reader | None) -> Iterator[Result]:
     """At most one for each key. Whatever reached the disk but not the store is uploaded on the way."""
     wanted, on_disk = set(filter(None, keys)), {}
     for file in sorted(f for depth in ("*", "*/*") for f in sweep_folder.parent.glob(f"{depth}/{RESULT_FILE}")):
@@ -51,13 +55,15 @@ def finished(
                 on_disk[result.cell] = file
     for key in dict.fromkeys(filter(None, keys)):
         found = read_result(on_disk[key]) if key in on_disk else None
-        if store:
+        if reader:
+            store = reader.store
             if found:
                 upload(store, found, on_disk[key].parent)
             for run in store.search({"cell": key}):
                 if run.info.status == "RUNNING":
                     settle(store, run)
                 elif run.info.status == "FINISHED":
-                    found = found or Reader(store, warn).result_or_warn(run)
+                    found = found or reader.result_or_warn(run)
+                    reader.read_races(run)
         if found:
             yield found

@@ -4,15 +4,18 @@ import re
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.cells import named_together
 from pipeline.errors import UserError, one_line
+from pipeline.race import Race, race_file, read_race
 from pipeline.result import RESULT_FILE, Result, read_result
 from pipeline.tracking.store import Store, literal, store_errors
 
 LATEST, PREVIOUS, ALL = "latest", "previous", "all"
 CUT_SHORT = "upload_cut_short"  # on a run that was settled without its result
+RACE_TAG = "race."  # and the race's id, on the run of each entrant
 
 
 def reuse_tag(sweep: str) -> str:
@@ -20,11 +23,24 @@ def reuse_tag(sweep: str) -> str:
     return f"reused_by.{sweep}"
 
 
+def runs_of(store: Store, sweep: str) -> list[Any]:
+    """All of them: its summary, its jobs, and those that it reuses."""
+    reused = store.search({reuse_tag(sweep): "true"}) if re.fullmatch(r"[\w-]+", sweep) else []
+    return [*store.search({"sweep": sweep}), *reused]
+
+
 @dataclass
 class Reader:
+    """It keeps the run of each result that it has read, and the races that those ran in."""
+
     store: Store
     warn: Callable[[str], None]
-    run_ids: dict[str, str] = field(default_factory=dict)  # by result id
+    runs: dict[str, Any] = field(default_factory=dict)  # by result id
+    races: list[Race] = field(default_factory=list)
+
+    @property
+    def run_ids(self) -> dict[str, str]:
+        return {result_id: run.info.run_id for result_id, run in self.runs.items()}
 
     def sweep_id(self, name: str) -> str:
         if name not in (LATEST, PREVIOUS):
@@ -35,10 +51,7 @@ class Reader:
     def sweeps(self, names: Sequence[str]) -> list[Result]:
         runs: list[Any] = self.store.search({"kind": "job"}) if ALL in names else []
         for sweep in [] if ALL in names else map(self.sweep_id, names):
-            found = self.store.search({"sweep": sweep})
-            if re.fullmatch(r"[\w-]+", sweep):
-                found += self.store.search({reuse_tag(sweep): "true"})
-            if not found:
+            if not (found := runs_of(self.store, sweep)):
                 raise UserError(
                     f"There is no sweep or run {sweep} in this experiment. The latest sweep is {self.sweep_id(LATEST)}."
                 )
@@ -76,19 +89,29 @@ class Reader:
             raise UserError(f"Run {run_id} is not fully uploaded; `sync` or resume=true completes it.")
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                result = read_result(self._download(run, scratch))
+                result = read_result(self._download(run, RESULT_FILE, scratch))
             except Exception as error:
                 cause = one_line(error).replace(f"{scratch}/", "")
                 raise UserError(f"The result of run {run_id} cannot be read ({cause}).") from None
-        self.run_ids[result.id] = run_id
+        self.read_races(run)
+        self.runs[result.id] = run
         return result
 
-    def _download(self, run: Any, folder: str) -> str:
+    def read_races(self, run: Any) -> None:
+        ids = {tag.removeprefix(RACE_TAG) for tag in run.data.tags if tag.startswith(RACE_TAG)}
+        for race_id in sorted(ids - {race.id for race in self.races}):
+            try:
+                with tempfile.TemporaryDirectory() as scratch:
+                    self.races.append(read_race(Path(self._download(run, race_file(race_id), scratch))))
+            except Exception as error:
+                self.warn(f"A race of run {run.info.run_id} is left out. {one_line(error)}")
+
+    def _download(self, run: Any, name: str, folder: str) -> str:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         # The client would first fetch the run again, which doubles the time.
         files = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.store.location.uri)
-        return files.download_artifacts(RESULT_FILE, folder)
+        return files.download_artifacts(name, folder)
 
     def _newest_sweep(self, also: str) -> str:
         runs = self.store.search({}, also=also or "tags.sweep != ''", limit=1)

@@ -5,16 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.result import Result
+from pipeline.analysis.standings import Standings
+from pipeline.tracking.reading import runs_of
+from pipeline.tracking.standings import ADJUSTED_TAG, log_standings
 from pipeline.tracking.store import Store, store_errors
 
 
 def attach_summary(
-    store: Store, sweep: str, results: Sequence[Result], files: Sequence[Path], resumed: bool = False
+    store: Store, sweep: str, standings: Standings, files: Sequence[Path], resumed: bool = False
 ) -> None:
-    """One a sweep: resuming or syncing it again renews the same run."""
-    from mlflow.entities import Metric
+    """One a sweep: resuming or syncing it again renews the same run, and its jobs' adjusted figures."""
+    from mlflow.entities import Metric, RunTag
 
+    results = standings.results
+    log_standings(store, standings, {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)})
     tags = {"kind": "summary", "sweep": sweep}
     existing = store.search(tags, limit=1)
     with store_errors(store.location):
@@ -27,7 +31,7 @@ def attach_summary(
         )
         counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
         metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
-        store.client.log_batch(run.info.run_id, metrics=metrics, synchronous=True)
+        store.client.log_batch(run.info.run_id, metrics=metrics, tags=[RunTag(ADJUSTED_TAG, "true")], synchronous=True)
         for file in files:
             store.client.log_artifact(run.info.run_id, str(file))
         store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)

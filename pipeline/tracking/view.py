@@ -4,9 +4,9 @@ import json
 
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
-_METRICS = ("latency_ms", "throughput", "sparsity", "speedup", "top1")
+_METRICS = ("adjusted.latency_ms", "adjusted.throughput", "sparsity", "speedup", "top1")
 _PARAMS = ("batch_size", "prune", "model", "runtime", "precision", "device", "hardware.cpu", "hardware.gpu")
-_TAGS = ("verdict", "outcome", "findings", "sweep")
+_TAGS = ("verdict", "outcome", "findings", "raced", "sweep")
 
 
 def view_state() -> str:

@@ -4,6 +4,7 @@ from scipy import stats
 
 from pipeline.analysis.compare import compare
 from pipeline.result import Interval
+from pipeline.settings import MeasureSettings
 from pipeline.stats.processes import across_processes
 from pipeline.stats.verdict import gate
 from tests.support.results import made_up
@@ -28,6 +29,12 @@ def test_cells_match_on_what_varies_and_the_rest_is_shown():
 def test_a_verdict_needs_five_processes_a_side_on_like_hardware(repeats, cpu, why):
     match = compare(side(10, 5), side(5, repeats, cpu)).matches[0]
     assert match.verdict is None and why in match.no_verdict_because
+
+
+@pytest.mark.parametrize(("threshold", "verdict"), [(0.02, "faster"), (0.1, "same")])
+def test_a_verdict_goes_by_the_sweeps_threshold(threshold, verdict):
+    a, b = (side(ms, 5, measure=MeasureSettings(threshold=threshold)) for ms in (10.5, 10))
+    assert compare(a, b).matches[0].verdict == verdict
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,65 +1,105 @@
-from pipeline.analysis.candidates import Limits, candidates
-from pipeline.analysis.recommend import confirm, objective_for, recommend
-from tests.support.results import made_up, timing_of
+import pytest
+
+from pipeline.analysis.limits import Limits
+from pipeline.analysis.recommend import confirm
+from pipeline.report.answer import answer
+from pipeline.settings import MeasureSettings
+from tests.support.results import advice_on, candidates, made_up, outcome_of, paired, race_of
+
+EXACT = {"runtime.relative_error": 1e-6}
 
 
 def job(name, ms, batch_size=1, **more):
     return made_up(name, ms, settings={"batch_size": batch_size, "model": name}, **more)
 
 
-def advice_on(results, **limits):
-    advice = recommend(candidates(results), Limits(**limits), objective_for(Limits(**limits)))
-    return (
-        advice.best and advice.best.name,
-        [tie.name for tie in advice.ties],
-        {c.name: why for c, why in advice.losers},
-    )
-
-
 def test_the_limits_decide_what_is_best():
     field = [job("small", 10), job("middle", 40, 8), job("large", 128, 32)]
-    assert advice_on(field)[0] == "large"
-    assert advice_on(field, max_latency_ms=100) == (
+    assert outcome_of(field)[0] == "large"
+    assert outcome_of(field, max_latency_ms=100) == (
         "middle",
         [],
         {"large": "latency is 128 ms, over 100", "small": "50% less throughput"},
     )
-    assert advice_on(field, min_throughput=150)[0] == "middle"
-    assert advice_on(field, max_latency_ms=5)[0] is None
+    assert outcome_of(field, min_throughput=150)[0] == "middle"
+    assert outcome_of(field, max_latency_ms=5)[0] is None
 
 
 def test_a_limit_is_met_only_if_the_interval_meets_it():
-    drop = {"top1_drop": 0.4, "top1_drop_low": -0.6, "top1_drop_high": 1.4}
-    assert "could be 1.40 points" in advice_on([job("a", 10, figures=drop)], max_top1_drop=1)[2]["a"]
-    assert "could be 104 ms" in advice_on([job("a", 99, spread=0.05)], max_latency_ms=100)[2]["a"]
-    assert "could be 95.0" in advice_on([job("a", 10, spread=0.05)], min_throughput=98)[2]["a"]
+    assert "could be 104 ms" in outcome_of([job("a", 99, spread=0.05)], max_latency_ms=100)[2]["a"]
+    assert "could be 95.1" in outcome_of([job("a", 10, spread=0.05)], min_throughput=98)[2]["a"]
 
 
 def test_a_missing_figure_never_passes():
-    for limits in ({"max_top1_drop": 99}, {"max_memory_mb": 1e9}, {"max_latency_ms": 1e9, "percentile": 99}):
-        assert "not measured" in advice_on([job("a", 10)], **limits)[2]["a"]
-    assert advice_on([job("a", 10, calls=459)], max_latency_ms=11, percentile=99)[0] == "a"
+    for limits in ({"max_memory_mb": 1e9}, {"max_latency_ms": 1e9, "percentile": 99}):
+        assert "not measured" in outcome_of([job("a", 10)], **limits)[2]["a"]
+    assert outcome_of([job("a", 10, calls=459)], max_latency_ms=11, percentile=99)[0] == "a"
 
 
 def test_uncalibrated_int8_is_never_recommended():
-    assert advice_on([job("int8", 1, facts={"fit_to_ship": "false"}), job("fp32", 10)])[0] == "fp32"
+    assert outcome_of([job("int8", 1, facts={"fit_to_ship": "false"}), job("fp32", 10)])[0] == "fp32"
 
 
 def test_overlapping_intervals_are_a_tie():
-    assert advice_on([job("a", 10, spread=0.05), job("b", 10.6, spread=0.05), job("c", 13)])[:2] == ("a", ["b"])
+    assert outcome_of([job("a", 10, spread=0.05), job("b", 10.6, spread=0.05), job("c", 13)])[:2] == ("a", ["b"])
 
 
-def test_repeats_are_one_candidate_that_must_always_meet_the_limit():
+def test_the_spread_between_repeats_counts_against_a_limit():
     repeats = [made_up(f"repeat={n}", ms, settings={"repeat": n}) for n, ms in enumerate((90, 92, 105))]
-    assert advice_on(repeats, max_latency_ms=100) == (None, [], {"resnet18": "latency could be 106 ms, over 100"})
+    best, _, reasons = outcome_of(repeats, max_latency_ms=100)
+    assert best is None and list(reasons) == ["resnet18"] and "latency could be" in reasons["resnet18"]
+
+
+def test_a_tie_goes_to_the_smallest_loss_and_then_to_the_least_changed_model():
+    def engine(name, gain, drop=None, **settings):
+        figures = EXACT if drop is None else {"top1": 90 - drop, "top1_drop": drop}
+        return paired(name, gain=gain, settings={"runtime": "openvino", **settings}, figures=figures)
+
+    int8, pruned = engine("int8", 2.02, 0.6, precision="int8"), engine("pruned", 2.01, 0.2, precision="int8", prune=0.5)
+    assert outcome_of([int8, pruned])[:2] == ("pruned", ["int8"])
+    assert outcome_of([int8, pruned, engine("fp32", 2.0)])[0] == "fp32"
+    assert outcome_of([engine("fp32", 1.015), paired("eager")])[:2] == ("eager", ["fp32"])
+
+
+@pytest.mark.parametrize(("threshold", "best"), [(0.02, "compiled"), (0.1, "eager")])
+def test_the_sweeps_own_threshold_says_what_is_a_tie(threshold, best):
+    measure = {"measure": MeasureSettings(threshold=threshold)}
+    compiled = paired("compiled", gain=1.06, settings={"runtime": "compile", **measure}, figures=EXACT)
+    assert outcome_of([paired("eager", settings=measure), compiled])[0] == best
+
+
+def test_the_answer_says_what_how_much_faster_at_what_loss_and_how_sure():
+    figures = {"top1": 89.6, "top1_drop": 0.4, "top1_drop_low": -0.2, "top1_drop_high": 0.9, "eval_images": 2000}
+    int8 = paired("int8", gain=3, load=2, settings={"runtime": "openvino", "precision": "int8"}, figures=figures)
+    assert answer(advice_on([paired("eager"), paired("again", settings={"repeat": 1}), int8])) == (
+        "Ship int8: 200 samples/s and 5.00 ms a batch, 3.00× (2.97–3.03) as fast as the unoptimised model at that "
+        "batch size, with top-1 at 89.6%, a drop of 0.4 points (-0.2 to 0.9 on 2,000 samples); "
+        "it leads the rest with 95% confidence."
+    )
+
+
+def racing(times_ms, heats):
+    def race(finalists):
+        heats.append("".join(candidate.name for candidate in finalists))
+        return race_of([(candidate.result, times_ms.get(candidate.name, 30)) for candidate in finalists])
+
+    return race
 
 
 def test_confirming_goes_by_the_new_times_and_tries_further_candidates():
-    field, batches = candidates([job(name, 10 + n) for n, name in enumerate("abcdef")] + [job("slow", 99)]), []
+    field, heats = candidates([job(name, 10 + n) for n, name in enumerate("abcdef")] + [job("slow", 99)]), []
+    advice = confirm(field, Limits(max_latency_ms=20), "throughput", racing({"e": 18, "f": 12}, heats))
+    assert (heats, advice.best.name, len(advice.losers)) == (["abcd", "ef"], "f", 6)
+    assert advice.best.latency_ms.estimate == pytest.approx(12, rel=0.01)
+    assert {candidate.name for candidate, _ in advice.losers if not candidate.confirmed} == {"slow"}
 
-    def time_together(finalists):
-        batches.append("".join(candidate.name for candidate in finalists))
-        return [timing_of({"e": 18, "f": 12}.get(candidate.name, 30)) for candidate in finalists]
 
-    advice = confirm(field, Limits(max_latency_ms=20), "throughput", time_together)
-    assert (batches, advice.best.name, len(advice.losers)) == (["abcd", "ef"], "f", 6)
+def test_a_finalist_that_cannot_be_built_loses_alone():
+    advice = confirm(candidates([job("a", 10), job("b", 20)]), Limits(), "throughput", racing({"a": None}, []))
+    assert advice.best.name == "b" and [why for _, why in advice.losers] == ["it could not be raced. It broke."]
+
+
+def test_finalists_with_another_allocator_are_not_timed_under_the_firsts():
+    field, heats = candidates([made_up("a", 10), made_up("b", 11, settings={"allocator": "system"})]), []
+    confirm(field, Limits(max_latency_ms=20), "throughput", racing({}, heats))
+    assert heats == ["a", "b"]

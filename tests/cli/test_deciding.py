@@ -101,3 +101,40 @@ def test_the_gate_times_two_versions_of_one_module(cli, folder, pace, code, word
 def test_a_wrong_baseline_is_refused_before_any_job(cli):
     done = cli(UNTRACKED, "baseline.model=resnet81")
     assert done.returncode == 2 and "The baseline" in done.stderr
+
+
+OWN_SCORES = """
+from pathlib import Path
+import torch
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
+
+def score(predict, path):
+    files = sorted(Path(path).glob("*/*.png"))
+    outputs = predict(torch.stack([to_tensor(Image.open(file)) for file in files]))
+    labels = torch.tensor([int(file.parent.name) for file in files])
+    return {"right": outputs.argmax(1) == labels, "loss": torch.nn.functional.cross_entropy(outputs, labels)}
+"""
+
+
+def test_an_own_metric_keeps_a_ruined_model_from_being_advised(cli, folder, store, digits):
+    (folder / "mine.py").write_text(OWN_SCORES)
+    own = (*digits.model, f"data.eval={digits.folder}/eval", "data.evaluate=mine.py:score", "batch_size=8")
+    assert cli("-m", *own, "data.higher_is_better=[right]", "prune=0,0.9").returncode == 0
+    dense, pruned = (result.figures for result in results_in(folder))
+    assert 100 * dense["eval.right"] == pytest.approx(digits.top1, abs=0.01) and pruned["eval_samples.right"] == 300
+    assert (
+        pruned["eval_change_low.right"] < pruned["eval.right"] - dense["eval.right"] < pruned["eval_change_high.right"]
+    )
+
+    def reasons(*flags):
+        others = json.loads(cli("recommend", "--json", *flags).stdout)["machines"][0]["others"]
+        return "".join(other["reason"] for other in others if other["name"] == "prune=0.9")
+
+    assert "right went from" in reasons() and "loss went from" in reasons()
+    assert "right went from" in reasons("--max-drop", "right=0.05") and "loss" not in reasons(
+        "--max-drop", "right=0.05"
+    )
+    assert "went from" not in reasons("--max-drop", "none") + reasons("--max-drop", "right=1.5")
+    assert "Did you mean right?" in cli("recommend", "--max-drop", "rihgt=1").stderr
+    assert "Did you mean right?" in cli(*own, "data.lower_is_better=[rihgt]").stdout

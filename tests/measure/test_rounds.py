@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from pipeline.measure.clocks import HostClock
+from pipeline.measure.disturbance import Disturbances
 from pipeline.measure.rounds import Contender, run_rounds
 from pipeline.measure.together import Rounds
 from pipeline.settings import MeasureSettings
@@ -28,7 +29,7 @@ def steady(ms):
 
 def sample(*contenders, **settings):
     pair = contenders if len(contenders) == 2 else None
-    run_rounds(contenders, HostClock(), MeasureSettings(**settings), random.Random(0), pair)
+    run_rounds(contenders, HostClock(), MeasureSettings(**settings), random.Random(0), Disturbances(), pair)
 
 
 def test_each_round_gives_everyone_one_turn_in_a_fresh_order(cuda):

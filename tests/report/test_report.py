@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from pipeline.analysis.standings import standings_of
 from pipeline.report.charts import pareto_front
 from pipeline.report.conclusion import conclusion
 from pipeline.report.files import write_report
@@ -34,18 +35,20 @@ def sweep():
             )
             step = StageResult(name="pruning", timing="setup", sparsity=0.5, step_speedup=gain)
             results.append(replace(pruned, stages=[*pruned.stages, step]))
-    return [*results, replace(results[0], outcome="failed", reason="It broke.", timings={}, stages=[])]
+    return standings_of(
+        [*results, replace(results[0], id="0", outcome="failed", reason="It broke.", timings={}, stages=[])]
+    )
 
 
 def test_the_conclusion_does_not_crown_a_ruined_model():
     said = conclusion(sweep())
-    assert said["Chip, 2 threads"][0].startswith("Highest throughput: batch_size=8, with 500 samples/s")
-    assert "80.0 points" in said["Chip, 2 threads"][-1] and "1 failed" in said[""][0]
+    assert said["Chip, 2 cores"][0].startswith("Ship batch_size=8: 500 samples/s")
+    assert "80.0 points" in said["Chip, 2 cores"][-1] and "1 failed" in said[""][0]
 
 
 def test_the_pareto_front_leaves_out_what_is_beaten_in_both():
     jobs = [made_up(name, ms, settings={"batch_size": n}) for name, ms, n in [("a", 5, 1), ("b", 9, 1), ("c", 20, 8)]]
-    assert [result.name for result in pareto_front(jobs)] == ["a", "c"]
+    assert [result.name for result in pareto_front(standings_of(jobs).results)] == ["a", "c"]
 
 
 def test_names_stay_text_in_csv_and_markdown(tmp_path):
@@ -56,7 +59,7 @@ def test_names_stay_text_in_csv_and_markdown(tmp_path):
 
 
 def test_a_sweep_in_which_nothing_ran_has_a_report(tmp_path):
-    assert "It broke." in write_report(sweep()[-1:], "Sweep", tmp_path)[0].read_text()
+    assert "It broke." in write_report(standings_of(sweep().results[-1:]), "Sweep", tmp_path)[0].read_text()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

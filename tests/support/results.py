@@ -4,8 +4,13 @@ import uuid
 
 import numpy as np
 
+from pipeline.analysis.limits import Limits
+from pipeline.analysis.recommend import objective_for, recommend
+from pipeline.analysis.standings import standings_of
+from pipeline.race import Entrant, Race
 from pipeline.result import UNCHANGED, Interval, Layer, Result, StageResult, Timing
 from pipeline.settings import Settings
+from pipeline.stats.verdict import judged
 
 
 def timing_of(ms, batch_size=1, spread=0.01, calls=30):
@@ -22,9 +27,19 @@ def timing_of(ms, batch_size=1, spread=0.01, calls=30):
     )
 
 
-def made_up(name, ms, *, spread=0.01, calls=30, cpu="Chip", settings=(), **fields):
-    settings = Settings(**({"batch_size": 1, "device": "cpu"} | dict(settings))).plain()
-    defaults = {"sweep": "s1", "index": 0, "started_at": 1e9, "ended_at": 1e9 + 1, "speedup": UNCHANGED}
+def made_up(name, ms, *, spread=0.01, calls=30, cpu="Chip", settings=(), hardware=(), **fields):
+    """A job that shares no workload with any other."""
+    settings = Settings(**({"batch_size": 1, "device": "cpu", "threads": 2} | dict(settings))).plain()
+    defaults = {
+        "sweep": "s1",
+        "index": 0,
+        "started_at": 1e9,
+        "ended_at": 1e9 + 1,
+        "speedup": UNCHANGED,
+        "layers": [Layer("fc.weight", 100, round(100 * settings["prune"]))],
+        "timings": {"setup": timing_of(ms, settings["batch_size"], spread, calls)},
+        "stages": [StageResult(name="setup", timing="setup", sparsity=settings["prune"])],
+    }
     return Result(
         format_version=1,
         id=uuid.uuid4().hex,
@@ -32,8 +47,64 @@ def made_up(name, ms, *, spread=0.01, calls=30, cpu="Chip", settings=(), **field
         outcome="done",
         experiment="inference",
         settings=settings,
-        hardware={"cpu": cpu, "threads": "2", "gpu": "none"},
-        timings={"setup": timing_of(ms, settings["batch_size"], spread, calls)},
-        stages=[StageResult(name="setup", timing="setup", sparsity=settings["prune"])],
-        **(defaults | {"layers": [Layer("fc.weight", 100, round(100 * settings["prune"]))]} | fields),
+        hardware={"cpu": cpu, "cores": "2", "threads": str(settings["threads"]), "gpu": "none", **dict(hardware)},
+        **(defaults | fields),
     )
+
+
+def unoptimised_ms(batch_size):
+    return 10 + 5 * batch_size
+
+
+def paired(name, *, gain=None, load=1.0, error=0.01, settings=(), **fields):
+    """A job as the stages leave it. `load` slows all of its process, and `gain` is its true speed-up."""
+    size = dict(settings).get("batch_size", 1)
+
+    def speedup(ratio):
+        return judged(Interval(ratio, ratio / (1 + error), ratio * (1 + error)), 0.02)
+
+    timings = {"setup": timing_of(load * unoptimised_ms(1))}
+    steps = dict.fromkeys(("gpu_move", "batching", "pruning", "runtime", "timing_audit"), UNCHANGED)
+    if size > 1:
+        timings["batching"] = timing_of(load * unoptimised_ms(size), size)
+        steps["batching"] = speedup(size * unoptimised_ms(1) / unoptimised_ms(size))
+    if gain:
+        changed = "pruning" if dict(settings).get("prune") else "runtime"
+        timings[changed], steps[changed] = timing_of(load * unoptimised_ms(size) / gain, size), speedup(gain)
+    stages = [StageResult(name="setup", timing="setup")]
+    for stage, step in steps.items():
+        stages.append(
+            StageResult(name=stage, timing=stage if stage in timings else stages[-1].timing, step_speedup=step)
+        )
+    overall = speedup(gain) if gain else UNCHANGED
+    return made_up(name, 1, settings=settings, timings=timings, stages=stages, speedup=overall, **fields)
+
+
+def race_of(times_ms, **fields):
+    """From pairs of a result and its time; a time of None could not be built."""
+    entrants = [
+        Entrant(
+            result_id=r.id,
+            name=r.name,
+            timing=ms and timing_of(ms, r.final.batch_size),
+            reason=None if ms else "It broke.",
+        )
+        for r, ms in times_ms
+    ]
+    return Race(**({"id": uuid.uuid4().hex[:12], "ended_at": 2e9, "entrants": entrants} | fields))
+
+
+def candidates(results, races=()):
+    (here,) = standings_of(results, races).machines.values()
+    return here
+
+
+def advice_on(results, races=(), **limits):
+    return recommend(candidates(results, races), Limits(**limits), objective_for(Limits(**limits)))
+
+
+def outcome_of(results, races=(), **limits):
+    """The best's name, those of its ties, and why each other lost."""
+    advice = advice_on(results, races, **limits)
+    reasons = {candidate.name: why for candidate, why in advice.losers}
+    return advice.best and advice.best.name, [tie.name for tie in advice.ties], reasons

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import torch
 
-from pipeline.measure import clocks, rounds
+from pipeline.measure import clocks, disturbance, host, rounds
+from pipeline.measure.host import CpuUse
 from pipeline.workload import Workload
 
 
@@ -22,6 +23,13 @@ class SimulatedCuda:
         monkeypatch.setattr(torch.cuda, "Event", lambda enable_timing=False: _Event(self, enable_timing))
         monkeypatch.setattr(clocks, "perf_counter_ns", lambda: self.now_ms * 1e6)
         monkeypatch.setattr(rounds, "perf_counter", lambda: self.now_ms / 1000)
+        # The host's counters, for tests that have other processes hold a call up.
+        self.waited_ms, self.others_ms, self.throttled_ms = 1.0, 0.0, 0.0
+        monkeypatch.setattr(host, "perf_counter", lambda: self.now_ms / 1000)
+        monkeypatch.setattr(CpuUse, "now", lambda: CpuUse(self.now_ms / 1000, 0, self.others_ms / 1000))
+        monkeypatch.setattr(
+            disturbance, "read_waits", lambda _: disturbance.Waits({"1": self.waited_ms}, [self.throttled_ms])
+        )
 
     def _index(self, device):
         index = None if device is None else torch.device(device).index

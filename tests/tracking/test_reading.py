@@ -18,7 +18,7 @@ def fill(store, sweep, started_at, ms=10, jobs=2, **settings):
     for n in range(jobs):
         own = {"batch_size": n + 1, **settings}
         result = made_up(f"batch_size={n + 1}", ms, settings=own, sweep=sweep, index=n, started_at=started_at)
-        upload(store, result, None)
+        upload(store, replace(result, figures={"runtime.relative_error": 1e-6}), None)
 
 
 def test_a_sweep_is_read_whole_over_several_pages(store, monkeypatch):

@@ -1,0 +1,114 @@
+"""The user's limits, and what each has against a candidate. A figure that was not measured never passes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.loss import OWN, Drop, Loss
+from pipeline.digits import number
+from pipeline.result import Interval
+from pipeline.stats.location import calls_needed
+from pipeline.stats.proportions import samples_to_settle
+
+# The key of a drop's limit that names no metric: it holds for the headline ones, in points.
+HEADLINE = "*"
+# With no limit given, the measured drop may be this many points.
+DEFAULT_DROP = 1.0
+# A score is a sum of floats, so a drop of exactly the limit can read a hair over it.
+_ROUNDING = 1e-9
+_LABELS = {"top1": "top-1", "top5": "top-5"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_latency_ms: float | None = None
+    percentile: float | None = None
+    max_memory_mb: float | None = None
+    min_throughput: float | None = None
+    max_drop: Mapping[str, float | None] = field(default_factory=dict)  # by metric or HEADLINE; None lifts it
+
+
+def violations(candidate: Candidate, limits: Limits) -> list[str]:
+    return [*non_timing_violations(candidate, limits), *_timing_violations(candidate, limits)]
+
+
+def non_timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]:
+    """The reasons against a candidate that do not depend on its speed, and that a race therefore cannot lift."""
+    findings = {finding.name: finding.message for result in candidate.results for finding in result.findings}
+    if candidate.result.facts.get("fit_to_ship") == "false":
+        yield "its int8 was not calibrated; set data.calibration"
+    elif "non_finite_outputs" in findings:
+        yield "its outputs are not finite"
+    else:
+        yield from _loss_violations(candidate.loss, limits.max_drop)
+    yield from _at_most("peak memory", candidate.figure("peak_memory_mb"), limits.max_memory_mb, "MB")
+
+
+def may_qualify(candidate: Candidate, limits: Limits) -> bool:
+    """Whether timing it again could show that it meets the limits."""
+    latency = candidate.percentile_ms(limits.percentile) or candidate.latency_ms
+    too_slow = limits.max_latency_ms is not None and latency.low > limits.max_latency_ms
+    too_few = limits.min_throughput is not None and candidate.throughput.high < limits.min_throughput
+    is_too_slow = (too_slow or too_few) and not candidate.is_disturbed
+    return not (is_too_slow or any(non_timing_violations(candidate, limits)))
+
+
+def metric_label(metric: str) -> str:
+    return _LABELS.get(metric, metric.removeprefix(OWN))
+
+
+def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterator[str]:
+    for metric, limit in max_drop.items():
+        if metric != HEADLINE and limit is not None and not loss.keeps(drop := loss.drops.get(metric)):
+            yield from _drop_violation(drop, limit, True) if drop else [f"its {metric_label(metric)} was not measured"]
+    points = max_drop.get(HEADLINE) if max_drop else DEFAULT_DROP
+    if points is None:
+        return
+    if not loss.headline and not loss.keeps(None):
+        yield "its accuracy was not measured; set data.eval or data.evaluate"
+    for drop in loss.headline:
+        if drop.metric not in max_drop and not loss.keeps(drop):
+            yield from _drop_violation(drop, points * drop.point, whole_interval=bool(max_drop))
+
+
+def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[str]:
+    label, amount = metric_label(drop.metric), drop.amount
+    unit, verb = ("", "drop" if drop.has_direction else "change") if drop.is_own else (" points", "drop")
+    if not drop.is_finite:
+        yield f"its {label} is not a number"
+    elif amount.estimate > limit + _ROUNDING and drop.is_own:
+        fix = "" if drop.has_direction else " (if that is a gain, set data.higher_is_better or data.lower_is_better)"
+        yield f"{label} went from {drop.before:.4g} to {drop.after:.4g}, a {verb} of over {limit:.3g}{fix}"
+    elif amount.estimate > limit + _ROUNDING:
+        yield f"{label} drop is {number(amount.estimate)} points, over {limit:g}"
+    elif whole_interval and amount.high > limit + _ROUNDING:
+        needed = samples_to_settle(amount, drop.samples or 0, limit, is_share=not drop.is_own)
+        settle = f"about {needed:,} would settle it" if needed else "no number of them is likely to settle it"
+        yield (
+            f"{label} {verb} is {number(amount.estimate)}{unit} but could be {number(amount.high)}, over {limit:.3g}: "
+            f"only the interval of {drop.samples or 'so few'} samples stands in the way, and {settle}"
+        )
+
+
+def _timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]:
+    if percent := limits.percentile:
+        fix = f"; it needs {calls_needed(percent)} calls, which --confirm takes"
+        yield from _at_most(f"p{percent:g} latency", candidate.percentile_ms(percent), limits.max_latency_ms, "ms", fix)
+    else:
+        yield from _at_most("latency", candidate.latency_ms, limits.max_latency_ms, "ms")
+    rate, least = candidate.throughput, limits.min_throughput
+    if least is not None and rate.estimate < least:
+        yield f"throughput is {number(rate.estimate)} samples/s, under {least:g}"
+    elif least is not None and rate.low < least:
+        yield f"throughput could be {number(rate.low)} samples/s, under {least:g}"
+
+
+def _at_most(what: str, figure: Interval | None, limit: float | None, unit: str, fix: str = "") -> Iterator[str]:
+    if limit is None:
+        return
+    if figure is None:
+        yield f"{what} was not measured{fix}"
+    elif figure.estimate > limit:
+        yield f"{what} is {number(figure.estimate)} {unit}, over {limit:g}"
+    elif figure.high > limit:
+        yield f"{what} could be {number(figure.high)} {unit}, over {limit:g}"

@@ -1,0 +1,187 @@
+"""What a configuration loses against the model as the user brought it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.analysis.cells import cell_of, grouped
+from pipeline.result import Interval, Result
+from pipeline.settings.schema import PLACING_STAGES
+from pipeline.stats.proportions import share_interval, unpaired_drop
+
+OWN = "eval."
+BUILT_IN_METRICS = ("top1", "top5", "agreement")
+# Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
+FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
+# An own metric that is near zero moves by many times itself through rounding alone, but not by this much.
+LEAST_REAL_CHANGE = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drop:
+    """Of one metric, in its own unit. Positive is worse."""
+
+    metric: str
+    before: float
+    after: float
+    amount: Interval
+    samples: int | None = None  # None where there is no interval
+    has_direction: bool = True  # without one, a change either way counts as a drop
+
+    @property
+    def is_own(self) -> bool:
+        return self.metric.startswith(OWN)
+
+    @property
+    def point(self) -> float:
+        """One point in the metric's unit. An own metric's scale is unknown, so it is 1% of the unoptimised value."""
+        return abs(self.before) / 100 if self.is_own else 1.0
+
+    @property
+    def points(self) -> float:
+        lost = max(self.amount.estimate, 0)
+        return lost / self.point if self.point else math.inf if lost else 0.0
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.after)
+
+    @property
+    def is_beyond_rounding(self) -> bool:
+        return self.amount.low > max(self.point, LEAST_REAL_CHANGE)
+
+
+@dataclass(frozen=True)
+class Loss:
+    changes: int  # to the model; none for the model as it was brought
+    outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
+    drops: dict[str, Drop]
+
+    @property
+    def headline(self) -> list[Drop]:
+        """Top-1, or else agreement, or else all of the user's own metrics."""
+        built_in = next(([self.drops[name]] for name in ("top1", "agreement") if name in self.drops), None)
+        return built_in or [drop for drop in self.drops.values() if drop.is_own]
+
+    @property
+    def is_exact(self) -> bool:
+        return all(map(self.keeps, self.headline)) and self.outputs_match
+
+    def keeps(self, drop: Drop | None) -> bool:
+        """Matching outputs lose nothing, however few the samples, unless the user's data show that they do."""
+        return not self.changes or (self.outputs_match and not (drop and drop.is_beyond_rounding))
+
+    @property
+    def points(self) -> float:
+        """The worst headline drop; infinite if unknown."""
+        return 0.0 if self.is_exact else max((drop.points for drop in self.headline), default=math.inf)
+
+
+def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
+    """By result id."""
+    losses = {}
+    for results in grouped(done, _model_and_data).values():
+        brought = _as_brought(results)
+        for result in results:
+            changes, match = _changes(result)
+            if result.settings.get("input_shape") == brought.settings.get("input_shape"):
+                losses[result.id] = Loss(changes, match, _drops(result))
+            else:
+                losses[result.id] = Loss(changes + 1, False, _drops_across_sizes(result, brought))
+    return losses
+
+
+def _model_and_data(result: Result) -> str:
+    keys = ("model", "weights", "inputs", "data.eval", "data.limit")
+    return repr([item for item in sorted(cell_of(result.settings).items()) if item[0].startswith(keys)])
+
+
+def _as_brought(results: Sequence[Result]) -> Result:
+    """Where the input size is swept: the model's own size if that is among them, else the largest."""
+
+    def rank(result: Result) -> tuple[bool, int, bool]:
+        shape = result.settings.get("input_shape") or []
+        is_scored = any(name.startswith("reference.") for name in result.figures)
+        return str(shape) == result.facts.get("model_input_shape"), math.prod(shape), is_scored
+
+    return max(results, key=rank)
+
+
+def _changes(result: Result) -> tuple[int, bool]:
+    """How many things were changed, and whether the outputs still match."""
+    settings, figures = result.settings, result.figures
+    idle = {stage.name for stage in result.stages if stage.step_speedup and stage.step_speedup.verdict == "unchanged"}
+    own_stages = [
+        name
+        for name in settings["stages"]
+        if name not in (*PLACING_STAGES, *idle)
+        and not settings["stage"][name]["_target_"].startswith("pipeline.stages.")
+    ]
+    in_fp32 = settings["precision"] in ("default", "fp32")
+    conversions = (
+        0 if "runtime" in idle else sum([settings["runtime"] != "eager", not in_fp32, settings["channels_last"]])
+    )
+    error = figures.get("runtime.relative_error", 0 if figures.get("agreement") == 100 else math.inf)
+    match = (
+        not settings["prune"]
+        and (not conversions or (in_fp32 and error <= FP32_ENGINE_ERROR))
+        and (not own_stages or figures.get("output_error", math.inf) <= OWN_STAGE_ERROR)
+    )
+    return bool(settings["prune"]) + conversions + len(own_stages), match
+
+
+def _drops(result: Result) -> dict[str, Drop]:
+    figures, drops = result.figures, []
+    images = int(figures.get("eval_images", 0)) or None
+    for name in ("top1", "top5"):
+        if name in figures and (f"{name}_drop" in figures or f"reference.{name}" in figures):
+            lost = (
+                figures[f"{name}_drop"] if f"{name}_drop" in figures else figures[f"reference.{name}"] - figures[name]
+            )
+            amount = Interval(lost, figures.get(f"{name}_drop_low", lost), figures.get(f"{name}_drop_high", lost))
+            samples = images if f"{name}_drop_high" in figures else None
+            drops.append(
+                Drop(metric=name, before=figures[name] + lost, after=figures[name], amount=amount, samples=samples)
+            )
+    if "agreement" in figures and images:
+        amount = share_interval(100 - figures["agreement"], images)
+        drops.append(Drop(metric="agreement", before=100, after=figures["agreement"], amount=amount, samples=images))
+    return {drop.metric: drop for drop in drops} | _own_drops(result, result)
+
+
+def _drops_across_sizes(result: Result, brought: Result) -> dict[str, Drop]:
+    """Results keep no answers by sample, so these have the wider interval of two separate scores."""
+    drops = {}
+    for name in ("top1", "top5"):
+        before, after = brought.figures.get(f"reference.{name}"), result.figures.get(name)
+        if before is not None and after is not None:
+            amount = unpaired_drop(before, after, images := int(result.figures["eval_images"]))
+            drops[name] = Drop(metric=name, before=before, after=after, amount=amount, samples=images)
+    return drops | _own_drops(result, brought)
+
+
+def _own_drops(result: Result, brought: Result) -> dict[str, Drop]:
+    figures, data, drops = result.figures, result.settings["data"], {}
+    for metric in (key.removeprefix("reference.") for key in brought.figures if key.startswith(f"reference.{OWN}")):
+        name, before = metric.removeprefix(OWN), brought.figures[f"reference.{metric}"]
+        if metric not in figures:  # it was NaN or infinite, which is as bad as a score can be
+            drops[metric] = Drop(metric=metric, before=before, after=math.nan, amount=Interval(*[math.inf] * 3))
+            continue
+        change = figures[metric] - before
+        is_paired = brought is result and f"eval_samples.{name}" in figures
+        low, high = (figures[f"eval_change_{end}.{name}"] for end in ("low", "high")) if is_paired else (change, change)
+        higher, lower = (name in data.get(key, ()) for key in ("higher_is_better", "lower_is_better"))
+        if higher or lower:
+            amount = Interval(-change, -high, -low) if higher else Interval(change, low, high)
+        else:
+            amount = Interval(abs(change), max(low, -high, 0), max(high, -low))
+        samples = int(figures[f"eval_samples.{name}"]) if is_paired else None
+        drops[metric] = Drop(
+            metric=metric,
+            before=before,
+            after=figures[metric],
+            amount=amount,
+            samples=samples,
+            has_direction=higher or lower,
+        )
+    return drops

@@ -1,0 +1,144 @@
+"""Advice in words, the same in the terminal, the report and `recommend`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import DEFAULT_DROP, Limits, metric_label, non_timing_violations
+from pipeline.analysis.loss import Drop
+from pipeline.analysis.recommend import Advice, advantage
+from pipeline.digits import number
+from pipeline.race import Race
+from pipeline.report.words import full_name, ratio_words, without_defaults
+from pipeline.result import Result
+
+RACED, UNFIT = "*", "!"
+_LEGEND = {
+    RACED: "was timed again in a race",
+    UNFIT: "is not fit to ship: it loses over a point of accuracy, or an unknown amount",
+}
+# The scale deals with these, and says so itself where it cannot.
+_FINDINGS_ABOUT_LOAD = ("shared_cpu", "drift")
+
+
+def named(candidate: Candidate) -> Result:
+    """Its result, under the name that its repeats share."""
+    return replace(candidate.result, name=candidate.name)
+
+
+def name_of(candidate: Candidate) -> str:
+    return full_name(named(candidate))
+
+
+def answer(advice: Advice) -> str:
+    """One sentence: what to ship, how much faster than what, at what loss, and how sure."""
+    if (best := advice.best) is None:
+        return "Nothing meets the limits."
+    speed = ", ".join(filter(None, [pace_words(best), _gain(advice, best)]))
+    if advice.warning:
+        return (
+            f"Warning: nothing here is known to be accurate enough; the nearest is {name_of(best)}, "
+            f"at {speed}, but {advice.warning}."
+        )
+    return f"Ship {name_of(best)}: {speed}, {loss_words(best)}; {_certainty(advice, best)}."
+
+
+def pace_words(candidate: Candidate) -> str:
+    return f"{number(candidate.throughput.estimate)} samples/s and {number(candidate.latency_ms.estimate)} ms a batch"
+
+
+def _gain(advice: Advice, best: Candidate) -> str:
+    if speedup := best.speedup:
+        return f"{ratio_words(speedup)} as fast as the unoptimised model at that batch size"
+    if rivals := [candidate for candidate, _ in advice.slower if candidate.scale is best.scale]:
+        rival = next((candidate for candidate in rivals if not candidate.loss.changes), rivals[0])
+        measure = "the throughput of" if advice.objective == "throughput" else "as quick as"
+        return f"{ratio_words(advantage(best, rival, advice.objective))} {measure} {name_of(rival)}"
+    return ""
+
+
+def loss_words(candidate: Candidate) -> str:
+    loss = candidate.loss
+    score = f", top-1 {loss.drops['top1'].after:.1f}%" if "top1" in loss.drops else ""
+    if not loss.changes:
+        return f"with no loss (the model is unchanged{score})"
+    if loss.is_exact:
+        return f"with no loss (its outputs match within rounding{score})"
+    return f"with {' and '.join(map(_drop_words, loss.headline))}" if loss.headline else "at an unknown loss"
+
+
+def _drop_words(drop: Drop) -> str:
+    amount, label = drop.amount, metric_label(drop.metric)
+    digits = ".3g" if drop.is_own else ".1f"
+    interval = f"{amount.low:{digits}} to {amount.high:{digits}} on {drop.samples:,} samples" if drop.samples else None
+    size = f"a {'drop' if drop.has_direction else 'change'} of {amount.estimate:z{digits}}"
+    values = f"{drop.after:.4g} against {drop.before:.4g}" if drop.is_own else f"{drop.after:.1f}%"
+    return f"{label} at {values}, {size}{'' if drop.is_own else ' points'} ({interval or 'no interval'})"
+
+
+def _certainty(advice: Advice, best: Candidate) -> str:
+    rivals = [*advice.ties, *(candidate for candidate, _ in advice.slower)]
+    apart = [] if advice.confirmed else [rival for rival in rivals if not best.is_linked_to(rival)]
+    raced = f"in a race of {best.races[-1].rounds} rounds " if best.confirmed else ""
+    if apart:
+        return f"its order against {_some(apart)} is unconfirmed, as they were never timed together"
+    if advice.ties:
+        return f"{raced}it ties with {_some(advice.ties)}"
+    if advice.slower:
+        return f"{raced}it leads the rest with 95% confidence"
+    return "nothing else qualifies" if advice.rejected else "nothing else was measured"
+
+
+def _some(candidates: Sequence[Candidate]) -> str:
+    more = len(candidates) - 1
+    return name_of(candidates[0]) + (f" and {more} other{'s' if more > 1 else ''}" if more else "")
+
+
+def caveats(advice: Advice) -> list[str]:
+    """Doubts that touch the answer."""
+    if (best := advice.best) is None:
+        return []
+    said = [finding.message for finding in best.result.findings if finding.name not in _FINDINGS_ABOUT_LOAD]
+    if best.is_disturbed:
+        said.append("Other work ran beside all of its rounds; measure it again on a quieter machine.")
+    if not best.loss.is_exact and not advice.warning:
+        said += _accuracy_doubts(best)
+    others = [*advice.ties, *(candidate for candidate, _ in advice.losers)]
+    scored = [candidate for candidate in others if "top1" in candidate.loss.drops and not candidate.loss.changes]
+    if scored and (own := best.loss.drops.get("top1")):
+        better = max(scored, key=lambda candidate: candidate.loss.drops["top1"].after)
+        if (top1 := better.loss.drops["top1"].after) > own.before + DEFAULT_DROP:
+            said.append(f"Each model's loss is against itself, and {name_of(better)} has a top-1 of {top1:.1f}%.")
+    return said
+
+
+def _accuracy_doubts(best: Candidate) -> Iterator[str]:
+    if not best.loss.headline:
+        yield "Its accuracy was not measured; data.eval or data.evaluate adds that."
+    elif not all(drop.samples for drop in best.loss.headline):
+        yield "Its loss has no interval; a data.evaluate that returns a score for each sample earns one."
+
+
+def marks(candidate: Candidate) -> str:
+    return (RACED if candidate.races else "") + (UNFIT if any(non_timing_violations(candidate, Limits())) else "")
+
+
+def legend(candidates: Sequence[Candidate]) -> list[str]:
+    used = "".join(map(marks, candidates))
+    return [f"{mark} {meaning}." for mark, meaning in _LEGEND.items() if mark in used]
+
+
+def race_words(races: Sequence[Race], candidates: Sequence[Candidate]) -> list[str]:
+    """What the races of these candidates read."""
+    names = {result.id: name_of(candidate) for candidate in candidates for result in candidate.results}
+    said = []
+    for race in (race for race in races if any(entrant.result_id in names for entrant in race.entrants)):
+        times, absent = [], []
+        for entrant in race.entrants:
+            name = names.get(entrant.result_id, without_defaults(entrant.name))
+            if timing := entrant.timing:
+                times.append(f"{name} took {number(timing.steady_latency_ms.estimate)} ms")
+            elif entrant.reason:
+                absent.append(f"Not raced: {name}. {entrant.reason}")
+        said += [f"Race of {race.rounds} rounds: {'; '.join(times)}.", *absent] if times else absent
+    return said

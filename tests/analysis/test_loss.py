@@ -1,0 +1,120 @@
+import re
+
+import numpy as np
+import pytest
+
+from pipeline.report.answer import answer
+from pipeline.settings.schema import DataSettings
+from pipeline.stats.proportions import paired_change, paired_drop, samples_to_settle
+from tests.support.results import advice_on, outcome_of, paired
+
+INT8 = {"runtime": "openvino", "precision": "int8"}
+
+
+def top1(lost, gained, images):
+    right = np.arange(images)
+    drop = paired_drop(right >= gained, (right < gained) | (right >= gained + lost))
+    ends = {"top1_drop": drop.estimate, "top1_drop_low": drop.low, "top1_drop_high": drop.high}
+    return {"top1": 90 - drop.estimate, "reference.top1": 90, "eval_images": images, **ends}
+
+
+def judged(figures, settings=INT8, **max_drop):
+    """Why the faster configuration lost, or None if it won."""
+    results = [paired("eager"), paired("fast", gain=2, settings=settings, figures=figures)]
+    return outcome_of(results, max_drop={name.replace("all", "*"): x for name, x in max_drop.items()})[2].get("fast")
+
+
+@pytest.mark.parametrize("settings", [INT8, {"prune": 0.6}, {"precision": "bf16"}])
+def test_unknown_accuracy_never_passes_for_a_lossy_configuration(settings):
+    figures = {"runtime.relative_error": 1e-4}
+    assert all("not measured" in judged(figures, settings, **limit) for limit in ({}, {"all": 99}, {"top1": 99}))
+    assert judged(figures, settings, all=None) is None
+
+
+@pytest.mark.parametrize("scores", [{}, top1(0, 0, 100), {"eval.error": 1e-12, "reference.eval.error": 0}])
+def test_an_exact_conversion_always_passes(scores):
+    figures = {"runtime.relative_error": 2e-6, **scores}
+    assert [judged(figures, {"runtime": "onnxruntime"}, **limit) for limit in ({}, {"all": 0}, {"top1": 0})] == [
+        None
+    ] * 3
+
+
+@pytest.mark.parametrize("scores", [top1(200, 0, 500), {"eval.score": 67, "reference.eval.score": 98}])
+def test_a_conversion_that_matched_on_noise_but_not_on_the_data_is_not_exact(scores):
+    assert judged({"runtime.relative_error": 2e-6, **scores}, {"runtime": "onnxruntime"})
+
+
+def test_the_default_holds_the_estimate_and_a_given_limit_the_interval():
+    assert judged(top1(5, 0, 500)) is None
+    assert judged(top1(6, 0, 500)) == "top-1 drop is 1.20 points, over 1"
+    assert "only the interval of 500 samples stands in the way" in judged(top1(4, 2, 500), all=1)
+    assert judged(top1(4, 2, 500), all=2) is None
+
+
+@pytest.mark.parametrize(("lost", "gained", "images"), [(0, 0, 100), (4, 2, 500), (10, 8, 300), (1, 0, 200)])
+def test_that_many_samples_do_settle_it_and_half_as_many_do_not(lost, gained, images):
+    needed = int(re.search(r"about ([\d,]+)", judged(top1(lost, gained, images), top1=1))[1].replace(",", ""))
+
+    def high(count):
+        return top1(round(lost * count / images), round(gained * count / images), count)["top1_drop_high"]
+
+    assert high(round(1.1 * needed)) <= 1 < high(needed // 2)
+
+
+def test_no_count_is_promised_for_a_drop_at_the_limit():
+    assert samples_to_settle(paired_drop([1] * 100, [0] + [1] * 99), 100, 1, is_share=True) is None
+
+
+def test_without_labels_the_limit_is_on_agreement():
+    assert "agreement drop is 5.00" in judged({"agreement": 95, "eval_images": 500})
+    assert judged({"agreement": 99.8, "eval_images": 5000}, all=1) is None
+
+
+def own(before, after, limits=(), **directions):
+    figures = {"eval.score": after, "reference.eval.score": before}
+    settings = INT8 | {"data": DataSettings(evaluate="mine.py:score", **directions)}
+    return judged({name: value for name, value in figures.items() if value is not None}, settings, **dict(limits))
+
+
+def test_an_own_metric_may_lose_one_percent_whatever_its_scale():
+    assert "score went from 98 to 67" in own(98, 67)
+    assert own(0.98, 0.67) and own(0.98, 0.67, {"all": 1}) and own(98, None)
+    assert own(0.98, 0.975) is None and own(98, 67, {"eval.score": 32}) is None
+
+
+def test_an_own_metric_may_improve_only_if_its_direction_is_declared():
+    assert "data.higher_is_better" in own(50, 60)
+    assert own(50, 60, higher_is_better=("score",)) is None and own(50, 60, lower_is_better=("score",))
+    assert own(50, 40, lower_is_better=("score",)) is None and own(50, 40, higher_is_better=("score",))
+
+
+def test_with_nothing_else_the_smallest_loss_is_named_with_a_warning():
+    jobs = [paired(f"p{n}", gain=n, settings={"prune": n / 10}, figures=top1(10 * n, 0, 500)) for n in (2, 5)]
+    advice = advice_on([paired("eager"), *jobs], max_latency_ms=10)
+    assert advice.best.name == "p2" and answer(advice).startswith("Warning: ") and "Ship" not in answer(advice)
+    assert advice_on(jobs, max_drop={"*": 1}).best is None
+
+
+def test_a_smaller_input_is_judged_against_the_models_own_size():
+    def at(side, score, load):
+        figures = {"top1": score, "reference.top1": score, "top1_drop": 0, "eval_images": 500}
+        facts = {"model_input_shape": "[3, 224, 224]"}
+        return paired(str(side), load=load, settings={"input_shape": (3, side, side)}, figures=figures, facts=facts)
+
+    best, _, reasons = outcome_of([at(112, 70, 0.3), at(224, 88, 1), at(288, 90, 2)])
+    assert (best, reasons["112"]) == ("224", "top-1 drop is 18.0 points, over 1")
+
+
+@pytest.mark.parametrize("kind", ["right or wrong", "percent", "continuous"])
+def test_the_interval_of_scores_by_sample_covers_the_change(kind):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        before, lost = rng.random(200) < 0.9, rng.random(200) < 0.01
+        before, after, truth = {
+            "right or wrong": (before, before & ~lost, -0.009),
+            "percent": (100 * before, 100 * (before & ~lost), -0.9),
+            "continuous": (before, before + rng.normal(0.1, 1, 200), 0.1),
+        }[kind]
+        change = paired_change(before, after)
+        covered.append(change.low <= truth <= change.high)
+    assert np.mean(covered) >= 0.92
