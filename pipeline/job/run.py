@@ -23,15 +23,25 @@ from pipeline.models.fingerprint import workload_digest
 from pipeline.result import Layer, Measurement, StageResult, Timing
 from pipeline.runtimes import engine_named
 from pipeline.settings import Settings
+from pipeline.settings.schema import PLACING_STAGES
 from pipeline.workload import Workload, tensors_in
 
 # A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
 # times, which move with the machine's load. It gets this share of the time budget.
 UNOPTIMISED_SHARE = 0.3
+# And this share if another job of the sweep times the same workloads, since the one scale pools the two.
+POOLED_SHARE = 0.1
+# Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
+ONLY_ZEROS_SHARE = 0.5
 
 
-def run_job(settings: Settings, folder: Path, sweep: str = "", alone: bool = False) -> Measurement:
-    """`alone` keeps only the final workload, for when all of them do not fit in memory."""
+def run_job(
+    settings: Settings, folder: Path, sweep: str = "", alone: bool = False, pooled: bool = False
+) -> Measurement:
+    """`alone` keeps only the final workload, for when all of them do not fit in memory.
+
+    `pooled` says that an optimised job of the sweep times the same unoptimised model.
+    """
     settings, surroundings = prepare_process(settings)
     progress.send(surroundings)  # now, so that a job that dies still says where it ran
     device = torch.device(settings.device)
@@ -48,14 +58,18 @@ def run_job(settings: Settings, folder: Path, sweep: str = "", alone: bool = Fal
                 chain.clear()
                 gc.collect()
             chain[name] = workload
-        measure = _measure_alone if alone else measure_together
-        measurement = measure(chain, original_weights, settings, sweep)
+        if alone:
+            measurement = _measure_alone(chain, original_weights, settings, sweep)
+        else:
+            measurement = measure_together(chain, original_weights, settings, sweep, pooled)
         if settings.profile:
             save_profile(workload, folder)
     return measurement
 
 
-def measure_together(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+def measure_together(
+    chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool = False
+) -> Measurement:
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
     others = {"reference": reference}
     if other_version := settings.of_baseline():
@@ -63,9 +77,8 @@ def measure_together(chain: dict[str, Workload], original_weights: int, settings
     baseline = others.get("baseline")
 
     progress.report("timing")
-    measure = settings.measure
-    if final.does_same_work_as(reference) and not baseline:
-        measure = replace(measure, max_seconds=UNOPTIMISED_SHARE * measure.max_seconds)
+    share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
+    measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
     rounds = Rounds([*others.values(), *chain.values()], measure)
     rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
     gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
@@ -78,6 +91,19 @@ def measure_together(chain: dict[str, Workload], original_weights: int, settings
     measurement = measurement.plus(output_error(final, reference, settings))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     return measurement.plus(Measurement(notes=notes_on(measurement, settings)))
+
+
+def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
+    final = chain[settings.active_stages[-1]]
+    if final.does_same_work_as(reference):
+        return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
+    changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]
+    only_pruned = settings.prune and set(changed) - set(PLACING_STAGES) == {"pruning"}
+    return ONLY_ZEROS_SHARE if only_pruned and _shapes(final) == _shapes(reference) else 1
+
+
+def _shapes(workload: Workload) -> list[torch.Size]:
+    return [parameter.shape for parameter in workload.model.parameters()]
 
 
 def _measure_alone(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch_pruning as tp
 from torch import nn
 from torchvision.models import VisionTransformer
 
@@ -47,6 +46,8 @@ class Group:
 
 class ChannelGraph:
     def __init__(self, model: nn.Module, inputs: Inputs) -> None:
+        import torch_pruning as tp  # it takes half a second, which only this method should pay
+
         self.model = model
         self._names = {module: name for name, module in model.named_modules()}
         model.requires_grad_(True)  # the trace follows autograd's graph

@@ -76,6 +76,7 @@ STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
+OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "channels_last")
 # Fields of Settings that the driver fills in; they are not keys of conf/.
 DRIVER_KEYS = ("preset", "start_folder", "config_folder")
 # These have no bearing on what is measured.
@@ -133,6 +134,10 @@ class Settings:
         is_idle = (self.runtime, self.precision, self.channels_last) == ("eager", "default", False)
         is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
         return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
+
+    def unoptimised(self) -> "Settings":
+        """With nothing asked of the pruning and runtime stages."""
+        return replace(self, **{key: getattr(Settings, key) for key in OPTIMISING_KEYS})
 
     def of_baseline(self) -> "Settings | None":
         """The other version's settings. What `baseline` leaves out is as for this one."""

@@ -1,4 +1,4 @@
-"""When to stop taking rounds. The rule sees how wide the interval is, never where it lies."""
+"""When to stop taking rounds. The rule goes by how wide the interval is, and never stops early for where it lies."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +11,7 @@ from pipeline.stats.location import half_width
 # Six rounds all fall one way by chance 3.1% of the time, seven 1.6%.
 FEWEST_ROUNDS = 7
 ROUNDS_BEFORE_EARLY_STOP = 10
-# With an interval wider than this, such chance would be a wrong verdict, so ten rounds are taken (0.2%).
+# If an interval wider than this excludes 1, such chance would be a wrong verdict, so ten rounds are taken (0.2%).
 VERY_NOISY = 0.1
 # Ten rounds of short calls are over in a blink, which one burst of other work could fill.
 BUDGET_SHARE_BEFORE_EARLY_STOP = 0.1
@@ -54,8 +54,12 @@ class StoppingRule:
         if rounds < FEWEST_ROUNDS:
             return False
         if elapsed_s >= self.max_seconds or rounds >= MAX_ROUNDS:
-            return rounds >= ROUNDS_BEFORE_EARLY_STOP or half_width(headline()) < VERY_NOISY
+            return rounds >= ROUNDS_BEFORE_EARLY_STOP or not _is_doubtful(headline())
         if rounds < self._next_look or elapsed_s < BUDGET_SHARE_BEFORE_EARLY_STOP * self.max_seconds:
             return False
         self._next_look = math.ceil(rounds * GROWTH_BETWEEN_LOOKS)
         return half_width(headline()) < self.threshold / 2
+
+
+def _is_doubtful(ratio: Interval) -> bool:
+    return half_width(ratio) >= VERY_NOISY and not ratio.low <= 1 <= ratio.high

@@ -7,24 +7,13 @@ from pathlib import Path
 
 from pipeline.analysis.cells import grouped
 from pipeline.settings import Settings
+from pipeline.settings.schema import OPTIMISING_KEYS
 from pipeline.sweep.child import Crash
 from pipeline.sweep.workers import call_in_worker
 
 # Keys that the checks do not read, or only at their largest.
 # Cells that differ only in these are checked once.
-_NOT_CHECKED = (
-    "batch_size",
-    "prune",
-    "prune_method",
-    "recovery",
-    "repeat",
-    "measure",
-    "threads",
-    "allocator",
-    "runtime",
-    "precision",
-    "channels_last",
-)
+_NOT_CHECKED = ("batch_size", "repeat", "measure", "threads", "allocator", *OPTIMISING_KEYS)
 
 
 def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[str | None]:

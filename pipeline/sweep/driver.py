@@ -76,10 +76,20 @@ class Sweep:
         if len(cells) > 1:
             for keys, cell in zip(told_apart, cells, strict=True):
                 keys |= {key.removeprefix("hydra.launcher."): value for key, value in cell.launcher.items()}
+        optimised = {_unoptimised(c) for c in cells if c.settings.prune or "runtime" in c.settings.active_stages}
         job = partial(Job, sweep=self.id, experiment=self.grid.tracking.experiment)
         return [
-            (cell, job(index=index, name=name, cell=cell_key(cell, content), settings=cell.settings))
-            for index, (cell, name, content) in enumerate(zip(cells, name_cells(told_apart), contents, strict=True))
+            (
+                c,
+                job(
+                    index=index,
+                    name=name,
+                    cell=cell_key(c, content),
+                    settings=c.settings,
+                    pooled=_unoptimised(c) in optimised,
+                ),
+            )
+            for index, (c, name, content) in enumerate(zip(cells, name_cells(told_apart), contents, strict=True))
         ]
 
     def _without_finished(self, planned: list[tuple[Cell, Job]]) -> list[tuple[Cell, Job]]:
@@ -142,6 +152,10 @@ class Sweep:
                 attach_summary(store, self.id, standings, files, resumed)
             except UserError as error:
                 self.watcher.warn(f"{error} The report is on disk only.")
+
+
+def _unoptimised(cell: Cell) -> str:
+    return repr((cell.settings.unoptimised(), cell.launcher))
 
 
 def _thinned(result: Result) -> Result:

@@ -31,6 +31,7 @@ class Job:
     cell: str | None
     experiment: str
     settings: Settings
+    pooled: bool = False  # an optimised job of the sweep times the same unoptimised model
 
 
 def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
@@ -47,7 +48,7 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
     def measure(alone: bool) -> Measurement:
         return call_in_worker(
             "pipeline.job.run:run_job",
-            *(job.settings, folder, job.sweep, alone),
+            *(job.settings, folder, job.sweep, alone, job.pooled),
             log=folder / LOG_FILE,
             on_message=on_message,
             timeout_seconds=job.settings.timeout_seconds,

@@ -133,7 +133,11 @@ def test_many_groups_race_in_heats_that_share_their_leader():
 
 
 @pytest.mark.parametrize(
-    "facts", [({"code_sha256": "a"}, {"code_sha256": "b"}), ({"model_sha256": "a"}, {"model_sha256": "b"})]
+    "facts",
+    [
+        [dict.fromkeys(keys, version) for version in "ab"]
+        for keys in (["code_sha256", "model_sha256"], ["model_sha256"])
+    ],
 )
 def test_a_model_whose_code_changed_between_sweeps_is_not_the_same_workload(facts):
     results = [paired("job", load=load, sweep=f"s{load}", facts=own) for load, own in zip((1, 2), facts, strict=True)]

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from pipeline.race import read_race
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from tests.support.commands import UNTRACKED, command, faulty, results_in, unwrapped, wait_for
@@ -57,3 +58,11 @@ def test_an_interrupt_cancels_the_jobs(folder):
 def test_a_wrong_database_password_is_named_and_not_shown(cli, postgres):
     done = cli(*faulty(), f"tracking.uri={postgres.replace('hunter2', 'hunter3')}")
     assert done.returncode == 2 and "refused the login" in done.stderr and "hunter3" not in done.stderr
+
+
+def test_cells_that_share_no_workload_are_raced_on_a_node(cli, folder):
+    done = cli(*SLURM, *faulty(), "batch_size=1", "threads=1,2", UNTRACKED)
+    assert done.returncode == 0, done.stderr + done.stdout
+    (file,) = folder.glob("multirun/*/race-*.json")
+    assert set(read_race(file).timings) == {result.id for result in results_in(folder)}
+    assert "Race of" in done.stdout and "unconfirmed" not in done.stdout

@@ -6,6 +6,8 @@ from torch._subclasses import FakeTensorMode
 
 from pipeline.errors import Unsupported
 from pipeline.job.run import run_job
+from pipeline.measure import together
+from pipeline.settings import MeasureSettings
 from pipeline.stages import gpu_move
 from pipeline.stages.batching import batching
 from pipeline.stages.setup import setup
@@ -49,3 +51,22 @@ def test_model_and_batch_land_on_the_same_gpu(monkeypatch):
 def test_a_cuda_option_on_a_cpu_skips_the_job():
     with pytest.raises(Unsupported, match="needs a CUDA device"):
         gpu_move.gpu_move(workload_of(small_net()), settings_with(cudnn_benchmark=True))
+
+
+@pytest.mark.parametrize(
+    ("changes", "pooled", "seconds"),
+    [
+        ({}, False, 0.3),
+        ({}, True, 0.1),
+        ({"prune": 0.5}, True, 0.5),
+        ({"prune": 0.5, "channels_last": True}, True, 1),
+        ({"prune": 0.5, "prune_method": "channels"}, True, 1),
+    ],
+)
+def test_a_job_with_little_to_resolve_gets_a_part_of_the_budget(monkeypatch, tmp_path, changes, pooled, seconds):
+    budgets, run_rounds = [], together.run_rounds
+    monkeypatch.setattr(together, "run_rounds", lambda *args: (budgets.append(args[2].max_seconds), run_rounds(*args)))
+    settings = settings_with(input_shape=(3, 32, 32), measure=MeasureSettings(max_seconds=1), **changes)
+    with torch.no_grad():
+        run_job(settings, tmp_path, pooled=pooled)
+    assert budgets == [seconds]

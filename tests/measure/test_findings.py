@@ -17,6 +17,7 @@ from pipeline.job.run import measure_together
 from pipeline.measure import audit, host
 from pipeline.measure.accelerator import under_load
 from pipeline.measure.clocks import HostClock
+from pipeline.measure.disturbance import Disturbances
 from pipeline.measure.findings import Evidence, find
 from pipeline.measure.nvml import Gpu
 from pipeline.measure.rounds import Contender, run_rounds
@@ -66,7 +67,7 @@ def test_times_that_do_not_settle(cuda, time_of_call, expected):
         cuda.now_ms += time_of_call(next(count))
 
     contender = Contender(call)
-    run_rounds([contender], HostClock(), MeasureSettings(3.5, 1e-9), random.Random(0))
+    run_rounds([contender], HostClock(), MeasureSettings(3.5, 1e-9), random.Random(0), Disturbances())
     assert names(rounds_ms=contender.rounds_ms, unfinished_fall=contender.unfinished_fall) == expected
 
 
