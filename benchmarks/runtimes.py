@@ -15,14 +15,14 @@ from benchmarks.photos import MODEL, photos_parser
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline import Settings, Workload
-from pipeline.digits import number
 from pipeline.job.chain import run_stages
-from pipeline.job.process import prepare_process
-from pipeline.measure.together import Rounds
-from pipeline.report.words import short_name, speedup_words
+from pipeline.job.environment import prepare_process
+from pipeline.report.text import short_name, speedup_words
+from pipeline.results.formatting import number
 from pipeline.runtimes.openvino import properties
 from pipeline.settings import MeasureSettings
 from pipeline.stages.runtime import runtime
+from pipeline.timing.together import Rounds
 
 # Each comparison alternates its two sides this often, since the machine's speed wanders.
 TRIALS = 25

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pipeline.measure.hardware import describe_hardware
+from pipeline.machine.hardware import describe_hardware
 from pipeline.workload import CPU
 
 

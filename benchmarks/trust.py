@@ -22,11 +22,11 @@ from benchmarks import workloads
 from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
-from pipeline.measure.allocator import pin_allocator
-from pipeline.measure.together import Rounds
-from pipeline.result import Interval
+from pipeline.machine.allocator import pin_allocator
+from pipeline.results.result import Interval
 from pipeline.settings import MeasureSettings
 from pipeline.stats.verdict import verdict
+from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 
 TRIAL = MeasureSettings(max_seconds=3)

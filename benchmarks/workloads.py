@@ -8,7 +8,7 @@ import torch
 import torchvision
 from torch import nn
 
-from pipeline.measure.clocks import HostClock
+from pipeline.timing.clocks import HostClock
 from pipeline.workload import Workload
 
 SIZES = ("0.2 ms", "15 ms", "250 ms")

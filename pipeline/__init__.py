@@ -7,7 +7,7 @@ from pipeline.telemetry import switch_telemetry_off
 
 if TYPE_CHECKING:
     from pipeline.errors import Unsupported, UserError
-    from pipeline.result import Result, read_result
+    from pipeline.results.result import Result, read_result
     from pipeline.settings import Settings
     from pipeline.workload import Workload
 
@@ -17,12 +17,12 @@ switch_telemetry_off()
 
 # Names load on first use, because Workload needs torch and the driver must not import it.
 _MODULES = {
-    "Result": "result",
+    "Result": "results.result",
     "Settings": "settings",
     "Unsupported": "errors",
     "UserError": "errors",
     "Workload": "workload",
-    "read_result": "result",
+    "read_result": "results.result",
 }
 
 

@@ -48,7 +48,7 @@ class Flags:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ImagePreprocessing:
     """Resize, crop the centre, scale to 0..1, normalise."""
 
     mean: tuple[float, ...]
@@ -57,13 +57,17 @@ class Recipe:
     interpolation: str = "bilinear"
     keep_aspect: bool = True
 
+    def __repr__(self) -> str:
+        """Cache entries, and so stored results, are named by a hash of this text. It must not change."""
+        return f"Recipe({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
 
 @dataclass(frozen=True, kw_only=True)
-class Source:
+class ModelInfo:
     """What is known about a model from where it came."""
 
     input_shape: tuple[int, ...] | None = None
-    recipe: Recipe | None = None
+    preprocessing: ImagePreprocessing | None = None
     classes: tuple[str, ...] = ()
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
     code_digest: str = ""
@@ -98,7 +102,7 @@ class Workload:
     device: torch.device = CPU
     batch_size: int = 1
     flags: Flags = Flags()
-    source: Source = Source()
+    source: ModelInfo = ModelInfo()
     engine: Engine | None = None
     # What the stages so far have to say about their work; it goes into the result.
     figures: Mapping[str, float] = field(default_factory=dict)

@@ -51,7 +51,7 @@ def store(folder, empty_store):
 @pytest.fixture(scope="session")
 def warm_server():
     """One fork server for the tests that drive real workers from this process."""
-    from pipeline.sweep.workers import fork_server
+    from pipeline.processes.workers import fork_server
 
     with fork_server():
         yield
@@ -70,6 +70,13 @@ def digits(tmp_path_factory):
     from tests.support.digits import Digits
 
     return Digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    from tests.support.simulated_cuda import SimulatedCuda
+
+    return SimulatedCuda(monkeypatch)
 
 
 def pytest_collection_modifyitems(items):

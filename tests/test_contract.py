@@ -9,9 +9,9 @@ import pytest
 import pipeline
 from pipeline.cli import exit_codes
 from pipeline.cli.main import COMMANDS
+from pipeline.config.grid import Composer, plain
 from pipeline.report import flat
 from pipeline.settings import Settings, flatten
-from pipeline.sweep.grid import Composer, plain
 from tests.support.commands import results_in
 
 REFERENCE = (Path(__file__).parents[1] / "docs/reference.md").read_text()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.cli.main import COMMANDS
-from pipeline.sweep.grid import Composer
+from pipeline.config.grid import Composer
 from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]

@@ -8,8 +8,8 @@ from statistics import median
 
 from pipeline.analysis.loss import Loss
 from pipeline.analysis.scale import Scale
-from pipeline.race import Race
-from pipeline.result import Interval, Result
+from pipeline.results.race import Race
+from pipeline.results.result import Interval, Result
 from pipeline.stats.location import percentile
 
 

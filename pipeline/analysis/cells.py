@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from pipeline.redaction import redact_tree
-from pipeline.result import Result, like_hardware
+from pipeline.results.result import Result, like_hardware
 from pipeline.settings import Settings, flatten
 from pipeline.settings.schema import BOOKKEEPING_KEYS
 

@@ -6,7 +6,7 @@ from statistics import geometric_mean
 
 from pipeline.analysis.cells import cell_of, grouped, name_by, threshold_of, varying
 from pipeline.analysis.machines import by_machine
-from pipeline.result import Result, Verdict
+from pipeline.results.result import Result, Verdict
 from pipeline.stats.processes import MIN_PROCESSES, across_processes
 from pipeline.stats.verdict import verdict
 

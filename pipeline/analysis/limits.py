@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.loss import OWN, Drop, Loss
-from pipeline.digits import number
-from pipeline.result import Interval
+from pipeline.results.formatting import number
+from pipeline.results.result import Interval
 from pipeline.stats.location import calls_needed
 from pipeline.stats.proportions import samples_to_settle
 

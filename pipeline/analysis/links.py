@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, takewhile
 
 from pipeline.analysis.cells import cell_of, configuration_of, grouped
-from pipeline.race import Race
-from pipeline.result import UNCHANGED, Interval, Result, Timing
+from pipeline.results.race import Race
+from pipeline.results.result import UNCHANGED, Interval, Result, Timing
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.location import half_width
 from pipeline.stats.network import Link

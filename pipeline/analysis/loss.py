@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.analysis.cells import cell_of, grouped
-from pipeline.result import Interval, Result
+from pipeline.results.result import Interval, Result
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.proportions import share_interval, unpaired_drop
 

@@ -3,12 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.analysis.cells import grouped
-from pipeline.result import Result, like_hardware
-
-
-def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
-    extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
-    return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2
+from pipeline.results.result import Result, like_hardware
 
 
 def by_machine(results: Sequence[Result]) -> dict[str, list[Result]]:

@@ -8,8 +8,8 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped, threshold_of
 from pipeline.analysis.limits import HEADLINE, Limits, may_qualify, violations
 from pipeline.analysis.standings import timed_again
-from pipeline.race import Race
-from pipeline.result import Interval
+from pipeline.results.race import Race
+from pipeline.results.result import Interval
 from pipeline.stats.verdict import verdict
 
 Objective = Literal["throughput", "latency"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from pipeline.analysis.cells import grouped
 from pipeline.analysis.links import Process
-from pipeline.result import Interval, Result, Timing
+from pipeline.results.result import Interval, Result, Timing
 from pipeline.stats.location import around, half_width
 from pipeline.stats.network import Network
 

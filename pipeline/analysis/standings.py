@@ -9,8 +9,8 @@ from pipeline.analysis.cells import configuration_of, grouped
 from pipeline.analysis.loss import Loss, losses_of
 from pipeline.analysis.machines import by_machine
 from pipeline.analysis.scale import Scale
-from pipeline.race import Race
-from pipeline.result import Result
+from pipeline.results.race import Race
+from pipeline.results.result import Result
 
 
 @dataclass(frozen=True)

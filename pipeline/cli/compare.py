@@ -6,10 +6,10 @@ from pipeline.analysis.compare import Comparison, Match, compare
 from pipeline.cli import exit_codes
 from pipeline.cli.display import out
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for
-from pipeline.digits import number
 from pipeline.errors import UserError
 from pipeline.report.terminal import make_table
-from pipeline.result import Result
+from pipeline.results.formatting import number
+from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader
 
 

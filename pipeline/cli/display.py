@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from pipeline.digits import number
 from pipeline.progress import Step
 from pipeline.redaction import redact
-from pipeline.result import Result
+from pipeline.results.formatting import number
+from pipeline.results.result import Result
 
 # Without a terminal, long work gets a line this often.
 LOG_EVERY_S = 15

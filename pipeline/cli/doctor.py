@@ -7,9 +7,9 @@ from typing import Any
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import command_parser, print_json
+from pipeline.processes.workers import call_in_worker, fork_server
 from pipeline.report.terminal import make_table
 from pipeline.settings import MeasureSettings
-from pipeline.sweep.workers import call_in_worker, fork_server
 
 
 def main(arguments: list[str]) -> int:
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     display.say("Checking this machine, for about 10 s")
     with fork_server():
         found = call_in_worker(
-            "pipeline.job.checkup:check_machine",
+            "pipeline.worker.doctor:check_machine",
             args.device,
             log=Path(os.devnull),
             on_message=display.message,

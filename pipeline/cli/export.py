@@ -8,12 +8,12 @@ from typing import Any
 
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, relative, warn
-from pipeline.digits import number
 from pipeline.errors import UserError, did_you_mean
+from pipeline.processes.workers import call_in_worker, fork_server
 from pipeline.report import flat
-from pipeline.report.words import full_name
-from pipeline.result import Result
-from pipeline.sweep.workers import call_in_worker, fork_server
+from pipeline.report.text import full_name
+from pipeline.results.formatting import number
+from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.registry import register
 
@@ -86,7 +86,7 @@ def _write(result: Result, run_id: str, standing: dict[str, Any], folder: Path) 
         (partial := Path(scratch, "model")).mkdir()
         try:
             written = call_in_worker(
-                "pipeline.job.export:export", result, partial, log=Path(os.devnull), on_message=display.message
+                "pipeline.worker.export:export", result, partial, log=Path(os.devnull), on_message=display.message
             )
         finally:
             display.clear()

@@ -8,8 +8,8 @@ from types import FrameType
 
 from pipeline.cli import exit_codes
 from pipeline.errors import UserError, did_you_mean
+from pipeline.processes.child import Crash
 from pipeline.redaction import redact
-from pipeline.sweep.child import Crash
 
 COMMANDS = ("ui", "report", "compare", "recommend", "export", "sync", "doctor")
 

@@ -14,13 +14,13 @@ from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
 from pipeline.errors import UserError, did_you_mean
-from pipeline.race import Race
+from pipeline.processes.workers import fork_server
 from pipeline.report.advice import LEFT_OUT, advice_json, print_advice
 from pipeline.report.flat import race_summary
-from pipeline.result import Result
+from pipeline.results.race import Race
+from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
-from pipeline.sweep.races import Heat, run_race
-from pipeline.sweep.workers import fork_server
+from pipeline.study.races import Heat, run_race
 from pipeline.tracking.reading import ALL, Reader
 from pipeline.tracking.standings import log_race, log_standings
 

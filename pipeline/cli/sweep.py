@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
-from pipeline.cli.hydra_flags import hydra_parser, refuse_unsupported, show
 from pipeline.cli.options import command_line, store_words
-from pipeline.result import Result
-from pipeline.sweep.grid import Composer
-from pipeline.sweep.launch import Launcher
-from pipeline.sweep.workers import fork_server
+from pipeline.config.flags import hydra_parser, refuse_unsupported, show
+from pipeline.config.grid import Composer
+from pipeline.config.launcher import Launcher
+from pipeline.processes.workers import fork_server
+from pipeline.results.result import Result
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from pipeline.tracking.view import runs_link
 
 if TYPE_CHECKING:
-    from pipeline.sweep.driver import Sweep
+    from pipeline.study.sweep import Sweep
 
 
 def main(arguments: list[str]) -> int:
@@ -34,13 +34,13 @@ def main(arguments: list[str]) -> int:
     with fork_server():
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
         from pipeline.report.terminal import print_results
-        from pipeline.sweep.driver import Sweep
-        from pipeline.sweep.keeper import DiskTrouble, Keeper
+        from pipeline.study.result_writer import DiskTrouble, ResultWriter
+        from pipeline.study.sweep import Sweep
 
         jobs = len(grid.cells)
         display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
-        sweep, trouble = Sweep(grid, launcher, Keeper(store, display.warn), display, grid.sweep), None
+        sweep, trouble = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep), None
         try:
             sweep.run()
         except DiskTrouble as error:
@@ -60,7 +60,7 @@ def main(arguments: list[str]) -> int:
         display.say(
             f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
         )
-    return exit_codes.FAILED if trouble or sweep.keeper.behind else _exit_code(sweep.results)
+    return exit_codes.FAILED if trouble or sweep.writer.pending_uploads else _exit_code(sweep.results)
 
 
 def _exit_code(results: list[Result]) -> int:
@@ -73,10 +73,10 @@ def _exit_code(results: list[Result]) -> int:
 
 
 def _say_where(sweep: "Sweep") -> None:
-    folder, store = relative(sweep.launcher.folder), sweep.keeper.store
+    folder, store = relative(sweep.launcher.folder), sweep.writer.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
     flags = store_words(store, sweep.grid.tracking.experiment) if store else []
-    if behind := len(sweep.keeper.behind):
+    if behind := len(sweep.writer.pending_uploads):
         lines.append(
             f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"
         )

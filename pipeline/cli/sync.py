@@ -13,9 +13,9 @@ from pipeline.cli.display import Display, out
 from pipeline.cli.options import add_uri_flag, command_parser, print_json
 from pipeline.errors import UserError
 from pipeline.progress import Step
-from pipeline.race import RACE_FILES, Race, read_race
 from pipeline.report.files import write_report
-from pipeline.result import RESULT_FILE, read_result
+from pipeline.results.race import RACE_FILES, Race, read_race
+from pipeline.results.result import RESULT_FILE, read_result
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.standings import ADJUSTED_TAG

@@ -1,1 +1,1 @@
-"""What runs in a worker: one job from its settings to its measurement."""
+"""The steps of a job in a worker, each from the job's settings."""

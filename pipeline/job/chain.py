@@ -11,7 +11,7 @@ from pipeline import progress
 from pipeline.cache import digest
 from pipeline.errors import UserError, did_you_mean
 from pipeline.models.code import load_callable
-from pipeline.models.fingerprint import model_digest, tensors_digest
+from pipeline.models.identity import model_digest, tensors_digest
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.workload import Workload, tensors_in

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from pipeline.job.chain import resolve_stage
-from pipeline.measure.accuracy import prepare_exam, take_exam
-from pipeline.measure.own_evaluation import evaluate_own
-from pipeline.result import Measurement
+from pipeline.quality.classification import evaluate, open_eval_set
+from pipeline.quality.own_evaluation import evaluate_own
+from pipeline.results.result import Measurement
 from pipeline.runtimes.verification import relative_error, timed_outputs
 from pipeline.settings import Settings
 from pipeline.workload import Workload
@@ -17,7 +17,7 @@ def quality(setup: Workload, final: Workload, reference: Workload, settings: Set
     if settings.data.evaluate:
         return evaluate_own(final, reference, settings, sweep)
     if settings.data.eval:
-        return take_exam(prepare_exam(setup, settings), final, reference, settings)
+        return evaluate(open_eval_set(setup, settings), final, reference, settings)
     return Measurement()
 
 

@@ -8,8 +8,8 @@ import msgspec
 from pipeline.errors import UserError
 from pipeline.job.chain import final_workload
 from pipeline.models.code import forget_imports
-from pipeline.models.fingerprint import workload_digest
-from pipeline.result import Result
+from pipeline.models.identity import workload_digest
+from pipeline.results.result import Result
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 

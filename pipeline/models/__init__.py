@@ -1,1 +1,1 @@
-"""Building models, and reading checkpoints, inputs and image folders."""
+"""Building models, loading checkpoints and users' code, and counting what a model holds."""

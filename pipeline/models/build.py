@@ -13,7 +13,7 @@ from pipeline.models.checkpoint import read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
 from pipeline.models.state import load_state
 from pipeline.settings import Settings
-from pipeline.workload import Source
+from pipeline.workload import ModelInfo
 
 _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_outputs", "out_features")
 
@@ -26,7 +26,7 @@ def is_torchvision(model: str) -> bool:
     return not (is_own_code(model) or model.startswith(from_timm.PREFIX))
 
 
-def build_model(settings: Settings) -> tuple[torch.nn.Module, Source]:
+def build_model(settings: Settings) -> tuple[torch.nn.Module, ModelInfo]:
     named, checkpoint = _which_weights(settings)
     torch.manual_seed(settings.seed)
     head_argument = "num_classes"
@@ -40,7 +40,7 @@ def build_model(settings: Settings) -> tuple[torch.nn.Module, Source]:
         with start_folder_code(settings).active(), source.scope():
             loaded = read_checkpoint(checkpoint, settings.trust_checkpoint)
         if isinstance(loaded, torch.nn.Module):
-            model, source = loaded, _source_of_pickled(loaded, model, source, settings)
+            model, source = loaded, _info_of_pickled(loaded, model, source, settings)
         else:
             load_state(model, loaded, checkpoint.name, head_argument)
         source = replace(source, checkpoint_sha256=file_digest(checkpoint))
@@ -74,7 +74,7 @@ def _which_weights(settings: Settings) -> tuple[str | None, Path | None]:
     raise UserError(f"weights={weights}: there is no file {path}.{hint}")
 
 
-def _build_own(settings: Settings) -> tuple[torch.nn.Module, Source, str]:
+def _build_own(settings: Settings) -> tuple[torch.nn.Module, ModelInfo, str]:
     builder, folder = load_callable("model", settings.model, settings)
     if isinstance(builder, torch.nn.Module):
         raise UserError(f"model={settings.model} is a model already. Name a function or class that builds it.")
@@ -89,7 +89,7 @@ def _build_own(settings: Settings) -> tuple[torch.nn.Module, Source, str]:
         model = builder(**settings.model_args)
     if not isinstance(model, torch.nn.Module):
         raise UserError(f"model={settings.model} returned {type(model).__name__}. It must return a torch.nn.Module.")
-    source = from_timm.source_of(model, {}) if getattr(model, "pretrained_cfg", None) else Source()
+    source = from_timm.info_of(model, {}) if getattr(model, "pretrained_cfg", None) else ModelInfo()
     shape = getattr(model, "input_shape", None)
     source = replace(
         source,
@@ -101,9 +101,11 @@ def _build_own(settings: Settings) -> tuple[torch.nn.Module, Source, str]:
     return model.cpu(), source, head_argument
 
 
-def _source_of_pickled(loaded: torch.nn.Module, built: torch.nn.Module, source: Source, settings: Settings) -> Source:
+def _info_of_pickled(
+    loaded: torch.nn.Module, built: torch.nn.Module, source: ModelInfo, settings: Settings
+) -> ModelInfo:
     """What `model=` says holds for a pickled model only if that is of the same class."""
     if type(loaded) is type(built) or is_own_code(settings.model):
         return replace(source, pickled_class=type(loaded).__name__)
     folder = start_folder_code(settings)
-    return Source(scope=folder.active, code_digest=folder.digest(type(loaded)), pickled_class=type(loaded).__name__)
+    return ModelInfo(scope=folder.active, code_digest=folder.digest(type(loaded)), pickled_class=type(loaded).__name__)

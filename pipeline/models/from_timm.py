@@ -6,13 +6,13 @@ import torch
 
 from pipeline.errors import UserError, did_you_mean, import_extra, one_line
 from pipeline.settings import Settings
-from pipeline.workload import Recipe, Source
+from pipeline.workload import ImagePreprocessing, ModelInfo
 
 PREFIX = "timm/"
 ANSWER_WITHIN_S = 10
 
 
-def build(settings: Settings, pretrained: bool) -> tuple[torch.nn.Module, Source]:
+def build(settings: Settings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
     timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
     tagged = timm.list_pretrained()
     if name not in tagged and name not in timm.list_models():
@@ -29,22 +29,22 @@ def build(settings: Settings, pretrained: bool) -> tuple[torch.nn.Module, Source
         model = timm.create_model(name, pretrained=pretrained, **arguments)
     except TypeError as error:
         raise UserError(f"model_args do not fit {settings.model}: {error}. Correct or drop them.") from None
-    return model, source_of(model, settings.model_args)
+    return model, info_of(model, settings.model_args)
 
 
-def source_of(model: Any, model_args: dict[str, Any]) -> Source:
+def info_of(model: Any, model_args: dict[str, Any]) -> ModelInfo:
     config = model.pretrained_cfg
     channels, *sides = config["input_size"]
     if size := model_args.get("img_size"):
         sides = [size, size] if isinstance(size, int) else size
-    recipe = Recipe(
+    preprocessing = ImagePreprocessing(
         tuple(config["mean"]),
         tuple(config["std"]),
         config.get("crop_pct") or 0.875,
         config.get("interpolation", "bicubic"),
         keep_aspect=config.get("crop_mode") != "squash",
     )
-    return Source(input_shape=(model_args.get("in_chans", channels), *sides), recipe=recipe)
+    return ModelInfo(input_shape=(model_args.get("in_chans", channels), *sides), preprocessing=preprocessing)
 
 
 def _download(repository: str) -> str:

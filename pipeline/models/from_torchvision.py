@@ -9,7 +9,7 @@ from torchvision import models
 
 from pipeline.errors import UserError, did_you_mean, one_line
 from pipeline.settings import Settings
-from pipeline.workload import Recipe, Source
+from pipeline.workload import ImagePreprocessing, ModelInfo
 
 DOWNLOAD_TIMEOUT_S = 10
 
@@ -25,7 +25,7 @@ def weights_names(model: str) -> list[str]:
     return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
 
 
-def build(settings: Settings, weights_name: str | None) -> tuple[torch.nn.Module, Source]:
+def build(settings: Settings, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
     known: Any = models.get_model_weights(settings.model)
     weights = known[weights_name] if weights_name else None
     arguments = dict(settings.model_args)
@@ -44,19 +44,19 @@ def build(settings: Settings, weights_name: str | None) -> tuple[torch.nn.Module
         raise UserError(f"model_args do not fit {settings.model}: {error}. Correct or drop them.") from None
     finally:
         socket.setdefaulttimeout(timeout)
-    return model, _source(model, weights or next(iter(known)), has_those_weights=weights is not None)
+    return model, _info(model, weights or next(iter(known)), has_those_weights=weights is not None)
 
 
-def _source(model: torch.nn.Module, weights: Any, has_those_weights: bool) -> Source:
+def _info(model: torch.nn.Module, weights: Any, has_those_weights: bool) -> ModelInfo:
     preset = weights.transforms()
     crop = getattr(preset, "crop_size", None)
     side = getattr(model, "image_size", None) or (crop[0] if crop and len(crop) == 1 else None)
-    recipe = None
+    preprocessing = None
     if hasattr(preset, "interpolation") and hasattr(preset, "mean"):
         fraction = crop[0] / preset.resize_size[0] if crop else 1.0
-        recipe = Recipe(tuple(preset.mean), tuple(preset.std), fraction, preset.interpolation.value)
-    return Source(
+        preprocessing = ImagePreprocessing(tuple(preset.mean), tuple(preset.std), fraction, preset.interpolation.value)
+    return ModelInfo(
         input_shape=(3, side, side) if side else None,
-        recipe=recipe,
+        preprocessing=preprocessing,
         classes=tuple(weights.meta.get("categories", ())) if has_those_weights else (),
     )

@@ -3,8 +3,8 @@
 from torch import nn
 
 from pipeline import progress
+from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported, UserError
-from pipeline.models.calibration import Calibration
 
 BATCH_SIZE = 32
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from pipeline.measure.weights import prunable_weights
+from pipeline.models.layers import prunable_weights
 from pipeline.pruning.channel_groups import Group
 
 # A step that would remove this much more than was asked gives way to finer ones, if there are any.

@@ -9,7 +9,7 @@ from torch import nn
 
 from pipeline import progress
 from pipeline.errors import Unsupported, one_line
-from pipeline.measure.weights import prunable_weights
+from pipeline.models.layers import prunable_weights
 from pipeline.pruning.channel_choice import is_plain, least_important, reads
 from pipeline.pruning.channel_groups import ChannelGraph, Group
 from pipeline.pruning.channel_plan import search

@@ -14,9 +14,9 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pipeline import progress
+from pipeline.data.calibration import Calibration
 from pipeline.errors import UserError
-from pipeline.measure.weights import prunable_weights
-from pipeline.models.calibration import Calibration
+from pipeline.models.layers import prunable_weights
 from pipeline.pruning.distillation import distil
 from pipeline.pruning.method import Method
 from pipeline.pruning.reconstruction import collect_moments

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from pipeline.errors import UserError, did_you_mean
-from pipeline.measure.weights import prunable_weights
+from pipeline.models.layers import prunable_weights
 from pipeline.settings import PruningOptions
 from pipeline.workload import Inputs
 

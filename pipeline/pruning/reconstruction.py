@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from pipeline import progress
-from pipeline.models.calibration import Calibration
+from pipeline.data.calibration import Calibration
 
 BATCH_SIZE = 16
 MAX_INPUTS = 8192  # H has the square of this many numbers

@@ -8,9 +8,9 @@ import msgspec
 import torch
 
 from pipeline.cache import cached
-from pipeline.models.calibration import open_calibration
+from pipeline.data.calibration import open_calibration
 from pipeline.models.code import code_digest, load_callable
-from pipeline.models.fingerprint import workload_digest
+from pipeline.models.identity import workload_digest
 from pipeline.pruning.batchnorm import reestimate_batchnorm
 from pipeline.pruning.finetune import finetune
 from pipeline.pruning.method import Method, Report

@@ -9,12 +9,12 @@ from rich.console import Console
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import Advice
-from pipeline.digits import number
-from pipeline.race import Race
 from pipeline.report.answer import RACED, answer, caveats, named, race_words
 from pipeline.report.terminal import make_table
-from pipeline.report.words import label
-from pipeline.result import Interval
+from pipeline.report.text import label
+from pipeline.results.formatting import number
+from pipeline.results.race import Race
+from pipeline.results.result import Interval
 
 LEFT_OUT = (
     "The figures are for the model alone, with its input on the device. They leave out preprocessing, "

@@ -7,10 +7,10 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import DEFAULT_DROP, Limits, metric_label, non_timing_violations
 from pipeline.analysis.loss import Drop
 from pipeline.analysis.recommend import Advice, advantage
-from pipeline.digits import number
-from pipeline.race import Race
-from pipeline.report.words import full_name, ratio_words, without_defaults
-from pipeline.result import Result
+from pipeline.report.text import full_name, ratio_words, without_defaults
+from pipeline.results.formatting import number
+from pipeline.results.race import Race
+from pipeline.results.result import Result
 
 RACED, UNFIT = "*", "!"
 _LEGEND = {

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.analysis.cells import grouped
-from pipeline.digits import number
-from pipeline.report.words import (
+from pipeline.report.text import (
     adjusted_ms,
     adjusted_rate,
     full_name,
@@ -20,7 +19,8 @@ from pipeline.report.words import (
     short_name,
     speedup_words,
 )
-from pipeline.result import Result
+from pipeline.results.formatting import number
+from pipeline.results.result import Result
 
 # Past these, a chart is harder to read than the table.
 MAX_SERIES, MAX_ROWS = 12, 24

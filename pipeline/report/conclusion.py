@@ -8,7 +8,7 @@ from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import Advice, recommend
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
-from pipeline.report.words import gate_words, which
+from pipeline.report.text import gate_words, which
 
 MAX_LEFT_OUT_NAMED = 3
 

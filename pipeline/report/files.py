@@ -10,8 +10,8 @@ from pipeline.files import write_atomically
 from pipeline.report import flat
 from pipeline.report.markdown import markdown
 from pipeline.report.page import page
-from pipeline.report.words import machine
-from pipeline.result import Result
+from pipeline.report.text import machine
+from pipeline.results.result import Result
 
 
 def write_report(standings: Standings, title: str, folder: Path) -> list[Path]:

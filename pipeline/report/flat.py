@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from pipeline.analysis.scale import steady_throughput
-from pipeline.race import Race
-from pipeline.result import Result, Speedup
+from pipeline.results.race import Race
+from pipeline.results.result import Result, Speedup
 from pipeline.settings import flatten
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline.analysis.standings import Standings
 from pipeline.report.conclusion import conclusion
 from pipeline.report.tables import Table, gate_table, results_table
-from pipeline.report.words import losses, remarks, which
+from pipeline.report.text import remarks, unfinished_jobs, which
 
 
 def escape(text: str) -> str:
@@ -21,7 +21,7 @@ def markdown(standings: Standings, title: str) -> str:
         table = results_table(standings.rows(name))
         blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(table), *map(escape, table.legend)]
     said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
-    said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in losses(results)]
+    said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in unfinished_jobs(results)]
     return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"
 
 

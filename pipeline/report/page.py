@@ -12,7 +12,7 @@ from pipeline.analysis.standings import Standings
 from pipeline.report import tables
 from pipeline.report.charts import charts
 from pipeline.report.conclusion import conclusion
-from pipeline.report.words import losses, machine, remarks, which
+from pipeline.report.text import machine, remarks, unfinished_jobs, which
 
 
 def page(standings: Standings, title: str) -> str:
@@ -35,7 +35,7 @@ def page(standings: Standings, title: str) -> str:
         charts=[asdict(chart) for chart in charts(done)],
         clocks={name: table for name, here in machines.items() if (table := tables.clocks_table(here)).rows},
         only_cpu=all(result.final.device == "cpu" for result in done),
-        remarks=[(kind, words, which(some, results)) for kind, words, some in remarks(done)] + losses(results),
+        remarks=[(kind, words, which(some, results)) for kind, words, some in remarks(done)] + unfinished_jobs(results),
         hardware=tables.hardware_table(done),
         plotly=_plotly_script(),
     )

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped
-from pipeline.digits import number
 from pipeline.report.answer import legend, marks
-from pipeline.report.words import (
+from pipeline.report.text import (
     adjusted_ms,
     adjusted_rate,
     label,
@@ -16,7 +15,8 @@ from pipeline.report.words import (
     quality_words,
     speedup_words,
 )
-from pipeline.result import Result
+from pipeline.results.formatting import number
+from pipeline.results.result import Result
 
 
 @dataclass(frozen=True)

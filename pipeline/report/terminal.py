@@ -12,26 +12,26 @@ from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import recommend
 from pipeline.analysis.scale import steady_throughput
 from pipeline.analysis.standings import Standings
-from pipeline.digits import number
 from pipeline.report.answer import legend, marks, race_words
 from pipeline.report.conclusion import default_answer
-from pipeline.report.words import (
+from pipeline.report.text import (
     accuracy_words,
     adjusted_ms,
     adjusted_rate,
     audit_words,
     full_name,
     gate_words,
-    losses,
     machine,
     quality_metric,
     quality_words,
     remarks,
     short_name,
     speedup_words,
+    unfinished_jobs,
     which,
 )
-from pipeline.result import Result, Speedup
+from pipeline.results.formatting import number
+from pipeline.results.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
 _LEFT_ALIGNED = ("job", "stage", "verdict")
@@ -59,7 +59,7 @@ def print_results(console: Console, standings: Standings) -> None:
     for result in results:
         if gate := gate_words(result):
             console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
-    for outcome, reason, jobs in losses(results):
+    for outcome, reason, jobs in unfinished_jobs(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
         console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
 

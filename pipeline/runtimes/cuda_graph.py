@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from pipeline.measure.memory import held_bytes
+from pipeline.diagnostics.memory import held_bytes
 from pipeline.runtimes import eager
 from pipeline.runtimes.conversion import converting, describe_cuda, need_cuda, through_buffers
 from pipeline.settings import Settings

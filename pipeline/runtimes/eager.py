@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 from pipeline.errors import Unsupported
-from pipeline.measure.clocks import HostClock
 from pipeline.runtimes.conversion import converting
 from pipeline.settings import Settings
+from pipeline.timing.clocks import HostClock
 from pipeline.workload import Workload, map_tensors, tensors_in
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

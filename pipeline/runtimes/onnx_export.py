@@ -10,9 +10,9 @@ import torch
 
 from pipeline import progress
 from pipeline.cache import cached
+from pipeline.data.calibration import open_calibration
 from pipeline.errors import Unsupported
-from pipeline.models.calibration import open_calibration
-from pipeline.models.fingerprint import workload_digest
+from pipeline.models.identity import workload_digest
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel, tensor_names, with_tensors
 from pipeline.settings import Settings

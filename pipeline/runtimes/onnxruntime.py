@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
+from pipeline.diagnostics.memory import footprint_bytes
 from pipeline.errors import Unsupported, UserError, import_extra
-from pipeline.measure.memory import footprint_bytes
 from pipeline.runtimes import eager
 from pipeline.runtimes.conversion import converting, refuse_layout, through_buffers
 from pipeline.runtimes.onnx_export import BATCH_AXIS, Exported, export_onnx, files_of

@@ -10,8 +10,8 @@ import psutil
 import torch
 
 from pipeline.cache import cached
+from pipeline.diagnostics.memory import footprint_bytes
 from pipeline.errors import Unsupported, import_extra
-from pipeline.measure.memory import footprint_bytes
 from pipeline.runtimes import eager
 from pipeline.runtimes.conversion import converting, refuse_layout, through_buffers
 from pipeline.runtimes.onnx_export import Exported, calibration_feeds, calibration_key, export_onnx, files_of

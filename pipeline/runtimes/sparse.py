@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from pipeline.errors import Unsupported
-from pipeline.measure.weights import prunable_weights
+from pipeline.models.layers import prunable_weights
 from pipeline.pruning.two_of_four import fits_kernels, has_pattern
 from pipeline.runtimes import eager
 from pipeline.runtimes.conversion import converting

@@ -6,7 +6,7 @@ import torch
 
 from pipeline.cache import digest
 from pipeline.errors import Unsupported, UserError
-from pipeline.models.fingerprint import workload_digest
+from pipeline.models.identity import workload_digest
 from pipeline.runtimes import eager, onnxruntime
 from pipeline.runtimes.conversion import describe_cuda, need_cuda, refuse_layout
 from pipeline.settings import Settings

@@ -5,9 +5,9 @@ import math
 import torch
 
 from pipeline import progress
+from pipeline.data.calibration import open_calibration
 from pipeline.errors import Unsupported, UserError
-from pipeline.measure.predictions import predict
-from pipeline.models.calibration import open_calibration
+from pipeline.quality.predictions import predict
 from pipeline.settings import Settings
 from pipeline.workload import Workload, tensors_in
 

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 
 from pipeline.errors import Unsupported
-from pipeline.measure.hardware import resolve_device
+from pipeline.machine.hardware import resolve_device
 from pipeline.settings import Settings
 from pipeline.workload import Workload, to_device
 

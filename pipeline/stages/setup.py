@@ -1,7 +1,7 @@
 """The model in eval mode with one seeded random input, on the CPU."""
 
+from pipeline.data.synthetic import input_maker
 from pipeline.models.build import build_model
-from pipeline.models.inputs import input_maker
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 

@@ -6,5 +6,5 @@ from pipeline.workload import Workload
 
 
 def timing_audit(workload: Workload, **options: Any) -> Workload:
-    # job/examination.py reads the options, when it runs the audit.
+    # job/diagnosis.py reads the options, when it runs the audit.
     return workload

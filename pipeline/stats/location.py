@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from pipeline.result import Interval
+from pipeline.results.result import Interval
 
 ALPHA = 0.05
 # With fewer rounds, not even their whole range holds the median 95% of the time.

@@ -1,6 +1,6 @@
 """Whether a difference is real, and whether it is large enough to matter: two questions."""
 
-from pipeline.result import Gate, Interval, Speedup, Verdict
+from pipeline.results.result import Gate, Interval, Speedup, Verdict
 
 
 def verdict(ratio: Interval, threshold: float) -> Verdict:

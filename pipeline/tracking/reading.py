@@ -9,8 +9,8 @@ from typing import Any
 
 from pipeline.analysis.cells import named_together
 from pipeline.errors import UserError, one_line
-from pipeline.race import Race, race_file, read_race
-from pipeline.result import RESULT_FILE, Result, read_result
+from pipeline.results.race import Race, race_file, read_race
+from pipeline.results.result import RESULT_FILE, Result, read_result
 from pipeline.tracking.store import Store, literal, store_errors
 
 LATEST, PREVIOUS, ALL = "latest", "previous", "all"

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.standings import Standings, standings_of
-from pipeline.race import Race, write_race
 from pipeline.report import flat
+from pipeline.results.race import Race, write_race
 from pipeline.tracking.reading import RACE_TAG, Reader
 from pipeline.tracking.store import Store, store_errors
 from pipeline.tracking.view import VIEW_TAG, view_state

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.report import flat
 from pipeline.report.markdown import escape
-from pipeline.result import RESULT_FILE, Result, encode_result
+from pipeline.results.result import RESULT_FILE, Result, encode_result
 from pipeline.tracking.reading import CUT_SHORT, reuse_tag
 from pipeline.tracking.store import Store, store_errors
 

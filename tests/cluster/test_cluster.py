@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pipeline.race import read_race
+from pipeline.results.race import read_race
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from tests.support.commands import UNTRACKED, command, faulty, results_in, unwrapped, wait_for

@@ -112,7 +112,7 @@ def test_a_whole_model_loads_only_when_trusted(tmp_path):
         build_model(settings_with(weights=str(tmp_path / "a.pt")))
     built, source = build_model(settings_with(weights=str(tmp_path / "a.pt"), trust_checkpoint=True))
     assert torch.equal(built[0].weight, copy.deepcopy(model)[0].weight)
-    assert source.recipe is None  # what is known of resnet18 does not hold for it
+    assert source.preprocessing is None  # what is known of resnet18 does not hold for it
 
 
 def test_an_awkward_path_works_and_the_hash_is_logged(cli, folder, monkeypatch):

@@ -8,7 +8,7 @@ from pipeline.analysis.standings import standings_of
 from pipeline.report.charts import pareto_front
 from pipeline.report.conclusion import conclusion
 from pipeline.report.files import write_report
-from pipeline.result import Finding, Layer, Speedup, StageResult
+from pipeline.results.result import Finding, Layer, Speedup, StageResult
 from tests.support.browser import chromium_page
 from tests.support.results import made_up
 

@@ -8,11 +8,11 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from pipeline.analysis.cells import cell_of, name_cells
+from pipeline.config.grid import Composer
 from pipeline.errors import UserError
 from pipeline.settings import Settings
 from pipeline.settings.parsing import convert, parse_settings
 from pipeline.settings.schema import STAGE_OPTIONS
-from pipeline.sweep.grid import Composer
 
 
 def cells(*arguments, config_folder=None):

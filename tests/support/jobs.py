@@ -41,7 +41,7 @@ def workload_of(model, shape=(3, 16, 16), batch_size=1):
 
 
 def measured(settings, folder=None):
-    from pipeline.job.run import run_job
+    from pipeline.worker.job import run_job
 
     with torch.no_grad():  # a job switches gradients off for its process, and this one goes on
         return run_job(settings, folder)

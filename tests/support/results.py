@@ -7,8 +7,8 @@ import numpy as np
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import objective_for, recommend
 from pipeline.analysis.standings import standings_of
-from pipeline.race import Entrant, Race
-from pipeline.result import UNCHANGED, Interval, Layer, Result, StageResult, Timing
+from pipeline.results.race import Entrant, Race
+from pipeline.results.result import UNCHANGED, Interval, Layer, Result, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.stats.verdict import judged
 

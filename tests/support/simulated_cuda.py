@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import torch
 
-from pipeline.measure import clocks, disturbance, host, rounds
-from pipeline.measure.host import CpuUse
+from pipeline.machine import host
+from pipeline.machine.host import CpuUse
+from pipeline.timing import clocks, disturbance, rounds
 from pipeline.workload import Workload
 
 

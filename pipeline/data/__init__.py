@@ -1,0 +1,1 @@
+"""Datasets: where samples and their labels come from."""

@@ -1,0 +1,87 @@
+"""Which of a model's outputs each class folder stands for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchvision.models import ResNet18_Weights
+
+from pipeline.data.class_list import read_class_list
+from pipeline.errors import UserError, did_you_mean
+
+IMAGENET_CLASSES = 1000
+_GIVE_A_LIST = "Give data.classes, a file with one class a line in the order of the model's outputs."
+
+
+def map_folders(
+    used: Sequence[str], all_folders: Sequence[str], outputs: int, known: Sequence[str], class_list: Path | None
+) -> tuple[dict[str, int], str]:
+    """The output for each folder in `used`, and how that was decided."""
+    if class_list:
+        return _by_name(used, read_class_list(class_list, outputs), f"in {class_list.name}"), "data.classes"
+    if outputs == IMAGENET_CLASSES and all(re.fullmatch(r"[nN]\d{8}", name) for name in used):
+        return _by_name(used, imagenet_names(), "of ImageNet"), "WordNet id"
+    if all(name.isdecimal() for name in used):
+        return _by_number(used, outputs), "number"
+    if len(known) == outputs != IMAGENET_CLASSES:
+        return _by_name(used, [[name] for name in known], "of these weights"), "class name"
+    # As ImageFolder numbers them in training, which can be known only from a full set.
+    for folders in (all_folders, used):
+        if len(folders) == outputs and not (outputs == IMAGENET_CLASSES and _look_like_imagenet(used)):
+            return {name: index for index, name in enumerate(sorted(folders))}, "sorted order"
+    if outputs == IMAGENET_CLASSES:
+        return _by_name(used, imagenet_names(), "of ImageNet"), "class name"
+    raise UserError(
+        f"data.eval has {len(used)} class folders and the model has {outputs} outputs, "
+        f"so which is which cannot be told. {_GIVE_A_LIST}"
+    )
+
+
+def imagenet_names() -> list[list[str]]:
+    """ILSVRC 2012's classes: the WordNet id and torchvision's name of each."""
+    ids = Path(__file__).with_name("imagenet_wordnet_ids.txt").read_text().split()
+    names = ResNet18_Weights.IMAGENET1K_V1.meta["categories"]
+    # ImageNet has two cranes and two maillots, which torchvision's names tell apart on one side only.
+    twins = {"crane bird": ["crane"], "maillot tank suit": ["maillot"]}
+    return [[wordnet_id, name, *twins.get(name, [])] for wordnet_id, name in zip(ids, names, strict=True)]
+
+
+def _look_like_imagenet(folders: Sequence[str]) -> bool:
+    names = {_plain(name) for aliases in imagenet_names() for name in aliases}
+    return sum(_plain(folder) in names for folder in folders) > len(folders) / 2
+
+
+def _by_number(folders: Sequence[str], outputs: int) -> dict[str, int]:
+    if (largest := max(map(int, folders))) >= outputs:
+        raise UserError(
+            f"data.eval has a folder {largest}, and the model's outputs are numbered 0 to {outputs - 1}. {_GIVE_A_LIST}"
+        )
+    return {name: int(name) for name in folders}
+
+
+def _by_name(folders: Sequence[str], names: Sequence[Sequence[str]], whose: str) -> dict[str, int]:
+    exact, loose = defaultdict(set), defaultdict(set)
+    for index, aliases in enumerate(names):
+        for alias in aliases:
+            exact[alias].add(index)
+            loose[_plain(alias)].add(index)
+    mapping = {}
+    for folder in folders:
+        matches = exact.get(folder) or loose.get(_plain(folder))
+        if not matches:
+            hint = did_you_mean(folder, exact) or " Rename the folder, or give data.classes with its name in it."
+            raise UserError(f"data.eval has a folder {folder}, which is no class {whose}.{hint}")
+        if len(matches) > 1:
+            raise UserError(
+                f"data.eval has a folder {folder}, which could be class {' or '.join(map(str, sorted(matches)))} "
+                f"{whose}. Give the classes names that differ, or name the folders by number."
+            )
+        (mapping[folder],) = matches
+    return mapping
+
+
+def _plain(name: str) -> str:
+    """Without what keyboards and file systems change: letter case, separators, how accents are stored."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()

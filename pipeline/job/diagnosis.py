@@ -1,0 +1,136 @@
+"""Everything that is measured after the rounds, so that none of it can disturb them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import torch
+
+from pipeline import progress
+from pipeline.cache import cached
+from pipeline.diagnostics import audit
+from pipeline.diagnostics.accelerator import transfer_ms, under_load
+from pipeline.diagnostics.findings import Evidence, find
+from pipeline.diagnostics.memory import peak_memory
+from pipeline.machine.hardware import describe_hardware
+from pipeline.machine.nvml import GpuState, gpu_for
+from pipeline.models.flops import count_gmacs
+from pipeline.models.layers import (
+    BYTES_PER_MB,
+    denormal_share,
+    size_bytes,
+    sparse_size_bytes,
+    stored_tensors,
+)
+from pipeline.results.result import Measurement
+from pipeline.settings import AuditOptions, Settings
+from pipeline.stats.location import percentile
+from pipeline.timing.together import Rounds
+from pipeline.workload import Workload, tensors_in
+
+
+def diagnose(
+    measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings, sweep: str
+) -> Measurement:
+    progress.report("examining")
+    final = rounds.workloads[-1]
+    timing = measurement.timings[measurement.stages[-1].timing]
+    figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
+    if timing.disturbed_rounds is not None:
+        figures["disturbed_share"] = len(timing.disturbed_rounds) / len(timing.turns_ms)
+    for percent in (90, 99):
+        if tail := percentile(timing.calls_ms, percent):
+            figures[f"latency_p{percent}_ms"] = tail.estimate
+
+    state = None
+    if gpu := gpu_for(final.device):
+        load = under_load(final, gpu, min(timing.bursts_ms))
+        state, figures["energy_per_sample_mj"] = load.state, load.energy_per_sample_mj
+    if final.device.type != "cpu":
+        figures["transfer_ms"] = transfer_ms(final)
+    figures["peak_memory_mb"], outputs = peak_memory(final)
+    figures |= _size_and_work(measurement, final, original_weights)
+    if gmacs := figures["gmacs"]:
+        figures["gflops"] = 2000 * gmacs / timing.latency_per_sample_ms
+
+    measured = {name: float(value) for name, value in figures.items() if value is not None}
+    measurement = replace(measurement, figures=measurement.figures | measured)
+    if "timing_audit" not in settings.stages:
+        return measurement
+    finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
+    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state, finite)
+
+
+def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
+    left = sum(layer.weights - layer.zeros for layer in measurement.layers)
+    engine, in_torch = final.engine, final.replace(engine=None)
+    if engine and engine.files:
+        size, sparse_size = sum(file.stat().st_size for file in engine.files), None
+    else:
+        size = size_bytes(stored_tensors(engine.module if engine and engine.module else final.model))
+        sparse_size = sparse_size_bytes(final.model) / BYTES_PER_MB
+    return {
+        "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
+        "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
+        "size_mb": size / BYTES_PER_MB,
+        "sparse_size_mb": sparse_size,
+        "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
+    }
+
+
+def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit.MatmulAudit:
+    """It does not depend on the model, so a sweep's jobs share one for each host, device and thread count."""
+    options = AuditOptions(**settings.options("timing_audit"))
+
+    def fill(entry: Path) -> None:
+        (entry / "audit.json").write_bytes(msgspec.json.encode(audit.audit_matmul(device, options)))
+
+    if sweep:
+        with suppress(OSError):  # a plain job must not need a cache that it can write
+            entry = cached(settings, "audits", (sweep, str(device), describe_hardware(device), options), fill)
+            return msgspec.json.decode((entry / "audit.json").read_bytes(), type=audit.MatmulAudit)
+    return audit.audit_matmul(device, options)
+
+
+def _audit(
+    measurement: Measurement,
+    rounds: Rounds,
+    matmul: audit.MatmulAudit,
+    settings: Settings,
+    gpu: GpuState | None,
+    finite: bool,
+) -> Measurement:
+    final = rounds.workloads[-1]
+    timing, contender = measurement.timings[measurement.stages[-1].timing], rounds.contender(final)
+    if final.device.type == "cpu":
+        clocks = audit.on_cpu(timing.latency_ms.estimate)
+    else:
+        with final.active():
+            clocks = audit.on_accelerator(contender.call, final.device)
+
+    figures = measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
+    figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}
+    if "gflops" in figures:
+        figures["matmul_share"] = figures["gflops"] / matmul.gflops
+    evidence = Evidence(
+        clocks=clocks,
+        rounds_ms=contender.rounds_ms,
+        unfinished_fall=contender.unfinished_fall,
+        others_cpu_share=rounds.others_cpu_share,
+        gpu=gpu,
+        page_faults_a_call=contender.page_faults / len(timing.calls_ms),
+        pinned=settings.allocator == "pinned",
+        # The reference too: were its weights denormal, zeroing them would pass for a gain.
+        denormal_share=max(
+            map(denormal_share, {w.model for w in rounds.workloads if w.device.type == "cpu"}), default=0
+        )
+        if final.device.type == "cpu"
+        else 0,
+        finite_outputs=finite,
+        matmul_share=figures.get("matmul_share"),
+        narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
+        can_replay=settings.runtime in ("eager", "compile", "sparse"),
+    )
+    facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
+    return replace(measurement, figures=figures, facts=facts, findings=find(evidence))

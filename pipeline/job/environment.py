@@ -1,0 +1,33 @@
+"""Setting a worker up for one job, and reading back what it got."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from pipeline.machine.allocator import pin_allocator
+from pipeline.machine.hardware import describe_hardware, describe_versions, resolve_device
+from pipeline.results.result import Environment
+from pipeline.settings import Settings
+
+
+def device_of(settings: Settings) -> torch.device:
+    return resolve_device(settings.device if "gpu_move" in settings.stages else "cpu")
+
+
+def prepare_process(settings: Settings) -> tuple[Settings, Environment]:
+    """Returns the settings as they turned out: no `auto`, and nothing that was asked for in vain."""
+    pinned = settings.allocator == "pinned" and pin_allocator()
+    if settings.threads is not None:
+        torch.set_num_threads(settings.threads)
+    torch.set_grad_enabled(False)
+    device = device_of(settings)
+    resolved = replace(
+        settings,
+        device=str(device),
+        threads=torch.get_num_threads(),
+        allocator="pinned" if pinned else "system",
+        batch_size=settings.batch_size if "batching" in settings.stages else 1,
+    )
+    versions = describe_versions(Path(settings.start_folder))
+    return resolved, Environment(resolved.plain(), describe_hardware(device), versions)

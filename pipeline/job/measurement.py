@@ -1,0 +1,122 @@
+"""Timing the workloads of a job's stages together, and gathering all that is found of the last."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from pipeline import progress
+from pipeline.diagnostics.notes import notes_on
+from pipeline.job.chain import final_workload, reference_of
+from pipeline.job.diagnosis import diagnose
+from pipeline.job.quality import output_error, quality, quality_alone
+from pipeline.models.identity import workload_digest
+from pipeline.models.layers import count_layers, sparsity
+from pipeline.results.result import Layer, Measurement, StageResult, Timing
+from pipeline.settings import Settings
+from pipeline.settings.schema import PLACING_STAGES
+from pipeline.timing.gate import decide_gate
+from pipeline.timing.together import Rounds
+from pipeline.workload import Workload, tensors_in
+
+# A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
+# times, which move with the machine's load. It gets this share of the time budget.
+UNOPTIMISED_SHARE = 0.3
+# And this share if another job of the sweep times the same workloads, since the one scale pools the two.
+POOLED_SHARE = 0.1
+# Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
+ONLY_ZEROS_SHARE = 0.5
+
+
+def measure_together(
+    chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool = False
+) -> Measurement:
+    final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
+    others = {"reference": reference}
+    if other_version := settings.of_baseline():
+        others["baseline"] = final_workload(other_version)
+    baseline = others.get("baseline")
+
+    progress.report("timing")
+    share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
+    measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
+    rounds = Rounds([*others.values(), *chain.values()], measure)
+    rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
+    gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
+    measurement = replace(_summarise(rounds, chain, others), speedup=rounds.speedup(reference, final))
+    if baseline:
+        measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
+        measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
+
+    measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
+    measurement = measurement.plus(output_error(final, reference, settings))
+    measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
+    return measurement.plus(Measurement(notes=notes_on(measurement, settings)))
+
+
+def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
+    final = chain[settings.active_stages[-1]]
+    if final.does_same_work_as(reference):
+        return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
+    changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]
+    only_pruned = settings.prune and set(changed) - set(PLACING_STAGES) == {"pruning"}
+    return ONLY_ZEROS_SHARE if only_pruned and _shapes(final) == _shapes(reference) else 1
+
+
+def _shapes(workload: Workload) -> list[torch.Size]:
+    return [parameter.shape for parameter in workload.model.parameters()]
+
+
+def measure_alone(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+    (final,) = chain.values()
+    progress.report("timing")
+    rounds = Rounds([final], settings.measure)
+    rounds.run()
+    measurement = diagnose(_summarise(rounds, chain, {}), rounds, original_weights, settings, sweep)
+    note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
+    return measurement.plus(quality_alone(final, settings, sweep)).plus(Measurement(notes=[note]))
+
+
+def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
+    """The pair that the job is about: optimised against not, else the last step that changed anything."""
+    for before, after in [(reference, workloads[-1]), *reversed(list(pairwise(workloads)))]:
+        if before.device == after.device == workloads[-1].device and not after.does_same_work_as(before):
+            return before, after
+    return None
+
+
+def _summarise(rounds: Rounds, chain: dict[str, Workload], others: dict[str, Workload]) -> Measurement:
+    timings: dict[str, Timing] = {}
+    timing_names = {}
+    for name, workload in [*chain.items(), *others.items()]:
+        if (contender := rounds.contender(workload)) not in timing_names:
+            timing_names[contender] = name
+            timings[name] = rounds.timing(workload)
+
+    layers: dict[object, list[Layer]] = {}
+    stages, before = [], None
+    for name, workload in chain.items():
+        if workload.model not in layers:
+            layers[workload.model] = count_layers(workload.model)
+        stage = StageResult(
+            name=name,
+            timing=timing_names[rounds.contender(workload)],
+            sparsity=sparsity(layers[workload.model]),
+            step_speedup=rounds.speedup(before, workload) if before else None,
+        )
+        stages.append(stage)
+        before = workload
+
+    final = workload
+    shapes = [list(tensor.shape[1:]) for tensor in tensors_in(final.inputs)]
+    read_back = {"input_shapes": " ".join(map(str, shapes)), "model_sha256": workload_digest(final)}
+    return Measurement(
+        timings=timings,
+        stages=stages,
+        layers=layers[final.model],
+        figures={name: float(value) for name, value in final.figures.items() if math.isfinite(value)},
+        facts={name: str(value) for name, value in final.facts.items()} | read_back,
+        notes=list(final.notes),
+        curve=list(final.curve),
+    )

@@ -1,0 +1,1 @@
+"""The machine that a job runs on: its hardware, load, allocator and device lock."""

@@ -1,0 +1,76 @@
+"""Which weights of a model can be pruned, how many are zero, and how much room a model takes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from pipeline.results.result import Layer
+
+BYTES_PER_MB = 1e6
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_ATTENTION_WEIGHTS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
+
+
+def prunable_weights(model: nn.Module) -> dict[str, torch.Tensor]:
+    """Convolution, linear and attention weights by name. A shared weight appears once."""
+    found: dict[int, tuple[str, torch.Tensor]] = {}
+    for path, module in model.named_modules():
+        for name in _weight_names(module):
+            if isinstance(weight := getattr(module, name, None), torch.Tensor) and weight.numel():
+                found.setdefault(id(weight), (f"{path}.{name}".lstrip("."), weight))
+    return dict(found.values())
+
+
+def _weight_names(module: nn.Module) -> tuple[str, ...]:
+    if isinstance(module, nn.MultiheadAttention):
+        return _ATTENTION_WEIGHTS
+    # Hugging Face's Conv1D, in GPT-2, is a linear layer that does not derive from nn.Linear.
+    is_layer = isinstance(module, (*_CONVOLUTIONS, nn.Linear)) or type(module).__name__ == "Conv1D"
+    return ("weight",) if is_layer else ()
+
+
+def count_layers(model: nn.Module) -> list[Layer]:
+    return [
+        Layer(name, weight.numel(), weight.numel() - int(torch.count_nonzero(weight)))
+        for name, weight in prunable_weights(model).items()
+    ]
+
+
+def sparsity(layers: list[Layer]) -> float | None:
+    total = sum(layer.weights for layer in layers)
+    return sum(layer.zeros for layer in layers) / total if total else None
+
+
+def denormal_share(model: nn.Module) -> float:
+    """The share of parameters that are too small for full precision, on which CPUs are very slow."""
+    floats = [p for p in model.parameters() if p.dtype in (torch.float32, torch.float64) and p.numel()]
+    tiny = sum(int(((p != 0) & (p.abs() < torch.finfo(p.dtype).tiny)).sum()) for p in floats)
+    return tiny / max(sum(p.numel() for p in floats), 1)
+
+
+def stored_tensors(model: nn.Module) -> list[torch.Tensor]:
+    """What a checkpoint of the model holds. A shared tensor appears once."""
+    state = model.state_dict(keep_vars=True).values()
+    return list({id(value): value for value in state if isinstance(value, torch.Tensor)}.values())
+
+
+def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(part.numel() * part.element_size() for tensor in tensors for part in _parts(tensor))
+
+
+def _parts(tensor: Any) -> list[torch.Tensor]:
+    """A 2:4 weight has the dense shape, and keeps its data in smaller tensors."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
+
+
+def sparse_size_bytes(model: nn.Module) -> int:
+    """With each prunable weight in CSR (32-bit indices) where that is smaller than dense."""
+    saved = 0
+    for weight in prunable_weights(model).values():
+        csr = int(torch.count_nonzero(weight)) * (weight.element_size() + 4) + 4 * (len(weight) + 1)
+        saved += max(size_bytes([weight]) - csr, 0)
+    return size_bytes(stored_tensors(model)) - saved

@@ -1,0 +1,1 @@
+"""Tasks: putting data through a workload, and scoring its answers."""

@@ -1,0 +1,159 @@
+"""Figures and results in words, the same in every kind of output."""
+
+from collections.abc import Sequence
+
+from pipeline.analysis.cells import grouped
+from pipeline.results.formatting import number
+from pipeline.results.result import Interval, Result, Speedup
+
+MAX_NAMES = 6
+# Keys whose values explain themselves.
+_BARE_KEYS = ("model", "weights", "prune_method", "recovery", "runtime", "precision", "device")
+_UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "channels_last=false")
+
+
+def speedup_words(speedup: Speedup | None) -> str:
+    if speedup is None or speedup.verdict == "unchanged":
+        return "–"
+    return ratio_words(speedup)
+
+
+def ratio_words(ratio: Interval) -> str:
+    digits = 2 if ratio.high < 10 else 1 if ratio.high < 100 else 0
+    return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
+
+
+def adjusted_ms(result: Result) -> float:
+    """This and the next two are for the results of `Standings`."""
+    return result.figures["adjusted.latency_ms"]
+
+
+def adjusted_rate(result: Result) -> float:
+    return result.figures["adjusted.throughput"]
+
+
+def machine(result: Result) -> str:
+    return result.facts.get("machine", "")
+
+
+def full_name(result: Result) -> str:
+    return without_defaults(result.name)
+
+
+def without_defaults(name: str) -> str:
+    """A job's name without the keys that need no saying."""
+    words = name.split(" ")
+    unsaid = (*_UNSAID, "prune=0") if "runtime=" in name else _UNSAID
+    return " ".join([word for word in words if word not in unsaid] or words)
+
+
+def short_name(result: Result) -> str:
+    """Without the batch size either, and with bare values where they explain themselves."""
+    said = [word.removesuffix("=true") for word in full_name(result).split(" ") if not word.startswith("batch_size=")]
+    return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
+
+
+def label(result: Result) -> str:
+    """The name in as few words as will do, for tables and charts."""
+    batch = f"batch {result.settings['batch_size']}" if "batch_size=" in result.name else ""
+    return ", ".join(filter(None, [batch, short_name(result)]))
+
+
+def unfinished_jobs(results: Sequence[Result]) -> list[tuple[str, str, str]]:
+    """Failed and skipped jobs, each reason said once: the outcome, the reason, and which jobs."""
+    lost = grouped((r for r in results if r.outcome != "done"), lambda result: (result.outcome, str(result.reason)))
+    return [
+        (
+            *cause,
+            f" [{'; '.join(map(full_name, alike[:MAX_NAMES]))}{f'; {len(alike)} in all' if alike[MAX_NAMES:] else ''}]",
+        )
+        for cause, alike in lost.items()
+    ]
+
+
+def audit_words(result: Result) -> str | None:
+    figures = result.figures
+    if "timing_audit.naive_ms" not in figures:
+        return None
+
+    def clocks(prefix: str) -> str:
+        names = {"naive_ms": "naive", "synchronized_ms": "synchronized", "event_ms": "events"}
+        times = [
+            f"{word} {number(figures[f'{prefix}.{key}'])}"
+            for key, word in names.items()
+            if f"{prefix}.{key}" in figures
+        ]
+        return f"{', '.join(times)} ms"
+
+    matmul = f"{figures['timing_audit.matmul.size']:.0f}² {result.facts['timing_audit.matmul.dtype']} matmuls"
+    if result.final.device == "cpu":
+        off = "A CPU call is over when it returns, so the naive timer is 0% off and there is no event figure."
+    else:
+        errors = (figures[f"timing_audit.{part}naive_error_percent"] for part in ("", "matmul."))
+        off = "The naive timer is {:+.0f}% and {:+.0f}% off.".format(*errors)
+    return f"Model: {clocks('timing_audit')}. {matmul}: {clocks('timing_audit.matmul')}. {off}"
+
+
+def remarks(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
+    """Findings and notes, each said once: its kind, its words, and the results that it concerns."""
+    said: dict[str, tuple[str, str, list[Result]]] = {}
+    for result in results:
+        for finding in result.findings:
+            said.setdefault(finding.name, ("finding", finding.message, []))[2].append(result)
+        for note in result.notes:
+            said.setdefault(note, ("note", note, []))[2].append(result)
+    return list(said.values())
+
+
+def which(some: Sequence[Result], of: Sequence[Result]) -> str:
+    """Names the first, since a finding's figures are that job's."""
+    if len(of) == 1:
+        return ""
+    return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
+
+
+def quality_metric(results: Sequence[Result]) -> str | None:
+    """The one figure of quality that a table has room for."""
+    names = dict.fromkeys(name for result in results for name in result.figures)
+    own = [name for name in names if name.startswith("eval.")]
+    return next((name for name in ("top1", "agreement", *own) if name in names), None)
+
+
+def quality_words(result: Result, metric: str) -> str:
+    value = result.figures.get(metric)
+    return number(value) if value is None or metric.startswith("eval.") else f"{value:.1f}"
+
+
+def accuracy_words(result: Result) -> str | None:
+    figures = result.figures
+    if own := [name for name in figures if name.startswith("eval.")]:
+        scores = (
+            f"{n.removeprefix('eval.')} {figures[n]:.4g} (unoptimised {number(figures.get(f'reference.{n}'))})"
+            for n in own
+        )
+        return f"Your evaluation: {', '.join(scores)}."
+    if not {"agreement", "top1"} & set(figures):
+        return None
+    images = f"On {figures['eval_images']:,.0f} images"
+    if "top1" not in figures:
+        return f"{images} without labels it agrees with the unoptimised model on {figures['agreement']:.1f}%."
+    words = f"{images}: top-1 {figures['top1']:.1f}%" + (f", top-5 {figures['top5']:.1f}%" if "top5" in figures else "")
+    if result.speedup and result.speedup.verdict != "unchanged":
+        drop, low, high = (figures[f"top1_drop{end}"] for end in ("", "_low", "_high"))
+        words += (
+            f". From {figures['reference.top1']:.1f}% that is a drop of {drop:.1f} points ({low:.1f} to {high:.1f})"
+        )
+    return f"{words}."
+
+
+def gate_words(result: Result) -> str | None:
+    if (speedup := result.baseline_speedup) is None:
+        return None
+    change, low, high = (1 / ratio - 1 for ratio in (speedup.estimate, speedup.high, speedup.low))
+    tolerance = f"{100 * result.settings['baseline']['tolerance']:g}%"
+    outcome = {
+        "pass": f"The gate passes: a slow-down beyond {tolerance} is ruled out.",
+        "regression": f"The gate fails: the model is slower than its baseline by more than {tolerance}.",
+        "undecided": f"The gate cannot tell whether the slow-down passes {tolerance}; raise measure.max_seconds.",
+    }[result.gate or "undecided"]
+    return f"{outcome} Latency changed by {change:+.1%} ({low:+.1%} to {high:+.1%})."

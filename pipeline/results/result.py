@@ -1,0 +1,197 @@
+"""The result of one job: plain, versioned data with the raw samples. docs/reference.md has the format."""
+
+import math
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+import msgspec
+
+from pipeline.errors import UserError
+from pipeline.files import write_atomically
+
+FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
+
+Outcome = Literal["done", "skipped", "failed"]
+Gate = Literal["pass", "regression", "undecided"]
+Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Speedup(Interval):
+    """A ratio of latencies per sample; above 1 is faster."""
+
+    verdict: Verdict
+
+
+UNCHANGED = Speedup(1.0, 1.0, 1.0, "unchanged")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """The samples of one workload, and what they come to."""
+
+    device: str
+    clock: str
+    batch_size: int
+    latency_ms: Interval
+    throughput: Interval
+    warmup_ms: list[float]
+    turns_ms: list[list[float]]  # one list of calls a round
+    bursts_ms: list[float] = field(default_factory=list)  # time a call, back to back; not on a CPU
+    # The rounds in which other processes held it up; None where the system cannot tell.
+    disturbed_rounds: list[int] | None = None
+    # From the other rounds alone, if there are enough of them.
+    undisturbed_latency_ms: Interval | None = None
+    undisturbed_throughput: Interval | None = None
+
+    @property
+    def calls_ms(self) -> list[float]:
+        return [call for turn in self.turns_ms for call in turn]
+
+    @property
+    def latency_per_sample_ms(self) -> float:
+        return self.latency_ms.estimate / self.batch_size
+
+    @property
+    def steady_latency_ms(self) -> Interval:
+        """Without the disturbed rounds, where they could be set aside."""
+        return self.undisturbed_latency_ms or self.latency_ms
+
+    @property
+    def rounds_ms(self) -> list[float]:
+        return [median(turn) for turn in self.turns_ms]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageResult:
+    name: str
+    timing: str  # a key of Result.timings, shared with the stage before when nothing changed
+    sparsity: float | None = None
+    step_speedup: Speedup | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    weights: int
+    zeros: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    """How and where a job runs, as its worker found it."""
+
+    settings: dict[str, Any]
+    hardware: dict[str, str]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """What a worker found. A figure that was not measured is absent."""
+
+    timings: dict[str, Timing] = field(default_factory=dict)
+    stages: list[StageResult] = field(default_factory=list)
+    speedup: Speedup | None = None
+    baseline_speedup: Speedup | None = None
+    gate: Gate | None = None
+    figures: dict[str, float] = field(default_factory=dict)  # by metric name
+    facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
+    layers: list[Layer] = field(default_factory=list)
+    curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def plus(self, other: "Measurement") -> "Measurement":
+        """With the figures and remarks of another part of the job."""
+        return replace(
+            self,
+            figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
+            facts=self.facts | other.facts,
+            findings=[*self.findings, *other.findings],
+            notes=[*self.notes, *other.notes],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Measurement):
+    format_version: int
+    id: str
+    sweep: str
+    index: int
+    name: str
+    cell: str | None = None  # a hash of the settings, code, weights, data and hardware, for resuming
+    outcome: Outcome
+    reason: str | None = None
+    interrupted: bool = False
+    started_at: float  # seconds since the epoch
+    ended_at: float
+    experiment: str
+    settings: dict[str, Any]
+    hardware: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def final(self) -> Timing:
+        """The timing of the last stage's workload. Only a job that is done has one."""
+        return self.timings[self.stages[-1].timing]
+
+
+def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
+    """What two machines must share for their times to be those of one kind of machine."""
+    return tuple(hardware.get(key) for key in ("cpu", "cpu_features", "cores", "gpu"))
+
+
+def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
+    extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
+    return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2
+
+
+def encode_result(result: Result) -> bytes:
+    plain = msgspec.to_builtins(result)
+    head = {key: plain[key] for key in ("format_version", "id", "sweep", "name", "outcome", "reason")}
+    return msgspec.json.encode(head | plain) + b"\n"
+
+
+def write_result(result: Result, folder: Path) -> None:
+    write_atomically(folder / RESULT_FILE, encode_result(result))
+
+
+def read_result(path: str | Path) -> Result:
+    """Read a `result.json`, or the one in a job's folder."""
+    path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
+    try:
+        plain = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+        version = plain.get("format_version") if isinstance(plain, dict) else None
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise UserError(
+                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade the package."
+            )
+        result = msgspec.convert(plain, Result)
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Copy it again, or rerun its job.") from None
+    if result.outcome == "done" and not (result.stages and {s.timing for s in result.stages} <= set(result.timings)):
+        raise UserError(f"{path} is damaged (its timings are missing). Copy it again, or rerun its job.")
+    if result.outcome == "done" and not {"model", "prune"} <= set(result.settings):
+        raise UserError(f"{path} is damaged (its settings are missing). Copy it again, or rerun its job.")
+    return result

@@ -1,0 +1,109 @@
+"""One job as the driver sees it: whatever happens to its worker, it ends in a result."""
+
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.errors import Unsupported, UserError
+from pipeline.files import write_atomically
+from pipeline.processes.child import OutOfMemory
+from pipeline.processes.workers import call_in_worker
+from pipeline.progress import Step
+from pipeline.redaction import redact, redact_tree
+from pipeline.results.result import FORMAT_VERSION, Environment, Measurement, Outcome, Result, write_result
+from pipeline.settings import Settings
+from pipeline.settings.schema import DRIVER_KEYS
+
+LOG_FILE = "job.log"
+CONFIG_FILE = "config.yaml"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    sweep: str
+    index: int
+    name: str
+    cell: str | None
+    experiment: str
+    settings: Settings
+    pooled: bool = False  # an optimised job of the sweep times the same unoptimised model
+
+
+def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
+    started_at = time.time()
+    environment = Environment(job.settings.plain(), {}, {})
+
+    def on_message(message: Any) -> None:
+        nonlocal environment
+        if isinstance(message, Environment):
+            environment = message
+        else:
+            on_step(message)
+
+    def measure(alone: bool) -> Measurement:
+        return call_in_worker(
+            "pipeline.worker.job:run_job",
+            *(job.settings, folder, job.sweep, alone, job.pooled),
+            log=folder / LOG_FILE,
+            on_message=on_message,
+            timeout_seconds=job.settings.timeout_seconds,
+            fresh=fresh,
+        )
+
+    measurement, reason, interrupted = Measurement(), None, False
+    outcome: Outcome = "failed"
+    try:
+        try:
+            measurement = measure(alone=False)
+        except OutOfMemory:
+            if job.settings.of_baseline():  # a gate is nothing but its comparison
+                raise
+            on_step(Step("out of memory; measuring the last stage alone"))
+            measurement = measure(alone=True)
+        outcome = "done"
+    except UserError as error:
+        outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
+    except KeyboardInterrupt:
+        reason, interrupted = "It was interrupted.", True
+    return make_result(job, outcome, reason, started_at, environment, measurement, interrupted)
+
+
+def make_result(
+    job: Job,
+    outcome: Outcome,
+    reason: str | None,
+    started_at: float,
+    environment: Environment,
+    measurement: Measurement,
+    interrupted: bool = False,
+) -> Result:
+    return Result(
+        **{field.name: getattr(measurement, field.name) for field in fields(Measurement)},
+        format_version=FORMAT_VERSION,
+        id=uuid.uuid4().hex,
+        sweep=job.sweep,
+        index=job.index,
+        name=job.name,
+        cell=job.cell,
+        outcome=outcome,
+        reason=reason,
+        interrupted=interrupted,
+        started_at=started_at,
+        ended_at=time.time(),
+        experiment=job.experiment,
+        settings=redact_tree(environment.settings),
+        hardware=environment.hardware,
+        versions=environment.versions,
+    )
+
+
+def save(result: Result, folder: Path) -> None:
+    """The result goes last, so a folder that has one is whole."""
+    keys = {key: value for key, value in result.settings.items() if key not in DRIVER_KEYS}
+    write_atomically(folder / CONFIG_FILE, yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
+    write_result(result, folder)

@@ -1,1 +1,0 @@
-"""The driver's side of running jobs: the grid, workers, failures and resuming."""

@@ -1,0 +1,1 @@
+"""Clocks, paired rounds and the gate."""

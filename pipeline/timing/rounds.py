@@ -1,0 +1,163 @@
+"""The sampling loop: warm each contender up, then give each one turn a round, in random order."""
+
+import gc
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from statistics import median
+from time import perf_counter, sleep
+from typing import Any
+
+from pipeline.machine.host import page_faults
+from pipeline.results.result import Interval
+from pipeline.settings import MeasureSettings
+from pipeline.stats.location import quantile_interval
+from pipeline.stats.paired import paired_ratio
+from pipeline.stats.stopping import StoppingRule, undisturbed
+from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
+from pipeline.timing.clocks import Call, Clock
+from pipeline.timing.disturbance import Disturbances
+
+# Short turns keep the two sides of a pair close in time; below this, switching costs too much.
+MIN_TURN_MS = 1.0
+MAX_CALLS_A_TURN = 20
+# Warm-up on a busy machine can put the same work this many times apart.
+ALIKE_WITHIN = 3.0
+# A shorter call is visibly slowed by the caches that another contender leaves behind.
+COLD_CACHES_MATTER_BELOW_MS = 5.0
+# A longer call waits its lead-in out, since waking the cores again is lost in it.
+TOO_LONG_TO_DISCARD_MS = 150.0
+WARMUP_SHARE = 0.25  # of the time budget, for all contenders together
+WARMUP_WINDOW_CALLS = 2
+WARMUP_WINDOW_MS = 20.0
+MAX_WARMUP_WINDOW_CALLS = 100
+
+
+@dataclass(eq=False)
+class Contender:
+    """One workload in the rounds, with the samples taken of it so far."""
+
+    call: Call
+    active: Callable[[], AbstractContextManager[Any]] = nullcontext
+    lead_in_ms: float = 0.0  # how long the turn before may keep the cores; calls are discarded meanwhile
+    warms_caches: bool = False  # with one more discarded call
+    warmup_ms: list[float] = field(default_factory=list)
+    unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
+    typical_ms: float = 0.0  # a call at the end of warm-up
+    calls_a_turn: int = 1
+    turns_ms: list[list[float]] = field(default_factory=list)
+    page_faults: int = 0
+
+    @property
+    def rounds_ms(self) -> list[float]:
+        """One figure a round, since the round is the unit of evidence."""
+        return [median(turn) for turn in self.turns_ms]
+
+
+def run_rounds(
+    contenders: Sequence[Contender],
+    clock: Clock,
+    settings: MeasureSettings,
+    rng: random.Random,
+    disturbances: Disturbances,
+    headline: tuple[Contender, Contender] | None = None,
+) -> None:
+    """Sample until the headline pair's ratio, else the last contender's latency, is known well enough.
+
+    Contenders that were sampled before keep their samples and get more.
+    """
+    start = perf_counter()
+    # The last goes first, so that its first call pays for whatever the process sets up once.
+    for contender in reversed(contenders):
+        if not contender.warmup_ms:
+            _warm_up(contender, clock, WARMUP_SHARE * settings.max_seconds / len(contenders))
+    _plan_turns(contenders)
+
+    def headline_interval() -> Interval:
+        if headline is None:
+            times = contenders[-1].rounds_ms
+            return quantile_interval(undisturbed(times, disturbances.rounds) or times)
+        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbances.rounds)
+
+    min_rounds = math.ceil(settings.min_calls / min(contender.calls_a_turn for contender in contenders))
+    rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
+    turns, earlier = contenders[0].turns_ms, len(disturbances.rounds)
+
+    def finished() -> bool:
+        lost_s = list(disturbances.rounds.values())[earlier:]
+        return rule.finished(len(turns), perf_counter() - start, headline_interval, lost_s)
+
+    disturbances.settle()
+    with _no_garbage_collection():
+        while not finished():
+            round_start = perf_counter()
+            for contender in rng.sample(contenders, len(contenders)):
+                _take_turn(contender, clock, disturbances)
+            gc.collect(0)
+            disturbances.round_ended(len(turns) - 1, perf_counter() - round_start)
+    disturbances.settle()
+
+
+def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
+    times = contender.warmup_ms
+    with contender.active():
+        times.append(clock.time_ms(contender.call))
+        deadline = perf_counter() + max_seconds
+        while True:
+            times.append(clock.time_ms(contender.call))
+            window = max(WARMUP_WINDOW_CALLS, _calls_in(WARMUP_WINDOW_MS, times[-1], MAX_WARMUP_WINDOW_CALLS))
+            fall = recent_fall(times, window) if len(times) > 2 * window else None
+            if fall is not None and fall < LEVEL_TOLERANCE:
+                break
+            if perf_counter() + times[-1] / 1000 >= deadline:
+                contender.unfinished_fall = fall or 0.0
+                break
+    contender.typical_ms = median(times[1:][-window:])
+
+
+def _plan_turns(contenders: Sequence[Contender]) -> None:
+    """Contenders of like speed get turns of one shape.
+
+    Later calls in a turn run warmer, so a side with one call more would look up to 3% faster.
+    """
+    fastest_ms = previous_ms = 0.0
+    for contender in sorted(contenders, key=lambda contender: contender.typical_ms):
+        if contender.typical_ms > ALIKE_WITHIN * previous_ms:
+            fastest_ms = contender.typical_ms
+        previous_ms = contender.typical_ms
+        contender.calls_a_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_A_TURN)
+        contender.warms_caches |= fastest_ms < COLD_CACHES_MATTER_BELOW_MS
+
+
+def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
+    return most if call_ms * most <= duration_ms else math.ceil(duration_ms / call_ms)
+
+
+def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -> None:
+    with contender.active():
+        lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
+        if contender.lead_in_ms and contender.warmup_ms[-1] > TOO_LONG_TO_DISCARD_MS:
+            sleep(contender.lead_in_ms / 1000)
+        while perf_counter() < lead_in_ends:
+            clock.time_ms(contender.call)
+        waits = disturbances.waits()
+        if contender.warms_caches:
+            clock.time_ms(contender.call)
+        faults_before = page_faults()
+        contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_a_turn)])
+        contender.page_faults += page_faults() - faults_before
+        disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A full collection of torch's objects takes longer than many a call, and lands on any one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

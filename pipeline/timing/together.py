@@ -1,0 +1,128 @@
+"""Timing several workloads together, one device at a time, and comparing them."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from pipeline.machine.host import CpuUse
+from pipeline.results.result import UNCHANGED, Interval, Speedup, Timing
+from pipeline.settings import MeasureSettings
+from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
+from pipeline.stats.paired import paired_ratio
+from pipeline.stats.stopping import undisturbed
+from pipeline.stats.verdict import judged, unpaired
+from pipeline.timing.bursts import bursts_ms
+from pipeline.timing.clocks import Clock, clock_for
+from pipeline.timing.disturbance import Disturbances
+from pipeline.timing.rounds import Contender, run_rounds
+from pipeline.workload import Workload
+
+# Workloads on another device than the final one get this share of the time budget.
+OTHER_DEVICE_SHARE = 0.1
+# After a call, an engine's threads spin for about 10 ms, on the cores that another engine then wants.
+SPINNING_MS = 15.0
+
+
+@dataclass
+class Rounds:
+    """The rounds of some workloads. The last workload is the one that the job is about."""
+
+    workloads: Sequence[Workload]
+    settings: MeasureSettings
+    others_cpu_share: float | None = None
+    _contenders: dict[Workload, Contender] = field(default_factory=dict)
+    _clocks: dict[torch.device, Clock] = field(default_factory=dict)
+    _disturbances: dict[torch.device, Disturbances] = field(default_factory=lambda: defaultdict(Disturbances))
+    # Unseeded: were the order the same in each process, a quirk of it would pass for a result.
+    _rng: random.Random = field(default_factory=random.Random)
+
+    def run(self, headline: tuple[Workload, Workload] | None = None) -> None:
+        """Take rounds, or more rounds."""
+        main = self.workloads[-1].device
+        # The main device goes last, so that what is measured afterwards finds it warm.
+        for device in sorted({w.device for w in self.workloads}, key=lambda device: device == main):
+            group = [self.contender(w) for w in self.workloads if w.device == device]
+            contenders = list(dict.fromkeys(reversed(group)))[::-1]
+            if device != main:
+                brief = replace(self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0)
+                run_rounds(contenders, self.clock(device), brief, self._rng, self._disturbances[device])
+                continue
+            pair = (self.contender(headline[0]), self.contender(headline[1])) if headline else None
+            before = CpuUse.now()
+            run_rounds(contenders, self.clock(device), self.settings, self._rng, self._disturbances[device], pair)
+            self.others_cpu_share = CpuUse.now().others_share_since(before)
+
+    def contender(self, workload: Workload) -> Contender:
+        """Workloads that do the same work share one contender, and so their samples."""
+        for known, contender in self._contenders.items():
+            if known.does_same_work_as(workload):
+                return contender
+        lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._has_foreign_engine(workload.device) else 0
+        # The first call after a change of thread count starts threads and chooses kernels again.
+        threads_change = len({w.flags.threads for w in self.workloads}) > 1
+        with workload.active():
+            contender = Contender(workload.bind(), workload.active, lead_in_ms, warms_caches=threads_change)
+        return self._contenders.setdefault(workload, contender)
+
+    def _has_foreign_engine(self, device: torch.device) -> bool:
+        return any(w.engine and w.engine.is_foreign for w in self.workloads if w.device == device)
+
+    def clock(self, device: torch.device) -> Clock:
+        """One for all workloads on the device, so that both sides of a ratio are on one kind."""
+        if device not in self._clocks:
+            self._clocks[device] = clock_for(
+                device,
+                own_streams=self._has_foreign_engine(device),
+                cold_cache=self.settings.cold_cache and device.type == "cuda",
+            )
+        return self._clocks[device]
+
+    def timing(self, workload: Workload) -> Timing:
+        contender, clock = self.contender(workload), self.clock(workload.device)
+        latency = quantile_interval(contender.rounds_ms)
+        calls = [call for turn in contender.turns_ms for call in turn]
+        bursts = [] if workload.device.type == "cpu" else bursts_ms(workload, clock, latency.estimate)
+        disturbed = self._disturbed_rounds(workload.device)
+        quiet_rounds, quiet_turns = (
+            undisturbed(series, disturbed) for series in (contender.rounds_ms, contender.turns_ms)
+        )
+        quiet_calls = [call for turn in quiet_turns or () for call in turn]
+        return Timing(
+            device=str(workload.device),
+            clock=clock.name,
+            batch_size=workload.batch_size,
+            latency_ms=latency,
+            throughput=rate_interval(bursts or calls, workload.batch_size),
+            warmup_ms=contender.warmup_ms,
+            turns_ms=contender.turns_ms,
+            bursts_ms=bursts,
+            disturbed_rounds=disturbed,
+            undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,
+            undisturbed_throughput=rate_interval(bursts or quiet_calls, workload.batch_size) if quiet_calls else None,
+        )
+
+    def _disturbed_rounds(self, device: torch.device) -> list[int] | None:
+        disturbances = self._disturbances[device]
+        return list(disturbances.rounds) if disturbances.can_tell else None
+
+    def speedup(self, before: Workload, after: Workload) -> Speedup:
+        if after.does_same_work_as(before):
+            return UNCHANGED
+        scale = after.batch_size / before.batch_size
+        if before.device != after.device:
+            return unpaired(self._host_latency(before), self._host_latency(after), scale)
+        disturbed = self._disturbed_rounds(after.device)
+        ratio = paired_ratio(self.contender(before).rounds_ms, self.contender(after).rounds_ms, disturbed)
+        return judged(ratio, self.settings.threshold, scale)
+
+    def _host_latency(self, workload: Workload) -> Interval:
+        """Latency on the host's clock, the only kind that two devices share."""
+        contender = self.contender(workload)
+        if self.clock(workload.device).name != "cuda_events":
+            return quantile_interval(contender.rounds_ms)
+        clock = clock_for(workload.device, own_streams=True, cold_cache=self.settings.cold_cache)
+        with workload.active():
+            return quantile_interval([clock.time_ms(contender.call) for _ in range(3 * MIN_ROUNDS)])

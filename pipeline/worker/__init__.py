@@ -1,0 +1,1 @@
+"""The functions that the driver calls in a process of their own."""

@@ -1,0 +1,61 @@
+"""What this machine can run, and how finely it can measure."""
+
+import copy
+import math
+from typing import Any, get_args
+
+import numpy as np
+import torch
+
+from pipeline.errors import one_line
+from pipeline.job.chain import run_stages
+from pipeline.job.environment import prepare_process
+from pipeline.machine.device_lock import device_to_itself
+from pipeline.runtimes import engine_named
+from pipeline.settings import MeasureSettings, Settings
+from pipeline.settings.schema import Runtime
+from pipeline.timing.together import Rounds
+
+# No early stop: the point is to see what this much time buys.
+MEASURE = MeasureSettings(max_seconds=4, threshold=1e-9)
+
+
+def check_machine(device: str) -> dict[str, Any]:
+    asked = Settings(device=device, input_shape=(3, 112, 112), stages=("setup", "gpu_move"))
+    settings, environment = prepare_process(asked)
+    with device_to_itself(torch.device(settings.device)):
+        noise = _noise(settings)
+    return {
+        "device": settings.device,
+        "allocator": settings.allocator,
+        "hardware": environment.hardware,
+        "versions": environment.versions,
+        "noise": noise,
+        "engines": {name: _status(name) for name in get_args(Runtime)},
+    }
+
+
+def _noise(settings: Settings) -> dict[str, float | None]:
+    """Time a model against its own copy."""
+    model = dict(run_stages(settings))["gpu_move"]
+    twin = model.replace(model=copy.deepcopy(model.model))
+    rounds = Rounds([model, twin], MEASURE)
+    rounds.run((model, twin))
+    ratio, times = rounds.speedup(model, twin), rounds.contender(twin).rounds_ms
+    low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])
+    return {
+        "seconds": MEASURE.max_seconds,
+        "latency_ms": float(middle),
+        "spread": float((high - low) / middle),
+        "others_cpu_share": rounds.others_cpu_share,
+        "twin_ratio": ratio.estimate,
+        # A difference of the interval's full width is found about 19 times in 20.
+        "resolution": math.log(ratio.high / ratio.low),
+    }
+
+
+def _status(name: str) -> dict[str, Any]:
+    try:
+        return {"usable": True, "detail": engine_named(name).describe()}
+    except Exception as error:  # a broken install is what a check-up is for
+        return {"usable": False, "detail": one_line(error)}

@@ -1,0 +1,133 @@
+"""Writing a measured model in a form that runs without this package, and checking it in a new process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import torch
+
+from pipeline import progress
+from pipeline.cache import file_digest
+from pipeline.data.image_preprocessing import preprocessing_of
+from pipeline.errors import UserError, one_line
+from pipeline.job.environment import prepare_process
+from pipeline.job.rebuild import rebuild, settings_of
+from pipeline.machine.device_lock import device_to_itself
+from pipeline.results.result import Result
+from pipeline.runtimes import csr_layers
+from pipeline.runtimes.flat_model import FlatModel, tensor_names
+from pipeline.runtimes.verification import TOLERANCES
+from pipeline.settings import Settings
+from pipeline.workload import Workload, tensors_in
+
+LOADER = "load.py"
+# A pinned allocator for a process that has none of our code: see machine/allocator.py.
+PINNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
+
+
+def export(result: Result, folder: Path) -> dict[str, Any]:
+    """Fills the folder, and returns what the manifest is to say of it."""
+    settings, _ = prepare_process(settings_of(result))
+    with device_to_itself(torch.device(settings.device)):
+        workload = rebuild(result, settings.device)
+        progress.report("writing the model")
+        inputs = dict(zip(tensor_names(workload.inputs, "input"), tensors_in(workload.inputs), strict=True))
+        with workload.active():
+            outputs = workload.bind()()
+        example = {f"input.{name}": tensor for name, tensor in inputs.items()}
+        example |= {f"output.{index}": tensor for index, tensor in enumerate(tensors_in(outputs))}
+        arrays: dict[str, Any] = {name: _array(tensor) for name, tensor in example.items()}
+        np.savez(folder / "example.npz", **arrays)
+        kind = _write_model(workload, settings, folder)
+        _write_loader(kind, workload, inputs, settings, folder)
+        progress.report("checking it in a new process")
+        check = _check(folder, settings)
+    preprocessing = preprocessing_of(workload, settings)
+    package = "onnxruntime-gpu" if kind == "onnxruntime" and workload.device.type == "cuda" else kind
+    return {
+        "kind": kind,
+        "requirements": [f"{name}=={metadata.version(name).partition('+')[0]}" for name in (package, "numpy")],
+        "inputs": _described(inputs),
+        "outputs": _described(dict(zip(tensor_names(outputs, "output"), tensors_in(outputs), strict=True))),
+        "preprocessing": asdict(preprocessing) if preprocessing else settings.data.transform,
+        "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
+        "check": check,
+    }
+
+
+def _array(tensor: torch.Tensor) -> Any:
+    return tensor.to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None).contiguous().numpy()
+
+
+def _described(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+    return {name: {"shape": list(t.shape), "dtype": str(t.dtype).removeprefix("torch.")} for name, t in tensors.items()}
+
+
+def _write_model(workload: Workload, settings: Settings, folder: Path) -> str:
+    engine = workload.engine
+    if engine and engine.files:
+        for file in engine.files:
+            shutil.copy(file, folder)
+        return "openvino" if settings.runtime == "openvino" else "onnxruntime"
+    torch.save(workload.model.state_dict(), folder / "weights.pt")
+    if workload.facts.get("runtime.format") == "CSR":
+        shutil.copy(csr_layers.__file__, folder)
+    model = FlatModel(engine.module if engine and engine.module else workload.model, workload.inputs)
+    try:
+        with workload.active():
+            torch.export.save(torch.export.export(model, tuple(tensors_in(workload.inputs))), folder / "model.pt2")
+    except OSError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"torch.export cannot follow this model ({one_line(error)}). Export another runtime's run."
+        ) from error
+    return "torch"
+
+
+def _write_loader(
+    kind: str, workload: Workload, inputs: dict[str, torch.Tensor], settings: Settings, folder: Path
+) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(csr_layers.__file__).with_name("loaders")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["repr"] = repr
+    text = templates.get_template(f"{kind}.py.jinja").render(
+        settings=settings,
+        workload=workload,
+        shapes={name: list(tensor.shape) for name, tensor in inputs.items()},
+        dtypes=[str(tensor.dtype) for tensor in inputs.values()],
+        options=workload.engine and workload.engine.options,
+    )
+    (folder / LOADER).write_text(text, encoding="utf-8")
+
+
+def _check(folder: Path, settings: Settings) -> dict[str, float]:
+    environment = os.environ | (PINNED if settings.allocator == "pinned" else {})
+    done = subprocess.run([sys.executable, "-B", LOADER], cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(
+            f"The written model does not run in a new process: {done.stderr.strip().rpartition(chr(10))[2]}"
+        )
+    check = json.loads(done.stdout.strip().splitlines()[-1])
+    # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
+    precision = (
+        settings.precision if settings.precision in ("fp16", "bf16") else "fp32" if settings.device == "cpu" else "tf32"
+    )
+    if not check["relative_error"] <= TOLERANCES[precision]:
+        raise UserError(
+            f"The written model's outputs are off by {check['relative_error']:.3g}. Export another runtime's run."
+        )
+    return check

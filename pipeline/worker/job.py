@@ -1,0 +1,51 @@
+"""One job: put the model through its stages, time their workloads together, diagnose the last."""
+
+import gc
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from pipeline import progress
+from pipeline.diagnostics.profiling import save_profile
+from pipeline.job.chain import run_stages
+from pipeline.job.environment import prepare_process
+from pipeline.job.measurement import measure_alone, measure_together
+from pipeline.machine.device_lock import device_to_itself
+from pipeline.models.layers import count_layers
+from pipeline.results.result import Measurement
+from pipeline.runtimes import engine_named
+from pipeline.settings import Settings
+from pipeline.workload import Workload
+
+
+def run_job(
+    settings: Settings, folder: Path, sweep: str = "", alone: bool = False, pooled: bool = False
+) -> Measurement:
+    """`alone` keeps only the final workload, for when all of them do not fit in memory.
+
+    `pooled` says that an optimised job of the sweep times the same unoptimised model.
+    """
+    settings, environment = prepare_process(settings)
+    progress.send(environment)  # now, so that a job that dies still says where it ran
+    device = torch.device(settings.device)
+    engine_named(settings.runtime).check(settings, device)  # before pruning takes its time
+    with device_to_itself(device):
+        chain: dict[str, Workload] = {}
+        for name, workload in run_stages(settings):
+            if name == "setup":
+                original_weights = sum(layer.weights for layer in count_layers(workload.model))
+                if not settings.inputs and isinstance(workload.inputs, torch.Tensor):
+                    shape = {"input_shape": list(workload.inputs.shape[1:])}
+                    progress.send(replace(environment, settings=environment.settings | shape))
+            if alone:
+                chain.clear()
+                gc.collect()
+            chain[name] = workload
+        if alone:
+            measurement = measure_alone(chain, original_weights, settings, sweep)
+        else:
+            measurement = measure_together(chain, original_weights, settings, sweep, pooled)
+        if settings.profile:
+            save_profile(workload, folder)
+    return measurement

@@ -1,0 +1,103 @@
+"""The checks that need torch, made on every cell before the first one runs."""
+
+import math
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+from pipeline.cache import digest
+from pipeline.data.calibration import open_calibration
+from pipeline.data.synthetic import DEFAULT_SHAPE
+from pipeline.errors import Unsupported, UserError
+from pipeline.job.chain import apply_stage, resolve_stage
+from pipeline.job.environment import device_of
+from pipeline.machine.hardware import describe_hardware
+from pipeline.models import from_torchvision
+from pipeline.models.build import is_torchvision
+from pipeline.models.code import code_digest
+from pipeline.models.identity import tensors_digest, workload_digest
+from pipeline.models.layers import size_bytes
+from pipeline.pruning.method import included_weights
+from pipeline.quality.classification import open_eval_set
+from pipeline.quality.own_evaluation import load_evaluator
+from pipeline.results.result import like_hardware
+from pipeline.settings import PruningOptions, Settings
+from pipeline.workload import tensors_in
+
+FP32_BYTES = 4
+
+
+def check_cell(settings: Settings, on_this_machine: bool) -> str | None:
+    """Raises what is wrong. Returns a hash of the code, weights, data and hardware that the settings point to."""
+    machine = like_hardware(describe_hardware(device_of(settings))) if on_this_machine else None
+    stages = [resolve_stage(name, settings).code_digest for name in settings.stages]
+    with suppress(Unsupported):  # the job will be skipped, and say why
+        return digest(stages, _check_model(settings, on_this_machine), _check_baseline(settings), machine)
+    return None
+
+
+def _check_baseline(settings: Settings) -> list[object] | None:
+    if (other_version := settings.of_baseline()) is None:
+        return None
+    try:
+        return _check_model(other_version, False)
+    except UserError as error:
+        raise type(error)(f"The baseline: {error}") from None
+
+
+def _check_it_fits(settings: Settings, sample_bytes: int) -> None:
+    batch_size = settings.batch_size if "batching" in settings.stages else 1
+    if (needed := batch_size * sample_bytes) > (memory := psutil.virtual_memory().total):
+        raise UserError(
+            f"A batch of {batch_size:,} needs {needed / 1e9:,.0f} GB for its input alone, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Lower batch_size or input_shape."
+        )
+
+
+def _check_model(settings: Settings, on_this_machine: bool) -> list[object]:
+    if on_this_machine and settings.input_shape:
+        _check_it_fits(settings, FP32_BYTES * math.prod(settings.input_shape))
+    data = settings.data
+    pruning = (
+        msgspec.convert(settings.options("pruning"), PruningOptions)
+        if "pruning" in settings.stages
+        else PruningOptions()
+    )
+    is_plain = not (
+        pruning.exclude
+        or pruning.finetune.train
+        or settings.weights
+        or settings.model_args
+        or settings.inputs
+        or data != type(data)()
+    )
+    if is_plain and is_torchvision(settings.model) and resolve_stage("setup", settings).is_built_in:
+        from_torchvision.check_name(settings.model)
+        if on_this_machine and not settings.input_shape:
+            _check_it_fits(settings, FP32_BYTES * math.prod(DEFAULT_SHAPE))
+        return []
+    setup = apply_stage("setup", None, settings)
+    if on_this_machine:
+        _check_it_fits(settings, size_bytes(tensors_in(setup.inputs)))
+    content: list[object] = [workload_digest(setup)]
+    included_weights(setup.model, pruning.exclude)
+    if pruning.finetune.train:
+        content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings))
+    if settings.inputs:
+        content.append(tensors_digest(tensors_in(setup.make_inputs(2))))
+    if data.evaluate:
+        load_evaluator(settings)
+        content.append(code_digest("data.evaluate", data.evaluate, settings))
+    elif data.eval:
+        eval_set = open_eval_set(setup, settings)
+        content += [
+            eval_set.images.digest,
+            eval_set.preprocessor.key,
+            None if eval_set.labels is None else eval_set.labels.tolist(),
+        ]
+    if data.calibration:
+        calibration = open_calibration(setup, settings)
+        next(calibration.once(1))
+        content.append(calibration.key)
+    return content

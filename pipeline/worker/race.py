@@ -1,0 +1,48 @@
+"""Timing the workloads of several results in the same rounds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from pipeline import progress
+from pipeline.errors import Unsupported, UserError
+from pipeline.job.environment import prepare_process
+from pipeline.job.rebuild import rebuild, settings_of
+from pipeline.machine.device_lock import device_to_itself
+from pipeline.results.race import Building
+from pipeline.results.result import Result, Timing, is_same_machine
+from pipeline.settings import MeasureSettings
+from pipeline.timing.together import Rounds
+from pipeline.workload import Workload
+
+MAX_SECONDS = 15.0
+
+
+def time_together(results: Sequence[Result], min_calls: int) -> list[Timing]:
+    try:
+        settings, environment = prepare_process(settings_of(results[0]))
+    except UserError as error:
+        raise Unsupported(str(error)) from None
+    if not all(is_same_machine(result.hardware, environment.hardware) for result in results):
+        raise Unsupported("They were measured on other hardware than this.")
+    with device_to_itself(torch.device(settings.device)):
+        workloads = [_ready(result, settings.device) for result in results]
+        progress.send(Building(None))
+        progress.report("timing")
+        # No early stop, since every pair matters, and so do the absolute times.
+        seconds = min(MAX_SECONDS, 2 * settings.measure.max_seconds)
+        rounds = Rounds(workloads, MeasureSettings(seconds, 1e-9, min_calls, settings.measure.cold_cache))
+        rounds.run()
+        return [rounds.timing(workload) for workload in workloads]
+
+
+def _ready(result: Result, device: str) -> Workload:
+    progress.send(Building(result.id))
+    threads = result.settings["threads"]
+    torch.set_num_threads(threads)  # engines take their count from torch when they are built
+    workload = rebuild(result, device)
+    workload = workload.replace(flags=replace(workload.flags, threads=threads))
+    with workload.active():  # so that a fault in its first call is laid to this one
+        workload.bind()()
+    return workload

@@ -1,0 +1,47 @@
+import csv
+import json
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+
+from pipeline.diagnostics.memory import peak_memory
+from pipeline.diagnostics.profiling import save_profile
+from pipeline.models.flops import count_gmacs
+from pipeline.models.layers import size_bytes, stored_tensors
+from tests.support.jobs import small_net, workload_of
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["resnet18", "resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "swin_t", "vit_b_16"],
+)
+def test_parameters_and_gmacs_are_what_torchvision_documents(name):
+    documented = torchvision.models.get_model_weights(name).IMAGENET1K_V1.meta
+    model = torchvision.models.get_model(name)
+    assert count_gmacs(workload_of(model, (3, 224, 224))) == pytest.approx(documented["_ops"], abs=0.001)
+    assert sum(p.numel() for p in model.parameters()) == documented["num_params"]
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_peak_memory_is_weights_plus_input_plus_the_largest_moment():
+    # 4 MB of weights and 8 MB of input; the layer's 8 MB output lives until the ReLU's 8 MB exists.
+    workload = workload_of(nn.Sequential(nn.Linear(1000, 1000, bias=False), nn.ReLU()), (1000,), batch_size=2000)
+    bystander = torch.ones(25_000_000)
+    assert peak_memory(workload)[0] == pytest.approx(28, rel=0.01)
+    del bystander
+
+
+def test_a_shared_weight_takes_room_once():
+    layer = nn.Linear(10, 10, bias=False)
+    assert size_bytes(stored_tensors(nn.Sequential(layer, layer))) == 400
+
+
+def test_a_profile_has_a_trace_and_the_costliest_operators(tmp_path):
+    save_profile(workload_of(small_net(), (3, 64, 64), batch_size=8), tmp_path)
+    rows = list(csv.DictReader((tmp_path / "operators.csv").read_text().splitlines()))
+    costs = [float(row["self_cpu_ms"]) for row in rows]
+    assert costs == sorted(costs, reverse=True)
+    assert any("conv" in row["operator"] for row in rows)
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

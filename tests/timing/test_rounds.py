@@ -1,0 +1,126 @@
+import gc
+import random
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from pipeline.settings import MeasureSettings
+from pipeline.timing.clocks import HostClock
+from pipeline.timing.disturbance import Disturbances
+from pipeline.timing.rounds import Contender, run_rounds
+from pipeline.timing.together import Rounds
+from pipeline.workload import Flags
+
+
+def taking(cuda, times_ms, name=None):
+    """A contender whose calls take these times on the virtual clock."""
+
+    def call():
+        cuda.now_ms += next(times_ms)
+        cuda.log.append(name)
+
+    return Contender(call)
+
+
+def steady(ms):
+    return iter(lambda: ms, None)
+
+
+def sample(*contenders, **settings):
+    pair = contenders if len(contenders) == 2 else None
+    run_rounds(contenders, HostClock(), MeasureSettings(**settings), random.Random(0), Disturbances(), pair)
+
+
+def test_each_round_gives_everyone_one_turn_in_a_fresh_order(cuda):
+    a, b = taking(cuda, steady(50), "a"), taking(cuda, steady(50), "b")
+    sample(a, b)
+    turns = cuda.log[len(a.warmup_ms) + len(b.warmup_ms) :]
+    assert set(zip(turns[::2], turns[1::2], strict=True)) == {("a", "b"), ("b", "a")}
+    assert gc.isenabled()
+
+
+def test_warm_up_lasts_until_times_level_off(cuda):
+    contender = taking(cuda, iter([900, 300, 200, 130, 90, 60] + [40] * 1000))
+    sample(contender)
+    assert contender.warmup_ms[0] == 900
+    assert contender.rounds_ms == pytest.approx([40] * len(contender.rounds_ms))
+    assert contender.unfinished_fall == 0
+
+
+def test_slow_calls_still_get_seven_rounds(cuda):
+    contender = taking(cuda, steady(60_000))
+    sample(contender)
+    assert len(contender.turns_ms) == 7
+
+
+def test_very_short_calls_share_a_turn(cuda):
+    contender = taking(cuda, steady(0.125))
+    sample(contender)
+    assert len(contender.turns_ms[0]) == 8
+
+
+@pytest.mark.parametrize("call_ms", [0.25, 4])
+def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
+    """Each call is 2% faster than the one before it in the turn, as caches and predictors warm."""
+
+    def warming(name):
+        streak = 0
+
+        def call():
+            nonlocal streak
+            streak = streak + 1 if cuda.log[-1:] == [name] else 0
+            disturbed = name == "b" and not contenders[0].warmup_ms
+            cuda.now_ms += call_ms * (2 if disturbed else 1 - 0.02 * min(streak, 5))
+            cuda.log.append(name)
+
+        @contextmanager
+        def turn():
+            cuda.log.append(None)
+            yield
+
+        return Contender(call, turn)
+
+    contenders = warming("a"), warming("b")
+    sample(*contenders)
+    assert contenders[1].warmup_ms[-1] == pytest.approx(2 * call_ms)
+    assert contenders[0].rounds_ms == pytest.approx(contenders[1].rounds_ms)
+
+
+def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
+    short, long = taking(cuda, steady(0.125)), taking(cuda, steady(50), "long")
+    sample(short, long)
+    assert len(short.turns_ms[0]) == 8
+    assert cuda.log.count("long") == len(long.warmup_ms) + len(long.turns_ms)
+
+
+def test_min_calls_outlasts_the_budget(cuda):
+    contender = taking(cuda, steady(100))
+    sample(contender, max_seconds=1, min_calls=459)
+    assert len(contender.turns_ms) == 459
+
+
+def test_a_workload_that_changed_nothing_shares_its_samples(cuda):
+    first = cuda.workload(10, index=None)
+    again = first.noting("a remark")
+    rounds = Rounds([first, again], MeasureSettings())
+    rounds.run()
+    assert rounds.contender(first) is rounds.contender(again)
+    assert rounds.speedup(first, again).verdict == "unchanged"
+
+
+def test_flags_hold_for_a_turn_only():
+    def switches():
+        backends = torch.backends
+        return (
+            backends.cuda.matmul.allow_tf32,
+            backends.cudnn.allow_tf32,
+            backends.cudnn.benchmark,
+            backends.cudnn.enabled,
+        )
+
+    with Flags(tf32=True, cudnn_benchmark=True).applied():
+        assert switches() == (True, True, True, True)
+    with Flags(tf32=False).applied():
+        assert switches() == (False, False, False, True)
+    assert switches() == (False, True, False, True)
