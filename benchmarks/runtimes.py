@@ -20,7 +20,7 @@ from pipeline.job.environment import prepare_process
 from pipeline.report.text import short_name, speedup_words
 from pipeline.results.formatting import number
 from pipeline.runtimes.openvino import properties
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stages.runtime import runtime
 from pipeline.timing.together import Rounds
 

@@ -24,7 +24,7 @@ from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline.machine.allocator import pin_allocator
 from pipeline.results.result import Interval
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.verdict import verdict
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload

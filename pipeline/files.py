@@ -1,6 +1,5 @@
 """Reading files as people save them, and writing them so that half a file is never taken for whole."""
 
-import codecs
 import os
 import uuid
 from pathlib import Path
@@ -19,11 +18,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def read_text(path: Path) -> str:
-    """A text file as people save it: with a BOM, in UTF-16 or Windows' code page, with any line ends."""
-    raw = path.read_bytes()
-    encoding = "utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """A text file as people save it: in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page."""
+    from bs4 import UnicodeDammit  # here, since most commands read no such file and should not wait for it
+
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""

@@ -1,16 +1,17 @@
 """Something ready to be called: what stages take and return."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
-Inputs = torch.Tensor | tuple[Any, ...] | dict[str, Any]
+from pipeline.engine import Engine, Session
+from pipeline.model_info import ModelInfo
+from pipeline.tensors import Inputs, bind_module, map_tensors, tensors_in
+
 CPU = torch.device("cpu")
 
 
@@ -45,51 +46,6 @@ class Flags:
                 torch.set_num_threads(threads_before)
             for owner, name, _, before in wanted:
                 setattr(owner, name, before)
-
-
-@dataclass(frozen=True)
-class ImagePreprocessing:
-    """Resize, crop the centre, scale to 0..1, normalise."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    crop_fraction: float
-    interpolation: str = "bilinear"
-    keep_aspect: bool = True
-
-    def __repr__(self) -> str:
-        """Cache entries, and so stored results, are named by a hash of this text. It must not change."""
-        return f"Recipe({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelInfo:
-    """What is known about a model from where it came."""
-
-    input_shape: tuple[int, ...] | None = None
-    preprocessing: ImagePreprocessing | None = None
-    classes: tuple[str, ...] = ()
-    scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
-    code_digest: str = ""
-    checkpoint_sha256: str | None = None
-    pickled_class: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Engine:
-    """What runs a workload in its model's place. It is built for one shape of inputs."""
-
-    bind: Callable[[Inputs], Callable[[], Any]]
-    identity: str  # with the model, all that decides its outputs
-    module: torch.nn.Module | None = None  # what PyTorch runs, if that is not the workload's model
-    files: tuple[Path, ...] = ()  # the converted model of an engine outside PyTorch; the first is the one to load
-    options: Any = None  # what that engine was loaded with, as plain data
-    peak_bytes: Callable[[], int | None] | None = None  # where PyTorch's allocator cannot tell
-
-    @property
-    def is_foreign(self) -> bool:
-        """It has threads and streams of its own."""
-        return bool(self.files)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -133,10 +89,18 @@ class Workload:
             return self
         return self.replace(inputs=map_tensors(lambda tensor: tensor[:1], self.inputs), batch_size=1)
 
+    @property
+    def module(self) -> torch.nn.Module | None:
+        """What PyTorch runs; None if an engine outside it does the work."""
+        return self.engine.module if self.engine else self.model
+
+    def session(self) -> Session:
+        """For calling it on one batch after another. Make it inside `active()`."""
+        return self.engine.session() if self.engine else partial(bind_module, self.model)
+
     def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:
-        """The call that is timed. Make it inside `active()`."""
-        inputs = self.inputs if inputs is None else inputs
-        return self.engine.bind(inputs) if self.engine else bind_module(self.model, inputs)
+        """The call that is timed, in a session of its own. Make it inside `active()`."""
+        return self.session()(self.inputs if inputs is None else inputs)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -152,22 +116,3 @@ def on_device(device: torch.device) -> Iterator[None]:
             yield
     else:
         yield
-
-
-def bind_module(module: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]:
-    if isinstance(inputs, dict):
-        return partial(module, **inputs)
-    return partial(module, *inputs) if isinstance(inputs, tuple) else partial(module, inputs)
-
-
-def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
-    return pytree.tree_map_only(torch.Tensor, function, tree)
-
-
-def to_device(inputs: Inputs, device: torch.device) -> Inputs:
-    return map_tensors(lambda tensor: tensor.to(device), inputs)
-
-
-def tensors_in(tree: Any) -> list[torch.Tensor]:
-    """The tensors in inputs or outputs: alone, or in tuples, lists, dicts and Hugging Face outputs."""
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]

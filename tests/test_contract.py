@@ -12,7 +12,7 @@ from pipeline.cli.main import COMMANDS
 from pipeline.config.grid import Composer, plain
 from pipeline.report import flat
 from pipeline.settings import Settings, flatten
-from tests.support.commands import results_in
+from tests.support.commands import UNTRACKED, results_in
 
 REFERENCE = (Path(__file__).parents[1] / "docs/reference.md").read_text()
 DEFAULTS = json.loads("""{
@@ -62,7 +62,8 @@ def test_commands_exit_codes_and_the_python_api():
 
 def test_metrics_and_tags_keep_their_names_and_are_all_documented(cli, folder, digits):
     every_part = ("prune=0.5", "recovery=batchnorm", "channels_last=true", "baseline.weights=none", "batch_size=2")
-    cli(*digits.arguments, *every_part, "measure.min_calls=459", "tracking.enabled=false")
+    done = cli(*digits.arguments, *every_part, "baseline.tolerance=0.99", "measure.min_calls=459", UNTRACKED)
+    assert done.returncode == 0, done.stdout + done.stderr
     (result,) = results_in(folder)
     metrics, tags, stages = set(flat.metrics(result)), set(flat.tags(result)), DEFAULTS["stages"]
     assert metrics >= {*METRICS.split(), *(f"{stage}.{name}" for stage in stages[1:] for name in STAGE_METRICS.split())}

@@ -13,6 +13,12 @@ from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# For the target branch's model, so that the gate has one right outcome however noisy the machine is.
+SLOWER = """
+import time
+quick = Net.forward
+Net.forward = lambda self, images: (time.sleep(0.1), quick(self, images))[1]
+"""
 
 
 def commands(page, language):
@@ -32,6 +38,7 @@ def made_small(words):
 def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store):
     for worktree in ("main", "branch"):
         shutil.copytree(digits.folder, tmp_path / worktree)
+    (tmp_path / "main/net.py").write_text((tmp_path / "main/net.py").read_text() + SLOWER)
     monkeypatch.chdir(tmp_path / "branch")
     shutil.copy(empty_store, "mlflow.db")
     for name, text in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", page.read_text(), re.DOTALL | re.MULTILINE):
@@ -42,8 +49,8 @@ def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store)
         if words == ["ui"]:  # it runs until it is stopped, and has a test of its own
             continue
         done = cli(*made_small([run_id if word == "RUN" else word for word in words]))
-        is_gate = any(word.startswith("baseline.") for word in words)
-        assert done.returncode in ((0, 3, 4) if is_gate else (0,)), f"{words}\n{done.stdout}{done.stderr}"
+        assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
+        assert ("The gate passes" in done.stdout) == any(word.startswith("baseline.") for word in words)
         run_id = next(iter(re.findall(r"export (\w{32})", done.stdout)), run_id)
 
 

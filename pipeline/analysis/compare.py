@@ -13,7 +13,7 @@ from pipeline.stats.verdict import verdict
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
-    """One cell on both sides. The speed-up is B's over A, a sample."""
+    """One cell on both sides. The speed-up is B's over A, per sample."""
 
     cell: str
     processes: tuple[int, int]

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.loss import OWN, Drop, Loss
+from pipeline.analysis.loss import Drop, Loss
 from pipeline.results.formatting import number
+from pipeline.results.metrics import metric_named
 from pipeline.results.result import Interval
 from pipeline.stats.location import calls_needed
 from pipeline.stats.proportions import samples_to_settle
@@ -16,7 +17,6 @@ HEADLINE = "*"
 DEFAULT_DROP = 1.0
 # A score is a sum of floats, so a drop of exactly the limit can read a hair over it.
 _ROUNDING = 1e-9
-_LABELS = {"top1": "top-1", "top5": "top-5"}
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,12 @@ def may_qualify(candidate: Candidate, limits: Limits) -> bool:
     return not (is_too_slow or any(non_timing_violations(candidate, limits)))
 
 
-def metric_label(metric: str) -> str:
-    return _LABELS.get(metric, metric.removeprefix(OWN))
-
-
 def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterator[str]:
     for metric, limit in max_drop.items():
         if metric != HEADLINE and limit is not None and not loss.keeps(drop := loss.drops.get(metric)):
-            yield from _drop_violation(drop, limit, True) if drop else [f"its {metric_label(metric)} was not measured"]
+            yield from (
+                _drop_violation(drop, limit, True) if drop else [f"its {metric_named(metric).label} was not measured"]
+            )
     points = max_drop.get(HEADLINE) if max_drop else DEFAULT_DROP
     if points is None:
         return
@@ -72,7 +70,7 @@ def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterat
 
 
 def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[str]:
-    label, amount = metric_label(drop.metric), drop.amount
+    label, amount = metric_named(drop.metric).label, drop.amount
     unit, verb = ("", "drop" if drop.has_direction else "change") if drop.is_own else (" points", "drop")
     if not drop.is_finite:
         yield f"its {label} is not a number"

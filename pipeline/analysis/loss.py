@@ -1,16 +1,15 @@
 """What a configuration loses against the model as the user brought it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.analysis.cells import cell_of, grouped
+from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
 from pipeline.results.result import Interval, Result
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.proportions import share_interval, unpaired_drop
 
-OWN = "eval."
-BUILT_IN_METRICS = ("top1", "top5", "agreement")
 # Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
 FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
 # An own metric that is near zero moves by many times itself through rounding alone, but not by this much.
@@ -59,9 +58,14 @@ class Loss:
 
     @property
     def headline(self) -> list[Drop]:
-        """Top-1, or else agreement, or else all of the user's own metrics."""
-        built_in = next(([self.drops[name]] for name in ("top1", "agreement") if name in self.drops), None)
-        return built_in or [drop for drop in self.drops.values() if drop.is_own]
+        """The task's first headline metric that was measured, or else all of the user's own."""
+        built_in = [self.drops[metric.name] for metric in QUALITY if metric.is_headline and metric.name in self.drops]
+        return built_in[:1] or [drop for drop in self.drops.values() if drop.is_own]
+
+    @property
+    def accuracy(self) -> Drop | None:
+        """The headline drop, if it is scored against labels, and so compares between models."""
+        return next((d for d in self.headline if not (d.is_own or metric_named(d.metric).is_relative)), None)
 
     @property
     def is_exact(self) -> bool:
@@ -131,32 +135,36 @@ def _changes(result: Result) -> tuple[int, bool]:
 
 
 def _drops(result: Result) -> dict[str, Drop]:
-    figures, drops = result.figures, []
-    images = int(figures.get("eval_images", 0)) or None
-    for name in ("top1", "top5"):
-        if name in figures and (f"{name}_drop" in figures or f"reference.{name}" in figures):
-            lost = (
-                figures[f"{name}_drop"] if f"{name}_drop" in figures else figures[f"reference.{name}"] - figures[name]
-            )
-            amount = Interval(lost, figures.get(f"{name}_drop_low", lost), figures.get(f"{name}_drop_high", lost))
-            samples = images if f"{name}_drop_high" in figures else None
-            drops.append(
-                Drop(metric=name, before=figures[name] + lost, after=figures[name], amount=amount, samples=samples)
-            )
-    if "agreement" in figures and images:
-        amount = share_interval(100 - figures["agreement"], images)
-        drops.append(Drop(metric="agreement", before=100, after=figures["agreement"], amount=amount, samples=images))
-    return {drop.metric: drop for drop in drops} | _own_drops(result, result)
+    drops = [_drop(metric, result.figures) for metric in QUALITY if metric.name in result.figures]
+    return {drop.metric: drop for drop in drops if drop} | _own_drops(result, result)
+
+
+def _drop(metric: Metric, figures: Mapping[str, float]) -> Drop | None:
+    name, after, samples = metric.name, figures[metric.name], int(figures.get("eval_images", 0)) or None
+    if metric.is_relative:
+        amount = share_interval(100 - after, samples) if samples else None
+        return Drop(metric=name, before=100, after=after, amount=amount, samples=samples) if amount else None
+    sign = 1 if metric.better == "higher" else -1
+    if f"{name}_drop" in figures:
+        lost = figures[f"{name}_drop"]
+    elif f"reference.{name}" in figures:
+        lost = sign * (figures[f"reference.{name}"] - after)
+    else:
+        return None
+    amount = Interval(lost, figures.get(f"{name}_drop_low", lost), figures.get(f"{name}_drop_high", lost))
+    samples = samples if f"{name}_drop_high" in figures else None
+    return Drop(metric=name, before=after + sign * lost, after=after, amount=amount, samples=samples)
 
 
 def _drops_across_sizes(result: Result, brought: Result) -> dict[str, Drop]:
     """Results keep no answers by sample, so these have the wider interval of two separate scores."""
     drops = {}
-    for name in ("top1", "top5"):
-        before, after = brought.figures.get(f"reference.{name}"), result.figures.get(name)
+    for metric in QUALITY:
+        before, after = brought.figures.get(f"reference.{metric.name}"), result.figures.get(metric.name)
         if before is not None and after is not None:
-            amount = unpaired_drop(before, after, images := int(result.figures["eval_images"]))
-            drops[name] = Drop(metric=name, before=before, after=after, amount=amount, samples=images)
+            samples = int(result.figures["eval_images"])
+            amount = unpaired_drop(*((before, after) if metric.better == "higher" else (after, before)), samples)
+            drops[metric.name] = Drop(metric=metric.name, before=before, after=after, amount=amount, samples=samples)
     return drops | _own_drops(result, brought)
 
 

@@ -92,12 +92,12 @@ class Scale:
 
 
 def steady_throughput(timing: Timing) -> float:
-    """The samples a second that go with its `steady_latency_ms`."""
+    """The samples per second that go with its `steady_latency_ms`."""
     return _rate_of(timing).estimate / timing.steady_latency_ms.estimate
 
 
 def _rate(timings: Sequence[Timing]) -> Interval:
-    """Samples a second, times the latency in milliseconds: what turns one into the other."""
+    """Samples per second, times the latency in milliseconds: what turns one into the other."""
     rates = sorted(map(_rate_of, timings), key=lambda rate: rate.estimate)
     return rates[len(rates) // 2]
 

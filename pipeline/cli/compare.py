@@ -46,7 +46,7 @@ def _print(comparison: Comparison) -> None:
             "job": [match.cell for match in matches],
             "A\nms": [number(match.latency_ms[0]) for match in matches],
             "B\nms": [number(match.latency_ms[1]) for match in matches],
-            "B's speed-up\na sample": [_ratio(match) for match in matches],
+            "B's speed-up\nper sample": [_ratio(match) for match in matches],
             "verdict": [match.verdict or "none" for match in matches],
         }
         if any(match.top1 != (None, None) for match in matches):

@@ -73,7 +73,7 @@ class Display:
     def ended(self, title: str, result: Result, folder: Path | None) -> None:
         self.clear()
         if result.outcome == "done":
-            words = f"{number(result.final.latency_ms.estimate)} ms a batch"
+            words = f"{number(result.final.latency_ms.estimate)} ms per batch"
         else:
             words = (
                 f"failed, see {relative(folder / 'job.log')}"

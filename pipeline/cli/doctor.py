@@ -9,7 +9,7 @@ from pipeline.cli.display import Display, out
 from pipeline.cli.options import command_parser, print_json
 from pipeline.processes.workers import call_in_worker, fork_server
 from pipeline.report.terminal import make_table
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 
 
 def main(arguments: list[str]) -> int:

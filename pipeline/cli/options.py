@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.cli.display import warn
 from pipeline.redaction import redact
-from pipeline.settings import TrackingSettings
+from pipeline.settings.sections import TrackingSettings
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import LATEST, Reader
 from pipeline.tracking.store import Store, open_store

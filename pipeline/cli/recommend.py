@@ -7,8 +7,7 @@ from dataclasses import asdict
 from typing import get_args
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import HEADLINE, Limits, metric_label
-from pipeline.analysis.loss import BUILT_IN_METRICS, OWN
+from pipeline.analysis.limits import HEADLINE, Limits
 from pipeline.analysis.recommend import Advice, Objective, confirm, objective_for, recommend
 from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
@@ -17,6 +16,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.processes.workers import fork_server
 from pipeline.report.advice import LEFT_OUT, advice_json, print_advice
 from pipeline.report.flat import race_summary
+from pipeline.results.metrics import OWN, QUALITY, metric_named
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
@@ -77,7 +77,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         ("--max-latency-ms", "MS", "of one batch: the median, unless --percentile is given"),
         ("--percentile", "P", f"hold this percentile to the latency limit, from 50 to {HIGHEST_PERCENTILE}"),
         ("--max-memory-mb", "MB", "at the peak of a call"),
-        ("--min-throughput", "RATE", "samples a second"),
+        ("--min-throughput", "RATE", "samples per second"),
         ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
     ):
         parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
@@ -109,13 +109,13 @@ def _drop_limit(text: str) -> tuple[str, float | None]:
 
 
 def _limits(args: argparse.Namespace, results: Sequence[Result]) -> Limits:
-    own = {key for result in results for key in result.figures if key.startswith(OWN)}
+    own = [metric_named(key) for key in sorted({k for result in results for k in result.figures if k.startswith(OWN)})]
     # The user's own name wins, since data.evaluate replaces the built-in scoring.
-    metrics = {spelling: key for key in (HEADLINE, *BUILT_IN_METRICS, *own) for spelling in (key, metric_label(key))}
+    metrics = {HEADLINE: HEADLINE} | {spelling: m.name for m in (*QUALITY, *own) for spelling in (m.name, m.label)}
     max_drop: dict[str, float | None] = {}
     for name, limit in [*args.max_drop, *([] if args.max_top1_drop is None else [("top1", args.max_top1_drop)])]:
         if name not in metrics:
-            known = sorted(map(metric_label, own)) or BUILT_IN_METRICS
+            known = [metric.label for metric in own] or [metric.name for metric in QUALITY]
             hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
             raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
         if max_drop.setdefault(metrics[name], limit) != limit:

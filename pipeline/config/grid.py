@@ -28,10 +28,11 @@ from pipeline.config import overrides as words
 from pipeline.config.source import search_path
 from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import redact
-from pipeline.settings import Settings, TrackingSettings, flatten
+from pipeline.settings import Settings, flatten
 from pipeline.settings.parsing import parse_settings, parse_tracking
 from pipeline.settings.rules import check_grid, check_paths
 from pipeline.settings.schema import DRIVER_KEYS
+from pipeline.settings.sections import TrackingSettings
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The unlabelled images that recovery and quantisation learn from."""
+"""The unlabelled samples that recovery and quantisation learn from."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,39 +6,50 @@ from itertools import count
 
 import torch
 
-from pipeline.data.image_preprocessing import Preprocessor, preprocessor_for
-from pipeline.data.images import ImageFolder, open_folder
-from pipeline.errors import UserError
-from pipeline.settings import Settings
+from pipeline.data.dataset import Dataset
+from pipeline.data.kinds import open_dataset
+from pipeline.data.synthetic import Synthetic
+from pipeline.project import Project
+from pipeline.settings.sections import DataSettings
+from pipeline.tensors import Inputs, to_device
 from pipeline.workload import Workload
 
 
 @dataclass(frozen=True)
 class Calibration:
-    images: ImageFolder
-    preprocessor: Preprocessor
+    """A dataset's inputs in a seeded order, on the job's device."""
+
+    dataset: Dataset
     device: torch.device
     seed: int
 
     @property
     def key(self) -> object:
-        return self.images.digest, self.preprocessor.key, self.seed
+        """For the cache: it changes whenever the batches would."""
+        return (*self.dataset.key, self.seed)
+
+    @property
+    def is_real(self) -> bool:
+        """False without `data.calibration`. What is calibrated on random inputs is not fit to ship."""
+        return self.dataset.is_real
 
     def __len__(self) -> int:
-        return len(self.images.files)
+        return len(self.dataset)
 
-    def once(self, size: int, epoch: int = 0) -> Iterator[torch.Tensor]:
-        """Shuffled, so that no batch is all of one class."""
-        for _, batch in self.images.batches(self.preprocessor, size, self.images.shuffled(self.seed + epoch)):
-            yield batch.to(self.device)
+    def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
+        """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
+        for batch in self.dataset.batches(size, self.seed + epoch):
+            yield to_device(batch.inputs, self.device)
 
-    def forever(self, size: int) -> Iterator[torch.Tensor]:
+    def forever(self, size: int) -> Iterator[Inputs]:
+        """Pass after pass, each in another order."""
         for epoch in count():
             yield from self.once(size, epoch)
 
 
-def open_calibration(workload: Workload, settings: Settings) -> Calibration:
-    if settings.data.calibration is None:
-        raise UserError("This needs images: set data.calibration to a folder of them. They need no labels.")
-    images = open_folder("data.calibration", settings.data.calibration, settings)
-    return Calibration(images, preprocessor_for(workload, settings), workload.device, settings.seed)
+def open_calibration(workload: Workload, data: DataSettings, seed: int, project: Project) -> Calibration:
+    """On `data.calibration`, or else on the workload's random inputs."""
+    dataset: Dataset = Synthetic(workload.make_inputs)
+    if data.calibration:
+        dataset = open_dataset("data.calibration", data.calibration, workload, data, project)
+    return Calibration(dataset, workload.device, seed)

@@ -1,38 +1,41 @@
-"""From an image to a model's input."""
+"""From an image to a model's input, by the transforms of the model's own library."""
 
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import Any
 
 import torch
 from PIL import Image
-from torchvision import transforms
+from torchvision.models import ResNet18_Weights
+from torchvision.transforms import InterpolationMode
 
-from pipeline.errors import UserError
+from pipeline.errors import UserError, import_extra
+from pipeline.model_info import ImagePreprocessing, ModelInfo
 from pipeline.models.code import load_callable
-from pipeline.settings import Settings
-from pipeline.workload import ImagePreprocessing, Workload
+from pipeline.project import Project
 
 IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), crop_fraction=0.875)
+# Its repr names cache entries, and stored runs need those to be built again. So its name and fields must stay.
+_CacheKey = make_dataclass("Recipe", ["mean", "std", "crop_fraction", "interpolation", "keep_aspect"])
 
 
 @dataclass(frozen=True)
 class Preprocessor:
+    """`apply` gives one sample's tensor, and `key` changes whenever that would."""
+
     apply: Callable[[Image.Image], torch.Tensor]
-    key: object  # changes whenever the result would
+    key: object
 
 
-def preprocessor_for(workload: Workload, settings: Settings) -> Preprocessor:
-    if not isinstance(workload.inputs, torch.Tensor):
-        raise UserError("Image folders need a model that takes one tensor. For other tasks, use data.evaluate.")
-    shape = tuple(workload.inputs.shape[1:])
-    transform, key = _transform(workload, settings, shape)
+def preprocessor_for(info: ModelInfo, shape: tuple[int, ...], transform: str | None, project: Project) -> Preprocessor:
+    """For samples of this shape: by `data.transform` if that is given, else as the model's weights ask."""
+    function, key = _transform(info, shape, transform, project)
     mode = "L" if shape[:1] == (1,) else "RGB"
 
     def apply(image: Image.Image) -> torch.Tensor:
-        tensor = transform(image.convert(mode))
+        tensor = function(image.convert(mode))
         if not isinstance(tensor, torch.Tensor) or tuple(tensor.shape) != shape:
             got = list(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
             raise UserError(
@@ -44,38 +47,56 @@ def preprocessor_for(workload: Workload, settings: Settings) -> Preprocessor:
     return Preprocessor(apply, (key, shape))
 
 
-def preprocessing_of(workload: Workload, settings: Settings) -> ImagePreprocessing | None:
+def preprocessing_of(info: ModelInfo, transform: str | None) -> ImagePreprocessing | None:
     """None where the user's own code does the preprocessing, or nothing is known."""
-    if settings.data.transform is None:
-        return workload.source.preprocessing
-    return IMAGENET if settings.data.transform == "imagenet" else None
+    if transform is None:
+        return info.preprocessing
+    return IMAGENET if transform == "imagenet" else None
 
 
-def _transform(workload: Workload, settings: Settings, shape: tuple[int, ...]) -> tuple[Callable[..., Any], object]:
-    if preprocessing := preprocessing_of(workload, settings):
+def _transform(
+    info: ModelInfo, shape: tuple[int, ...], spec: str | None, project: Project
+) -> tuple[Callable[..., Any], object]:
+    if preprocessing := preprocessing_of(info, spec):
         if len(shape) != 3 or shape[0] != len(preprocessing.mean):
             raise UserError(f"The usual preprocessing cannot give {list(shape)}. Set data.transform=file.py:callable.")
-        return _follow(preprocessing, shape[1], shape[2]), preprocessing
-    if settings.data.transform is None:
+        build = _by_timm if preprocessing.library == "timm" else _by_torchvision
+        return build(preprocessing, shape), _key(preprocessing, shape)
+    if spec is None:
         raise UserError(
-            f"Nothing says how to preprocess images for {settings.model}. Set data.transform=file.py:callable, "
+            "Nothing says how to preprocess images for this model. Set data.transform=file.py:callable, "
             "from an image to a tensor, or data.transform=imagenet for the usual resize, crop and normalisation."
         )
-    transform, folder = load_callable("data.transform", settings.data.transform, settings)
+    transform, folder = load_callable("data.transform", spec, project)
     if inspect.isfunction(transform) and not inspect.signature(transform).parameters:
         with folder.active():
             transform = transform()
-    return folder.wrap(transform), (settings.data.transform.rpartition(":")[2], folder.digest(transform))
+    return folder.wrap(transform), (spec.rpartition(":")[2], folder.digest(transform))
 
 
-def _follow(preprocessing: ImagePreprocessing, height: int, width: int) -> Callable[..., Any]:
-    scaled = [math.floor(side / preprocessing.crop_fraction + 1e-6) for side in (height, width)]
-    size = scaled[0] if preprocessing.keep_aspect and height == width else scaled
-    return transforms.Compose(
-        [
-            transforms.Resize(size, transforms.InterpolationMode(preprocessing.interpolation)),
-            transforms.CenterCrop((height, width)),
-            transforms.ToTensor(),
-            transforms.Normalize(preprocessing.mean, preprocessing.std),
-        ]
+def _by_timm(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
+    return import_extra("timm", "timm").data.create_transform(
+        shape,
+        interpolation=wanted.interpolation,
+        mean=wanted.mean,
+        std=wanted.std,
+        crop_pct=wanted.crop_fraction,
+        crop_mode=wanted.crop_mode,
     )
+
+
+def _by_torchvision(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
+    # All of torchvision's classifiers share this transform, which is public only through their weights.
+    transform = ResNet18_Weights.IMAGENET1K_V1.transforms(
+        mean=wanted.mean, std=wanted.std, interpolation=InterpolationMode(wanted.interpolation)
+    )
+    scaled = [math.floor(side / wanted.crop_fraction + 1e-6) for side in shape[1:]]
+    transform.crop_size, transform.resize_size = list(shape[1:]), scaled[:1] if shape[1] == shape[2] else scaled
+    return transform
+
+
+def _key(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> object:
+    key = _CacheKey(wanted.mean, wanted.std, wanted.crop_fraction, wanted.interpolation, wanted.crop_mode != "squash")
+    # Those fields tell all but timm's border, and its centre crop to a shape that is not square.
+    is_oblong_crop = wanted.library == "timm" and wanted.crop_mode == "center" and shape[1] != shape[2]
+    return (key, wanted.crop_mode) if wanted.crop_mode == "border" or is_oblong_crop else key

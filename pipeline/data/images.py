@@ -3,86 +3,91 @@
 import json
 import os
 import random
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from pipeline.cache import cached, digest, file_digest
-from pipeline.data.image_preprocessing import Preprocessor
+from pipeline.cache import digest, file_digest
+from pipeline.data.dataset import NO_LABEL, Dataset, Labels
+from pipeline.data.image_augmentation import random_views
+from pipeline.data.image_preprocessing import preprocessor_for
+from pipeline.data.labels import map_folders
 from pipeline.errors import UserError
-from pipeline.settings import Settings
+from pipeline.project import Project
+from pipeline.settings.sections import DataSettings
+from pipeline.tensors import Inputs, bind_module, map_tensors, tensors_in, with_tensors
+from pipeline.workload import Workload
 
 _EXTENSIONS = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".jfif", ".avif"}
 
 
-@dataclass(frozen=True, eq=False)
-class ImageFolder:
-    key: str  # the setting that names it
-    root: Path
-    files: list[Path]
-    class_folders: list[str]  # empty ones too; none if the images lie loose
-    settings: Settings
+class ImageFolder(Dataset):
+    """Images that lie loose, or in a folder for each class."""
 
-    def class_of(self, file: Path) -> str | None:
-        parts = file.relative_to(self.root).parts
-        return parts[0] if len(parts) > 1 else None
+    described_as = "a folder of images"
+    holds = staticmethod(Path.is_dir)
 
-    @cached_property
-    def file_digests(self) -> list[str]:
-        """By content. They are read again whenever a file's size, place or times have changed."""
-        stamps = [(str(file), *_stamp(file)) for file in self.files]
-
-        def fill(entry: Path) -> None:
-            (entry / "digests.json").write_text(json.dumps([_digest_if_readable(file) for file in self.files]))
-
-        return json.loads((cached(self.settings, "images", stamps, fill) / "digests.json").read_text())
+    def __init__(self, name: str, root: Path, workload: Workload, data: DataSettings, project: Project) -> None:
+        self.name, self._root, self._cache = name, root, project.cache
+        files = sorted(_images_under(root, set()))
+        if not files:
+            raise UserError(f"{name} holds no images. Give a folder of JPEG or PNG files, or of folders of them.")
+        if len(tensors := tensors_in(workload.inputs)) != 1:
+            raise UserError(f"{name} gives one tensor, and the model takes {len(tensors)}. Use data.evaluate.")
+        self._has_classes = any(file.parent != root for file in files)
+        # At random, since the first files would all be of the first classes.
+        self._files = sorted(random.Random(0).sample(files, min(data.limit or len(files), len(files))))
+        self._class_list = project.path(data.classes) if data.classes else None
+        self._nesting = workload.inputs
+        self._preprocessor = preprocessor_for(workload.source, tuple(tensors[0].shape[1:]), data.transform, project)
+        if workload.source.checkpoint_sha256 and not data.transform:
+            self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
 
     @property
-    def digest(self) -> str:
-        return digest(self.file_digests)
+    def key(self) -> tuple[object, ...]:
+        return digest(self.sample_digests()), self._preprocessor.key
 
-    def batches(
-        self, preprocessor: Preprocessor, size: int, order: Sequence[int] | None = None
-    ) -> Iterator[tuple[list[int], torch.Tensor]]:
-        """Which files each batch holds, and the batch. Unreadable files are left out."""
-        indices, tensors, any_read = [], [], False
-        for index in range(len(self.files)) if order is None else order:
-            if (image := read_image(self.files[index])) is None:
-                continue
-            indices.append(index)
-            tensors.append(preprocessor.apply(image))
-            any_read = True
-            if len(tensors) == size:
-                yield indices, torch.stack(tensors)
-                indices, tensors = [], []
-        if tensors:
-            yield indices, torch.stack(tensors)
-        if not any_read:
-            raise UserError(f"None of the images in {self.key}={self.root} can be read. Check the files.")
+    def __len__(self) -> int:
+        return len(self._files)
 
-    def shuffled(self, seed: int) -> list[int]:
-        return random.Random(seed).sample(range(len(self.files)), len(self.files))
+    def sample(self, index: int) -> Inputs | None:
+        image = read_image(self._files[index])
+        return None if image is None else with_tensors(self._nesting, [self._preprocessor.apply(image)[None]])
 
+    def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
+        if not self._has_classes:
+            return None
+        folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
+        with_empty_ones = sorted(path.name for path in self._root.iterdir() if path.is_dir() and _is_shown(path.name))
+        used = sorted(set(filter(None, folders)))
+        mapping, how = map_folders(used, with_empty_ones, outputs, known_classes, self._class_list)
+        guessed = "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
+        classes = np.array([mapping[folder] if folder else NO_LABEL for folder in folders])
+        return Labels(classes, how, [guessed] if how == "sorted order" else [])
 
-def open_folder(key: str, text: str, settings: Settings) -> ImageFolder:
-    root = settings.path(text)
-    if not root.is_dir():
-        raise UserError(f"{key}={text}: there is no folder {root}. Paths start from the folder you run in.")
-    files = sorted(_images_under(root, set()))
-    if not files:
-        raise UserError(f"{key}={text} holds no images. Give a folder of JPEG or PNG files, or of folders of them.")
-    has_classes = any(file.parent != root for file in files)
-    class_folders = sorted(
-        path.name for path in root.iterdir() if has_classes and path.is_dir() and _is_shown(path.name)
-    )
-    if settings.data.limit and settings.data.limit < len(files):
-        # At random, since the first files would all be of the first classes.
-        files = sorted(random.Random(0).sample(files, settings.data.limit))
-    return ImageFolder(key, root, files, class_folders, settings)
+    def sample_name(self, index: int) -> str:
+        return str(self._files[index].relative_to(self._root))
+
+    def sample_digests(self) -> list[str]:
+        return self._digests
+
+    def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
+        views = random_views(lambda images: bind_module(model, with_tensors(self._nesting, [images]))())
+        return lambda inputs: map_tensors(views, inputs)
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        """By content. They are read again whenever a file's size, place or times have changed."""
+        stamps = [(str(file), *_stamp(file)) for file in self._files]
+
+        def fill(entry: Path) -> None:
+            (entry / "digests.json").write_text(json.dumps([_digest_if_readable(file) for file in self._files]))
+
+        return json.loads((self._cache.entry("images", stamps, fill) / "digests.json").read_text())
 
 
 def _images_under(folder: Path, above: set[Path]) -> Iterator[Path]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from pipeline.machine.nvml import Gpu, GpuState
+from pipeline.tensors import to_device
 from pipeline.timing.clocks import SynchronizedClock, back_to_back_ms
-from pipeline.workload import CPU, Workload, to_device
+from pipeline.workload import CPU, Workload
 
 TRANSFERS = 9
 # NVML's energy counter moves every 20 to 100 ms, so a shorter load would be mostly rounding.
@@ -29,9 +30,10 @@ def under_load(workload: Workload, gpu: Gpu, call_ms: float) -> Load:
     """Keep the GPU busy, and read its state before it has had time to recover."""
     clock, calls = SynchronizedClock(workload.device), math.ceil(LOAD_MS / call_ms)
     with workload.active():
+        call = workload.bind()
         clock.synchronize()
         before = gpu.energy_mj()
-        back_to_back_ms(clock, workload.bind(), calls)
+        back_to_back_ms(clock, call, calls)
         after, state = gpu.energy_mj(), gpu.state()
     if before is None or after is None or after <= before:
         return Load(state, None)

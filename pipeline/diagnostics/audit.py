@@ -6,7 +6,7 @@ from statistics import median
 
 import torch
 
-from pipeline.settings import AuditOptions
+from pipeline.settings.sections import AuditOptions
 from pipeline.timing.clocks import Call, CudaEventClock, HostClock, SynchronizedClock
 from pipeline.workload import on_device
 
@@ -79,10 +79,10 @@ def audit_matmul(device: torch.device, options: AuditOptions) -> MatmulAudit:
         return MatmulAudit(size, products, "fp16", clocks)
 
 
-def _size_for(seconds_a_product: float) -> int:
+def _size_for(seconds_per_product: float) -> int:
     probe = _products(PROBE_SIZE, 1, torch.float32, torch.device("cpu"))
     probe_s = min(HostClock().time_ms(probe) for _ in range(REPEATS)) / 1000
-    return 64 * max(round(PROBE_SIZE * math.cbrt(seconds_a_product / probe_s) / 64), 1)
+    return 64 * max(round(PROBE_SIZE * math.cbrt(seconds_per_product / probe_s) / 64), 1)
 
 
 def _products(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Call:

@@ -27,7 +27,7 @@ class Evidence:
     unfinished_fall: float = 0.0
     others_cpu_share: float | None = None
     gpu: GpuState | None = None
-    page_faults_a_call: float = 0.0
+    page_faults_per_call: float = 0.0
     pinned: bool = True
     denormal_share: float = 0.0
     finite_outputs: bool = True
@@ -110,7 +110,7 @@ def _throttling(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _page_faults(evidence: Evidence) -> Iterator[Finding]:
-    faults = evidence.page_faults_a_call
+    faults = evidence.page_faults_per_call
     if faults * FAULT_COST_MS > FAULT_SHARE * evidence.clocks.true_ms:
         fix = (
             "look for memory that the model maps or keeps on each call"

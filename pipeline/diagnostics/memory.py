@@ -10,24 +10,23 @@ import torch
 
 from pipeline.machine.allocator import release_freed_memory
 from pipeline.models.layers import BYTES_PER_MB, size_bytes
-from pipeline.workload import Inputs, Workload, tensors_in
+from pipeline.tensors import Inputs, tensors_in
+from pipeline.workload import Workload
+
+_CHANGED_API = (ImportError, AttributeError, TypeError, RuntimeError)
 
 
 def peak_memory(workload: Workload) -> tuple[float | None, Any]:
     """Megabytes of weights and inputs plus the most that one call allocates; and that call's outputs."""
-    engine = workload.engine
-    held = held_bytes(engine.module if engine and engine.module else workload.model, workload.inputs)
+    module, measure = workload.module, {"cpu": _on_cpu, "cuda": _on_cuda}.get(workload.device.type)
     with workload.active():
-        if engine and engine.peak_bytes:
-            peak = engine.peak_bytes()
-            return None if peak is None else peak / BYTES_PER_MB, workload.bind()()
-        if workload.device.type == "cpu":
-            allocated, outputs = _on_cpu(workload)
-        elif workload.device.type == "cuda":
-            allocated, outputs = _on_cuda(workload)
+        peak = workload.engine.peak_bytes() if workload.engine else None
+        if peak is None and module is not None and measure:
+            allocated, outputs = measure(workload.bind(), workload.device)
+            peak = None if allocated is None else held_bytes(module, workload.inputs) + allocated
         else:
-            return None, workload.bind()()
-    return (held + allocated) / BYTES_PER_MB, outputs
+            outputs = workload.bind()()
+    return None if peak is None else peak / BYTES_PER_MB, outputs
 
 
 def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
@@ -52,27 +51,34 @@ def footprint_bytes(load: Callable[[], Callable[[], Any]], device: torch.device)
     return growth if growth > 0 else None
 
 
-def _on_cuda(workload: Workload) -> tuple[int, Any]:
-    device = workload.device
+def _on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)
     before = torch.cuda.memory_allocated(device)
-    outputs = workload.bind()()
+    outputs = call()
     torch.cuda.synchronize(device)
     return torch.cuda.max_memory_allocated(device) - before, outputs
 
 
-def _on_cpu(workload: Workload) -> tuple[int, Any]:
-    # The resident size says little once the allocator keeps freed memory, so follow PyTorch's own
-    # allocations. The legacy profiler does that without Kineto, which would call into CUDA.
-    from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
-
-    config = ProfilerConfig(ProfilerState.CPU, False, True, False, False, False, _ExperimentalConfig())
-    torch.autograd._enable_profiler_legacy(config)
+def _on_cpu(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+    # The resident size says little once the allocator keeps freed memory, so follow PyTorch's own allocations.
+    # The public profiler would start Kineto, which calls into CUDA. The legacy one is private, so a version of
+    # torch that has changed it must cost this figure, and not the job.
     try:
-        outputs = workload.bind()()
+        from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
+
+        stop: Any = torch.autograd._disable_profiler_legacy
+        config = ProfilerConfig(ProfilerState.CPU, False, True, False, False, False, _ExperimentalConfig())
+        torch.autograd._enable_profiler_legacy(config)
+    except _CHANGED_API:
+        return None, call()
+    try:
+        outputs = call()
     finally:
-        threads: Any = torch.autograd._disable_profiler_legacy()
-    events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
-    events.sort(key=lambda event: event.start_us())
-    return max(accumulate((event.cpu_memory_usage() for event in events), initial=0)), outputs
+        threads = stop()
+    try:
+        events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
+        events.sort(key=lambda event: event.start_us())
+        return max(accumulate((event.cpu_memory_usage() for event in events), initial=0)), outputs
+    except _CHANGED_API:
+        return None, outputs

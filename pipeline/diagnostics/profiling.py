@@ -16,8 +16,10 @@ def save_profile(workload: Workload, folder: Path) -> None:
     on_cuda = workload.device.type == "cuda"
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_cuda else [ProfilerActivity.CPU]
     clock = clock_for(workload.device, own_streams=True)
-    with workload.active(), profile(activities=activities) as profiler:
-        back_to_back_ms(clock, workload.bind(), CALLS)
+    with workload.active():
+        call = workload.bind()
+        with profile(activities=activities) as profiler:
+            back_to_back_ms(clock, call, CALLS)
     profiler.export_chrome_trace(str(folder / "trace.json"))
     costs = [
         (

@@ -4,17 +4,17 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pipeline import progress
 from pipeline.cache import digest
 from pipeline.errors import UserError, did_you_mean
 from pipeline.models.code import load_callable
-from pipeline.models.identity import model_digest, tensors_digest
+from pipeline.models.identity import state_of, with_code
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
-from pipeline.workload import Workload, tensors_in
+from pipeline.workload import Workload
 
 
 def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
@@ -52,12 +52,12 @@ class Stage:
 
 def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Workload:
     stage = resolve_stage(name, settings)
-    before = None if stage.is_built_in else _state(workload)
+    before = None if stage.is_built_in or workload is None else state_of(workload)
     with workload.source.scope() if workload else nullcontext():
         result = stage.call(workload)
     if not isinstance(result, Workload):
         raise UserError(f"Stage {name} returned {type(result).__name__}. Return workload.replace(...).")
-    if before is not None and _state(workload) != before:
+    if workload and before is not None and state_of(workload) != before:
         raise UserError(
             f"Stage {name} changed the workload it was given, which would falsify the stages before it. "
             "Change copy.deepcopy(workload.model) instead."
@@ -66,15 +66,13 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
         return result
     if workload and workload.engine and result.engine is workload.engine:
         raise UserError(f"Stage {name} changes a workload whose engine is already built. Put it before runtime.")
-    # A stage can change what a model computes without changing its weights, so caches must know its code.
-    code = digest(result.source.code_digest, stage.code_digest, settings.options(name))
-    return result.replace(source=replace(result.source, code_digest=code))
+    return with_code(result, stage.code_digest, settings.options(name))
 
 
 def resolve_stage(name: str, settings: Settings) -> Stage:
     """A function gets the workload and the options; a class is built from the options and then called."""
     spec = settings.stage[name]["_target_"]
-    target, folder = load_callable(f"stage.{name}._target_", spec, settings)
+    target, folder = load_callable(f"stage.{name}._target_", spec, settings.project)
     signature, options = inspect.signature(target), settings.options(name)
     is_class = inspect.isclass(target)
     if "settings" in signature.parameters:
@@ -92,11 +90,3 @@ def resolve_stage(name: str, settings: Settings) -> Stage:
     if spec.startswith("pipeline.stages."):
         return Stage(call, True, "")
     return Stage(folder.wrap(call), False, digest(spec, folder.digest(target)))
-
-
-def _state(workload: Workload | None) -> object:
-    if workload is None:
-        return None
-    tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
-    places = [(tensor.device, tensor.stride() if not tensor.is_sparse_csr else None) for tensor in tensors]
-    return model_digest(workload.model), tensors_digest(tensors_in(workload.inputs)), places

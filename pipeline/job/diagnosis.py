@@ -8,7 +8,6 @@ import msgspec
 import torch
 
 from pipeline import progress
-from pipeline.cache import cached
 from pipeline.diagnostics import audit
 from pipeline.diagnostics.accelerator import transfer_ms, under_load
 from pipeline.diagnostics.findings import Evidence, find
@@ -24,10 +23,14 @@ from pipeline.models.layers import (
     stored_tensors,
 )
 from pipeline.results.result import Measurement
-from pipeline.settings import AuditOptions, Settings
+from pipeline.settings import Settings
+from pipeline.settings.sections import AuditOptions
 from pipeline.stats.location import percentile
+from pipeline.tensors import tensors_in
 from pipeline.timing.together import Rounds
-from pipeline.workload import Workload, tensors_in
+from pipeline.workload import Workload
+
+NO_PEAK_MEMORY = "Peak memory was not measured: this engine, device or version of torch does not tell it."
 
 
 def diagnose(
@@ -55,7 +58,8 @@ def diagnose(
         figures["gflops"] = 2000 * gmacs / timing.latency_per_sample_ms
 
     measured = {name: float(value) for name, value in figures.items() if value is not None}
-    measurement = replace(measurement, figures=measurement.figures | measured)
+    notes = [] if "peak_memory_mb" in measured else [NO_PEAK_MEMORY]
+    measurement = measurement.plus(Measurement(figures=measured, notes=notes))
     if "timing_audit" not in settings.stages:
         return measurement
     finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
@@ -65,15 +69,13 @@ def diagnose(
 def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
     left = sum(layer.weights - layer.zeros for layer in measurement.layers)
     engine, in_torch = final.engine, final.replace(engine=None)
-    if engine and engine.files:
-        size, sparse_size = sum(file.stat().st_size for file in engine.files), None
-    else:
-        size = size_bytes(stored_tensors(engine.module if engine and engine.module else final.model))
-        sparse_size = sparse_size_bytes(final.model) / BYTES_PER_MB
+    size, sparse_size = sum(file.stat().st_size for file in engine.files) if engine else 0, None
+    if final.module is not None:
+        size, sparse_size = size_bytes(stored_tensors(final.module)), sparse_size_bytes(final.model) / BYTES_PER_MB
     return {
         "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
         "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
-        "size_mb": size / BYTES_PER_MB,
+        "size_mb": size / BYTES_PER_MB if size or final.module is not None else None,
         "sparse_size_mb": sparse_size,
         "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
     }
@@ -88,7 +90,9 @@ def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit
 
     if sweep:
         with suppress(OSError):  # a plain job must not need a cache that it can write
-            entry = cached(settings, "audits", (sweep, str(device), describe_hardware(device), options), fill)
+            entry = settings.project.cache.entry(
+                "audits", (sweep, str(device), describe_hardware(device), options), fill
+            )
             return msgspec.json.decode((entry / "audit.json").read_bytes(), type=audit.MatmulAudit)
     return audit.audit_matmul(device, options)
 
@@ -119,7 +123,7 @@ def _audit(
         unfinished_fall=contender.unfinished_fall,
         others_cpu_share=rounds.others_cpu_share,
         gpu=gpu,
-        page_faults_a_call=contender.page_faults / len(timing.calls_ms),
+        page_faults_per_call=contender.page_faults / len(timing.calls_ms),
         pinned=settings.allocator == "pinned",
         # The reference too: were its weights denormal, zeroing them would pass for a gain.
         denormal_share=max(
@@ -130,7 +134,7 @@ def _audit(
         finite_outputs=finite,
         matmul_share=figures.get("matmul_share"),
         narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
-        can_replay=settings.runtime in ("eager", "compile", "sparse"),
+        can_replay=final.engine is None or final.engine.launches_from_python,
     )
     facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
     return replace(measurement, figures=figures, facts=facts, findings=find(evidence))

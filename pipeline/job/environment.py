@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from pipeline.job.plug_ins import packages_to_record
 from pipeline.machine.allocator import pin_allocator
 from pipeline.machine.hardware import describe_hardware, describe_versions, resolve_device
 from pipeline.results.result import Environment
@@ -29,5 +30,5 @@ def prepare_process(settings: Settings) -> tuple[Settings, Environment]:
         allocator="pinned" if pinned else "system",
         batch_size=settings.batch_size if "batching" in settings.stages else 1,
     )
-    versions = describe_versions(Path(settings.start_folder))
+    versions = describe_versions(Path(settings.start_folder), packages_to_record(settings))
     return resolved, Environment(resolved.plain(), describe_hardware(device), versions)

@@ -7,18 +7,19 @@ from itertools import pairwise
 import torch
 
 from pipeline import progress
-from pipeline.diagnostics.notes import notes_on
+from pipeline.diagnostics.notes import notes_on_zeros
 from pipeline.job.chain import final_workload, reference_of
 from pipeline.job.diagnosis import diagnose
-from pipeline.job.quality import output_error, quality, quality_alone
+from pipeline.job.quality import output_error, quality
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers, sparsity
 from pipeline.results.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
+from pipeline.tensors import tensors_in
 from pipeline.timing.gate import decide_gate
 from pipeline.timing.together import Rounds
-from pipeline.workload import Workload, tensors_in
+from pipeline.workload import Workload
 
 # A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
 # times, which move with the machine's load. It gets this share of the time budget.
@@ -52,7 +53,8 @@ def measure_together(
     measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
     measurement = measurement.plus(output_error(final, reference, settings))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
-    return measurement.plus(Measurement(notes=notes_on(measurement, settings)))
+    notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
+    return measurement.plus(Measurement(notes=notes))
 
 
 def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
@@ -75,7 +77,7 @@ def measure_alone(chain: dict[str, Workload], original_weights: int, settings: S
     rounds.run()
     measurement = diagnose(_summarise(rounds, chain, {}), rounds, original_weights, settings, sweep)
     note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
-    return measurement.plus(quality_alone(final, settings, sweep)).plus(Measurement(notes=[note]))
+    return measurement.plus(quality(final, final, None, settings, sweep)).plus(Measurement(notes=[note]))
 
 
 def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:

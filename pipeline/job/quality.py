@@ -1,24 +1,36 @@
 """A job's accuracy, by whichever evaluation it was given."""
 
-from dataclasses import replace
-
+from pipeline.data.calibration import open_calibration
+from pipeline.data.kinds import open_dataset
 from pipeline.job.chain import resolve_stage
-from pipeline.quality.classification import evaluate, open_eval_set
-from pipeline.quality.own_evaluation import evaluate_own
+from pipeline.quality.classification import Classification
+from pipeline.quality.own_evaluation import OwnEvaluation
+from pipeline.quality.task import Task, evaluate
 from pipeline.results.result import Measurement
 from pipeline.runtimes.verification import relative_error, timed_outputs
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
-_COMPARISONS = ("reference.", "top1_drop", "top5_drop", "agreement")
+
+def task_of(setup: Workload, settings: Settings, sweep: str = "") -> Task | None:
+    """The task that `data.evaluate` or `data.eval` asks for, checked against the model. None if neither is set."""
+    data, project = settings.data, settings.project
+    if data.evaluate:
+        return OwnEvaluation(data, settings.seed, project, (sweep, settings.input_shape, settings.inputs))
+    if data.eval:
+        dataset = open_dataset("data.eval", data.eval, setup, data, project)
+        return Classification(
+            dataset, setup, project.cache, open_calibration(setup, data, settings.seed, project).dataset
+        )
+    return None
 
 
-def quality(setup: Workload, final: Workload, reference: Workload, settings: Settings, sweep: str) -> Measurement:
-    if settings.data.evaluate:
-        return evaluate_own(final, reference, settings, sweep)
-    if settings.data.eval:
-        return evaluate(open_eval_set(setup, settings), final, reference, settings)
-    return Measurement()
+def quality(
+    setup: Workload, final: Workload, reference: Workload | None, settings: Settings, sweep: str
+) -> Measurement:
+    """The final workload's scores, and its drops if the unoptimised model is at hand. Empty without a task."""
+    task = task_of(setup, settings, sweep)
+    return evaluate(task, final, reference) if task else Measurement()
 
 
 def output_error(final: Workload, reference: Workload, settings: Settings) -> Measurement:
@@ -28,9 +40,3 @@ def output_error(final: Workload, reference: Workload, settings: Settings) -> Me
         return Measurement()
     error = relative_error(timed_outputs(final), timed_outputs(reference))
     return Measurement(figures={} if error is None else {"output_error": error})
-
-
-def quality_alone(final: Workload, settings: Settings, sweep: str) -> Measurement:
-    """With no unoptimised model at hand, nothing is said against it."""
-    found = quality(final, final, final, settings, sweep)
-    return replace(found, figures={k: v for k, v in found.figures.items() if not k.startswith(_COMPARISONS)})

@@ -3,13 +3,14 @@
 import os
 import platform
 import subprocess
+from collections.abc import Iterable
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 
 import psutil
 import torch
 
+from pipeline.cache import package_version
 from pipeline.errors import UserError
 from pipeline.machine.host import usable_cores
 from pipeline.machine.nvml import gpu_for
@@ -23,7 +24,7 @@ _NARROW_NUMBER_UNITS = (
 )
 _PACKAGES = (
     *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
-    *("torch-pruning", "onnx", "onnxruntime", "onnxruntime-gpu", "openvino", "nncf"),
+    *("torch-pruning", "onnx"),
 )
 
 
@@ -94,12 +95,12 @@ def _cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def describe_versions(folder: Path) -> dict[str, str]:
-    """The packages, and the commit that `folder` is checked out at."""
+def describe_versions(folder: Path, more_packages: Iterable[str] = ()) -> dict[str, str]:
+    """The installed packages that bear on a job, and the commit that `folder` is checked out at."""
     versions = {"python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[package.removeprefix("inference-")] = metadata.version(package)
+    for package in dict.fromkeys((*_PACKAGES, *more_packages)):
+        if version := package_version(package):
+            versions["pipeline" if package == "inference-pipeline" else package] = version
     git = ("git", "--no-optional-locks", "-C", str(folder))
     if commit := _output(*git, "rev-parse", "--verify", "HEAD"):
         versions["git_commit"] = commit

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-# Bits of nvmlClocksEventReasons. Idling and clocks that were set on purpose are not throttling.
+# NVML's constants, by name. Idling and clocks that were set on purpose are not throttling.
 _THROTTLE_REASONS = {
-    0x04: "power cap",
-    0x08: "hardware slow-down",
-    0x20: "temperature",
-    0x40: "hardware thermal slow-down",
-    0x80: "power brake",
+    "nvmlClocksThrottleReasonSwPowerCap": "power cap",
+    "nvmlClocksThrottleReasonHwSlowdown": "hardware slow-down",
+    "nvmlClocksThrottleReasonSwThermalSlowdown": "temperature",
+    "nvmlClocksThrottleReasonHwThermalSlowdown": "hardware thermal slow-down",
+    "nvmlClocksThrottleReasonHwPowerBrakeSlowdown": "power brake",
 }
 
 
@@ -49,7 +49,7 @@ class Gpu:
             max_clock_mhz=self._ask(nvml.nvmlDeviceGetMaxClockInfo, handle, nvml.NVML_CLOCK_SM),
             temperature_c=self._ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
             power_w=None if power_mw is None else power_mw / 1000,
-            throttled_by=tuple(name for bit, name in _THROTTLE_REASONS.items() if reasons & bit),
+            throttled_by=tuple(words for bit, words in _THROTTLE_REASONS.items() if reasons & getattr(nvml, bit)),
             # Counted, not matched by id: in a container NVML gives the host's process ids.
             processes=None if processes is None else len(processes),
         )

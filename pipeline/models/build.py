@@ -8,12 +8,13 @@ import torch
 
 from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean
+from pipeline.model_info import ModelInfo
 from pipeline.models import from_timm, from_torchvision
 from pipeline.models.checkpoint import read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
 from pipeline.models.state import load_state
-from pipeline.settings import Settings
-from pipeline.workload import ModelInfo
+from pipeline.project import Project
+from pipeline.settings.sections import ModelSettings
 
 _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_outputs", "out_features")
 
@@ -26,28 +27,28 @@ def is_torchvision(model: str) -> bool:
     return not (is_own_code(model) or model.startswith(from_timm.PREFIX))
 
 
-def build_model(settings: Settings) -> tuple[torch.nn.Module, ModelInfo]:
-    named, checkpoint = _which_weights(settings)
+def build_model(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
+    named, checkpoint = _which_weights(settings, project)
     torch.manual_seed(settings.seed)
     head_argument = "num_classes"
     if is_own_code(settings.model):
-        model, source, head_argument = _build_own(settings)
+        model, info, head_argument = _build_own(settings, project)
     elif is_torchvision(settings.model):
-        model, source = from_torchvision.build(settings, named)
+        model, info = from_torchvision.build(settings, named)
     else:
-        model, source = from_timm.build(settings, pretrained=named is not None)
+        model, info = from_timm.build(settings, pretrained=named is not None)
     if checkpoint:
-        with start_folder_code(settings).active(), source.scope():
+        with start_folder_code(project).active(), info.scope():
             loaded = read_checkpoint(checkpoint, settings.trust_checkpoint)
         if isinstance(loaded, torch.nn.Module):
-            model, source = loaded, _info_of_pickled(loaded, model, source, settings)
+            model, info = loaded, _info_of_pickled(loaded, model, info, settings, project)
         else:
             load_state(model, loaded, checkpoint.name, head_argument)
-        source = replace(source, checkpoint_sha256=file_digest(checkpoint))
-    return model.eval().requires_grad_(False), source
+        info = replace(info, checkpoint_sha256=file_digest(checkpoint))
+    return model.eval().requires_grad_(False), info
 
 
-def _which_weights(settings: Settings) -> tuple[str | None, Path | None]:
+def _which_weights(settings: ModelSettings, project: Project) -> tuple[str | None, Path | None]:
     """A name that the model's library knows, or a checkpoint."""
     names = []
     if is_torchvision(settings.model):
@@ -62,7 +63,7 @@ def _which_weights(settings: Settings) -> tuple[str | None, Path | None]:
                 "Let it load its weights, or give a checkpoint's path."
             )
         return "DEFAULT", None
-    if (path := settings.path(weights)).is_file():
+    if (path := project.path(weights)).is_file():
         return None, path
     if (name := weights.rpartition("_Weights.")[2].upper()) in names:
         return name, None
@@ -74,8 +75,8 @@ def _which_weights(settings: Settings) -> tuple[str | None, Path | None]:
     raise UserError(f"weights={weights}: there is no file {path}.{hint}")
 
 
-def _build_own(settings: Settings) -> tuple[torch.nn.Module, ModelInfo, str]:
-    builder, folder = load_callable("model", settings.model, settings)
+def _build_own(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo, str]:
+    builder, folder = load_callable("model", settings.model, project)
     if isinstance(builder, torch.nn.Module):
         raise UserError(f"model={settings.model} is a model already. Name a function or class that builds it.")
     signature = inspect.signature(builder)
@@ -89,23 +90,23 @@ def _build_own(settings: Settings) -> tuple[torch.nn.Module, ModelInfo, str]:
         model = builder(**settings.model_args)
     if not isinstance(model, torch.nn.Module):
         raise UserError(f"model={settings.model} returned {type(model).__name__}. It must return a torch.nn.Module.")
-    source = from_timm.info_of(model, {}) if getattr(model, "pretrained_cfg", None) else ModelInfo()
+    info = from_timm.info_of(model, {}) if getattr(model, "pretrained_cfg", None) else ModelInfo()
     shape = getattr(model, "input_shape", None)
-    source = replace(
-        source,
-        input_shape=tuple(shape) if isinstance(shape, tuple | list) else source.input_shape,
+    info = replace(
+        info,
+        input_shape=tuple(shape) if isinstance(shape, tuple | list) else info.input_shape,
         scope=folder.active,
         code_digest=digest(folder.digest(builder), settings.model_args),
     )
     head_argument = next((name for name in _CLASS_COUNT_NAMES if name in signature.parameters), "num_classes")
-    return model.cpu(), source, head_argument
+    return model.cpu(), info, head_argument
 
 
 def _info_of_pickled(
-    loaded: torch.nn.Module, built: torch.nn.Module, source: ModelInfo, settings: Settings
+    loaded: torch.nn.Module, built: torch.nn.Module, info: ModelInfo, settings: ModelSettings, project: Project
 ) -> ModelInfo:
     """What `model=` says holds for a pickled model only if that is of the same class."""
     if type(loaded) is type(built) or is_own_code(settings.model):
-        return replace(source, pickled_class=type(loaded).__name__)
-    folder = start_folder_code(settings)
+        return replace(info, pickled_class=type(loaded).__name__)
+    folder = start_folder_code(project)
     return ModelInfo(scope=folder.active, code_digest=folder.digest(type(loaded)), pickled_class=type(loaded).__name__)

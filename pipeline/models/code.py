@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from pipeline.errors import UserError, did_you_mean, one_line
-from pipeline.settings import Settings
+from pipeline.project import Project
 
 
 @dataclass(eq=False)
@@ -99,28 +99,28 @@ def forget_imports() -> None:
     _folder_for.cache_clear()
 
 
-def start_folder_code(settings: Settings) -> CodeFolder:
-    roots = filter(None, (settings.start_folder, settings.config_folder))
+def start_folder_code(project: Project) -> CodeFolder:
+    roots = filter(None, (project.start_folder, project.config_folder))
     return _folder_for(tuple(Path(root).resolve() for root in roots), None)
 
 
-def code_digest(key: str, spec: str, settings: Settings) -> str:
-    function, folder = load_callable(key, spec, settings)
+def code_digest(key: str, spec: str, project: Project) -> str:
+    function, folder = load_callable(key, spec, project)
     return folder.digest(function)
 
 
-def load_callable(key: str, spec: str, settings: Settings) -> tuple[Callable[..., Any], CodeFolder]:
+def load_callable(key: str, spec: str, project: Project) -> tuple[Callable[..., Any], CodeFolder]:
     """The callable that `key=spec` names. Call it while its folder is active."""
     where, _, name = spec.rpartition(":" if ":" in spec else ".")
     if not where or not name or spec.endswith(".py"):
         raise UserError(f"{key}={spec} names no callable. Write file.py:callable or package.module:callable.")
     if where.endswith(".py"):
-        file = settings.path(where).resolve()
+        file = project.path(where).resolve()
         if not file.is_file():
             raise UserError(f"{key}={spec}: there is no file {file}. Paths start from the folder you run in.")
         folder, module_name = _place_of(file)
     else:
-        file, module_name, folder = None, where, start_folder_code(settings)
+        file, module_name, folder = None, where, start_folder_code(project)
     try:
         with folder.active():
             module = _import_file(module_name, file, folder) if file else importlib.import_module(module_name)

@@ -8,7 +8,7 @@ from pipeline.workload import Workload
 
 
 def count_gmacs(workload: Workload) -> float | None:
-    """Billions of multiply-adds in convolutions and matrix products, a sample; None if uncountable."""
+    """Billions of multiply-adds in convolutions and matrix products, per sample; None if uncountable."""
     # Fused attention hides its products from the counter.
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)

@@ -5,14 +5,14 @@ from typing import Any
 import torch
 
 from pipeline.errors import UserError, did_you_mean, import_extra, one_line
-from pipeline.settings import Settings
-from pipeline.workload import ImagePreprocessing, ModelInfo
+from pipeline.model_info import ImagePreprocessing, ModelInfo
+from pipeline.settings.sections import ModelSettings
 
 PREFIX = "timm/"
 ANSWER_WITHIN_S = 10
 
 
-def build(settings: Settings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelSettings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
     timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
     tagged = timm.list_pretrained()
     if name not in tagged and name not in timm.list_models():
@@ -42,7 +42,8 @@ def info_of(model: Any, model_args: dict[str, Any]) -> ModelInfo:
         tuple(config["std"]),
         config.get("crop_pct") or 0.875,
         config.get("interpolation", "bicubic"),
-        keep_aspect=config.get("crop_mode") != "squash",
+        config.get("crop_mode") or "center",
+        "timm",
     )
     return ModelInfo(input_shape=(model_args.get("in_chans", channels), *sides), preprocessing=preprocessing)
 

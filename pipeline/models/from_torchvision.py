@@ -8,8 +8,8 @@ import torch
 from torchvision import models
 
 from pipeline.errors import UserError, did_you_mean, one_line
-from pipeline.settings import Settings
-from pipeline.workload import ImagePreprocessing, ModelInfo
+from pipeline.model_info import ImagePreprocessing, ModelInfo
+from pipeline.settings.sections import ModelSettings
 
 DOWNLOAD_TIMEOUT_S = 10
 
@@ -25,7 +25,7 @@ def weights_names(model: str) -> list[str]:
     return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
 
 
-def build(settings: Settings, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelSettings, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
     known: Any = models.get_model_weights(settings.model)
     weights = known[weights_name] if weights_name else None
     arguments = dict(settings.model_args)

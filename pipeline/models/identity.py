@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 import torch
 
 from pipeline.cache import digest
-from pipeline.workload import Workload, tensors_in
+from pipeline.tensors import tensors_in
+from pipeline.workload import Workload
 
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -16,6 +18,19 @@ def workload_digest(workload: Workload) -> str:
     shapes = [(tuple(tensor.shape[1:]), tensor.dtype, tensor.is_contiguous()) for tensor in tensors_in(workload.inputs)]
     engine = workload.engine and workload.engine.identity
     return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)
+
+
+def with_code(workload: Workload, *parts: object) -> Workload:
+    """The workload, known by further code that shaped it. Code can change the outputs without changing a weight."""
+    code = digest(workload.source.code_digest, *parts)
+    return workload.replace(source=replace(workload.source, code_digest=code))
+
+
+def state_of(workload: Workload) -> object:
+    """Compares equal for as long as nothing has changed the workload's model or inputs in place."""
+    tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
+    places = [(tensor.device, tensor.stride() if not tensor.is_sparse_csr else None) for tensor in tensors]
+    return model_digest(workload.model), tensors_digest(tensors_in(workload.inputs)), places
 
 
 def model_digest(model: torch.nn.Module) -> str:

@@ -5,6 +5,7 @@ from torch import nn
 from pipeline import progress
 from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported, UserError
+from pipeline.tensors import batch_size_of, bind_module
 
 BATCH_SIZE = 32
 
@@ -15,15 +16,15 @@ def reestimate_batchnorm(model: nn.Module, calibration: Calibration) -> None:
         raise Unsupported("This model has no BatchNorm layer. Use recovery=finetune.")
     momenta, seen = [norm.momentum for norm in norms], 0
     for batch in calibration.once(BATCH_SIZE):
-        if len(batch) < 2:
+        if (size := batch_size_of(batch)) < 2:
             continue
-        seen += len(batch)
+        seen += size
         for norm in norms:
-            # Each image counts alike, and the first batch replaces the old statistics.
-            norm.training, norm.momentum = True, len(batch) / seen
-        model(batch)
+            # Each sample counts alike, and the first batch replaces the old statistics.
+            norm.training, norm.momentum = True, size / seen
+        bind_module(model, batch)()
         progress.report("re-estimating BatchNorm", seen, len(calibration))
     if not seen:
-        raise UserError("recovery=batchnorm needs at least two readable images. Add more to data.calibration.")
+        raise UserError("recovery=batchnorm needs at least two readable samples. Add more to data.calibration.")
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.training, norm.momentum = False, momentum

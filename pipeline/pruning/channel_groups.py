@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torchvision.models import VisionTransformer
 
-from pipeline.workload import Inputs, bind_module, tensors_in
+from pipeline.tensors import Inputs, bind_module, tensors_in
 
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 _WEIGHTED = (*_CONVOLUTIONS, nn.Linear, nn.MultiheadAttention)

@@ -10,22 +10,21 @@ import torch
 from torch import nn
 
 from pipeline.pruning.channel_choice import is_plain
-from pipeline.workload import tensors_in
+from pipeline.tensors import Inputs, bind_module, tensors_in
 
 WARMUP_SHARE = 0.05
 MEAN_MOMENTUM = 0.05
-# Against the layers' errors, which are many figures an image and so overfit far less.
+# Against the layers' errors, which are many figures per sample and so overfit far less.
 OUTPUT_WEIGHT = 0.1
 TEMPERATURE = 2
-# Most of what a crop teaches, for about half the work.
-CROP_SHARE, SMALLEST_CROPPED_SIDE = 5 / 7, 128
 
 
 def distil(
     student: nn.Module,
     teacher: nn.Module,
-    batches: Iterator[torch.Tensor],
+    batches: Iterator[Inputs],
     *,
+    augment: Callable[[Inputs], Inputs],
     kept_inputs: dict[str, list[int]],
     learning_rate: float,
     spent: Callable[[], float],
@@ -35,14 +34,12 @@ def distil(
     scales = [_scale_of(parameter.detach()) for parameter in parameters]
     means: dict[torch.Tensor, torch.Tensor] = {}
     optimiser = torch.optim.Adam(parameters, fused=True)
-    crops = None
     with _layer_inputs(student) as learnt, _layer_inputs(teacher) as taught:
         for batch in batches:
-            crops = _takes_crops(student, batch) if crops is None else crops
-            batch = _augmented(batch, crops)
+            batch = augment(batch)
             with torch.no_grad():
-                wanted = tensors_in(teacher(batch))
-            got = tensors_in(student(batch))
+                wanted = tensors_in(bind_module(teacher, batch)())
+            got = tensors_in(bind_module(student, batch)())
             inner = [
                 _error(learnt[name], _kept(taught[name], student.get_submodule(name), kept_inputs.get(name)))
                 for name in learnt
@@ -143,39 +140,3 @@ def _layer_inputs(model: nn.Module) -> Iterator[dict[str, torch.Tensor]]:
     finally:
         for hook in hooks:
             hook.remove()
-
-
-def _takes_crops(model: nn.Module, batch: torch.Tensor) -> bool:
-    if batch.ndim != 4 or min(batch.shape[2:]) < SMALLEST_CROPPED_SIDE:
-        return False
-    try:
-        with torch.no_grad():
-            model(_augmented(batch[:1], crops=True))
-    except (RuntimeError, AssertionError, ValueError):  # it is built for one size
-        return False
-    return True
-
-
-def _augmented(batch: torch.Tensor, crops: bool) -> torch.Tensor:
-    """Any view of an image will do, since the teacher labels what it is shown."""
-    if batch.ndim != 4:
-        return batch
-    if min(batch.shape[2:]) >= SMALLEST_CROPPED_SIDE:
-        size = [round(side * (CROP_SHARE if crops else 1)) for side in batch.shape[2:]]
-        batch = torch.cat([_random_view(image[None], size) for image in batch])
-        # Half of the views are blended with another, which stretches a few hundred images further.
-        blend = torch.rand(len(batch), 1, 1, 1, device=batch.device).sub(0.5).clamp(min=0)
-        batch = torch.lerp(batch, batch.roll(1, dims=0), blend)
-    return batch.contiguous(memory_format=torch.channels_last) if crops else batch
-
-
-def _random_view(image: torch.Tensor, size: list[int]) -> torch.Tensor:
-    zoom = 0.5 + 0.5 * float(torch.rand(()))
-    height, width = (round(zoom * side) for side in image.shape[2:])
-    top, left = (
-        int(torch.randint(side - part + 1, ())) for side, part in zip(image.shape[2:], (height, width), strict=True)
-    )
-    view = nn.functional.interpolate(
-        image[..., top : top + height, left : left + width], size, mode="bilinear", antialias=True
-    )
-    return view.flip(-1) if torch.rand(()) < 0.5 else view

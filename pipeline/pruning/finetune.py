@@ -20,11 +20,12 @@ from pipeline.models.layers import prunable_weights
 from pipeline.pruning.distillation import distil
 from pipeline.pruning.method import Method
 from pipeline.pruning.reconstruction import collect_moments
-from pipeline.settings import FinetuneOptions
+from pipeline.settings.sections import FinetuneOptions
+from pipeline.tensors import Inputs
 
 # By these shares of the time budget, watching and then refitting are over, finished or not.
 WATCHING_ENDS, REFITTING_ENDS = 0.15, 0.4
-ITERATIONS_A_STEP, ITERATIONS_AT_THE_END = 6, 20
+ITERATIONS_PER_STEP, ITERATIONS_AT_THE_END = 6, 20
 MAX_CURVE_POINTS = 500
 
 
@@ -45,7 +46,7 @@ class Budget:
         by_steps = self.steps / self.max_steps
         return max(by_steps, by_time) if by_time > 0.5 else by_steps
 
-    def ration(self, batches: Iterator[torch.Tensor]) -> Iterator[torch.Tensor]:
+    def ration(self, batches: Iterator[Inputs]) -> Iterator[Inputs]:
         while (spent := self.spent()) < 1:
             progress.report("fine-tuning", spent, 1)
             self.steps += 1
@@ -61,7 +62,11 @@ def finetune(
 
     budget = Budget(time.monotonic(), start + options.max_seconds, options.max_steps)
     train = train or partial(
-        distil, kept_inputs=method.kept_inputs, learning_rate=options.learning_rate, spent=budget.spent
+        distil,
+        augment=calibration.dataset.augment(student),
+        kept_inputs=method.kept_inputs,
+        learning_rate=options.learning_rate,
+        spent=budget.spent,
     )
     with _trainable_with_zeros_held(student):
         returned = train(student, teacher, budget.ration(calibration.forever(options.batch_size)))
@@ -87,7 +92,7 @@ def _prune_by_degrees(method: Method, calibration: Calibration, options: Finetun
         is_last = step == options.pruning_steps
         for fit in fits:
             if is_last or time.monotonic() < start + REFITTING_ENDS * options.max_seconds:
-                fit.refit(ITERATIONS_AT_THE_END if is_last else ITERATIONS_A_STEP)
+                fit.refit(ITERATIONS_AT_THE_END if is_last else ITERATIONS_PER_STEP)
             if time.monotonic() > start + options.max_seconds:
                 break
     method.finish()

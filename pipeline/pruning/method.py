@@ -1,24 +1,15 @@
-"""What every pruning method offers, and finding one by name."""
+"""What every pruning method offers."""
 
-import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
 
 import torch
 
 from pipeline.errors import UserError, did_you_mean
 from pipeline.models.layers import prunable_weights
-from pipeline.settings import PruningOptions
-from pipeline.workload import Inputs
-
-_METHODS = {
-    "magnitude": "magnitude:Magnitude",
-    "global": "global_threshold:GlobalThreshold",
-    "2of4": "two_of_four:TwoOfFour",
-    "channels": "channels:Channels",
-}
+from pipeline.settings.sections import PruningOptions
+from pipeline.tensors import Inputs
 
 
 @dataclass
@@ -62,10 +53,6 @@ class Method:
 
     def check(self) -> None:
         """Raise if the weights lack the pattern that the method promises."""
-
-
-def method_named(name: str) -> Any:
-    return pkgutil.resolve_name(f"pipeline.pruning.{_METHODS[name]}")
 
 
 def included_weights(model: torch.nn.Module, exclude: Sequence[str]) -> dict[str, torch.Tensor]:

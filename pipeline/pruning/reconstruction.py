@@ -1,7 +1,7 @@
 """Layer-wise least squares: refit the weights that are left, so that each layer answers as it did.
 
 For inputs X, a layer's error is |(W - W0) X|², which depends on X only through H = X Xᵀ. So one
-pass over the images serves every step of the pruning schedule.
+pass over the samples serves every step of the pruning schedule.
 """
 
 import time
@@ -16,12 +16,13 @@ from torch.nn import functional
 
 from pipeline import progress
 from pipeline.data.calibration import Calibration
+from pipeline.tensors import bind_module
 
 BATCH_SIZE = 16
 MAX_INPUTS = 8192  # H has the square of this many numbers
 # More rows than this for each input add cost and little else.
-ROWS_AN_INPUT, MIN_ROWS = 8, 20_000
-# Pulls towards the original weights in directions that the images say little about.
+ROWS_PER_INPUT, MIN_ROWS = 8, 20_000
+# Pulls towards the original weights in directions that the samples say little about.
 DAMPING = 0.01
 
 
@@ -59,14 +60,14 @@ class LayerFit:
 def collect_moments(
     model: nn.Module, weights: Iterable[torch.Tensor], calibration: Calibration, deadline: float
 ) -> list[LayerFit]:
-    """Watch the model, still dense, on the images: all of them, or as many as there is time for."""
+    """Watch the model, still dense, on the samples: all of them, or as many as there is time for."""
     included = {id(weight) for weight in weights}
     layers = [layer for layer in model.modules() if _can_refit(layer) and id(layer.weight) in included]
     sums: dict[Any, torch.Tensor] = {}
     hooks = [layer.register_forward_pre_hook(partial(_add_moments, sums, len(calibration))) for layer in layers]
     try:
         for done, batch in enumerate(calibration.once(BATCH_SIZE), start=1):
-            model(batch)
+            bind_module(model, batch)()
             progress.report("watching the dense model", min(done * BATCH_SIZE, len(calibration)), len(calibration))
             if time.monotonic() > deadline:
                 break
@@ -88,14 +89,14 @@ def _can_refit(layer: Any) -> bool:
     return (is_plain_convolution or isinstance(layer, nn.Linear)) and layer.weight[0].numel() <= MAX_INPUTS
 
 
-def _add_moments(sums: dict[Any, torch.Tensor], images: int, layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+def _add_moments(sums: dict[Any, torch.Tensor], samples: int, layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
     width = layer.weight[0].numel()
     if layer.weight.ndim == 4:
         patches = functional.unfold(inputs[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT
     else:
         patches = inputs[0].reshape(len(inputs[0]), -1, width)
-    rows_an_image = max(ROWS_AN_INPUT * width, MIN_ROWS) // images + 1
-    if rows_an_image < patches.shape[1]:
-        patches = patches[:, torch.randperm(patches.shape[1])[:rows_an_image]]
+    rows_per_sample = max(ROWS_PER_INPUT * width, MIN_ROWS) // samples + 1
+    if rows_per_sample < patches.shape[1]:
+        patches = patches[:, torch.randperm(patches.shape[1])[:rows_per_sample]]
     rows = patches.reshape(-1, width).float()
     sums.setdefault(layer, rows.new_zeros(width, width)).addmm_(rows.T, rows)

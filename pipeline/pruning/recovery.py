@@ -7,39 +7,51 @@ from pathlib import Path
 import msgspec
 import torch
 
-from pipeline.cache import cached
-from pipeline.data.calibration import open_calibration
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
 from pipeline.models.code import code_digest, load_callable
 from pipeline.models.identity import workload_digest
+from pipeline.project import Project
 from pipeline.pruning.batchnorm import reestimate_batchnorm
 from pipeline.pruning.finetune import finetune
 from pipeline.pruning.method import Method, Report
-from pipeline.settings import FinetuneOptions, Settings
+from pipeline.settings.sections import FinetuneOptions
 from pipeline.workload import Workload
 
 _TRAIN_KEY = "stage.pruning.finetune.train"
 
 
-def prune_and_recover(method: Method, dense: Workload, settings: Settings) -> Report:
-    calibration, options = open_calibration(dense, settings), method.options
-    if settings.recovery != "finetune":
-        options = replace(options, finetune=FinetuneOptions())
+def prune_and_recover(
+    method: Method,
+    recovery: str,
+    calibration: Calibration,
+    *,
+    name: str,
+    dense: Workload,
+    project: Project,
+    cache: Cache,
+) -> Report:
+    """Prune `method.model` in place, and recover it or load it from the cache.
+
+    `name` is the method's, and `dense` the workload that the model is a copy of.
+    """
+    options = method.options if recovery == "finetune" else replace(method.options, finetune=FinetuneOptions())
     own = options.finetune.train
     key = (
-        *(workload_digest(dense), calibration.key, settings.prune, settings.prune_method, settings.recovery),
-        *(options, own and code_digest(_TRAIN_KEY, own, settings)),
+        *(workload_digest(dense), calibration.key, method.share, name, recovery),
+        *(options, own and code_digest(_TRAIN_KEY, own, project)),
     )
     made_here = False
 
     def fill(entry: Path) -> None:
         nonlocal made_here
         start = time.monotonic()
-        torch.manual_seed(settings.seed)
-        if settings.recovery == "batchnorm":
+        torch.manual_seed(calibration.seed)
+        if recovery == "batchnorm":
             method.finish()
             reestimate_batchnorm(method.model, calibration)
         elif own:
-            train, folder = load_callable(_TRAIN_KEY, own, settings)
+            train, folder = load_callable(_TRAIN_KEY, own, project)
             with folder.active():
                 finetune(method, calibration, options.finetune, train)
         else:
@@ -49,7 +61,7 @@ def prune_and_recover(method: Method, dense: Workload, settings: Settings) -> Re
         (entry / "report.json").write_bytes(msgspec.json.encode(method.report))
         made_here = True
 
-    entry = cached(settings, "recovered", key, fill)
+    entry = cache.entry("recovered", key, fill)
     report = msgspec.json.decode((entry / "report.json").read_bytes(), type=Report)
     if not made_here:
         method.repeat(report)

@@ -59,7 +59,7 @@ def print_advice(console: Console, advice: Advice, limits: Limits, races: Sequen
     best = advice.best
     console.print(answer(advice), style="bold green" if best and not advice.warning else "bold red")
     if best:
-        figures = [f"{_words(best.throughput)} samples/s", f"{_words(best.latency_ms)} ms a batch"]
+        figures = [f"{_words(best.throughput)} samples/s", f"{_words(best.latency_ms)} ms per batch"]
         if tail := best.percentile_ms(limits.percentile):
             figures.append(f"p{limits.percentile:g} {_words(tail)} ms")
         if memory := best.figure("peak_memory_mb"):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import DEFAULT_DROP, Limits, metric_label, non_timing_violations
+from pipeline.analysis.limits import DEFAULT_DROP, Limits, non_timing_violations
 from pipeline.analysis.loss import Drop
 from pipeline.analysis.recommend import Advice, advantage
 from pipeline.report.text import full_name, ratio_words, without_defaults
 from pipeline.results.formatting import number
+from pipeline.results.metrics import metric_named
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 
@@ -44,7 +45,7 @@ def answer(advice: Advice) -> str:
 
 
 def pace_words(candidate: Candidate) -> str:
-    return f"{number(candidate.throughput.estimate)} samples/s and {number(candidate.latency_ms.estimate)} ms a batch"
+    return f"{number(candidate.throughput.estimate)} samples/s and {number(candidate.latency_ms.estimate)} ms per batch"
 
 
 def _gain(advice: Advice, best: Candidate) -> str:
@@ -59,7 +60,7 @@ def _gain(advice: Advice, best: Candidate) -> str:
 
 def loss_words(candidate: Candidate) -> str:
     loss = candidate.loss
-    score = f", top-1 {loss.drops['top1'].after:.1f}%" if "top1" in loss.drops else ""
+    score = f", {_score_words(loss.accuracy)}" if loss.accuracy else ""
     if not loss.changes:
         return f"with no loss (the model is unchanged{score})"
     if loss.is_exact:
@@ -67,8 +68,12 @@ def loss_words(candidate: Candidate) -> str:
     return f"with {' and '.join(map(_drop_words, loss.headline))}" if loss.headline else "at an unknown loss"
 
 
+def _score_words(drop: Drop) -> str:
+    return metric_named(drop.metric).in_words(drop.after)
+
+
 def _drop_words(drop: Drop) -> str:
-    amount, label = drop.amount, metric_label(drop.metric)
+    amount, label = drop.amount, metric_named(drop.metric).label
     digits = ".3g" if drop.is_own else ".1f"
     interval = f"{amount.low:{digits}} to {amount.high:{digits}} on {drop.samples:,} samples" if drop.samples else None
     size = f"a {'drop' if drop.has_direction else 'change'} of {amount.estimate:z{digits}}"
@@ -103,13 +108,18 @@ def caveats(advice: Advice) -> list[str]:
         said.append("Other work ran beside all of its rounds; measure it again on a quieter machine.")
     if not best.loss.is_exact and not advice.warning:
         said += _accuracy_doubts(best)
-    others = [*advice.ties, *(candidate for candidate, _ in advice.losers)]
-    scored = [candidate for candidate in others if "top1" in candidate.loss.drops and not candidate.loss.changes]
-    if scored and (own := best.loss.drops.get("top1")):
-        better = max(scored, key=lambda candidate: candidate.loss.drops["top1"].after)
-        if (top1 := better.loss.drops["top1"].after) > own.before + DEFAULT_DROP:
-            said.append(f"Each model's loss is against itself, and {name_of(better)} has a top-1 of {top1:.1f}%.")
-    return said
+    return [*said, *_more_accurate_model(best, [*advice.ties, *(candidate for candidate, _ in advice.losers)])]
+
+
+def _more_accurate_model(best: Candidate, others: Sequence[Candidate]) -> Iterator[str]:
+    if (own := best.loss.accuracy) is None:
+        return
+    sign = 1 if metric_named(own.metric).better == "higher" else -1
+    scored = [(c, c.loss.drops[own.metric]) for c in others if own.metric in c.loss.drops and not c.loss.changes]
+    if scored:
+        rival, its = max(scored, key=lambda pair: sign * pair[1].after)
+        if sign * (its.after - own.before) > DEFAULT_DROP:
+            yield f"Each model's loss is against itself, and {name_of(rival)} has {_score_words(its)}."
 
 
 def _accuracy_doubts(best: Candidate) -> Iterator[str]:

@@ -20,6 +20,7 @@ from pipeline.report.text import (
     speedup_words,
 )
 from pipeline.results.formatting import number
+from pipeline.results.metrics import Metric
 from pipeline.results.result import Result
 
 # Past these, a chart is harder to read than the table.
@@ -124,7 +125,7 @@ def _scaling(done: Sequence[Result]) -> Chart:
         "Scaling with batch size",
         "Where a line flattens, a larger batch only adds latency.",
         traces if len(sizes) > 1 else [],
-        {"xaxis": _axis("batch size", type="log", tickvals=sizes), "yaxis": _axis("ms a sample", rangemode="tozero")},
+        {"xaxis": _axis("batch size", type="log", tickvals=sizes), "yaxis": _axis("ms per sample", rangemode="tozero")},
     )
 
 
@@ -163,22 +164,21 @@ def _stage_gains(done: Sequence[Result]) -> Chart:
         )
     return Chart(
         "Where each stage's gain came from",
-        f"Each stage's speed-up a sample over the stage before it, with its 95% interval; 1× is no change.{cut}",
+        f"Each stage's speed-up per sample over the stage before it, with its 95% interval; 1× is no change.{cut}",
         traces,
         layout | {"xaxis": _axis("speed-up", type="log", ticksuffix="×"), "mark": 1, "showlegend": True},
     )
 
 
 def _accuracy(done: Sequence[Result]) -> Chart:
-    metric = quality_metric(done) or ""
-    title = {"top1": "top-1, %", "agreement": "agreement with the unoptimised model, %"}.get(metric, _text(metric))
-    values = [result.figures[metric] for result in done if metric in result.figures]
-    span = [min(values) - ACCURACY_MARGIN, max(values) + ACCURACY_MARGIN] if metric in ("top1", "agreement") else None
+    metric = quality_metric(done) or Metric("", "")
+    values = [result.figures[metric.name] for result in done if metric.name in result.figures]
+    span = [min(values) - ACCURACY_MARGIN, max(values) + ACCURACY_MARGIN] if metric.unit == "%" else None
     return Chart(
         "Accuracy against speed",
         "Each figure comes from the very workload that was timed.",
-        _points(done, adjusted_rate, lambda r: r.figures.get(metric)) if metric and len(done) > 1 else [],
-        {"xaxis": _axis("samples/s", rangemode="tozero"), "yaxis": _axis(title, range=span)},
+        _points(done, adjusted_rate, lambda r: r.figures.get(metric.name)) if values and len(done) > 1 else [],
+        {"xaxis": _axis("samples/s", rangemode="tozero"), "yaxis": _axis(_text(metric.heading), range=span)},
     )
 
 

@@ -43,7 +43,7 @@ def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
         "Verdict": [r.speedup.verdict if r.speedup and r.speedup.verdict != "unchanged" else "–" for r in done],
     }
     if quality := quality_metric(done):
-        header = {"top1": "Top-1, %", "agreement": "Agreement, %"}.get(quality, quality)
+        header = quality.name if quality.is_own else quality.heading.capitalize()
         columns[header] = [quality_words(r, quality) for r in done]
     columns["Pruned"] = [f"{r.figures.get('pruned_fraction', 0):.0%}" if r.settings["prune"] else "–" for r in done]
     columns["Memory, MB"] = [number(r.figures.get("peak_memory_mb")) for r in done]

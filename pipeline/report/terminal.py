@@ -31,6 +31,7 @@ from pipeline.report.text import (
     which,
 )
 from pipeline.results.formatting import number
+from pipeline.results.metrics import COSTS
 from pipeline.results.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
@@ -109,7 +110,7 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
         "batch": [str(r.final.batch_size) for r in results],
         "job": [f"{short_name(result)} {marks(candidate)}".strip() for result, candidate in rows],
         "latency\nms": [number(adjusted_ms(r)) for r in results],
-        "ms a\nsample": [number(adjusted_ms(r) / r.final.batch_size) for r in results],
+        "ms per\nsample": [number(adjusted_ms(r) / r.final.batch_size) for r in results],
         "samples\n/s": [number(adjusted_rate(r)) for r in results],
         "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
         "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
@@ -121,8 +122,8 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
         del columns["job"]
     if quality and not any(r.stages[-1].sparsity and r.settings["prune"] for r in results):
         del columns["spar-\nsity"]
-    # What does not fit goes, the most redundant first: samples a second say the same as time a sample.
-    for header in ("ms a\nsample", "spar-\nsity", "samples\n/s"):
+    # What does not fit goes, the most redundant first: samples per second say the same as time per sample.
+    for header in ("ms per\nsample", "spar-\nsity", "samples\n/s"):
         if _least_width(columns) > width:
             columns.pop(header, None)
     return make_table(columns)
@@ -138,10 +139,9 @@ def _least_width(columns: dict[str, list[str | Text]]) -> int:
 
 
 def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
-    if (name := quality_metric(results)) is None:
+    if (metric := quality_metric(results)) is None:
         return {}
-    header = {"top1": "top-1\n%", "agreement": "agree\n%"}.get(name, name.removeprefix("eval.")[:8])
-    return {header: [quality_words(r, name) for r in results]}
+    return {f"{metric.label[:9]}\n{metric.unit}".strip(): [quality_words(r, metric) for r in results]}
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:
@@ -163,7 +163,7 @@ def _stage_table(result: Result) -> Table:
         {
             "stage": [stage.name for stage in stages],
             "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
-            "ms a\nsample": [number(timing.steady_latency_ms.estimate / timing.batch_size) for timing in timings],
+            "ms per\nsample": [number(timing.steady_latency_ms.estimate / timing.batch_size) for timing in timings],
             "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
             "spar-\nsity": [_share(stage.sparsity) for stage in stages],
             "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
@@ -174,18 +174,7 @@ def _stage_table(result: Result) -> Table:
 
 def _job_lines(result: Result) -> list[str]:
     figures = result.figures
-    labels = {
-        "first_call_ms": "first call {} ms",
-        "latency_p90_ms": "p90 {} ms",
-        "latency_p99_ms": "p99 {} ms",
-        "transfer_ms": "transfer {} ms",
-        "peak_memory_mb": "peak memory {} MB",
-        "size_mb": "size {} MB",
-        "sparse_size_mb": "{} MB in a sparse format",
-        "gmacs": "{} GMACs a sample",
-        "energy_per_sample_mj": "{} mJ a sample",
-    }
-    known = [label.format(number(figures[key])) for key, label in labels.items() if key in figures]
+    known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
     lines = ["", f"Batch of {result.final.batch_size}: {', '.join(known)}."]
     if accuracy := accuracy_words(result):
         lines.append(accuracy)

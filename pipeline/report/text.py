@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.analysis.cells import grouped
 from pipeline.results.formatting import number
+from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
 from pipeline.results.result import Interval, Result, Speedup
 
 MAX_NAMES = 6
@@ -112,37 +113,38 @@ def which(some: Sequence[Result], of: Sequence[Result]) -> str:
     return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
 
 
-def quality_metric(results: Sequence[Result]) -> str | None:
-    """The one figure of quality that a table has room for."""
+def quality_metric(results: Sequence[Result]) -> Metric | None:
+    """The one metric of quality that a table has room for: a headline one, or else the user's first."""
     names = dict.fromkeys(name for result in results for name in result.figures)
-    own = [name for name in names if name.startswith("eval.")]
-    return next((name for name in ("top1", "agreement", *own) if name in names), None)
+    headline = [metric for metric in QUALITY if metric.is_headline and metric.name in names]
+    return next(iter(headline or [metric_named(name) for name in names if name.startswith(OWN)]), None)
 
 
-def quality_words(result: Result, metric: str) -> str:
-    value = result.figures.get(metric)
-    return number(value) if value is None or metric.startswith("eval.") else f"{value:.1f}"
+def quality_words(result: Result, metric: Metric) -> str:
+    """A table's cell: the value, or a dash."""
+    return metric.format(result.figures.get(metric.name))
 
 
 def accuracy_words(result: Result) -> str | None:
-    figures = result.figures
-    if own := [name for name in figures if name.startswith("eval.")]:
+    """A single job's scores and its headline drop, in a sentence or two. None if it was not scored."""
+    figures, headline = result.figures, quality_metric([result])
+    if headline is None:
+        return None
+    if headline.is_own:
+        own = [metric_named(name) for name in figures if name.startswith(OWN)]
         scores = (
-            f"{n.removeprefix('eval.')} {figures[n]:.4g} (unoptimised {number(figures.get(f'reference.{n}'))})"
-            for n in own
+            f"{m.label} {figures[m.name]:.4g} (unoptimised {number(figures.get(f'reference.{m.name}'))})" for m in own
         )
         return f"Your evaluation: {', '.join(scores)}."
-    if not {"agreement", "top1"} & set(figures):
-        return None
-    images = f"On {figures['eval_images']:,.0f} images"
-    if "top1" not in figures:
-        return f"{images} without labels it agrees with the unoptimised model on {figures['agreement']:.1f}%."
-    words = f"{images}: top-1 {figures['top1']:.1f}%" + (f", top-5 {figures['top5']:.1f}%" if "top5" in figures else "")
+    samples, name = f"On {figures['eval_images']:,.0f} samples", headline.name
+    if headline.is_relative:
+        return f"{samples} without labels, against the unoptimised model: {headline.in_words(figures[name])}."
+    scores = (m.in_words(figures[m.name]) for m in QUALITY if m.name in figures and not m.is_relative)
+    words = f"{samples}: {', '.join(scores)}"
     if result.speedup and result.speedup.verdict != "unchanged":
-        drop, low, high = (figures[f"top1_drop{end}"] for end in ("", "_low", "_high"))
-        words += (
-            f". From {figures['reference.top1']:.1f}% that is a drop of {drop:.1f} points ({low:.1f} to {high:.1f})"
-        )
+        drop, low, high = (figures[f"{name}_drop{end}"] for end in ("", "_low", "_high"))
+        before = figures[f"reference.{name}"]
+        words += f". From {before:.1f}% that is a drop of {drop:.1f} points ({low:.1f} to {high:.1f})"
     return f"{words}."
 
 

@@ -49,7 +49,7 @@ class Timing:
     throughput: Interval
     warmup_ms: list[float]
     turns_ms: list[list[float]]  # one list of calls a round
-    bursts_ms: list[float] = field(default_factory=list)  # time a call, back to back; not on a CPU
+    bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not on a CPU
     # The rounds in which other processes held it up; None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
     # From the other rounds alone, if there are enough of them.

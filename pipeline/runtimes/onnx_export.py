@@ -9,33 +9,33 @@ from typing import Any
 import torch
 
 from pipeline import progress
-from pipeline.cache import cached
-from pipeline.data.calibration import open_calibration
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported
 from pipeline.models.identity import workload_digest
+from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
-from pipeline.runtimes.flat_model import FlatModel, tensor_names, with_tensors
-from pipeline.settings import Settings
-from pipeline.workload import Workload, tensors_in
+from pipeline.runtimes.flat_model import FlatModel
+from pipeline.tensors import batch_size_of, take_rows, tensor_names, tensors_in
+from pipeline.workload import Workload
 
 BATCH_AXIS = "batch"
 FILE = "model.onnx"
-# Ranges settle long before this many images.
-CALIBRATION_IMAGES = 300
+# Ranges settle long before this many samples.
+CALIBRATION_SAMPLES = 300
+RANDOM_SAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Exported:
-    """The file, and the fixed places that an engine reads its inputs from and writes its outputs to."""
+class OnnxModel:
+    """The file, and buffers of the shapes that the workload is timed at."""
 
     file: Path
     any_batch: bool
-    inputs: dict[str, torch.Tensor]
-    outputs: list[torch.Tensor]
-    nested_outputs: Any  # the same tensors, as the model returns them
+    buffers: Buffers
 
 
-def export_onnx(workload: Workload, settings: Settings) -> Exported:
+def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
     """One file serves every batch size, unless the model cannot be exported that way."""
     names, tensors = tensor_names(workload.inputs, "input"), tensors_in(workload.inputs)
     with workload.active():
@@ -52,14 +52,12 @@ def export_onnx(workload: Workload, settings: Settings) -> Exported:
 
     file = None
     if all(tensor.shape[:1] == (workload.batch_size,) for tensor in tensors):
-        file = cached(settings, "onnx", key, fill_for_any_batch) / FILE
+        file = cache.entry("onnx", key, fill_for_any_batch) / FILE
     any_batch = file is not None and file.exists()
     if file is None or not any_batch:
         shapes = [tensor.shape for tensor in tensors]
-        file = cached(settings, "onnx", (key, shapes), lambda e: _write(workload, tensors, names, e, False)) / FILE
-    inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
-    outputs = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for tensor in tensors_in(nested)]
-    return Exported(file, any_batch, dict(zip(names, inputs, strict=True)), outputs, with_tensors(nested, outputs))
+        file = cache.entry("onnx", (key, shapes), lambda e: _write(workload, tensors, names, e, False)) / FILE
+    return OnnxModel(file, any_batch, Buffers.like(workload.inputs, nested))
 
 
 def _write(workload: Workload, example: list[torch.Tensor], names: list[str], entry: Path, any_batch: bool) -> None:
@@ -83,18 +81,12 @@ def files_of(main: Path) -> tuple[Path, ...]:
     return (main, *sorted(set(main.parent.iterdir()) - {main}))
 
 
-def calibration_key(workload: Workload, settings: Settings) -> object:
-    return open_calibration(workload, settings).key if settings.data.calibration else ("random", settings.seed)
-
-
-def calibration_feeds(exported: Exported, workload: Workload, settings: Settings) -> Iterator[dict[str, Any]]:
-    """Inputs for a quantiser to take its ranges from: real images, else random ones."""
-    if not settings.data.calibration:
-        tensors = tensors_in(workload.make_inputs(8)) if exported.any_batch else exported.inputs.values()
-        yield {name: tensor.numpy() for name, tensor in zip(exported.inputs, tensors, strict=True)}
-        return
-    calibration, size = open_calibration(workload, settings), 1 if exported.any_batch else workload.batch_size
-    (name,), total = exported.inputs, min(len(calibration), CALIBRATION_IMAGES)
+def calibration_feeds(exported: OnnxModel, batch_size: int, calibration: Calibration) -> Iterator[dict[str, Any]]:
+    """Arrays by input name, for a quantiser to take its ranges from."""
+    size = batch_size if not exported.any_batch else 1 if calibration.is_real else RANDOM_SAMPLES
+    total = min(len(calibration), CALIBRATION_SAMPLES)
     for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
         progress.report("calibrating", seen, total)
-        yield {name: batch[torch.arange(size) % len(batch)].numpy()}
+        if calibration.is_real:  # the last batch may be short
+            batch = take_rows(batch, torch.arange(size) % batch_size_of(batch))
+        yield {name: tensor.numpy() for name, tensor in zip(exported.buffers.inputs, tensors_in(batch), strict=True)}

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from pipeline.cache import cached
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting
-from pipeline.runtimes.onnx_export import FILE, Exported, calibration_feeds, calibration_key
-from pipeline.settings import Settings
-from pipeline.workload import Workload
+from pipeline.runtimes.onnx_export import FILE, OnnxModel, calibration_feeds
 
 # Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
 _OPERATORS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "GlobalAveragePool", "Concat"]
@@ -27,7 +26,8 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def quantised(exported: Exported, workload: Workload, settings: Settings) -> Path:
+def quantised(exported: OnnxModel, batch_size: int, calibration: Calibration, cache: Cache) -> Path:
+    """The int8 model's file, from the cache if it is there."""
     # An x86 CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow.
     seven_bits = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
 
@@ -41,19 +41,19 @@ def quantised(exported: Exported, workload: Workload, settings: Settings) -> Pat
             quantization.quantize_static(
                 source,
                 entry / FILE,
-                _Reader(calibration_feeds(exported, workload, settings)),
+                _Reader(calibration_feeds(exported, batch_size, calibration)),
                 op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
                 per_channel=True,
                 reduce_range=seven_bits,
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
                 use_external_data_format=True,
-                # A running mean of each image's extremes, which one outlier cannot stretch.
+                # A running mean of each sample's extremes, which one outlier cannot stretch.
                 extra_options={"CalibMovingAverage": True},
             )
 
-    key = (exported.file.parent.name, calibration_key(workload, settings), seven_bits, metadata.version("onnx"))
-    return cached(settings, "onnx_int8", key, fill) / FILE
+    key = (exported.file.parent.name, calibration.key, seven_bits, metadata.version("onnx"))
+    return cache.entry("onnx_int8", key, fill) / FILE
 
 
 def _copy_model(source: Path, target: Path) -> bool:

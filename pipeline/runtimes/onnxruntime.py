@@ -1,5 +1,6 @@
 """An ONNX Runtime session that reads and writes tensors where they lie, on the CPU or on CUDA."""
 
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -7,29 +8,147 @@ from typing import Any
 
 import torch
 
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
 from pipeline.diagnostics.memory import footprint_bytes
+from pipeline.engine import Engine, Loader, Session
 from pipeline.errors import Unsupported, UserError, import_extra
-from pipeline.runtimes import eager
-from pipeline.runtimes.conversion import converting, refuse_layout, through_buffers
-from pipeline.runtimes.onnx_export import BATCH_AXIS, Exported, export_onnx, files_of
+from pipeline.runtimes.buffers import Buffers, through_buffers
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.onnx_export import BATCH_AXIS, export_onnx, files_of
 from pipeline.runtimes.onnx_int8 import int8_share, quantised
-from pipeline.settings import Settings
-from pipeline.workload import Engine, Workload
+from pipeline.runtimes.precision import check_hardware, has_tf32, in_precision
+from pipeline.runtimes.runtime import LOADERS, Runtime, Target, refuse_layout
+from pipeline.tensors import tensors_in
+from pipeline.workload import Workload
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 Providers = list[tuple[str, dict[str, str]]]
 _PRECISIONS = {"tensor(float)": "fp32", "tensor(float16)": "fp16", "tensor(double)": "fp64"}
 
 
+class OnnxRuntime(Runtime):
+    """On its CPU or CUDA provider. A subclass puts another provider first."""
+
+    packages = ("onnxscript", "onnxruntime", "onnxruntime-gpu")
+    loader = "onnxruntime"
+
+    def describe(self) -> str:
+        providers = [name.removesuffix("ExecutionProvider") for name in library().get_available_providers()]
+        return f"{library().__version__} on {', '.join(name for name in providers if name != 'Azure')}"
+
+    def check(self, target: Target) -> None:
+        device = target.device
+        refuse_layout(target)
+        if device.type not in ("cpu", "cuda"):
+            raise Unsupported(f"runtime=onnxruntime runs on a CPU or on CUDA, not on {device}.")
+        check_hardware(target.precision, device)
+        if target.precision in (("fp16", "bf16") if device.type == "cpu" else ("int8", "bf16")):
+            raise Unsupported(f"ONNX Runtime has next to no {target.precision} kernels on {device.type}.")
+        library("onnxruntime-gpu" if device.type == "cuda" else "onnxruntime")
+        if device.type == "cuda":
+            need_provider(CUDA)
+
+    def providers(self, workload: Workload, target: Target, cache: Cache) -> Providers:
+        """With their options. The first must be the one that the session really uses."""
+        if workload.device.type != "cuda":
+            return [(CPU, {})]
+        return [(CUDA, {"device_id": str(workload.device.index), "use_tf32": str(int(target.precision != "fp32"))})]
+
+    def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        return self.convert(in_precision(workload, target.precision), target, calibration, cache)[0]
+
+    def convert(
+        self, workload: Workload, target: Target, calibration: Calibration, cache: Cache
+    ) -> tuple[Workload, dict[str, str]]:
+        """The workload in a session, and the options that were read back from its first provider."""
+        providers, exported = self.providers(workload, target, cache), export_onnx(workload, cache)
+        is_int8 = target.precision == "int8"
+        file = quantised(exported, workload.batch_size, calibration, cache) if is_int8 else exported.file
+        with converting("loading into ONNX Runtime"):
+            engine = OnnxEngine(file, exported.buffers, providers, target, workload.batch_size, self.loader)
+            engine.check_provider()
+            engine.session()(workload.inputs)()
+        engine.check_provider()
+        loaded = engine.loaded
+        options = loaded.get_provider_options()[providers[0][0]]
+        types = [_PRECISIONS.get(value.type) for value in (*loaded.get_outputs(), *loaded.get_inputs())]
+        precision = "int8" if is_int8 else next(filter(None, types), "fp32")
+        if precision == "fp32" and options.get("use_tf32") == "1" and has_tf32(workload.device):
+            precision = "tf32"
+        facts = {
+            "runtime.provider": loaded.get_providers()[0],
+            "runtime.precision": precision,
+            "runtime.threads": str(loaded.get_session_options().intra_op_num_threads),
+        }
+        figures = {"runtime.int8_share": engine.int8_share()} if is_int8 else {}
+        return workload.replace(engine=engine).noting(facts=facts, figures=figures), options
+
+
+class OnnxEngine(Engine):
+    """One loaded model. Each of its sessions is a binding of that model to buffers."""
+
+    has_own_threads = True
+
+    def __init__(
+        self, file: Path, buffers: Buffers, providers: Providers, target: Target, batch_size: int, loader: str
+    ) -> None:
+        self.files, self._buffers, self._providers = files_of(file), buffers, providers
+        self._target, self._batch_size, self._loader = target, batch_size, loader
+        self.identity = f"onnxruntime {library().__version__} {providers[0][0]} {target.precision} {file.parent.name}"
+        self.loaded = self._load(self._options())
+        self.loaded.disable_fallback()  # else an error in a call would move it to the CPU, with only a printed line
+
+    @property
+    def shipped_providers(self) -> Providers:
+        """Without the options that point into this machine's cache."""
+        return [(name, {k: v for k, v in given.items() if "cache" not in k}) for name, given in self._providers]
+
+    def session(self) -> Session:
+        buffers = self._buffers.copy()
+        return through_buffers(list(buffers.inputs.values()), _bound(self.loaded, buffers))
+
+    def export(self, workload: Workload, folder: Path) -> Loader:
+        for file in self.files:
+            shutil.copy(file, folder)
+        package = "onnxruntime-gpu" if self._target.device.type == "cuda" else "onnxruntime"
+        return Loader("onnxruntime", LOADERS / f"{self._loader}.py.jinja", (package,))
+
+    def peak_bytes(self) -> int | None:
+        return footprint_bytes(lambda: _bound(self._load(self._options()), self._buffers), self._target.device)
+
+    def check_provider(self) -> None:
+        """Raise UserError if ONNX Runtime has fallen back from the first provider, which it does without a word."""
+        if (used := self.loaded.get_providers()[0]) != (wanted := self._providers[0][0]):
+            raise UserError(
+                f"ONNX Runtime fell back from {wanted} to {used}. job.log names the library that is missing."
+            )
+
+    def int8_share(self) -> float:
+        """Of the convolutions and products that a session really runs."""
+        with tempfile.TemporaryDirectory() as scratch:
+            options = self._options()
+            options.optimized_model_filepath = str(optimised := Path(scratch, "optimised.onnx"))
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+            self._load(options)
+            return int8_share(optimised)
+
+    def _load(self, options: Any) -> Any:
+        return library().InferenceSession(str(self.files[0]), options, providers=self._providers)
+
+    def _options(self) -> Any:
+        options = library().SessionOptions()
+        options.intra_op_num_threads = self._target.threads
+        options.add_free_dimension_override_by_name(BATCH_AXIS, self._batch_size)
+        # Else its threads spin for 50 ms after each call, at the next workload's expense.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        return options
+
+
 def library(extra: str = "onnxruntime") -> Any:
     engine = import_extra("onnxruntime", extra)
     import_extra("onnxscript", extra)
     return engine
-
-
-def describe() -> str:
-    providers = [name.removesuffix("ExecutionProvider") for name in library().get_available_providers()]
-    return f"{library().__version__} on {', '.join(name for name in providers if name != 'Azure')}"
 
 
 def need_provider(provider: str) -> None:
@@ -40,100 +159,19 @@ def need_provider(provider: str) -> None:
         )
 
 
-def check(settings: Settings, device: torch.device) -> None:
-    refuse_layout(settings)
-    if device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"runtime=onnxruntime runs on a CPU or on CUDA, not on {device}.")
-    eager.check_hardware(settings.precision, device)
-    if settings.precision in (("fp16", "bf16") if device.type == "cpu" else ("int8", "bf16")):
-        raise Unsupported(f"ONNX Runtime has next to no {settings.precision} kernels on {device.type}.")
-    library("onnxruntime-gpu" if device.type == "cuda" else "onnxruntime")
-    if device.type == "cuda":
-        need_provider(CUDA)
-
-
-def cuda_provider(workload: Workload, settings: Settings) -> tuple[str, dict[str, str]]:
-    return CUDA, {"device_id": str(workload.device.index), "use_tf32": str(int(settings.precision != "fp32"))}
-
-
-def prepare(workload: Workload, settings: Settings) -> Workload:
-    providers: Providers = [cuda_provider(workload, settings)] if workload.device.type == "cuda" else [(CPU, {})]
-    return in_session(eager.in_precision(workload, settings.precision), settings, providers)[0]
-
-
-def in_session(workload: Workload, settings: Settings, providers: Providers) -> tuple[Workload, dict[str, str]]:
-    """The workload in a session whose first provider is the first of these, and that provider's options."""
-    exported = export_onnx(workload, settings)
-    file = quantised(exported, workload, settings) if settings.precision == "int8" else exported.file
-
-    def start(options: Any) -> Any:
-        return library().InferenceSession(str(file), options, providers=providers)
-
-    with converting("loading into ONNX Runtime"):
-        session = start(_options(workload))
-        session.disable_fallback()  # else an error in a call would move it to the CPU, with only a printed line
-        _check_provider(session, providers[0][0])
-        call = _bound(session, exported)
-        call()
-    _check_provider(session, provider := providers[0][0])
-    options = session.get_provider_options()[provider]
-    types = [_PRECISIONS.get(value.type) for value in (*session.get_outputs(), *session.get_inputs())]
-    precision, figures = next(filter(None, types), "fp32"), {}
-    if precision == "fp32" and options.get("use_tf32") == "1" and eager.has_tf32(workload.device):
-        precision = "tf32"
-    if settings.precision == "int8":
-        precision, figures = "int8", {"runtime.int8_share": _read_int8_share(start, workload)}
-    facts = {
-        "runtime.provider": session.get_providers()[0],
-        "runtime.precision": precision,
-        "runtime.threads": str(session.get_session_options().intra_op_num_threads),
-    }
-    engine = Engine(
-        bind=through_buffers(list(exported.inputs.values()), call),
-        identity=f"onnxruntime {library().__version__} {provider} {settings.precision} {file.parent.name}",
-        files=files_of(file),
-        options=[(name, {k: v for k, v in given.items() if "cache" not in k}) for name, given in providers],
-        peak_bytes=lambda: footprint_bytes(lambda: _bound(start(_options(workload)), exported), workload.device),
-    )
-    return workload.replace(engine=engine).noting(facts=facts, figures=figures), options
-
-
-def _check_provider(session: Any, wanted: str) -> None:
-    if (used := session.get_providers()[0]) != wanted:
-        raise UserError(f"ONNX Runtime fell back from {wanted} to {used}. job.log names the library that is missing.")
-
-
-def _options(workload: Workload) -> Any:
-    options = library().SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.add_free_dimension_override_by_name(BATCH_AXIS, workload.batch_size)
-    # Else its threads spin for 50 ms after each call, at the next workload's expense.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options
-
-
-def _bound(session: Any, exported: Exported) -> Callable[[], Any]:
+def _bound(loaded: Any, buffers: Buffers) -> Callable[[], Any]:
     def place(tensor: torch.Tensor) -> tuple[Any, ...]:
         dtype = torch.empty(0, dtype=tensor.dtype).numpy().dtype.type
         return tensor.device.type, tensor.device.index or 0, dtype, list(tensor.shape), tensor.data_ptr()
 
-    binding = session.io_binding()
-    for value in session.get_inputs():
-        binding.bind_input(value.name, *place(exported.inputs[value.name]))
-    for value, tensor in zip(session.get_outputs(), exported.outputs, strict=True):
+    binding = loaded.io_binding()
+    for value in loaded.get_inputs():
+        binding.bind_input(value.name, *place(buffers.inputs[value.name]))
+    for value, tensor in zip(loaded.get_outputs(), tensors_in(buffers.outputs), strict=True):
         binding.bind_output(value.name, *place(tensor))
 
     def call() -> Any:
-        session.run_with_iobinding(binding)
-        return exported.nested_outputs
+        loaded.run_with_iobinding(binding)
+        return buffers.outputs
 
     return call
-
-
-def _read_int8_share(start: Callable[[Any], Any], workload: Workload) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        options = _options(workload)
-        options.optimized_model_filepath = str(optimised := Path(scratch, "optimised.onnx"))
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        start(options)
-        return int8_share(optimised)

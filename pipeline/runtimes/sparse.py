@@ -1,61 +1,83 @@
 """Weights in a sparse format, where torch has kernels for it: 2:4 on CUDA in half precision, else CSR."""
 
 import copy
+import shutil
 import warnings
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
+from pipeline.engine import Loader
 from pipeline.errors import Unsupported
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.two_of_four import fits_kernels, has_pattern
-from pipeline.runtimes import eager
+from pipeline.runtimes import csr_layers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.csr_layers import CsrConv2d, CsrLinear
-from pipeline.settings import Settings
-from pipeline.workload import Engine, Workload, bind_module
+from pipeline.runtimes.eager import Eager
+from pipeline.runtimes.precision import precision_of
+from pipeline.runtimes.runtime import Target
+from pipeline.runtimes.torch_engine import TorchEngine
+from pipeline.tensors import bind_module
+from pipeline.workload import Workload
 
 # A layer with fewer zeros than this was not pruned, and stays dense.
 LEAST_SPARSITY = 0.05
 
 
-def describe() -> str:
-    return "CSR, and 2:4" if torch.cuda.is_available() else "CSR; 2:4 needs a CUDA device"
+class Sparse(Eager):
+    """Converts the layers that have zeros and a kernel, and leaves the others dense."""
 
+    def describe(self) -> str:
+        return "CSR, and 2:4" if torch.cuda.is_available() else "CSR; 2:4 needs a CUDA device"
 
-def check(settings: Settings, device: torch.device) -> None:
-    if device.type not in ("cpu", "cuda"):
-        raise Unsupported(f"torch has no sparse kernels on {device}.")
-    if device.type == "cpu" and settings.precision in ("fp16", "bf16"):
-        raise Unsupported(f"torch has no sparse kernels for {settings.precision} on a CPU.")
-    eager.check(settings, device)
+    def check(self, target: Target) -> None:
+        device = target.device
+        if device.type not in ("cpu", "cuda"):
+            raise Unsupported(f"torch has no sparse kernels on {device}.")
+        if device.type == "cpu" and target.precision in ("fp16", "bf16"):
+            raise Unsupported(f"torch has no sparse kernels for {target.precision} on a CPU.")
+        super().check(target)
 
-
-def prepare(workload: Workload, settings: Settings) -> Workload:
-    workload = eager.prepare(workload, settings)
-    model = nn.Sequential(copy.deepcopy(workload.model))  # so that even a lone layer has a parent
-    as_2of4 = settings.prune_method == "2of4" and workload.device.type == "cuda"
-    as_2of4 = as_2of4 and eager.precision_of(workload) in ("fp16", "bf16")
-    with converting("converting to a sparse format"), workload.active(), warnings.catch_warnings(action="ignore"):
-        converted = sum(
-            (_to_2of4 if as_2of4 else _to_csr)(model, name, layer) for name, layer in _called_layers(model, workload)
+    def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        workload = super().build(workload, target, calibration, cache)
+        model = nn.Sequential(copy.deepcopy(workload.model))  # so that even a lone layer has a parent
+        as_2of4 = target.prune_method == "2of4" and workload.device.type == "cuda"
+        as_2of4 = as_2of4 and precision_of(workload) in ("fp16", "bf16")
+        with converting("converting to a sparse format"), workload.active(), warnings.catch_warnings(action="ignore"):
+            converted = sum(
+                (_to_2of4 if as_2of4 else _to_csr)(model, name, layer)
+                for name, layer in _called_layers(model, workload)
+            )
+            bind_module(model[0], workload.inputs)()
+        if not converted:
+            needs = "linear layer with sizes in multiples of 16" if as_2of4 else "layer with zeros. Add prune=0.9"
+            raise Unsupported(f"runtime=sparse found no {needs}.")
+        share, form = (
+            converted / sum(w.numel() for w in prunable_weights(workload.model).values()),
+            "2:4" if as_2of4 else "CSR",
         )
-        bind_module(model[0], workload.inputs)()
-    if not converted:
-        needs = "linear layer with sizes in multiples of 16" if as_2of4 else "layer with zeros. Add prune=0.9"
-        raise Unsupported(f"runtime=sparse found no {needs}.")
-    share, form = (
-        converted / sum(w.numel() for w in prunable_weights(workload.model).values()),
-        "2:4" if as_2of4 else "CSR",
-    )
-    engine = Engine(bind=partial(bind_module, model[0]), identity=f"sparse {form}", module=model[0])
-    return workload.replace(engine=engine).noting(
-        f"{share:.0%} of the weights are in layers converted to {form}.",
-        figures={"runtime.sparse_share": share},
-        facts={"runtime.format": form},
-    )
+        engine = SparseEngine(model[0], f"sparse {form}", loader="torch" if as_2of4 else "csr")
+        return workload.replace(engine=engine).noting(
+            f"{share:.0%} of the weights are in layers converted to {form}.",
+            figures={"runtime.sparse_share": share},
+            facts={"runtime.format": form},
+        )
+
+
+class SparseEngine(TorchEngine):
+    """Its export takes the definition of the CSR layers along."""
+
+    skips_zeros = True
+
+    def export(self, workload: Workload, folder: Path) -> Loader:
+        if self._loader == "csr":
+            shutil.copy(csr_layers.__file__, folder)
+        return super().export(workload, folder)
 
 
 def _called_layers(model: nn.Sequential, workload: Workload) -> list[tuple[str, Any]]:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from pipeline.errors import UserError, did_you_mean
-from pipeline.settings.rules import check, check_options
-from pipeline.settings.schema import STAGE_OPTIONS, STAGES, Settings, TrackingSettings
+from pipeline.settings.rules import check
+from pipeline.settings.schema import STAGE_OPTIONS, STAGES, Settings
+from pipeline.settings.sections import TrackingSettings
 
 T = TypeVar("T")
 _TYPE_WORDS = {
@@ -26,16 +27,16 @@ _TYPE_WORDS = {
 def parse_settings(config: Mapping[str, Any]) -> Settings:
     if isinstance(prune := config.get("prune"), str) and re.fullmatch(r"\d+(\.\d+)?%", prune):
         raise UserError(f"prune={prune} is not a share. Use prune={float(prune[:-1]) / 100:g}.")
+    if isinstance(prune, float):  # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0
+        config = {**config, "prune": round(prune, 6) + 0.0}
     settings = convert(config, Settings)
-    # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0.
-    settings = replace(settings, prune=round(settings.prune, 6) + 0.0)
     check(settings)
     for name in set(STAGES) & set(settings.stage):
         if settings.stage[name].get("_target_") != f"pipeline.stages.{name}.{name}":
             continue
         options = settings.options(name)
         if name in STAGE_OPTIONS:
-            check_options(convert(options, STAGE_OPTIONS[name], f"stage.{name}."), f"stage.{name}.")
+            convert(options, STAGE_OPTIONS[name], f"stage.{name}.")
         elif options:
             raise UserError(f"stage.{name} has no option {next(iter(options))}. Remove it.")
     return settings
@@ -51,12 +52,13 @@ def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
 
 
 def convert(config: Mapping[str, Any], schema: type[T], prefix: str = "") -> T:
-    hints = get_type_hints(schema)
+    hints, with_ranges = get_type_hints(schema), get_type_hints(schema, include_extras=True)
     values = {}
     for key, value in config.items():
         if key not in hints:
             raise UserError(f"There is no key {prefix}{key}.{did_you_mean(str(key), hints)}")
         values[key] = _convert_value(f"{prefix}{key}", value, hints[key])
+        _check_range(f"{prefix}{key}", values[key], with_ranges[key])
     return schema(**values)
 
 
@@ -73,3 +75,15 @@ def _convert_value(key: str, value: Any, kind: Any) -> Any:
         words = [_TYPE_WORDS.get(name, name) for name in expected[1].split(" | ")] if expected else [str(error)]
         subject = "each item" if " - at " in str(error) else "it"
         raise UserError(f"{key}={value} has the wrong type: {subject} must be {' or '.join(words)}.") from None
+
+
+def _check_range(key: str, value: Any, kind: Any) -> None:
+    # The range is on the type itself, or on the one that is not None.
+    for meta in (meta for part in (kind, *get_args(kind)) for meta in getattr(part, "__metadata__", ())):
+        try:
+            msgspec.convert(value, kind)
+        except msgspec.ValidationError:
+            is_percent = meta.lt == 1 and 1 <= value < 100
+            fix = f"For {value:g}%, use {key}={value / 100:g}." if is_percent else f"Try {key}={meta.examples[0]}."
+            shown = f"{value:g}" if isinstance(value, float) else value
+            raise UserError(f"{key}={shown} must be {meta.description}. {fix}") from None

@@ -3,49 +3,28 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
+from pipeline import entry_points
 from pipeline.errors import UserError, did_you_mean
-from pipeline.settings.schema import Settings, flatten
+from pipeline.settings.schema import Settings
 
-MAX_THREADS = 1024
-MAX_BATCH_SIZE = 2**24
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
 
 
 def check(settings: Settings) -> None:
+    for key in entry_points.GROUPS:
+        entry_points.find(key, getattr(settings, key))
     _check_prune(settings)
-    _check_numbers(settings)
+    _check_model(settings)
     _check_device(settings)
     _check_stages(settings)
     _check_data(settings)
     _check_nothing_is_ignored(settings)
 
 
-def check_options(options: Any, prefix: str) -> None:
-    """Every number among a built-in stage's options is a size, a count or a time."""
-    for key, value in flatten(asdict(options), prefix).items():
-        if type(value) in (int, float):
-            _positive(key, value)
-
-
-def _positive(key: str, value: float | None, example: float | None = None) -> None:
-    if value is not None and not 0 < value < math.inf:
-        such_as = "" if example is None else f", such as {key}={example}"
-        raise UserError(f"{key}={value:g} must be a number above 0{such_as}.")
-
-
-def _share(key: str, value: float, example: float) -> None:
-    if not 0 <= value < 1:
-        meant = f"For {value:g}%, use {key}={value / 100:g}." if 1 <= value < 100 else f"Try {key}={example}."
-        raise UserError(f"{key}={value:g} must be a share, at least 0 and below 1. {meant}")
-
-
 def _check_prune(settings: Settings) -> None:
-    _share("prune", settings.prune, 0.6)
     if settings.prune_method == "2of4" and settings.prune not in (0, 0.5):
         raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
     if settings.prune and settings.recovery != "none" and not settings.data.calibration:
@@ -58,31 +37,9 @@ def _check_prune(settings: Settings) -> None:
         raise UserError("Fine-tuning would outlast the job's time-out. Raise timeout_seconds, or set it to null.")
 
 
-def _check_numbers(settings: Settings) -> None:
-    _positive("batch_size", settings.batch_size, 1)
-    _positive("threads", settings.threads, 1)
-    _positive("timeout_seconds", settings.timeout_seconds, 7200)
-    _positive("measure.max_seconds", settings.measure.max_seconds, 10)
-    _positive("measure.threshold", settings.measure.threshold, 0.02)
-    _share("measure.threshold", settings.measure.threshold, 0.02)
-    _positive("baseline.tolerance", settings.baseline.tolerance, 0.05)
-    _share("baseline.tolerance", settings.baseline.tolerance, 0.05)
+def _check_model(settings: Settings) -> None:
     if settings.baseline.tolerance != Settings.baseline.tolerance and not settings.of_baseline():
         raise UserError("baseline.tolerance needs a version to compare with. Set baseline.model or baseline.weights.")
-    if settings.batch_size > MAX_BATCH_SIZE:
-        raise UserError(
-            f"batch_size={settings.batch_size} is past the limit of {MAX_BATCH_SIZE:,}. Use a smaller batch."
-        )
-    if (settings.threads or 0) > MAX_THREADS:
-        raise UserError(f"threads={settings.threads} is past the limit of {MAX_THREADS}. Use one a core.")
-    counts = {
-        "seed": settings.seed,
-        "repeat": settings.repeat,
-        "measure.min_calls": settings.measure.min_calls,
-    }
-    for key, value in counts.items():
-        if not 0 <= value < 2**32:
-            raise UserError(f"{key}={value} must be at least 0 and below 2**32, such as {key}=0.")
     if settings.input_shape is not None and min(settings.input_shape, default=0) < 1:
         raise UserError("input_shape must list one sample's sizes, each above 0: 'input_shape=[3,224,224]'.")
 
@@ -115,7 +72,6 @@ def _check_stages(settings: Settings) -> None:
 
 def _check_data(settings: Settings) -> None:
     data = settings.data
-    _positive("data.limit", data.limit, 500)
     if settings.inputs and settings.input_shape:
         raise UserError("inputs and input_shape both say what goes into the model. Give one of them.")
     if (data.higher_is_better or data.lower_is_better) and not data.evaluate:

@@ -1,6 +1,5 @@
 """What a job can be asked to do. The defaults let settings stored by an older release load."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,67 +7,16 @@ from typing import Any, Literal
 
 import msgspec
 
-Runtime = Literal["eager", "compile", "cuda_graph", "sparse", "onnxruntime", "openvino", "tensorrt"]
-
-
-@dataclass(frozen=True)
-class MeasureSettings:
-    max_seconds: float = 10.0
-    threshold: float = 0.02
-    min_calls: int = 0
-    cold_cache: bool = False
-
-
-@dataclass(frozen=True)
-class DataSettings:
-    eval: str | None = None
-    calibration: str | None = None
-    classes: str | None = None
-    transform: str | None = None
-    limit: int | None = None
-    evaluate: str | None = None
-    higher_is_better: tuple[str, ...] = ()
-    lower_is_better: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class BaselineSettings:
-    model: str | None = None
-    weights: str | None = None
-    tolerance: float = 0.05
-
-
-@dataclass(frozen=True)
-class TrackingSettings:
-    uri: str | None = None
-    experiment: str = "inference"
-    enabled: bool = True
-
-
-@dataclass(frozen=True)
-class AuditOptions:
-    matmul_size: int | None = None
-    matmul_products: int = 20
-    matmul_seconds: float = 0.5
-
-
-@dataclass(frozen=True)
-class FinetuneOptions:
-    max_seconds: float = 600.0
-    max_steps: int | None = None
-    pruning_steps: int = 8
-    reconstruct: bool = True
-    batch_size: int = 8
-    learning_rate: float = 0.001
-    train: str | None = None
-
-
-@dataclass(frozen=True)
-class PruningOptions:
-    exclude: tuple[str, ...] = ()
-    round_to: int = 16
-    finetune: FinetuneOptions = FinetuneOptions()
-
+from pipeline.project import Project
+from pipeline.settings.ranges import BatchSize, Index, Seconds, Share, Threads
+from pipeline.settings.sections import (
+    AuditOptions,
+    BaselineSettings,
+    DataSettings,
+    MeasureSettings,
+    ModelSettings,
+    PruningOptions,
+)
 
 STAGE_OPTIONS: dict[str, type] = {"pruning": PruningOptions, "timing_audit": AuditOptions}
 STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
@@ -99,15 +47,15 @@ class Settings:
     inputs: str | None = None
 
     device: str = "auto"
-    threads: int | None = None
+    threads: Threads | None = None
     allocator: Literal["pinned", "system"] = "pinned"
     cudnn_benchmark: bool = False
 
-    batch_size: int = 32
-    prune: float = 0.0
-    prune_method: Literal["magnitude", "global", "2of4", "channels"] = "magnitude"
+    batch_size: BatchSize = 32
+    prune: Share = 0.0
+    prune_method: str = "magnitude"  # this and `runtime` name entry points
     recovery: Literal["none", "batchnorm", "finetune"] = "none"
-    runtime: Runtime = "eager"
+    runtime: str = "eager"
     precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
     channels_last: bool = False
 
@@ -118,10 +66,10 @@ class Settings:
     stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
     measure: MeasureSettings = MeasureSettings()
     profile: bool = False
-    seed: int = 0
-    repeat: int = 0
+    seed: Index = 0
+    repeat: Index = 0
     resume: bool = False
-    timeout_seconds: float | None = 7200.0
+    timeout_seconds: Seconds | None = 7200.0
     cache_folder: str = ".pipeline_cache"
 
     preset: str | None = None
@@ -134,6 +82,16 @@ class Settings:
         is_idle = (self.runtime, self.precision, self.channels_last) == ("eager", "default", False)
         is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
         return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
+
+    @property
+    def project(self) -> Project:
+        """The folders that the job works from."""
+        return Project(self.start_folder, self.config_folder, self.cache_folder)
+
+    @property
+    def model_settings(self) -> ModelSettings:
+        """What building the model depends on."""
+        return ModelSettings(self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed)
 
     def unoptimised(self) -> "Settings":
         """With nothing asked of the pruning and runtime stages."""
@@ -148,7 +106,7 @@ class Settings:
 
     def path(self, text: str) -> Path:
         """A path from the settings, taken from the starting folder whatever the working directory is."""
-        return (Path(self.start_folder) / os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on ~nobody)
+        return self.project.path(text)
 
     def options(self, stage: str) -> dict[str, Any]:
         return {key: value for key, value in self.stage[stage].items() if key != "_target_"}

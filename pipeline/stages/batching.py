@@ -1,7 +1,8 @@
 """The same model with `batch_size` inputs."""
 
 from pipeline.settings import Settings
-from pipeline.workload import Workload, to_device
+from pipeline.tensors import to_device
+from pipeline.workload import Workload
 
 
 def batching(workload: Workload, settings: Settings) -> Workload:

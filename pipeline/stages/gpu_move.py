@@ -6,7 +6,8 @@ from dataclasses import replace
 from pipeline.errors import Unsupported
 from pipeline.machine.hardware import resolve_device
 from pipeline.settings import Settings
-from pipeline.workload import Workload, to_device
+from pipeline.tensors import to_device
+from pipeline.workload import Workload
 
 
 def gpu_move(workload: Workload, settings: Settings) -> Workload:

@@ -1,19 +1,56 @@
 """The model in another precision, layout or engine, checked against the model it came from."""
 
 import time
+from dataclasses import replace
 
-from pipeline.runtimes import engine_named
+import torch
+
+from pipeline import entry_points
+from pipeline.data.calibration import open_calibration
+from pipeline.models.identity import state_of, with_code
+from pipeline.runtimes.runtime import Runtime, Target
 from pipeline.runtimes.verification import verified
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
 
 def runtime(workload: Workload, settings: Settings) -> Workload:
-    engine = engine_named(settings.runtime)
-    engine.check(settings, workload.device)
-    start = time.monotonic()
-    converted = engine.prepare(workload, settings)
-    if converted.does_same_work_as(workload):
-        return converted
-    converted = converted.noting(figures={"runtime.prepare_seconds": time.monotonic() - start})
-    return verified(converted, workload, settings)
+    """Convert the workload as `runtime`, `precision` and `channels_last` ask. Wrong answers fail the job."""
+    registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
+    chosen = checked_runtime(settings, workload.device)
+    calibration = open_calibration(workload, settings.data, settings.seed, settings.project)
+    cache = replace(settings.project.cache, salt=registered.code_digest)
+    before, start = state_of(workload) if registered.package else None, time.monotonic()
+    with registered.blamed():
+        converted = chosen.build(workload, target, calibration, cache)
+        seconds = time.monotonic() - start
+        if not isinstance(converted, Workload):
+            raise TypeError(f"build returned {type(converted).__name__}, not a Workload")
+        if registered.package and state_of(workload) != before:
+            raise ValueError("build changed the workload that it was given, and not a copy")
+        if converted.does_same_work_as(workload):
+            return converted
+        if registered.package:
+            converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
+        return verified(converted.noting(figures={"runtime.prepare_seconds": seconds}), workload, target, calibration)
+
+
+def target_of(settings: Settings, device: torch.device) -> Target:
+    """What the settings ask of a runtime, with the thread count that this process has."""
+    return Target(
+        runtime=settings.runtime,
+        device=device,
+        threads=torch.get_num_threads(),
+        precision=settings.precision,
+        channels_last=settings.channels_last,
+        prune_method=settings.prune_method,
+    )
+
+
+def checked_runtime(settings: Settings, device: torch.device) -> Runtime:
+    """The runtime that the settings name. Raises Unsupported if it cannot do what they ask on this device."""
+    registered = entry_points.find("runtime", settings.runtime)
+    with registered.blamed():
+        chosen: Runtime = registered.load(Runtime)()
+        chosen.check(target_of(settings, device))
+    return chosen

@@ -1,15 +1,19 @@
 """The model in eval mode with one seeded random input, on the CPU."""
 
-from pipeline.data.synthetic import input_maker
+from pipeline.data.synthetic import DEFAULT_SHAPE, own_inputs, random_inputs
 from pipeline.models.build import build_model
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
 
 def setup(workload: None, settings: Settings) -> Workload:
-    model, source = build_model(settings)
-    make_inputs = input_maker(settings, source)
-    built = Workload(model=model, inputs=make_inputs(1), make_inputs=make_inputs, source=source)
+    """Build `model`, load `weights`, and make a batch of one."""
+    model, source = build_model(settings.model_settings, settings.project)
+    if settings.inputs:
+        timed = own_inputs(settings.inputs, settings.seed, settings.project)
+    else:
+        timed = random_inputs(settings.input_shape or source.input_shape or DEFAULT_SHAPE, settings.seed)
+    built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=source)
     facts = {
         "checkpoint_sha256": source.checkpoint_sha256,
         "code_sha256": source.code_digest,

@@ -42,10 +42,10 @@ def calls_needed(percent: float) -> int:
     return math.ceil(math.log(0.01) / math.log(max(percent, 100 - percent) / 100))
 
 
-def rate_interval(times_ms: ArrayLike, samples_a_call: int) -> Interval:
-    """Samples a second, over all the calls."""
+def rate_interval(times_ms: ArrayLike, samples_per_call: int) -> Interval:
+    """Samples per second, over all the calls."""
     series = np.asarray(times_ms, dtype=float)
-    rate = 1000 * samples_a_call / float(series.mean())
+    rate = 1000 * samples_per_call / float(series.mean())
     spread = math.exp(mean_error(np.log(block_means(series))))
     return Interval(rate, rate / spread, rate * spread)
 

@@ -13,7 +13,7 @@ def verdict(ratio: Interval, threshold: float) -> Verdict:
 
 
 def judged(ratio: Interval, threshold: float, scale: float = 1.0) -> Speedup:
-    """A ratio of call times as a speed-up; `scale` turns time a call into time a sample."""
+    """A ratio of call times as a speed-up; `scale` turns time per call into time per sample."""
     scaled = Interval(ratio.estimate * scale, ratio.low * scale, ratio.high * scale)
     return Speedup(scaled.estimate, scaled.low, scaled.high, verdict(scaled, threshold))
 

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pipeline.analysis.cells import grouped
+from pipeline.errors import UserError
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import call_in_worker
 from pipeline.settings import Settings
@@ -16,20 +19,35 @@ from pipeline.settings.schema import OPTIMISING_KEYS
 _NOT_CHECKED = ("batch_size", "repeat", "measure", "threads", "allocator", *OPTIMISING_KEYS)
 
 
-def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[str | None]:
-    """For each cell, a hash of the code, weights, data and hardware that it points to; None if that is unknown."""
+@dataclass(frozen=True)
+class Content:
+    """What a cell's settings point to."""
+
+    digest: str  # of the code, weights, data and hardware
+    plug_ins: list[str | None]  # the versions and hashes of its runtime and pruning method
+
+
+def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[Content | None]:
+    """Raises UserError for wrong settings. A cell's content is None if its job will fail or be skipped."""
     keys = [repr(replace(cell, **{name: getattr(Settings, name) for name in _NOT_CHECKED})) for cell in cells]
-    found: dict[str, str | None] = {}
+    digests: dict[str, str | None] = {}
     for key, alike in grouped(zip(keys, cells, strict=True), lambda pair: pair[0]).items():
         largest = max((settings for _, settings in alike), key=lambda settings: settings.batch_size)
-        try:
-            found[key] = call_in_worker(
-                "pipeline.worker.preflight:check_cell",
-                largest,
-                on_this_machine,
-                log=Path(os.devnull),
-                timeout_seconds=largest.timeout_seconds,
-            )
-        except Crash:  # not a matter of settings: the cell's own job will fail, and say why
-            found[key] = None
-    return [found[key] for key in keys]
+        with suppress(Crash):  # not a matter of settings: the cell's own job will fail, and say why
+            digests[key] = _ask("check_cell", largest, on_this_machine)
+    plug_ins = {}
+    for names, (first, *_) in grouped(cells, _plug_in_names).items():
+        with suppress(UserError):  # a broken plug-in must cost only the jobs that use it
+            plug_ins[names] = _ask("check_plug_ins", first)
+    found = [(digests.get(key), plug_ins.get(_plug_in_names(cell))) for key, cell in zip(keys, cells, strict=True)]
+    return [Content(digest, used) if digest and used is not None else None for digest, used in found]
+
+
+def _plug_in_names(cell: Settings) -> tuple[str, str | None]:
+    return cell.runtime, cell.prune_method if cell.prune else None
+
+
+def _ask(function: str, cell: Settings, *more: object) -> Any:
+    return call_in_worker(
+        f"pipeline.worker.preflight:{function}", cell, *more, log=Path(os.devnull), timeout_seconds=cell.timeout_seconds
+    )

@@ -2,42 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from pipeline.analysis.cells import cell_of
-from pipeline.cache import digest
+from pipeline.cache import digest, package_version
 from pipeline.config.grid import Cell
 from pipeline.errors import UserError
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, Result, read_result
+from pipeline.study.preflight import Content
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.upload import settle, upload
 
-# Libraries whose code is part of the model, or of its engine.
+# Libraries whose code is part of the model.
 _MODEL_CODE = ("torch", "torchvision", "timm", "transformers")
-_ONNX_RUNTIME = ("onnxscript", "onnxruntime", "onnxruntime-gpu")
-_ENGINE_CODE = {"onnxruntime": _ONNX_RUNTIME, "tensorrt": _ONNX_RUNTIME, "openvino": ("onnxscript", "openvino", "nncf")}
 
 
-def cell_key(cell: Cell, content: str | None) -> str | None:
-    """On a cluster the node is not known beforehand, so what the launcher is asked for stands for the hardware."""
+def cell_key(cell: Cell, content: Content | None) -> str | None:
+    """What a finished result must share with the cell to stand for it. None if its content is unknown.
+
+    On a cluster the node is not known beforehand, so what the launcher is asked for stands for the hardware.
+    """
     if content is None:
         return None
-    settings = cell.settings
-    packages = (*_MODEL_CODE, *_ENGINE_CODE.get(settings.runtime, ()))
+    versions = [*map(package_version, _MODEL_CODE), *content.plug_ins]
     where = {key: value for key, value in cell.launcher.items() if not key.endswith(("timeout_min", "parallelism"))}
-    return digest(
-        sorted(cell_of(settings.plain()).items()), content, sorted(where.items()), [*map(_version, packages)]
-    )[:32]
-
-
-@cache
-def _version(package: str) -> str | None:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version(package)
-    return None
+    return digest(sorted(cell_of(cell.settings.plain()).items()), content.digest, sorted(where.items()), versions)[:32]
 
 
 def races_on_disk(sweep_folder: Path) -> Iterator[Race]:

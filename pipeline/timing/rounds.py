@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeline.machine.host import page_faults
 from pipeline.results.result import Interval
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import quantile_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import StoppingRule, undisturbed
@@ -22,7 +22,7 @@ from pipeline.timing.disturbance import Disturbances
 
 # Short turns keep the two sides of a pair close in time; below this, switching costs too much.
 MIN_TURN_MS = 1.0
-MAX_CALLS_A_TURN = 20
+MAX_CALLS_PER_TURN = 20
 # Warm-up on a busy machine can put the same work this many times apart.
 ALIKE_WITHIN = 3.0
 # A shorter call is visibly slowed by the caches that another contender leaves behind.
@@ -46,7 +46,7 @@ class Contender:
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
     typical_ms: float = 0.0  # a call at the end of warm-up
-    calls_a_turn: int = 1
+    calls_per_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
     page_faults: int = 0
 
@@ -81,7 +81,7 @@ def run_rounds(
             return quantile_interval(undisturbed(times, disturbances.rounds) or times)
         return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbances.rounds)
 
-    min_rounds = math.ceil(settings.min_calls / min(contender.calls_a_turn for contender in contenders))
+    min_rounds = math.ceil(settings.min_calls / min(contender.calls_per_turn for contender in contenders))
     rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
     turns, earlier = contenders[0].turns_ms, len(disturbances.rounds)
 
@@ -127,7 +127,7 @@ def _plan_turns(contenders: Sequence[Contender]) -> None:
         if contender.typical_ms > ALIKE_WITHIN * previous_ms:
             fastest_ms = contender.typical_ms
         previous_ms = contender.typical_ms
-        contender.calls_a_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_A_TURN)
+        contender.calls_per_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_PER_TURN)
         contender.warms_caches |= fastest_ms < COLD_CACHES_MATTER_BELOW_MS
 
 
@@ -146,7 +146,7 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
         if contender.warms_caches:
             clock.time_ms(contender.call)
         faults_before = page_faults()
-        contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_a_turn)])
+        contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_per_turn)])
         contender.page_faults += page_faults() - faults_before
         disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
 

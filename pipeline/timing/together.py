@@ -9,7 +9,7 @@ import torch
 
 from pipeline.machine.host import CpuUse
 from pipeline.results.result import UNCHANGED, Interval, Speedup, Timing
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import undisturbed
@@ -60,22 +60,22 @@ class Rounds:
         for known, contender in self._contenders.items():
             if known.does_same_work_as(workload):
                 return contender
-        lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._has_foreign_engine(workload.device) else 0
+        lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._any_has_own_threads(workload.device) else 0
         # The first call after a change of thread count starts threads and chooses kernels again.
         threads_change = len({w.flags.threads for w in self.workloads}) > 1
         with workload.active():
             contender = Contender(workload.bind(), workload.active, lead_in_ms, warms_caches=threads_change)
         return self._contenders.setdefault(workload, contender)
 
-    def _has_foreign_engine(self, device: torch.device) -> bool:
-        return any(w.engine and w.engine.is_foreign for w in self.workloads if w.device == device)
+    def _any_has_own_threads(self, device: torch.device) -> bool:
+        return any(w.engine and w.engine.has_own_threads for w in self.workloads if w.device == device)
 
     def clock(self, device: torch.device) -> Clock:
         """One for all workloads on the device, so that both sides of a ratio are on one kind."""
         if device not in self._clocks:
             self._clocks[device] = clock_for(
                 device,
-                own_streams=self._has_foreign_engine(device),
+                own_streams=self._any_has_own_threads(device),
                 cold_cache=self.settings.cold_cache and device.type == "cuda",
             )
         return self._clocks[device]

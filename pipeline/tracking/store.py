@@ -1,12 +1,15 @@
 """Opening an MLflow store, with a clear message for each way in which that can fail."""
 
+import glob
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
+from unittest.mock import patch
 
 from filelock import FileLock
 
@@ -88,18 +91,17 @@ def _creation_lock(location: Location, create: bool) -> AbstractContextManager[A
 
 def _create_sqlite(location: Location) -> None:
     """Under another name first: a store whose creation was cut short cannot be opened again."""
-    import sqlalchemy
-    from mlflow.store.db.utils import _initialize_tables
+    from mlflow import MlflowClient
 
     assert location.file
-    partial = location.file.with_name(f"{location.file.name}.partial")
-    for leftover in partial.parent.glob("*.partial*"):
-        if leftover.name in (partial.name, f"{partial.name}-journal"):
-            leftover.unlink()
-    engine = sqlalchemy.create_engine(f"{location.uri.partition('?')[0]}.partial")
-    _initialize_tables(engine)
-    engine.dispose()
-    partial.replace(location.file)
+    for leftover in location.file.parent.glob(f"{glob.escape(location.file.name)}.*.partial*"):
+        leftover.unlink()
+    # A new name each time, since MLflow remembers which stores it has set up.
+    suffix = f".{secrets.token_hex(4)}.partial"
+    uri = location.uri.partition("?")[0] + suffix
+    with patch.dict(os.environ, MLFLOW_SQLALCHEMYSTORE_POOLCLASS="NullPool"):  # so that no connection stays open
+        MlflowClient(uri, uri).search_experiments(max_results=1)
+    location.file.with_name(location.file.name + suffix).replace(location.file)
 
 
 def _check_it_answers(location: Location) -> None:

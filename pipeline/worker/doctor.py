@@ -2,18 +2,19 @@
 
 import copy
 import math
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import torch
 
+from pipeline import entry_points
 from pipeline.errors import one_line
 from pipeline.job.chain import run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.machine.device_lock import device_to_itself
-from pipeline.runtimes import engine_named
-from pipeline.settings import MeasureSettings, Settings
-from pipeline.settings.schema import Runtime
+from pipeline.runtimes.runtime import Runtime
+from pipeline.settings import Settings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.together import Rounds
 
 # No early stop: the point is to see what this much time buys.
@@ -31,7 +32,7 @@ def check_machine(device: str) -> dict[str, Any]:
         "hardware": environment.hardware,
         "versions": environment.versions,
         "noise": noise,
-        "engines": {name: _status(name) for name in get_args(Runtime)},
+        "engines": {name: _status(name) for name in entry_points.names("runtime")},
     }
 
 
@@ -56,6 +57,6 @@ def _noise(settings: Settings) -> dict[str, float | None]:
 
 def _status(name: str) -> dict[str, Any]:
     try:
-        return {"usable": True, "detail": engine_named(name).describe()}
+        return {"usable": True, "detail": entry_points.find("runtime", name).load(Runtime)().describe()}
     except Exception as error:  # a broken install is what a check-up is for
         return {"usable": False, "detail": one_line(error)}

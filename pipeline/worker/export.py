@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -14,19 +13,23 @@ import jinja2
 import numpy as np
 import torch
 
-from pipeline import progress
+from pipeline import entry_points, progress
 from pipeline.cache import file_digest
 from pipeline.data.image_preprocessing import preprocessing_of
-from pipeline.errors import UserError, one_line
+from pipeline.engine import Loader
+from pipeline.errors import UserError
 from pipeline.job.environment import prepare_process
 from pipeline.job.rebuild import rebuild, settings_of
 from pipeline.machine.device_lock import device_to_itself
+from pipeline.model_info import ImagePreprocessing
 from pipeline.results.result import Result
-from pipeline.runtimes import csr_layers
-from pipeline.runtimes.flat_model import FlatModel, tensor_names
+from pipeline.runtimes.runtime import LOADERS, Target
+from pipeline.runtimes.torch_engine import TorchEngine
 from pipeline.runtimes.verification import TOLERANCES
 from pipeline.settings import Settings
-from pipeline.workload import Workload, tensors_in
+from pipeline.stages.runtime import target_of
+from pipeline.tensors import tensor_names, tensors_in
+from pipeline.workload import Workload
 
 LOADER = "load.py"
 # A pinned allocator for a process that has none of our code: see machine/allocator.py.
@@ -46,21 +49,27 @@ def export(result: Result, folder: Path) -> dict[str, Any]:
         example |= {f"output.{index}": tensor for index, tensor in enumerate(tensors_in(outputs))}
         arrays: dict[str, Any] = {name: _array(tensor) for name, tensor in example.items()}
         np.savez(folder / "example.npz", **arrays)
-        kind = _write_model(workload, settings, folder)
-        _write_loader(kind, workload, inputs, settings, folder)
+        with entry_points.find("runtime", settings.runtime).blamed():
+            loader = (workload.engine or TorchEngine(workload.model, "eager")).export(workload, folder)
+            _write_loader(loader, workload, target_of(settings, workload.device), inputs, folder)
         progress.report("checking it in a new process")
         check = _check(folder, settings)
-    preprocessing = preprocessing_of(workload, settings)
-    package = "onnxruntime-gpu" if kind == "onnxruntime" and workload.device.type == "cuda" else kind
+    preprocessing = preprocessing_of(workload.source, settings.data.transform)
     return {
-        "kind": kind,
-        "requirements": [f"{name}=={metadata.version(name).partition('+')[0]}" for name in (package, "numpy")],
+        "kind": loader.kind,
+        "requirements": [
+            f"{name}=={metadata.version(name).partition('+')[0]}" for name in dict.fromkeys((*loader.packages, "numpy"))
+        ],
         "inputs": _described(inputs),
         "outputs": _described(dict(zip(tensor_names(outputs, "output"), tensors_in(outputs), strict=True))),
-        "preprocessing": asdict(preprocessing) if preprocessing else settings.data.transform,
+        "preprocessing": _preprocessing(preprocessing) if preprocessing else settings.data.transform,
         "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
         "check": check,
     }
+
+
+def _preprocessing(preprocessing: ImagePreprocessing) -> dict[str, Any]:
+    return asdict(preprocessing) | {"keep_aspect": preprocessing.crop_mode != "squash"}
 
 
 def _array(tensor: torch.Tensor) -> Any:
@@ -71,45 +80,23 @@ def _described(tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
     return {name: {"shape": list(t.shape), "dtype": str(t.dtype).removeprefix("torch.")} for name, t in tensors.items()}
 
 
-def _write_model(workload: Workload, settings: Settings, folder: Path) -> str:
-    engine = workload.engine
-    if engine and engine.files:
-        for file in engine.files:
-            shutil.copy(file, folder)
-        return "openvino" if settings.runtime == "openvino" else "onnxruntime"
-    torch.save(workload.model.state_dict(), folder / "weights.pt")
-    if workload.facts.get("runtime.format") == "CSR":
-        shutil.copy(csr_layers.__file__, folder)
-    model = FlatModel(engine.module if engine and engine.module else workload.model, workload.inputs)
-    try:
-        with workload.active():
-            torch.export.save(torch.export.export(model, tuple(tensors_in(workload.inputs))), folder / "model.pt2")
-    except OSError:
-        raise
-    except Exception as error:
-        raise UserError(
-            f"torch.export cannot follow this model ({one_line(error)}). Export another runtime's run."
-        ) from error
-    return "torch"
-
-
 def _write_loader(
-    kind: str, workload: Workload, inputs: dict[str, torch.Tensor], settings: Settings, folder: Path
+    loader: Loader, workload: Workload, target: Target, inputs: dict[str, torch.Tensor], folder: Path
 ) -> None:
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(csr_layers.__file__).with_name("loaders")),
+        loader=jinja2.FileSystemLoader([loader.template.parent, LOADERS]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
     templates.filters["repr"] = repr
-    text = templates.get_template(f"{kind}.py.jinja").render(
-        settings=settings,
+    text = templates.get_template(loader.template.name).render(
+        target=target,
         workload=workload,
         shapes={name: list(tensor.shape) for name, tensor in inputs.items()},
         dtypes=[str(tensor.dtype) for tensor in inputs.values()],
-        options=workload.engine and workload.engine.options,
+        engine=workload.engine,
     )
     (folder / LOADER).write_text(text, encoding="utf-8")
 

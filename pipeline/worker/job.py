@@ -11,10 +11,10 @@ from pipeline.diagnostics.profiling import save_profile
 from pipeline.job.chain import run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.job.measurement import measure_alone, measure_together
+from pipeline.job.plug_ins import check_usable
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import count_layers
 from pipeline.results.result import Measurement
-from pipeline.runtimes import engine_named
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
@@ -29,7 +29,7 @@ def run_job(
     settings, environment = prepare_process(settings)
     progress.send(environment)  # now, so that a job that dies still says where it ran
     device = torch.device(settings.device)
-    engine_named(settings.runtime).check(settings, device)  # before pruning takes its time
+    check_usable(settings, device)
     with device_to_itself(device):
         chain: dict[str, Workload] = {}
         for name, workload in run_stages(settings):

@@ -6,12 +6,15 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from pipeline.cache import digest
+from pipeline import entry_points
+from pipeline.cache import digest, package_version
 from pipeline.data.calibration import open_calibration
 from pipeline.data.synthetic import DEFAULT_SHAPE
 from pipeline.errors import Unsupported, UserError
 from pipeline.job.chain import apply_stage, resolve_stage
 from pipeline.job.environment import device_of
+from pipeline.job.plug_ins import packages_of, used_by
+from pipeline.job.quality import task_of
 from pipeline.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
@@ -19,11 +22,10 @@ from pipeline.models.code import code_digest
 from pipeline.models.identity import tensors_digest, workload_digest
 from pipeline.models.layers import size_bytes
 from pipeline.pruning.method import included_weights
-from pipeline.quality.classification import open_eval_set
-from pipeline.quality.own_evaluation import load_evaluator
 from pipeline.results.result import like_hardware
-from pipeline.settings import PruningOptions, Settings
-from pipeline.workload import tensors_in
+from pipeline.settings import Settings
+from pipeline.settings.sections import PruningOptions
+from pipeline.tensors import tensors_in
 
 FP32_BYTES = 4
 
@@ -35,6 +37,12 @@ def check_cell(settings: Settings, on_this_machine: bool) -> str | None:
     with suppress(Unsupported):  # the job will be skipped, and say why
         return digest(stages, _check_model(settings, on_this_machine), _check_baseline(settings), machine)
     return None
+
+
+def check_plug_ins(settings: Settings) -> list[str | None]:
+    """The versions of the packages that the cell's runtime needs, and a hash of each plug-in that it uses."""
+    hashes = [registered.code_digest for registered in used_by(settings) if registered.package]
+    return [*map(package_version, packages_of(entry_points.find("runtime", settings.runtime))), *hashes]
 
 
 def _check_baseline(settings: Settings) -> list[object] | None:
@@ -83,21 +91,13 @@ def _check_model(settings: Settings, on_this_machine: bool) -> list[object]:
     content: list[object] = [workload_digest(setup)]
     included_weights(setup.model, pruning.exclude)
     if pruning.finetune.train:
-        content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings))
+        content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings.project))
     if settings.inputs:
         content.append(tensors_digest(tensors_in(setup.make_inputs(2))))
-    if data.evaluate:
-        load_evaluator(settings)
-        content.append(code_digest("data.evaluate", data.evaluate, settings))
-    elif data.eval:
-        eval_set = open_eval_set(setup, settings)
-        content += [
-            eval_set.images.digest,
-            eval_set.preprocessor.key,
-            None if eval_set.labels is None else eval_set.labels.tolist(),
-        ]
+    if task := task_of(setup, settings):
+        content += task.key
     if data.calibration:
-        calibration = open_calibration(setup, settings)
+        calibration = open_calibration(setup, data, settings.seed, settings.project)
         next(calibration.once(1))
         content.append(calibration.key)
     return content

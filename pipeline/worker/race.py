@@ -12,7 +12,7 @@ from pipeline.job.rebuild import rebuild, settings_of
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.results.race import Building
 from pipeline.results.result import Result, Timing, is_same_machine
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 

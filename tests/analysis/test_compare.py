@@ -4,7 +4,7 @@ from scipy import stats
 
 from pipeline.analysis.compare import compare
 from pipeline.results.result import Interval
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.processes import across_processes
 from pipeline.stats.verdict import gate
 from tests.support.results import made_up

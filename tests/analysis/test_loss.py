@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipeline.report.answer import answer
-from pipeline.settings.schema import DataSettings
+from pipeline.settings.sections import DataSettings
 from pipeline.stats.proportions import paired_change, paired_drop, samples_to_settle
 from tests.support.results import advice_on, outcome_of, paired
 

@@ -3,7 +3,7 @@ import pytest
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import confirm
 from pipeline.report.answer import answer
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from tests.support.results import advice_on, candidates, made_up, outcome_of, paired, race_of
 
 EXACT = {"runtime.relative_error": 1e-6}
@@ -72,7 +72,7 @@ def test_the_answer_says_what_how_much_faster_at_what_loss_and_how_sure():
     figures = {"top1": 89.6, "top1_drop": 0.4, "top1_drop_low": -0.2, "top1_drop_high": 0.9, "eval_images": 2000}
     int8 = paired("int8", gain=3, load=2, settings={"runtime": "openvino", "precision": "int8"}, figures=figures)
     assert answer(advice_on([paired("eager"), paired("again", settings={"repeat": 1}), int8])) == (
-        "Ship int8: 200 samples/s and 5.00 ms a batch, 3.00× (2.97–3.03) as fast as the unoptimised model at that "
+        "Ship int8: 200 samples/s and 5.00 ms per batch, 3.00× (2.97–3.03) as fast as the unoptimised model at that "
         "batch size, with top-1 at 89.6%, a drop of 0.4 points (-0.2 to 0.9 on 2,000 samples); "
         "it leads the rest with 95% confidence."
     )

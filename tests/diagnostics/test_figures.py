@@ -10,19 +10,30 @@ from pipeline.diagnostics.memory import peak_memory
 from pipeline.diagnostics.profiling import save_profile
 from pipeline.models.flops import count_gmacs
 from pipeline.models.layers import size_bytes, stored_tensors
-from tests.support.jobs import small_net, workload_of
+from tests.support.jobs import measured, settings_with, small_net, workload_of
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["resnet18", "resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "swin_t", "vit_b_16"],
+    "name", ["resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "swin_t", "vit_b_16"]
 )
-def test_parameters_and_gmacs_are_what_torchvision_documents(name):
-    documented = torchvision.models.get_model_weights(name).IMAGENET1K_V1.meta
-    model = torchvision.models.get_model(name)
-    assert count_gmacs(workload_of(model, (3, 224, 224))) == pytest.approx(documented["_ops"], abs=0.001)
-    assert sum(p.numel() for p in model.parameters()) == documented["num_params"]
+def test_gmacs_are_what_torchvision_documents(name):
+    documented = torchvision.models.get_model_weights(name).IMAGENET1K_V1.meta["_ops"]
+    assert count_gmacs(workload_of(torchvision.models.get_model(name), (3, 224, 224))) == pytest.approx(
+        documented, abs=0.001
+    )
     assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_a_job_logs_the_published_size_and_work_of_resnet18():
+    figures = measured(settings_with()).figures
+    assert figures["parameters"] == 11_689_512
+    assert (figures["gmacs"], figures["size_mb"]) == pytest.approx((1.814, 46.8), rel=0.001)
+
+
+def test_a_torch_without_the_legacy_profiler_costs_only_that_figure(monkeypatch):
+    monkeypatch.delattr(torch.autograd, "_enable_profiler_legacy")
+    job = measured(settings_with(input_shape=(3, 32, 32)))
+    assert "peak_memory_mb" not in job.figures and "Peak memory was not measured" in job.notes[0]
 
 
 def test_peak_memory_is_weights_plus_input_plus_the_largest_moment():

@@ -19,7 +19,7 @@ from pipeline.diagnostics.findings import Evidence, find
 from pipeline.job.measurement import measure_together
 from pipeline.machine import host
 from pipeline.machine.nvml import Gpu
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.clocks import HostClock
 from pipeline.timing.disturbance import Disturbances
 from pipeline.timing.rounds import Contender, run_rounds

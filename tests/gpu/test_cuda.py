@@ -7,7 +7,7 @@ from torch import nn
 from pipeline.diagnostics import audit
 from pipeline.diagnostics.memory import peak_memory
 from pipeline.machine.hardware import describe_hardware
-from pipeline.settings import AuditOptions, MeasureSettings
+from pipeline.settings.sections import AuditOptions, MeasureSettings
 from pipeline.stages.gpu_move import gpu_move
 from pipeline.timing.clocks import CudaEventClock, SynchronizedClock
 from pipeline.worker.job import run_job

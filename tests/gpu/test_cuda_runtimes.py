@@ -38,11 +38,13 @@ def test_a_runtime_runs_in_the_precision_that_was_asked(tmp_path, name, precisio
     assert job.timings["runtime"].clock == job.timings["batching"].clock == clock
 
 
-def test_a_replayed_graph_reads_new_inputs():
+def test_each_replayed_graph_reads_its_own_inputs():
     settings = settings_with(device="cuda", runtime="cuda_graph")
     source = gpu_move(workload_of(small_net()), settings)
     replayed, other = runtime(source, settings), torch.rand_like(source.inputs)
-    torch.testing.assert_close(replayed.bind(other)(), source.model(other), rtol=1e-2, atol=1e-3)
+    calls = [replayed.bind(other), replayed.bind()]
+    wanted = [source.model(other), source.model(source.inputs)]
+    torch.testing.assert_close([call() for call in calls], wanted, rtol=1e-2, atol=1e-3)
 
 
 @pytest.mark.parametrize(("method", "precision", "form"), [("2of4", "fp16", "2:4"), ("magnitude", "fp32", "CSR")])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from pipeline.data.image_preprocessing import preprocessor_for
 from pipeline.errors import UserError
-from pipeline.models.build import build_model
+from pipeline.project import Project
 from pipeline.stages.setup import setup
 from tests.support.jobs import measured, settings_with
 
@@ -83,7 +83,7 @@ def test_each_form_of_model_runs_on_its_own_input_shape(changes, shape):
 )
 def test_a_wrong_model_or_weights_gets_advice(changes, advice):
     with pytest.raises(UserError, match=advice):
-        build_model(settings_with(**changes))
+        setup(None, settings_with(**changes))
 
 
 def test_a_failed_download_says_so(monkeypatch, tmp_path):
@@ -93,7 +93,7 @@ def test_a_failed_download_says_so(monkeypatch, tmp_path):
         monkeypatch.setattr(weights, "url", f"http://127.0.0.1:{deaf.getsockname()[1]}/resnet18.pth")
         monkeypatch.setenv("TORCH_HOME", str(tmp_path))
         with pytest.raises(UserError, match="could not be downloaded"):
-            build_model(settings_with(weights="pretrained"))
+            setup(None, settings_with(weights="pretrained"))
 
 
 def noise_image():
@@ -101,12 +101,16 @@ def noise_image():
     return Image.fromarray(pixels.numpy())
 
 
+def preprocessed(workload):
+    return preprocessor_for(workload.source, tuple(workload.inputs.shape[1:]), None, Project()).apply(noise_image())
+
+
 def test_named_torchvision_weights_bring_their_preprocessing(monkeypatch):
     weights = torchvision.models.MobileNet_V3_Large_Weights.IMAGENET1K_V2
     state = torchvision.models.mobilenet_v3_large().state_dict()
     monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", lambda url, **_: {weights.url: state}[url])
     settings = settings_with(model="mobilenet_v3_large", weights="imagenet1k_v2")
-    ours = preprocessor_for(setup(None, settings), settings).apply(noise_image())
+    ours = preprocessed(setup(None, settings))
     assert torch.allclose(ours, weights.transforms()(noise_image()))
 
 
@@ -114,7 +118,7 @@ def test_real_timm_weights_and_preprocessing_are_timms_own():
     settings = settings_with(model="timm/resnet18.a1_in1k", weights="pretrained")
     workload, theirs = setup(None, settings), timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))
-    ours = preprocessor_for(workload, settings).apply(noise_image())
+    ours = preprocessed(workload)
     assert torch.allclose(workload.model(ours[None]), theirs(transform(noise_image())[None]), atol=1e-4)
 
 

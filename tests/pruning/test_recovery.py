@@ -2,11 +2,11 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.cache import cached
+from pipeline.cache import Cache
 from pipeline.job.chain import final_workload
 from pipeline.pruning.reconstruction import LayerFit
 from tests.support.commands import results_in
-from tests.support.jobs import measured, settings_with
+from tests.support.jobs import measured
 
 BRIEF = {"pruning": {"finetune": {"max_steps": 200}}}
 
@@ -72,13 +72,13 @@ def test_a_sweep_recovers_a_model_once_and_logs_its_curve(cli, folder, store, di
 
 
 def test_an_interrupted_run_leaves_no_cache_entry(tmp_path):
-    settings = settings_with(cache_folder=str(tmp_path))
+    cache = Cache(tmp_path)
 
     def interrupted(entry):
         (entry / "weights").write_text("half")
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        cached(settings, "kind", "key", interrupted)
-    entry = cached(settings, "kind", "key", lambda entry: (entry / "whole").touch())
+        cache.entry("kind", "key", interrupted)
+    entry = cache.entry("kind", "key", lambda entry: (entry / "whole").touch())
     assert [file.name for file in entry.iterdir()] == ["whole"]

@@ -1,5 +1,7 @@
 """Real engines, on the digits network and on small models with awkward inputs."""
 
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -68,8 +70,10 @@ def test_mixed_inputs_and_nested_outputs_pass_through_an_engine(cache, name):
     model = Text().eval().requires_grad_(False)
     source = Workload(model=model, inputs=inputs(4), make_inputs=inputs, batch_size=4)
     converted = runtime(source, settings_with(runtime=name, cache_folder=str(cache / "text")))
-    other = inputs(4)
-    torch.testing.assert_close(converted.bind(other)(), model(**other))
+    given = [inputs(4), inputs(4)]
+    calls = [converted.bind(batch) for batch in given]  # each has inputs and outputs of its own
+    gc.collect()
+    torch.testing.assert_close([call() for call in calls], [model(**batch) for batch in given])
 
 
 class FixedBatch(nn.Linear):
@@ -95,12 +99,12 @@ def test_a_wrong_answer_fails_the_job(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_falling_back_to_another_provider_fails_the_job(tmp_path):
-    settings = settings_with(runtime="tensorrt", cache_folder=str(tmp_path))
+def test_falling_back_to_another_provider_fails_the_job(tmp_path, monkeypatch):
     if "TensorrtExecutionProvider" in onnxruntime.library().get_available_providers():
         pytest.skip("there is a TensorRT provider")
+    monkeypatch.setattr(onnxruntime.OnnxRuntime, "providers", lambda *_: [("TensorrtExecutionProvider", {})])
     with pytest.raises(UserError, match="fell back"):
-        onnxruntime.in_session(workload_of(nn.Linear(4, 2), (4,)), settings, [("TensorrtExecutionProvider", {})])
+        runtime(workload_of(nn.Linear(4, 2), (4,)), settings_with(runtime="onnxruntime", cache_folder=str(tmp_path)))
 
 
 def test_the_error_is_relative_and_zeros_prove_nothing():

@@ -43,7 +43,7 @@ def test_percentiles_need_enough_calls():
 
 
 def test_throughput_counts_the_slow_calls_too():
-    assert rate_interval([10] * 9 + [110], samples_a_call=4).estimate == pytest.approx(200)
+    assert rate_interval([10] * 9 + [110], samples_per_call=4).estimate == pytest.approx(200)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from pipeline.settings import MeasureSettings, Settings
+from pipeline.settings import Settings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.workload import Workload
 
 BRIEF = MeasureSettings(max_seconds=0.05)

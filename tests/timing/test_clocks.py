@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pipeline.diagnostics import audit
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.clocks import CudaEventClock, SynchronizedClock, clock_for
 from pipeline.timing.together import Rounds
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.together import Rounds
 from tests.support.jobs import workload_of
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.clocks import HostClock
 from pipeline.timing.disturbance import Disturbances
 from pipeline.timing.rounds import Contender, run_rounds

@@ -5,7 +5,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 from pipeline.errors import Unsupported
-from pipeline.settings import MeasureSettings
+from pipeline.settings.sections import MeasureSettings
 from pipeline.stages import gpu_move
 from pipeline.stages.batching import batching
 from pipeline.stages.setup import setup

@@ -1,0 +1,86 @@
+"""What evaluation, calibration, recovery and the check of a conversion all draw their samples from."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline.errors import UserError
+from pipeline.tensors import Inputs, concatenate
+
+NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Inputs on the CPU, and which samples of the dataset they are."""
+
+    indices: Sequence[int]
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Labels:
+    """For each sample, the model's output that is right for it, or NO_LABEL."""
+
+    classes: NDArray[np.int64]
+    mapped_by: str
+    notes: Sequence[str] = ()
+
+
+class Dataset(ABC):
+    """Samples in the form that one model takes, with however many tensors that is."""
+
+    name: str  # for messages: the setting and its value
+    is_real = True  # False for random inputs, which say nothing about a model's real use
+    notes: Sequence[str] = ()  # for whoever reads scores that were taken on it
+
+    @property
+    @abstractmethod
+    def key(self) -> tuple[object, ...]:
+        """Its content, for the cache: the `repr` of this changes whenever a sample would."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def sample(self, index: int) -> Inputs | None:
+        """A batch of one on the CPU, nested as the model's inputs are. None if it cannot be read."""
+
+    def batches(self, size: int, seed: int | None = None) -> Iterator[Batch]:
+        """All readable samples once, in order, or shuffled by the seed. The last batch may be smaller."""
+        order = range(len(self)) if seed is None else random.Random(seed).sample(range(len(self)), len(self))
+        pending: dict[int, Inputs] = {}
+        any_read = False
+        for index in order:
+            if (sample := self.sample(index)) is not None:
+                pending[index], any_read = sample, True
+            if pending and (len(pending) == size or index == order[-1]):
+                yield Batch(list(pending), concatenate(pending.values()))
+                pending = {}
+        if not any_read:
+            raise UserError(f"None of the samples in {self.name} can be read. Check the files.")
+
+    def example(self, size: int) -> Inputs:
+        """Its first samples, up to this many."""
+        return next(self.batches(size)).inputs
+
+    def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
+        """Its labels, for a classifier with this many outputs and these names for them. None if it has none."""
+        return None
+
+    def sample_name(self, index: int) -> str:
+        """What lets the user find a sample."""
+        return f"number {index + 1}"
+
+    def sample_digests(self) -> Sequence[str]:
+        """A hash of each sample, by which one that is in two datasets is known. Empty if that cannot be told."""
+        return ()
+
+    def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
+        """A random change of a batch that gives this model further realistic inputs to learn from."""
+        return lambda inputs: inputs

@@ -1,0 +1,40 @@
+"""The runtime and pruning method that a job's settings name, be they built in or plug-ins."""
+
+from contextlib import suppress
+
+import torch
+
+from pipeline import entry_points
+from pipeline.entry_points import Registered
+from pipeline.errors import UserError
+from pipeline.pruning.method import Method
+from pipeline.runtimes.runtime import Runtime
+from pipeline.settings import Settings
+from pipeline.stages.runtime import checked_runtime
+
+
+def used_by(settings: Settings) -> list[Registered]:
+    """Its runtime, and its pruning method if it prunes."""
+    keys = ("runtime", "prune_method") if settings.prune else ("runtime",)
+    return [entry_points.find(key, getattr(settings, key)) for key in keys]
+
+
+def check_usable(settings: Settings, device: torch.device) -> None:
+    """Raise what would stop either from running here, before a stage has taken its time."""
+    checked_runtime(settings, device)
+    if settings.prune:
+        entry_points.find("prune_method", settings.prune_method).load(Method)
+
+
+def packages_of(runtime: Registered) -> tuple[str, ...]:
+    """The packages whose versions decide what a runtime builds."""
+    return tuple(runtime.load(Runtime).packages)
+
+
+def packages_to_record(settings: Settings) -> list[str]:
+    """Those of every built-in runtime, and the plug-ins that the job uses with theirs."""
+    packages = [package for runtime in entry_points.built_in("runtime") for package in packages_of(runtime)]
+    with suppress(UserError):  # a broken plug-in fails its job, which should still say where it ran
+        packages += filter(None, (registered.package for registered in used_by(settings)))
+        packages += packages_of(entry_points.find("runtime", settings.runtime))
+    return packages

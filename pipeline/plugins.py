@@ -1,0 +1,36 @@
+"""The types and helpers that a plug-in builds on. docs/plugins.md shows how they fit together.
+
+They need torch, so only workers import this file. The driver knows a plug-in by its entry point alone.
+"""
+
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
+from pipeline.engine import Engine, Loader, Session
+from pipeline.errors import Unsupported, UserError
+from pipeline.models.identity import workload_digest
+from pipeline.pruning.method import Method
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.flat_model import FlatModel
+from pipeline.runtimes.runtime import Runtime, Target
+from pipeline.tensors import Inputs, tensors_in, with_tensors
+from pipeline.workload import Workload
+
+__all__ = [
+    "Cache",
+    "Calibration",
+    "Engine",
+    "FlatModel",
+    "Inputs",
+    "Loader",
+    "Method",
+    "Runtime",
+    "Session",
+    "Target",
+    "Unsupported",
+    "UserError",
+    "Workload",
+    "converting",
+    "tensors_in",
+    "with_tensors",
+    "workload_digest",
+]

@@ -1,0 +1,71 @@
+"""The metrics that people are shown, in one table: what each is called, its unit, and which way is better."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.results.formatting import number
+
+# Before the names that `data.evaluate` returns.
+OWN = "eval."
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure of a result. `name` is its key there and in MLflow."""
+
+    name: str
+    label: str
+    unit: str = ""
+    better: Literal["higher", "lower"] | None = None  # None: a change either way counts as a loss
+    # For a metric of quality: its task, and as `module:function` what scores each sample, from 0 to 1.
+    task: str | None = None
+    scorer: str | None = None
+    is_headline: bool = False  # the first such that a job has is the one that tables show and limits apply to
+    is_relative: bool = False  # scored against the unoptimised model's answers, which by that have 100%
+
+    @property
+    def is_own(self) -> bool:
+        """Whether `data.evaluate` returned it."""
+        return self.name.startswith(OWN)
+
+    @property
+    def heading(self) -> str:
+        """For a column or an axis."""
+        return f"{self.label}, {self.unit}" if self.unit else self.label
+
+    def format(self, value: float | None) -> str:
+        """The value without its unit."""
+        return f"{value:.1f}" if self.unit == "%" and value is not None else number(value)
+
+    def in_words(self, value: float) -> str:
+        """Label, value and unit, such as `top-1 88.4%`."""
+        return f"{self.label} {self.format(value)}{'' if self.unit == '%' else ' '}{self.unit}".strip()
+
+
+def _classification(name: str, label: str, **flags: bool) -> Metric:
+    return Metric(name, label, "%", "higher", "classification", f"pipeline.quality.top_classes:{name}", **flags)
+
+
+QUALITY = (
+    _classification("top1", "top-1", is_headline=True),
+    _classification("top5", "top-5"),
+    _classification("agreement", "agreement", is_headline=True, is_relative=True),
+)
+# What a single job prints below its table.
+COSTS = (
+    Metric("first_call_ms", "first call", "ms", "lower"),
+    Metric("latency_p90_ms", "p90", "ms", "lower"),
+    Metric("latency_p99_ms", "p99", "ms", "lower"),
+    Metric("transfer_ms", "transfer", "ms", "lower"),
+    Metric("peak_memory_mb", "peak memory", "MB", "lower"),
+    Metric("size_mb", "size", "MB", "lower"),
+    Metric("sparse_size_mb", "size in a sparse format", "MB", "lower"),
+    Metric("gmacs", "arithmetic", "GMACs per sample", "lower"),
+    Metric("energy_per_sample_mj", "energy", "mJ per sample", "lower"),
+)
+METRICS = {metric.name: metric for metric in (*QUALITY, *COSTS)}
+
+
+def metric_named(name: str) -> Metric:
+    """From the table, or the user's own for `eval.NAME`."""
+    return Metric(name, name.removeprefix(OWN)) if name.startswith(OWN) else METRICS[name]

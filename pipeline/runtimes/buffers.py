@@ -1,0 +1,44 @@
+"""Fixed places that an engine reads its inputs from and writes its outputs to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from pipeline.engine import Session
+from pipeline.tensors import Inputs, map_tensors, tensor_names, tensors_in
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """Contiguous tensors: the inputs by name, and the outputs nested as the model returns them."""
+
+    inputs: dict[str, torch.Tensor]
+    outputs: Any
+
+    @classmethod
+    def like(cls, inputs: Inputs, outputs: Any) -> "Buffers":
+        """New buffers of these shapes and types, which share no memory with them."""
+        named = dict(zip(tensor_names(inputs, "input"), tensors_in(inputs), strict=True))
+        return cls(*map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), (named, outputs)))
+
+    def copy(self) -> "Buffers":
+        """For one more session."""
+        return self.like(self.inputs, self.outputs)
+
+
+def through_buffers(buffers: list[torch.Tensor], call: Callable[[], Any]) -> Session:
+    """A session for a call that reads these buffers. Inputs are copied in before the call that is timed."""
+    held: Any = partial(call)
+    held.buffers = buffers  # an engine may know only their addresses, and the call can outlive its session
+
+    def bind(inputs: Inputs) -> Callable[[], Any]:
+        for buffer, tensor in zip(buffers, tensors_in(inputs), strict=True):
+            buffer.copy_(tensor)
+        if buffers[0].is_cuda:  # the engine may read them on a stream of its own
+            torch.cuda.synchronize(buffers[0].device)
+        return held
+
+    return bind

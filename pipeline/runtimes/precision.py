@@ -1,0 +1,48 @@
+"""Putting a PyTorch model into a precision, and reading back which one it runs in."""
+
+import copy
+from dataclasses import replace
+
+import torch
+
+from pipeline.errors import Unsupported
+from pipeline.tensors import map_tensors, tensors_in
+from pipeline.workload import Workload
+
+DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_NAMES = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+AMPERE = (8, 0)
+
+
+def has_tf32(device: torch.device) -> bool:
+    """And so bf16, which came with the same GPUs."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
+
+
+def check_hardware(precision: str, device: torch.device) -> None:
+    if precision == "tf32" and device.type != "cuda":
+        raise Unsupported(f"precision=tf32 needs a CUDA device, and this job runs on {device}.")
+    if precision in ("tf32", "bf16") and device.type == "cuda" and not has_tf32(device):
+        raise Unsupported(f"precision={precision} needs a GPU of compute capability 8.0 or later.")
+
+
+def in_precision(workload: Workload, precision: str) -> Workload:
+    if precision in ("fp32", "tf32") and workload.device.type == "cuda":
+        workload = workload.replace(flags=replace(workload.flags, tf32=precision == "tf32"))
+    dtype = DTYPES.get(precision)
+    tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
+    if dtype is None or all(tensor.dtype == dtype for tensor in tensors if tensor.is_floating_point()):
+        return workload
+    inputs = map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, workload.inputs)
+    return workload.replace(model=copy.deepcopy(workload.model).to(dtype), inputs=inputs)
+
+
+def precision_of(workload: Workload) -> str:
+    """Read from the weights and from PyTorch's switches."""
+    tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
+    name = next((_NAMES[tensor.dtype] for tensor in tensors if tensor.dtype in _NAMES), "fp32")
+    if name != "fp32" or not has_tf32(workload.device):
+        return name
+    with workload.flags.applied():
+        matmuls, convolutions = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    return "tf32" if matmuls else "fp32 with tf32 convolutions" if convolutions else "fp32"

@@ -1,0 +1,69 @@
+"""What every runtime offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
+from pipeline.errors import Unsupported
+from pipeline.workload import Workload
+
+LOADERS = Path(__file__).with_name("loaders")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What a job asks of its runtime."""
+
+    runtime: str
+    device: torch.device
+    threads: int
+    precision: str = "default"
+    channels_last: bool = False
+    prune_method: str = "magnitude"  # which pattern of zeros the weights may have
+
+
+class Runtime(ABC):
+    """A way to run a model. It is made without arguments, in a worker, and imports its libraries only when used."""
+
+    # Their versions are logged, and a job is not resumed once one of them has changed.
+    packages: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        """What this machine has of it, for `doctor`. Raises if it cannot be used."""
+        return "installed"
+
+    def check(self, target: Target) -> None:
+        """Raise Unsupported for a target that cannot work, whatever the model. By default only fp32 on a CPU can."""
+        refuse_layout(target)
+        if target.device.type != "cpu" or target.precision not in ("default", "fp32"):
+            raise Unsupported(f"runtime={target.runtime} runs only in fp32, on the CPU.")
+
+    @abstractmethod
+    def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        """The converted workload, as a rule `workload.replace(engine=...)`. The one given must stay untouched.
+
+        Long work goes through the cache. The caller checks the new workload's answers against the old one's.
+        """
+
+
+def need_cuda(target: Target) -> None:
+    """Skip the job unless it runs on CUDA."""
+    if target.device.type != "cuda":
+        raise Unsupported(f"runtime={target.runtime} needs a CUDA device, and this job runs on {target.device}.")
+
+
+def describe_cuda() -> str:
+    """CUDA's version. Raises Unsupported if there is no device."""
+    if not torch.cuda.is_available():
+        raise Unsupported("needs a CUDA device")
+    return f"CUDA {torch.version.cuda}"
+
+
+def refuse_layout(target: Target) -> None:
+    """Skip the job if it asks for `channels_last`, which the runtime would ignore."""
+    if target.channels_last:
+        raise Unsupported(f"runtime={target.runtime} chooses its own layout. Drop channels_last.")

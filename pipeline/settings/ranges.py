@@ -1,0 +1,15 @@
+"""The ranges of numeric settings. msgspec checks them, and a message is made of `description` and `examples`."""
+
+import sys
+from typing import Annotated
+
+from msgspec import Meta
+
+Count = Annotated[int, Meta(gt=0, description="a number above 0", examples=[1])]
+Index = Annotated[int, Meta(ge=0, lt=2**32, description="at least 0 and below 2**32", examples=[0])]
+Seconds = Annotated[float, Meta(gt=0, le=sys.float_info.max, description="a number above 0", examples=[60])]
+LearningRate = Annotated[float, Meta(gt=0, le=sys.float_info.max, description="a number above 0", examples=[0.001])]
+Share = Annotated[float, Meta(ge=0, lt=1, description="a share, at least 0 and below 1", examples=[0.6])]
+Tolerance = Annotated[float, Meta(gt=0, lt=1, description="a share, above 0 and below 1", examples=[0.05])]
+BatchSize = Annotated[int, Meta(gt=0, le=2**24, description="above 0, up to the limit of 16,777,216", examples=[1])]
+Threads = Annotated[int, Meta(gt=0, le=1024, description="above 0, up to the limit of 1,024", examples=[1])]

@@ -1,0 +1,90 @@
+"""The parts of the settings. Code below the stages takes these, so that its signature says what it depends on."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.settings.ranges import Count, Index, LearningRate, Seconds, Tolerance
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The keys that decide which model is built."""
+
+    model: str
+    model_args: dict[str, Any] = field(default_factory=dict)
+    weights: str | None = None
+    trust_checkpoint: bool = False
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class MeasureSettings:
+    """`measure.*`: how long to time, and how finely."""
+
+    max_seconds: Seconds = 10.0
+    threshold: Tolerance = 0.02
+    min_calls: Index = 0
+    cold_cache: bool = False
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """`data.*`: the samples for evaluation and calibration, and how they are scored."""
+
+    eval: str | None = None
+    calibration: str | None = None
+    classes: str | None = None
+    transform: str | None = None
+    limit: Count | None = None
+    evaluate: str | None = None
+    higher_is_better: tuple[str, ...] = ()
+    lower_is_better: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BaselineSettings:
+    """`baseline.*`: another version of the model, for the gate."""
+
+    model: str | None = None
+    weights: str | None = None
+    tolerance: Tolerance = 0.05
+
+
+@dataclass(frozen=True)
+class TrackingSettings:
+    """`tracking.*`: the MLflow store."""
+
+    uri: str | None = None
+    experiment: str = "inference"
+    enabled: bool = True
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    """`stage.timing_audit.*`."""
+
+    matmul_size: Count | None = None
+    matmul_products: Count = 20
+    matmul_seconds: Seconds = 0.5
+
+
+@dataclass(frozen=True)
+class FinetuneOptions:
+    """`stage.pruning.finetune.*`."""
+
+    max_seconds: Seconds = 600.0
+    max_steps: Count | None = None
+    pruning_steps: Count = 8
+    reconstruct: bool = True
+    batch_size: Count = 8
+    learning_rate: LearningRate = 0.001
+    train: str | None = None
+
+
+@dataclass(frozen=True)
+class PruningOptions:
+    """`stage.pruning.*`."""
+
+    exclude: tuple[str, ...] = ()
+    round_to: Count = 16
+    finetune: FinetuneOptions = FinetuneOptions()

@@ -1,0 +1,109 @@
+"""The example plug-in, really installed; and plug-ins that are broken in the ways that real ones are."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from pipeline import entry_points
+from pipeline.errors import UserError
+from tests.support.commands import UNTRACKED, faulty, results_in, run, unwrapped
+
+EXAMPLE = Path(__file__).parents[1] / "examples/plugin"
+BROKEN = """
+from pipeline.plugins import Runtime, Engine
+
+class Raises(Runtime):
+    def build(self, workload, target, calibration, cache):
+        raise KeyError("no such layer")
+
+class InPlace(Runtime):
+    def build(self, workload, target, calibration, cache):
+        workload.model.weight.data.zero_()
+        return workload
+
+class Halving(Engine):
+    identity = "halving"
+    def __init__(self, model): self.model = model
+    def session(self): return lambda inputs: lambda: self.model(inputs) / 2
+    def export(self, workload, folder): raise NotImplementedError
+
+class Wrong(Runtime):
+    def build(self, workload, target, calibration, cache):
+        return workload.replace(engine=Halving(workload.model))
+
+class Unrelated:
+    pass
+"""
+
+
+def install(site, name, group, **points):
+    (info := site / f"{name}-1.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in points.items()))
+
+
+def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digits):
+    site = folder / "site"
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-build-isolation", "--no-index", "--target", site]
+    subprocess.run([*pip, shutil.copytree(EXAMPLE, folder / "source")], check=True)
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    sweep = ("-m", *digits.arguments, "batch_size=4", "runtime=example", "prune_method=example", "prune=0,0.5")
+    done = run(*sweep, "repeat=0,1", env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    dense, _, pruned, _ = results_in(folder)
+    assert dense.figures["top1"] == pytest.approx(digits.top1, abs=0.01)
+    assert dense.figures["runtime.relative_error"] < 1e-4 and dense.versions["pipeline-example-plugin"] == "0.1.0"
+    assert pruned.stages[-1].sparsity == pytest.approx(0.5, abs=0.01)
+    assert len(list(folder.glob(".pipeline_cache/example/*/folded.pt2"))) == 2
+
+    assert "2 of 2 jobs are finished" in run(*sweep, "resume=true", env=environment).stderr
+    run_id = store.search({"result_id": dense.id})[0].info.run_id
+    done = run("export", run_id, "--output", "out", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert "batch_norm" not in str(torch.export.load("out/folded.pt2").graph)
+    assert json.loads(subprocess.check_output([sys.executable, "out/load.py"]))["relative_error"] < 1e-4
+
+    with (site / "example_plugin/runtime.py").open("a") as source:
+        source.write("# a new version\n")
+    assert "0 of 1 jobs are finished" in run(*sweep, "prune=0.5", "resume=true", env=environment).stderr
+    assert len(list(folder.glob(".pipeline_cache/example/*/folded.pt2"))) == 3
+    assert "no longer the one that was measured" in run("export", run_id, env=environment).stderr
+
+
+def test_a_broken_plug_in_costs_only_its_own_jobs(folder):
+    (site := folder / "site").mkdir()
+    (site / "broken.py").write_text(BROKEN)
+    (site / "crashing.py").write_text("import ctypes; ctypes.string_at(0)")
+    faults = {
+        "missing": ("absent:Runtime", "runtime=missing, from the package mine, is broken (ModuleNotFoundError"),
+        "unrelated": ("broken:Unrelated", "no subclass of pipeline.plugins.Runtime"),
+        "raises": ("broken:Raises", "runtime=raises, from the package mine, is broken (KeyError"),
+        "in_place": ("broken:InPlace", "changed the workload that it was given"),
+        "wrong": ("broken:Wrong", "gives wrong answers"),
+        "crashing": ("crashing:Runtime", "SIGSEGV"),
+    }
+    install(site, "mine", "pipeline.runtimes", eager="absent:Eager", **{k: point for k, (point, _) in faults.items()})
+    runtimes = f"runtime={','.join(faults)},eager"
+    done = run("-m", *faulty(), "batch_size=1", runtimes, UNTRACKED, env=os.environ | {"PYTHONPATH": str(site)})
+    assert done.returncode == 1 and "Traceback" not in done.stdout + done.stderr
+    assert [result.outcome for result in results_in(folder)] == ["failed"] * len(faults) + ["done"]
+    assert [unwrapped(done.stdout + done.stderr).count(words) for _, words in faults.values()] == [1] * len(faults)
+
+
+def test_names_are_found_without_importing_and_two_owners_of_one_are_refused(tmp_path, monkeypatch):
+    install(tmp_path, "one", "pipeline.pruning", mine="absent:Method", shared="a:B")
+    install(tmp_path, "two", "pipeline.pruning", shared="c:D")
+    install(tmp_path, "damaged", "pipeline.pruning")
+    (tmp_path / "damaged-1.0.dist-info/entry_points.txt").write_text("[pipeline.pruning]\nno equals sign\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert entry_points.find("prune_method", "mine").package == "one"
+    with pytest.raises(UserError, match="each offer prune_method=shared"):
+        entry_points.find("prune_method", "shared")
+    with pytest.raises(UserError, match="Did you mean mine"):
+        entry_points.find("prune_method", "mien")
