@@ -16,10 +16,12 @@ _REVISION = 1
 
 
 def digest(*parts: object) -> str:
+    """A hash of the parts' `repr`, which must therefore be the same in every process."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of the file's content, read in pieces."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -40,5 +40,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Whether it tells of exhausted memory, as Python, torch or an engine words that."""
     signs = ("OutOfMemoryError", "can't allocate memory", "Failed to allocate", "bad_alloc")
     return isinstance(error, MemoryError) or any(sign in f"{type(error).__name__} {error}" for sign in signs)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Step:
+    """What a worker is doing, and how far along it is if that is known."""
+
     label: str
     done: float = 0
     total: float | None = None
@@ -16,13 +18,16 @@ _listeners: list[Callable[[object], None]] = []
 
 
 def listen(listener: Callable[[object], None]) -> None:
+    """Have every later message passed to this listener."""
     _listeners.append(listener)
 
 
 def send(message: object) -> None:
+    """Pass a message to the listeners, of which there may be none."""
     for listener in _listeners:
         listener(message)
 
 
 def report(label: str, done: float = 0, total: float | None = None) -> None:
+    """Send a Step."""
     send(Step(label, done, total))

@@ -19,6 +19,7 @@ def redact(text: str) -> str:
 
 
 def is_secret_key(key: str) -> bool:
+    """Whether a setting's name says that its value is a credential."""
     return _SECRET_KEY.search(key.lower()) is not None
 
 

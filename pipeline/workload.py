@@ -67,6 +67,7 @@ class Workload:
     curve: tuple[tuple[int, float], ...] = ()
 
     def replace(self, **changes: Any) -> "Workload":
+        """A workload with these fields changed. It shares the others, the model included."""
         return replace(self, **changes)
 
     def noting(
@@ -80,6 +81,7 @@ class Workload:
         )
 
     def does_same_work_as(self, other: "Workload") -> bool:
+        """Whether both call the very same model, inputs and engine under the same flags."""
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
         return same_parts and self.flags == other.flags
 
@@ -111,6 +113,7 @@ class Workload:
 
 @contextmanager
 def on_device(device: torch.device) -> Iterator[None]:
+    """Make a CUDA device the current one; for any other, do nothing."""
     if device.type == "cuda":
         with torch.cuda.device(device):
             yield

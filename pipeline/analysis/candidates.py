@@ -15,6 +15,8 @@ from pipeline.stats.location import percentile
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """One configuration that could be shipped, pooled over its repeats."""
+
     results: Sequence[Result]  # one for each repeat
     scale: Scale
     loss: Loss
@@ -48,6 +50,7 @@ class Candidate:
         return _hull(speedups) if speedups else None
 
     def is_linked_to(self, other: "Candidate") -> bool:
+        """Whether paired ratios connect the two, so that their order does not rest on raw times."""
         return self.scale is other.scale and self.scale.group(self.result) == self.scale.group(other.result)
 
     def percentile_ms(self, percent: float | None) -> Interval | None:
@@ -62,6 +65,7 @@ class Candidate:
         return _hull(tails) if len(tails) == len(self.results) else None
 
     def figure(self, name: str) -> Interval | None:
+        """The repeats' median, within the widest of their intervals. None unless every repeat has it."""
         if not all(name in result.figures for result in self.results):
             return None
         ends = ("", "_low", "_high")

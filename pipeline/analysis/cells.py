@@ -20,6 +20,7 @@ _SAID_ONLY_IF_SET = ("data.higher_is_better", "data.lower_is_better")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """The items by their key, keeping the order of both."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -37,7 +38,7 @@ def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def configuration_of(result: Result) -> tuple[str, str | None]:
-    """The same for the repeats of a cell."""
+    """A key that is the same for the repeats of a cell, and differs for any other."""
     return repr(sorted((cell_of(result.settings) | {"repeat": ""}).items())), result.facts.get("model_sha256")
 
 
@@ -47,11 +48,13 @@ def threshold_of(results: Sequence[Result]) -> float:
 
 
 def varying(cells: Sequence[Mapping[str, str]]) -> list[str]:
+    """The keys whose values are not the same in all cells."""
     keys = dict.fromkeys(key for cell in cells for key in cell)
     return [key for key in keys if any(cell.get(key) != cells[0].get(key) for cell in cells)]
 
 
 def name_by(keys: Iterable[str], cell: Mapping[str, str]) -> str:
+    """`key=value` for each of these keys, or the model's name if there is none."""
     return " ".join(f"{key}={cell[key]}" for key in keys if key in cell) or cell.get("model", "")
 
 

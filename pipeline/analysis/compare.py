@@ -28,6 +28,8 @@ class Match:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What differs between two sides, the cells that both have, and those that only one has."""
+
     differences: dict[str, tuple[str, str]]
     matches: list[Match]
     only_in_a: list[str]

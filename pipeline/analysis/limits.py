@@ -21,6 +21,8 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Limits:
+    """What a configuration must meet. None is no limit; an empty `max_drop` means the default of one point."""
+
     max_latency_ms: float | None = None
     percentile: float | None = None
     max_memory_mb: float | None = None
@@ -29,6 +31,7 @@ class Limits:
 
 
 def violations(candidate: Candidate, limits: Limits) -> list[str]:
+    """Every reason why the candidate does not meet the limits; empty if it does."""
     return [*non_timing_violations(candidate, limits), *_timing_violations(candidate, limits)]
 
 

@@ -36,6 +36,7 @@ class Process:
 
 
 def of_jobs(done: Sequence[Result]) -> list[Process]:
+    """One process for each job, with the workloads that jobs have in common under one key."""
     return [
         _of_job(result, (key, version))
         for key, alike in grouped(done, _unoptimised_model).items()

@@ -52,6 +52,8 @@ class Drop:
 
 @dataclass(frozen=True)
 class Loss:
+    """How much a configuration changes the model, and its measured drops by metric name."""
+
     changes: int  # to the model; none for the model as it was brought
     outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
     drops: dict[str, Drop]
@@ -82,7 +84,7 @@ class Loss:
 
 
 def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
-    """By result id."""
+    """What each result loses against the model as it was brought, by result id."""
     losses = {}
     for results in grouped(done, _model_and_data).values():
         brought = _as_brought(results)

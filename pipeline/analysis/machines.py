@@ -7,7 +7,7 @@ from pipeline.results.result import Result, like_hardware
 
 
 def by_machine(results: Sequence[Result]) -> dict[str, list[Result]]:
-    """Under names that tell them apart.
+    """The results of each machine, under names that tell the machines apart.
 
     Some results do not record `cpu_extensions`. They join their like, unless that could be either of two.
     """

@@ -19,6 +19,8 @@ FINALISTS = 4
 
 @dataclass(frozen=True)
 class Advice:
+    """The choice on one machine. Each candidate is the best, a tie, slower or rejected."""
+
     objective: Objective
     best: Candidate | None
     ties: list[Candidate]
@@ -34,15 +36,17 @@ class Advice:
 
 
 def objective_for(limits: Limits) -> Objective:
-    """Whichever the limits leave free."""
+    """Latency if only throughput is limited, and else throughput."""
     return "latency" if limits.min_throughput is not None and limits.max_latency_ms is None else "throughput"
 
 
 def advantage(candidate: Candidate, other: Candidate, objective: Objective) -> Interval:
+    """How many times better the candidate is than the other, by the objective."""
     return candidate.scale.advantage(candidate.result, other.result, in_throughput=objective == "throughput")
 
 
 def recommend(candidates: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
+    """Choose among one machine's candidates by the times that are known, running nothing."""
     return _with_last_resort(lambda limits, among: _choose(among, limits, objective), candidates, limits)
 
 

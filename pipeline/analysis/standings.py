@@ -15,6 +15,8 @@ from pipeline.results.result import Result
 
 @dataclass(frozen=True)
 class Standings:
+    """A set of results with each machine's candidates and the races that bear on them."""
+
     results: list[Result]  # as given; those that are done have gained their `adjusted.*` figures and `machine` fact
     machines: dict[str, list[Candidate]]
     races: list[Race]  # oldest first
@@ -30,6 +32,7 @@ class Standings:
 
 
 def standings_of(results: Sequence[Result], races: Sequence[Race] = ()) -> Standings:
+    """Put the results on one scale for each machine. Races that none of them entered are ignored."""
     done, ids = [result for result in results if result.outcome == "done"], {result.id for result in results}
     own_races = {race.id: race for race in races if any(entrant.result_id in ids for entrant in race.entrants)}
     races, losses = sorted(own_races.values(), key=lambda race: race.ended_at), losses_of(done)

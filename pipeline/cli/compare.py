@@ -14,6 +14,7 @@ from pipeline.tracking.reading import Reader
 
 
 def main(arguments: list[str]) -> int:
+    """Print the comparison. Returns 1 if no cell is on both sides."""
     parser = command_parser("compare", __doc__)
     for side in ("a", "b"):
         parser.add_argument(side, metavar=side.upper(), help="a run's id, a sweep's id, latest or previous")

@@ -20,10 +20,12 @@ err = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap
 
 
 def warn(message: str) -> None:
+    """Print a warning to standard error, with credentials hidden."""
     err.print(Text("Warning: ", style="yellow") + Text(redact(message)))
 
 
 def relative(path: Path) -> Path:
+    """The path from the working directory if it lies below that, for printing."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 

@@ -13,6 +13,7 @@ from pipeline.settings.sections import MeasureSettings
 
 
 def main(arguments: list[str]) -> int:
+    """Check the machine in a worker, and print what was found."""
     parser = command_parser("doctor", __doc__)
     parser.add_argument("--device", default="auto", help="default: %(default)s")
     parser.add_argument("--json", action="store_true", help="print JSON")

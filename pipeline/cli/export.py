@@ -21,6 +21,7 @@ MANIFEST_FORMAT = 1
 
 
 def main(arguments: list[str]) -> int:
+    """Build the run's model again, write it, and register it if asked."""
     parser = options.command_parser("export", __doc__)
     parser.add_argument("run", metavar="RUN", help="a run's id, or a job's name in the sweep")
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="a new or empty one; default: exports/RUN")

@@ -15,6 +15,7 @@ COMMANDS = ("ui", "report", "compare", "recommend", "export", "sync", "doctor")
 
 
 def main(arguments: list[str]) -> int:
+    """Run a command line and return its exit code. Errors that users can mend leave no traceback."""
     received = [signal.SIGINT.value]
 
     def interrupt(number: int, frame: FrameType | None) -> None:

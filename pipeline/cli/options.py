@@ -15,14 +15,17 @@ from pipeline.tracking.store import Store, open_store
 
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """A parser for one command, which takes no abbreviated flags."""
     return argparse.ArgumentParser(prog=f"python -m pipeline {name}", description=description, allow_abbrev=False)
 
 
 def add_uri_flag(parser: argparse.ArgumentParser) -> None:
+    """Add `--tracking-uri`."""
     parser.add_argument("--tracking-uri", metavar="URI", help="default: MLFLOW_TRACKING_URI, else ./mlflow.db")
 
 
 def add_store_flags(parser: argparse.ArgumentParser) -> None:
+    """Add `--tracking-uri` and `--experiment`."""
     add_uri_flag(parser)
     parser.add_argument(
         "--experiment", metavar="NAME", default=TrackingSettings.experiment, help="default: %(default)s"
@@ -30,10 +33,12 @@ def add_store_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def existing_store(args: argparse.Namespace) -> Store:
+    """The store that the flags name. Nothing is created."""
     return open_store(locate(args.tracking_uri), args.experiment, create=False)
 
 
 def add_reading_flags(parser: argparse.ArgumentParser, *, sweep: bool = True) -> None:
+    """Add the store's flags, `--json` and, unless told otherwise, `--sweep`."""
     add_store_flags(parser)
     if sweep:
         parser.add_argument(
@@ -47,10 +52,12 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, sweep: bool = True) ->
 
 
 def reader_for(args: argparse.Namespace) -> Reader:
+    """A reader of the store that the flags name, which warns of runs that it must leave out."""
     return Reader(existing_store(args), warn)
 
 
 def sweeps_of(args: argparse.Namespace, reader: Reader) -> list[str]:
+    """The ids that `--sweep` means; the latest sweep's if it was not given."""
     return [reader.sweep_id(name) for name in args.sweep or [LATEST]]
 
 
@@ -61,10 +68,12 @@ def store_words(store: Store, experiment: str) -> list[str]:
 
 
 def command_line(*words: object) -> str:
+    """A command of this tool, quoted so that it can be pasted into a shell."""
     return shlex.join(["python", "-m", "pipeline", *map(str, words)])
 
 
 def not_negative(text: str) -> float:
+    """For argparse: a finite number of 0 or more."""
     try:
         if 0 <= (value := float(text)) < math.inf:
             return value
@@ -74,4 +83,5 @@ def not_negative(text: str) -> float:
 
 
 def print_json(value: Any) -> None:
+    """Print the value as indented JSON on standard output."""
     print(json.dumps(value, indent=2))

@@ -28,6 +28,7 @@ HIGHEST_PERCENTILE = 99.9
 
 
 def main(arguments: list[str]) -> int:
+    """Print the advice for each machine. Returns 3 if nothing meets the limits on any."""
     args = _parse(arguments)
     with fork_server() if args.confirm else nullcontext():
         reader = options.reader_for(args)

@@ -12,6 +12,7 @@ from pipeline.report.files import row_of, write_report
 
 
 def main(arguments: list[str]) -> int:
+    """Write the report's files, and print its conclusion."""
     parser = command_parser("report", __doc__)
     add_reading_flags(parser)
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="default: reports/SWEEP")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def main(arguments: list[str]) -> int:
+    """Run the job or sweep, print its table, and return the exit code that docs/reference.md gives."""
     parser = hydra_parser()
     args = parser.parse_intermixed_args(arguments)
     refuse_unsupported(args)

@@ -25,6 +25,7 @@ from pipeline.tracking.upload import upload
 
 
 def main(arguments: list[str]) -> int:
+    """Upload what the store lacks. Returns 1 if a file could not be read."""
     parser = command_parser("sync", __doc__)
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a result.json, or any folder above some")
     add_uri_flag(parser)

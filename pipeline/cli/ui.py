@@ -12,6 +12,7 @@ from pipeline.tracking.view import runs_link
 
 
 def main(arguments: list[str]) -> int:
+    """Serve the UI until it is interrupted. For a server's store, only print the link."""
     parser = command_parser("ui", __doc__)
     add_store_flags(parser)
     parser.add_argument("--port", type=int, help=f"default: the first free one from {DEFAULT_PORT}")

@@ -14,6 +14,7 @@ from pipeline.redaction import redact
 
 
 def hydra_parser() -> argparse.ArgumentParser:
+    """Hydra's own argument parser, under this tool's name."""
     # Python 3.14 checks each help text as it is added, and one of Hydra's is not a string.
     checks_help = hasattr(argparse.ArgumentParser, "_check_help")
     with patch.object(argparse.ArgumentParser, "_check_help") if checks_help else nullcontext():
@@ -26,6 +27,7 @@ def hydra_parser() -> argparse.ArgumentParser:
 
 
 def refuse_unsupported(args: argparse.Namespace) -> None:
+    """Raise UserError for a flag of Hydra's that would be ignored or would break the config."""
     if args.config_path:
         raise UserError("--config-path would replace the built-in config. Use --config-dir, which adds to it.")
     if args.experimental_rerun:

@@ -37,6 +37,8 @@ from pipeline.settings.sections import TrackingSettings
 
 @dataclass(frozen=True)
 class Cell:
+    """One combination of a sweep: the overrides that give it, and its checked settings."""
+
     overrides: tuple[str, ...]
     settings: Settings
 
@@ -49,6 +51,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Grid:
+    """All the cells of one command line, without duplicates, and where they are logged."""
+
     sweep: str
     multirun: bool
     cells: list[Cell]
@@ -56,6 +60,8 @@ class Grid:
 
 
 class Composer:
+    """Composes the built-in config and the user's folder with overrides, under one new sweep id."""
+
     def __init__(self, config_name: str = "config", config_folder: Path | None = None) -> None:
         self.config_name = config_name
         self.config_folder = config_folder
@@ -72,6 +78,7 @@ class Composer:
         self._is_group = cache(self._loader.repository.group_exists)
 
     def grid(self, arguments: Sequence[str], multirun: bool) -> Grid:
+        """Expand the command line into checked cells. Raises UserError for the first wrong setting."""
         with hydra_errors():
             typed = words.expand(self.parse(word) for word in arguments if word != "preset=null")
             cells: dict[str, Cell] = {}
@@ -101,6 +108,7 @@ class Composer:
         return list(dict.fromkeys([*self._structural(line), *line]))
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """The whole config for these overrides, Hydra's own part included, unchecked."""
         return self.hydra.compose_config(self.config_name, list(overrides), RunMode.RUN)
 
     def _with_listed_cells(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
@@ -162,6 +170,7 @@ class Composer:
 
 
 def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
+    """The config as dicts and lists. Resolving it also refuses missing values."""
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
 
 
@@ -182,6 +191,7 @@ def _apply(override: Override, config: DictConfig) -> None:
 
 @contextmanager
 def hydra_errors() -> Iterator[None]:
+    """Turn what Hydra and OmegaConf raise into a UserError that names the fix."""
     try:
         yield
     except MissingConfigException as error:

@@ -35,6 +35,8 @@ class JobFolder:
 
 
 class Launcher:
+    """Where a grid's jobs run and write. Making it checks that the output folder can be written."""
+
     def __init__(self, composer: Composer, grid: Grid) -> None:
         self._composer, self._grid = composer, grid
         self._folder_key = "hydra.sweep.dir" if grid.multirun else "hydra.run.dir"
@@ -70,6 +72,7 @@ class Launcher:
         return [*words, *([f"tracking.uri={quoted(redact(uri))}"] if uri else []), *self._extra]
 
     def config_of(self, cell: Cell) -> DictConfig:
+        """The cell's config as Hydra will save it, without credentials."""
         return self._composer.compose(self.overrides_of(cell))
 
     @contextmanager
@@ -85,6 +88,7 @@ class Launcher:
             callbacks.on_run_end(config=self._first, config_name=name, job_return=None)
 
     def run_here(self, cell: Cell, index: int, task: Callable[[JobFolder], Any]) -> Any:
+        """Call `task` in this process, inside the folder and environment that Hydra gives the cell."""
         config = self.config_of(cell)
         config.hydra.job.id = config.hydra.job.num = index
         subfolder_key = "hydra.sweep.subdir" if self._grid.multirun else None

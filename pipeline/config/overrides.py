@@ -28,10 +28,12 @@ _TEXT_KEYS = ("tracking.uri", "tracking.experiment")
 
 
 def quoted(text: str) -> str:
+    """The text as one string value of Hydra's override grammar."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def parse(word: str, parser: OverridesParser) -> Override:
+    """One `key=value` word. Paths and free text need no quotes, although Hydra's grammar asks for them."""
     key, equals, value = word.partition("=")
     is_bare = value[:1] not in ("'", '"', "") and value != "null"
     if is_bare and (key in _TEXT_KEYS or (key in _PATH_KEYS and _exists(value))):
@@ -64,6 +66,7 @@ def expand(overrides: Iterable[Override]) -> list[tuple[str, ...]]:
 
 
 def check_size(jobs: int) -> None:
+    """Refuse a sweep of more than MAX_JOBS jobs."""
     if jobs > MAX_JOBS:
         raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs, which is the limit. Sweep fewer values.")
 

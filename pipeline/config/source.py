@@ -47,6 +47,7 @@ class UserConfigSource(FileConfigSource):
 
 
 def search_path(config_folder: Path | None) -> ConfigSearchPath:
+    """The built-in config, and then the folder of `--config-dir`."""
     path = create_config_search_path(f"file://{CONF}")
     if config_folder is not None:
         if not config_folder.is_dir():

@@ -117,6 +117,7 @@ def _digest_if_readable(file: Path) -> str:
 
 
 def read_image(file: Path) -> Image.Image | None:
+    """The image upright and in 8-bit RGB, or None if it cannot be read."""
     try:
         with Image.open(file) as stored:
             image = ImageOps.exif_transpose(stored)

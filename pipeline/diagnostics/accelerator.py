@@ -22,6 +22,8 @@ def transfer_ms(workload: Workload) -> float:
 
 @dataclass(frozen=True)
 class Load:
+    """What NVML read while the GPU was kept busy."""
+
     state: GpuState
     energy_per_sample_mj: float | None
 

@@ -17,6 +17,8 @@ REPEATS = 9
 
 @dataclass(frozen=True)
 class ThreeClocks:
+    """The time of one piece of work on each clock. Only CUDA has events."""
+
     naive_ms: float
     synchronized_ms: float
     event_ms: float | None = None
@@ -26,6 +28,7 @@ class ThreeClocks:
         return self.synchronized_ms if self.event_ms is None else self.event_ms
 
     def figures(self, prefix: str) -> dict[str, float]:
+        """As metrics under this prefix, with how far the naive timer is off."""
         figures = {
             "naive_ms": self.naive_ms,
             "synchronized_ms": self.synchronized_ms,
@@ -37,6 +40,8 @@ class ThreeClocks:
 
 @dataclass(frozen=True)
 class MatmulAudit:
+    """The clocks' times for a number of products of square matrices."""
+
     size: int
     products: int
     dtype: str
@@ -53,6 +58,7 @@ def on_cpu(time_ms: float) -> ThreeClocks:
 
 
 def on_accelerator(call: Call, device: torch.device) -> ThreeClocks:
+    """The median time of the call on each clock."""
     naive, synchronized = HostClock(), SynchronizedClock(device)
     events = CudaEventClock(device) if device.type == "cuda" else None
     naive_ms, synchronized_ms, event_ms = [], [], []
@@ -67,6 +73,7 @@ def on_accelerator(call: Call, device: torch.device) -> ThreeClocks:
 
 
 def audit_matmul(device: torch.device, options: AuditOptions) -> MatmulAudit:
+    """Time matrix products on the device, as a yardstick that does not depend on the model."""
     products = options.matmul_products
     with on_device(device):
         if device.type == "cpu":

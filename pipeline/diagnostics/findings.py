@@ -22,6 +22,8 @@ NARROW_NUMBERS_GAIN = 4  # the most that a CPU's int8 or bf16 units add to that
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    """What a job saw that could cast doubt on its times. The defaults raise no finding."""
+
     clocks: ThreeClocks
     rounds_ms: Sequence[float]
     unfinished_fall: float = 0.0
@@ -37,6 +39,7 @@ class Evidence:
 
 
 def find(evidence: Evidence) -> list[Finding]:
+    """The findings that the evidence supports; none for a healthy job."""
     checks = (_clocks, _steadiness, _neighbours, _throttling, _page_faults, _numbers, _plausibility)
     return [finding for check in checks for finding in check(evidence)]
 

@@ -30,6 +30,7 @@ def peak_memory(workload: Workload) -> tuple[float | None, Any]:
 
 
 def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
+    """The bytes of the model's weights and buffers, and of its inputs."""
     return size_bytes([*model.parameters(), *model.buffers(), *tensors_in(inputs)])
 
 

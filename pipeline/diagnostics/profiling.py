@@ -13,6 +13,7 @@ OPERATORS = 25
 
 
 def save_profile(workload: Workload, folder: Path) -> None:
+    """Write trace.json and operators.csv for a few calls."""
     on_cuda = workload.device.type == "cuda"
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if on_cuda else [ProfilerActivity.CPU]
     clock = clock_for(workload.device, own_streams=True)

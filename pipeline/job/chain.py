@@ -18,6 +18,7 @@ from pipeline.workload import Workload
 
 
 def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
+    """Each active stage's name and workload, in order."""
     workload = None
     for name in settings.active_stages:
         progress.report(name)
@@ -26,6 +27,7 @@ def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
 
 
 def final_workload(settings: Settings) -> Workload:
+    """The last stage's workload. Earlier ones are let go as it proceeds."""
     return deque(run_stages(settings), maxlen=1)[0][1]
 
 
@@ -45,12 +47,15 @@ def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:
 
 @dataclass(frozen=True)
 class Stage:
+    """A stage that is ready to be called. `code_digest` is empty for a built-in one."""
+
     call: Callable[[Workload | None], Any]
     is_built_in: bool
     code_digest: str
 
 
 def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Workload:
+    """Run one stage. A user's own fails the job if it changes the workload that it was given."""
     stage = resolve_stage(name, settings)
     before = None if stage.is_built_in or workload is None else state_of(workload)
     with workload.source.scope() if workload else nullcontext():

@@ -36,6 +36,7 @@ NO_PEAK_MEMORY = "Peak memory was not measured: this engine, device or version o
 def diagnose(
     measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings, sweep: str
 ) -> Measurement:
+    """Add the final workload's percentiles, memory, size and arithmetic, and the audit if it is a stage."""
     progress.report("examining")
     final = rounds.workloads[-1]
     timing = measurement.timings[measurement.stages[-1].timing]

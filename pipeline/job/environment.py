@@ -13,6 +13,7 @@ from pipeline.settings import Settings
 
 
 def device_of(settings: Settings) -> torch.device:
+    """The device that the job ends on: the CPU, if `gpu_move` is not among its stages."""
     return resolve_device(settings.device if "gpu_move" in settings.stages else "cpu")
 
 

@@ -33,6 +33,7 @@ ONLY_ZEROS_SHARE = 0.5
 def measure_together(
     chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool = False
 ) -> Measurement:
+    """Time every stage's workload and any baseline in the same rounds, then diagnose and score the last."""
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
     others = {"reference": reference}
     if other_version := settings.of_baseline():
@@ -71,6 +72,7 @@ def _shapes(workload: Workload) -> list[torch.Size]:
 
 
 def measure_alone(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+    """Time, diagnose and score the chain's only workload. It gets no speed-up and no drop."""
     (final,) = chain.values()
     progress.report("timing")
     rounds = Rounds([final], settings.measure)

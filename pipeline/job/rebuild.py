@@ -15,12 +15,14 @@ from pipeline.workload import Workload
 
 
 def settings_of(result: Result) -> Settings:
+    """The settings that a result was measured with. Keys that it lacks get their defaults."""
     settings = msgspec.convert(result.settings, Settings)
     # A project that has moved, or a result from another machine: its paths then start from here.
     return settings if Path(settings.start_folder).is_dir() else replace(settings, start_folder=str(Path.cwd()))
 
 
 def rebuild(result: Result, device: str) -> Workload:
+    """The result's final workload on this device. Raises UserError if it is not the very one that was measured."""
     settings = replace(settings_of(result), device=device)
     forget_imports()
     workload = final_workload(settings)

@@ -17,7 +17,7 @@ def _glibc() -> ctypes.CDLL | None:
 
 
 def pin_allocator() -> bool:
-    """False where malloc is not glibc's."""
+    """Make malloc keep freed memory for the rest of this process. Returns False where it is not glibc's."""
     libc = _glibc()
     if libc is None or any(hasattr(libc, symbol) for symbol in ("mallctl", "tc_malloc", "mi_malloc")):
         return False
@@ -25,5 +25,6 @@ def pin_allocator() -> bool:
 
 
 def release_freed_memory() -> None:
+    """Hand freed memory back to the kernel, so that the resident size tells what is in use."""
     if libc := _glibc():
         libc.malloc_trim(0)

@@ -20,6 +20,7 @@ POLL_S = 0.5
 
 @contextmanager
 def device_to_itself(device: torch.device) -> Iterator[None]:
+    """Wait until no other job of this tool uses the device, and keep them off it meanwhile."""
     folder = _folder()
     with ExitStack() as held:
         try:

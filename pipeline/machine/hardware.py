@@ -50,6 +50,7 @@ def resolve_device(name: str) -> torch.device:
 
 
 def describe_hardware(device: torch.device) -> dict[str, str]:
+    """The machine as a result records it. For a CPU device it makes no CUDA call."""
     hardware = {
         "host": platform.node(),
         "os": f"{platform.system()} {platform.machine()}",

@@ -12,6 +12,7 @@ MIN_SPAN_S = 0.5
 
 
 def page_faults() -> int:
+    """How many this process has taken so far."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().num_page_faults
     import resource
@@ -21,6 +22,7 @@ def page_faults() -> int:
 
 
 def usable_cores() -> set[int]:
+    """The numbers of the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
@@ -47,6 +49,7 @@ class CpuUse:
         return perf_counter() - self.wall_s
 
     def others_s_since(self, earlier: "CpuUse") -> float:
+        """The CPU seconds on our cores that went to other processes or guests."""
         return (self.busy_s - earlier.busy_s) - (self.own_s - earlier.own_s)
 
     def others_share_since(self, earlier: "CpuUse") -> float | None:

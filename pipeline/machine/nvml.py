@@ -18,6 +18,8 @@ _THROTTLE_REASONS = {
 
 @dataclass(frozen=True)
 class GpuState:
+    """A GPU's clocks, temperature, power and users at one moment."""
+
     clock_mhz: int | None
     max_clock_mhz: int | None
     temperature_c: int | None
@@ -28,6 +30,8 @@ class GpuState:
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU's NVML handle."""
+
     nvml: Any
     handle: Any
 
@@ -62,6 +66,7 @@ class Gpu:
 
 
 def gpu_for(device: torch.device) -> Gpu | None:
+    """None for a device that is not CUDA, or where NVML is missing or does not know it."""
     if device.type != "cuda":
         return None
     try:

@@ -20,14 +20,17 @@ _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_
 
 
 def is_own_code(model: str) -> bool:
+    """Whether `model=` names a file or a module's callable."""
     return ":" in model or model.endswith(".py")
 
 
 def is_torchvision(model: str) -> bool:
+    """Whether `model=` has the form of a torchvision name. It need not exist."""
     return not (is_own_code(model) or model.startswith(from_timm.PREFIX))
 
 
 def build_model(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
+    """The seeded model with its weights, on the CPU, in eval mode and without gradients."""
     named, checkpoint = _which_weights(settings, project)
     torch.manual_seed(settings.seed)
     head_argument = "num_classes"

@@ -72,6 +72,8 @@ class CodeFolder:
         )
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The function, with this folder active during each call."""
+
         def while_active(*args: Any) -> Any:
             with self.active():
                 return function(*args)
@@ -100,11 +102,13 @@ def forget_imports() -> None:
 
 
 def start_folder_code(project: Project) -> CodeFolder:
+    """The user's code that is named by module: it is imported from the starting and config folders."""
     roots = filter(None, (project.start_folder, project.config_folder))
     return _folder_for(tuple(Path(root).resolve() for root in roots), None)
 
 
 def code_digest(key: str, spec: str, project: Project) -> str:
+    """A hash of the user's source that the callable of `key=spec` has imported so far."""
     function, folder = load_callable(key, spec, project)
     return folder.digest(function)
 

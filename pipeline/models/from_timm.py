@@ -13,6 +13,7 @@ ANSWER_WITHIN_S = 10
 
 
 def build(settings: ModelSettings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
+    """The timm model, with its published weights if `pretrained`, which may download them."""
     timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
     tagged = timm.list_pretrained()
     if name not in tagged and name not in timm.list_models():
@@ -33,6 +34,7 @@ def build(settings: ModelSettings, pretrained: bool) -> tuple[torch.nn.Module, M
 
 
 def info_of(model: Any, model_args: dict[str, Any]) -> ModelInfo:
+    """The input size and preprocessing that a timm model's own config gives."""
     config = model.pretrained_cfg
     channels, *sides = config["input_size"]
     if size := model_args.get("img_size"):

@@ -15,6 +15,7 @@ DOWNLOAD_TIMEOUT_S = 10
 
 
 def check_name(name: str) -> None:
+    """Raise UserError, with the nearest names, if torchvision has no such model."""
     names = models.list_models()
     if name not in names:
         other_forms = " The other forms are timm/NAME, file.py:callable and package.module:callable."
@@ -22,10 +23,12 @@ def check_name(name: str) -> None:
 
 
 def weights_names(model: str) -> list[str]:
+    """What `weights=` may name for this model, beginning with DEFAULT."""
     return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
 
 
 def build(settings: ModelSettings, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
+    """The torchvision model. Named weights are downloaded if need be; nothing else is."""
     known: Any = models.get_model_weights(settings.model)
     weights = known[weights_name] if weights_name else None
     arguments = dict(settings.model_args)

@@ -14,7 +14,7 @@ _PLAIN = (bool, int, float, str, type(None))
 
 
 def workload_digest(workload: Workload) -> str:
-    """Of all that decides a workload's outputs for one sample."""
+    """A hash of all that decides a workload's outputs for one sample. Stored runs are checked against it."""
     shapes = [(tuple(tensor.shape[1:]), tensor.dtype, tensor.is_contiguous()) for tensor in tensors_in(workload.inputs)]
     engine = workload.engine and workload.engine.identity
     return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)
@@ -34,7 +34,7 @@ def state_of(workload: Workload) -> object:
 
 
 def model_digest(model: torch.nn.Module) -> str:
-    """Of its layers, their plain attributes and their weights. The same on every device."""
+    """A hash of the model's layers, their plain attributes and their weights. It is the same on every device."""
     hasher = hashlib.sha256()
     for path, module in model.named_modules():
         attributes = {k: v for k, v in vars(module).items() if not k.startswith("_") and _is_plain(v)}
@@ -44,6 +44,7 @@ def model_digest(model: torch.nn.Module) -> str:
 
 
 def tensors_digest(tensors: Iterable[torch.Tensor]) -> str:
+    """A hash of their types, shapes and values, whatever their device and layout."""
     hasher = hashlib.sha256()
     for tensor in tensors:
         dense = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()

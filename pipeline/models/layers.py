@@ -32,6 +32,7 @@ def _weight_names(module: nn.Module) -> tuple[str, ...]:
 
 
 def count_layers(model: nn.Module) -> list[Layer]:
+    """The size and the measured zeros of each prunable weight."""
     return [
         Layer(name, weight.numel(), weight.numel() - int(torch.count_nonzero(weight)))
         for name, weight in prunable_weights(model).items()
@@ -39,6 +40,7 @@ def count_layers(model: nn.Module) -> list[Layer]:
 
 
 def sparsity(layers: list[Layer]) -> float | None:
+    """Zeros over weights; None if there is no prunable weight."""
     total = sum(layer.weights for layer in layers)
     return sum(layer.zeros for layer in layers) / total if total else None
 
@@ -57,6 +59,7 @@ def stored_tensors(model: nn.Module) -> list[torch.Tensor]:
 
 
 def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
+    """The bytes that the tensors' data take."""
     return sum(part.numel() * part.element_size() for tensor in tensors for part in _parts(tensor))
 
 

@@ -11,6 +11,7 @@ _COMPILED = "_orig_mod."
 
 
 def load_state(model: torch.nn.Module, state: State, name: str, head_argument: str = "num_classes") -> None:
+    """Load the weights in place. Raises UserError, naming the file `name`, for any missing, spare or misfit key."""
     own = {key: value for key, value in model.state_dict(keep_vars=True).items() if isinstance(value, torch.Tensor)}
     if not any(_COMPILED in key for key in own):
         state = {key.replace(_COMPILED, ""): value for key, value in state.items()}

@@ -20,11 +20,15 @@ from pipeline.errors import Unsupported, UserError, is_out_of_memory, one_line
 
 @dataclass(frozen=True)
 class Returned:
+    """A worker's last message when its call succeeded."""
+
     value: Any
 
 
 @dataclass(frozen=True)
 class Raised:
+    """A worker's last message when its call failed."""
+
     error: UserError
 
 
@@ -33,10 +37,13 @@ class Crash(UserError):
 
 
 class OutOfMemory(Crash):
+    """A worker ran out of memory, or was killed as the kernel kills for that."""
+
     pass
 
 
 def serve(target: str, args: tuple[Any, ...], log: Path, messages: Connection, lifeline: Connection) -> None:
+    """Call `module:function` with its output going to `log`, and send progress and the outcome to the driver."""
     _die_with_driver(lifeline)
     progress.listen(messages.send)
     outcome: Returned | Raised

@@ -11,6 +11,7 @@ BATCH_SIZE = 32
 
 
 def reestimate_batchnorm(model: nn.Module, calibration: Calibration) -> None:
+    """Replace each BatchNorm's running statistics, in place, by those of one pass over the samples."""
     norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.track_running_stats]
     if not norms:
         raise Unsupported("This model has no BatchNorm layer. Use recovery=finetune.")

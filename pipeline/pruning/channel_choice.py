@@ -9,11 +9,12 @@ from pipeline.pruning.channel_groups import Group, Member
 
 
 def is_plain(layer: nn.Module) -> bool:
-    """Each of its outputs reads all of its input channels."""
+    """Whether it is a linear or convolution layer in which each output reads all of the input channels."""
     return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) and layer.groups == 1)
 
 
 def reads(member: Member) -> bool:
+    """Whether the group's channels are inputs that all of this layer's outputs read."""
     return member.is_input and is_plain(member.layer)
 
 

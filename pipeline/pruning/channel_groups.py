@@ -38,6 +38,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Group:
+    """Channels that can only be removed from all of their member layers together."""
+
     root: str  # a layer that makes these channels
     size: int
     sections: int  # attention heads or convolution groups, which must all lose as many
@@ -45,6 +47,8 @@ class Group:
 
 
 class ChannelGraph:
+    """Which layers' channels depend on each other, traced on example inputs."""
+
     def __init__(self, model: nn.Module, inputs: Inputs) -> None:
         import torch_pruning as tp  # it takes half a second, which only this method should pay
 

@@ -21,6 +21,8 @@ SHORTFALL = 0.02
 
 
 class Channels(Method):
+    """`prune_method=channels`. It is the only built-in method that changes the model's shapes."""
+
     def zero(self, fraction: float) -> None:
         """Cut the channels off from the layers that read them, which keeps every shape."""
         for group, count in self._plan:

@@ -39,6 +39,7 @@ class Budget:
     steps: int = 0
 
     def spent(self) -> float:
+        """The share of the budget that is used; 1 or more once it is over."""
         by_time = (time.monotonic() - self.start) / max(self.end - self.start, 1e-9)
         if self.max_steps is None:
             return by_time
@@ -47,6 +48,7 @@ class Budget:
         return max(by_steps, by_time) if by_time > 0.5 else by_steps
 
     def ration(self, batches: Iterator[Inputs]) -> Iterator[Inputs]:
+        """The batches, until the budget is spent. Each counts as a step."""
         while (spent := self.spent()) < 1:
             progress.report("fine-tuning", spent, 1)
             self.steps += 1
@@ -56,6 +58,7 @@ class Budget:
 def finetune(
     method: Method, calibration: Calibration, options: FinetuneOptions, train: Callable[..., Any] | None
 ) -> None:
+    """Prune `method.model` in place and train it towards its dense self, by `train` if that is given."""
     start, student = time.monotonic(), method.model
     teacher = copy.deepcopy(student)
     _prune_by_degrees(method, calibration, options, start)

@@ -12,6 +12,8 @@ LAYER_FLOOR = 0.1
 
 
 class GlobalThreshold(Method):
+    """`prune_method=global`."""
+
     def zero(self, fraction: float) -> None:
         weights = list(self.weights.values())
         scores = [weight.detach().abs().flatten().float() for weight in weights]

@@ -7,13 +7,15 @@ from pipeline.pruning.method import Method
 
 
 class Magnitude(Method):
+    """`prune_method=magnitude`."""
+
     def zero(self, fraction: float) -> None:
         for weight in self.weights.values():
             zero_smallest(weight, fraction * self.share)
 
 
 def zero_smallest(weight: torch.Tensor, share: float) -> None:
-    """In place, and exactly that share even where values tie."""
+    """Zero this share of the weight's smallest values, in place, and exactly that share even where they tie."""
     count = round(share * weight.numel())
     weight.data.masked_fill_(smallest(weight.detach().abs().flatten(), count).view(weight.shape), 0)
 

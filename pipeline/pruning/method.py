@@ -46,6 +46,7 @@ class Method:
         raise NotImplementedError
 
     def finish(self) -> None:
+        """Remove all that is to go. Only here may a method change the model's shapes."""
         self.zero(1.0)
 
     def repeat(self, report: Report) -> None:
@@ -56,6 +57,7 @@ class Method:
 
 
 def included_weights(model: torch.nn.Module, exclude: Sequence[str]) -> dict[str, torch.Tensor]:
+    """The prunable weights that no pattern excludes. A pattern that matches nothing is a UserError."""
     weights = prunable_weights(model)
     for pattern in exclude:
         if not any(_matches(name, pattern) for name in weights):

@@ -28,6 +28,8 @@ DAMPING = 0.01
 
 @dataclass(eq=False)
 class LayerFit:
+    """A layer with its dense weights and its inputs' second moments: all that refitting needs."""
+
     layer: Any
     original: torch.Tensor
     moments: torch.Tensor  # H

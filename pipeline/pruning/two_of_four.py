@@ -12,14 +12,17 @@ KERNEL_MULTIPLE = 16
 
 
 def qualifies(weight: torch.Tensor) -> bool:
+    """Whether its inputs divide into fours."""
     return weight.ndim >= 2 and weight.shape[1] % 4 == 0
 
 
 def fits_kernels(weight: torch.Tensor) -> bool:
+    """Whether torch's 2:4 kernels take its shape."""
     return weight.ndim == 2 and all(size % KERNEL_MULTIPLE == 0 for size in weight.shape)
 
 
 def has_pattern(weight: torch.Tensor) -> bool:
+    """Whether at least two of every four neighbouring input weights are zero."""
     return qualifies(weight) and bool(((_in_fours(weight) != 0).sum(dim=1) <= 2).all())
 
 
@@ -29,6 +32,8 @@ def _in_fours(weight: torch.Tensor) -> torch.Tensor:
 
 
 class TwoOfFour(Method):
+    """`prune_method=2of4`. Layers that do not qualify stay dense, and the report names them."""
+
     def zero(self, fraction: float) -> None:
         for weight in filter(qualifies, self.weights.values()):
             sizes = _in_fours(weight).abs().float()

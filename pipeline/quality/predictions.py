@@ -51,6 +51,6 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def identity(workload: Workload) -> object:
-    """All that a workload's answers depend on. The batch size is not part of it."""
+    """A cache key of all that a workload's answers depend on. The batch size is not part of it."""
     hardware = describe_hardware(workload.device)
     return workload_digest(workload), hardware["cpu_features"], hardware["gpu"]

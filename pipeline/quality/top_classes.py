@@ -62,5 +62,5 @@ def class_scores(outputs: Any) -> torch.Tensor:
 
 
 def likeliest(scores: torch.Tensor) -> torch.Tensor:
-    """int8 scores often tie. The lower class then wins, as with the argmax that a shipped model gets."""
+    """Each row's five likeliest classes. int8 scores often tie; the lower class then wins, as with argmax."""
     return scores.argsort(dim=1, descending=True, stable=True)[:, :TOP]

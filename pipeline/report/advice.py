@@ -24,6 +24,8 @@ MAX_LOSERS_SHOWN = 20
 
 
 def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> dict[str, Any]:
+    """One machine's entry in `recommend --json`. `run_ids` goes by result id."""
+
     def described(candidate: Candidate) -> dict[str, Any]:
         top1 = candidate.loss.drops.get("top1")
         figures = {
@@ -56,6 +58,7 @@ def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> d
 
 
 def print_advice(console: Console, advice: Advice, limits: Limits, races: Sequence[Race]) -> None:
+    """Print the answer, its figures, why each other candidate lost, and the doubts."""
     best = advice.best
     console.print(answer(advice), style="bold green" if best and not advice.warning else "bold red")
     if best:

@@ -28,6 +28,7 @@ def named(candidate: Candidate) -> Result:
 
 
 def name_of(candidate: Candidate) -> str:
+    """What sentences call the candidate."""
     return full_name(named(candidate))
 
 
@@ -45,6 +46,7 @@ def answer(advice: Advice) -> str:
 
 
 def pace_words(candidate: Candidate) -> str:
+    """Its adjusted throughput and latency, as part of a sentence."""
     return f"{number(candidate.throughput.estimate)} samples/s and {number(candidate.latency_ms.estimate)} ms per batch"
 
 
@@ -59,6 +61,7 @@ def _gain(advice: Advice, best: Candidate) -> str:
 
 
 def loss_words(candidate: Candidate) -> str:
+    """What it loses, or that this is unknown, as part of a sentence."""
     loss = candidate.loss
     score = f", {_score_words(loss.accuracy)}" if loss.accuracy else ""
     if not loss.changes:
@@ -130,10 +133,12 @@ def _accuracy_doubts(best: Candidate) -> Iterator[str]:
 
 
 def marks(candidate: Candidate) -> str:
+    """The signs that tables put after its name, which `legend` explains."""
     return (RACED if candidate.races else "") + (UNFIT if any(non_timing_violations(candidate, Limits())) else "")
 
 
 def legend(candidates: Sequence[Candidate]) -> list[str]:
+    """A line for each sign that these candidates carry."""
     used = "".join(map(marks, candidates))
     return [f"{mark} {meaning}." for mark, meaning in _LEGEND.items() if mark in used]
 

@@ -33,6 +33,8 @@ Trace = dict[str, Any]
 
 @dataclass(frozen=True)
 class Chart:
+    """One chart's words, and its traces and layout for Plotly."""
+
     title: str
     caption: str
     data: list[Trace]
@@ -40,12 +42,13 @@ class Chart:
 
 
 def charts(done: Sequence[Result]) -> list[Chart]:
+    """The charts that these results of `Standings` have data for, in the page's order."""
     makers = (_pareto, _scaling, _stage_gains, _accuracy, _distributions, _layers)
     return [chart for make in makers if done and (chart := make(done)).data]
 
 
 def pareto_front(results: Sequence[Result]) -> list[Result]:
-    """Those that no other beats in both latency and throughput, by rising latency."""
+    """The results that no other beats in both latency and throughput, by rising latency."""
     front: list[Result] = []
     for result in sorted(results, key=lambda r: (adjusted_ms(r), -adjusted_rate(r))):
         if not front or adjusted_rate(result) > adjusted_rate(front[-1]):

@@ -29,7 +29,7 @@ def conclusion(standings: Standings) -> dict[str, list[str]]:
 
 
 def default_answer(advice: Advice) -> str:
-    """For advice that was given no limits."""
+    """The answer's sentence, for advice that was given no limits."""
     return answer(advice) if advice.best else "No job here is fit to ship; see the findings and notes."
 
 

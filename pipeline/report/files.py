@@ -15,6 +15,7 @@ from pipeline.results.result import Result
 
 
 def write_report(standings: Standings, title: str, folder: Path) -> list[Path]:
+    """Write the page, the CSV and the Markdown, each whole or not at all. Returns their paths, the page first."""
     folder.mkdir(parents=True, exist_ok=True)
     files = {
         "report.html": page(standings, title),
@@ -27,7 +28,7 @@ def write_report(standings: Standings, title: str, folder: Path) -> list[Path]:
 
 
 def row_of(result: Result) -> dict[str, str | float]:
-    """Under MLflow's names."""
+    """A result as one flat row, under MLflow's names."""
     row: dict[str, str | float] = {"name": result.name, "machine": machine(result), "outcome": result.outcome}
     for part in (flat.metrics(result), flat.tags(result), flat.params(result)):
         row |= {key: value for key, value in part.items() if key not in row}

@@ -12,18 +12,20 @@ from pipeline.settings import flatten
 
 
 def settings(result: Result) -> dict[str, Any]:
-    """Without this machine's folders, and the options of stages that were not listed."""
+    """The settings without this machine's folders, or the options of stages that were not listed."""
     kept = {key: value for key, value in result.settings.items() if key not in ("start_folder", "config_folder")}
     used = kept.get("stages", [])
     return kept | {"stage": {name: options for name, options in kept.get("stage", {}).items() if name in used}}
 
 
 def params(result: Result) -> dict[str, str]:
+    """Settings, hardware and versions as text, by dotted name."""
     values = flatten(settings(result)) | flatten({"hardware": result.hardware, "version": result.versions})
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
 
 
 def metrics(result: Result) -> dict[str, float]:
+    """Every finite figure by its name in docs/reference.md. Empty unless the job is done."""
     if result.outcome != "done":
         return {}
     final = result.final
@@ -65,6 +67,7 @@ def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:
 
 
 def tags(result: Result) -> dict[str, str]:
+    """The job's identity, outcome, verdicts and facts."""
     values = {
         "kind": "job",
         "sweep": result.sweep,
@@ -84,7 +87,7 @@ def tags(result: Result) -> dict[str, str]:
 
 
 def race_summary(race: Race) -> dict[str, Any]:
-    """Without the raw samples."""
+    """A race for JSON: each entrant's latency and throughput, without the raw samples."""
     entrants = []
     for entrant in race.entrants:
         outcome: dict[str, Any] = {"reason": entrant.reason}

@@ -10,11 +10,12 @@ from pipeline.report.text import remarks, unfinished_jobs, which
 
 
 def escape(text: str) -> str:
-    """An underscore inside a word, and the like, mean nothing to Markdown and stay readable."""
+    """The text on one line, with all that Markdown would act on escaped. An underscore inside a word is left."""
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def markdown(standings: Standings, title: str) -> str:
+    """The conclusion, tables and remarks, with users' text escaped."""
     results, done, sentences = standings.results, standings.done, conclusion(standings)
     blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
     for name in standings.machines:

@@ -16,6 +16,7 @@ from pipeline.report.text import machine, remarks, unfinished_jobs, which
 
 
 def page(standings: Standings, title: str) -> str:
+    """The page's HTML, with its script and styles inside it."""
     results, done = standings.results, standings.done
     machines = grouped(done, machine)
     templates = jinja2.Environment(

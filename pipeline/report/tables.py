@@ -21,6 +21,8 @@ from pipeline.results.result import Result
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of plain text, not yet escaped."""
+
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # the rest hold figures
@@ -34,6 +36,7 @@ class Table:
 
 
 def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
+    """One machine's jobs, with their adjusted times, speed-up, quality and memory."""
     done = [result for result, _ in rows]
     columns = {
         "Job": [f"{label(result)} {marks(candidate)}".strip() for result, candidate in rows],
@@ -51,6 +54,7 @@ def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
 
 
 def gate_table(done: Sequence[Result]) -> Table:
+    """The jobs that had a baseline; no rows if none had."""
     gated = [result for result in done if result.gate]
     return Table.of(
         {
@@ -74,6 +78,7 @@ def machines_table(done: Sequence[Result]) -> Table:
 
 
 def clocks_table(done: Sequence[Result]) -> Table:
+    """The timing audit of one machine's jobs; no rows if none was audited."""
     audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
     if all(result.final.device == "cpu" for result in audited):  # every row would say the same
         audited = sorted(audited, key=adjusted_rate)[-1:]
@@ -89,6 +94,7 @@ def clocks_table(done: Sequence[Result]) -> Table:
 
 
 def hardware_table(done: Sequence[Result]) -> Table:
+    """Hardware and versions, with a column for each machine."""
     machines = grouped(done, machine)
     keys = list(dict.fromkeys(key for result in done for key in result.hardware | result.versions))
     columns = {"": keys}

@@ -39,6 +39,7 @@ _LEFT_ALIGNED = ("job", "stage", "verdict")
 
 
 def print_results(console: Console, standings: Standings) -> None:
+    """Print each machine's table and answer, then findings, gates and unfinished jobs."""
     results, done = standings.results, standings.done
     for name, candidates in standings.machines.items():
         rows = standings.rows(name)
@@ -66,6 +67,7 @@ def print_results(console: Console, standings: Standings) -> None:
 
 
 def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
+    """A table in which text may fold but no figure is cut. Columns named in `left` hold text."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for header, cells in columns.items():
         is_text = header in left and header != "verdict"
@@ -84,6 +86,7 @@ def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] 
 
 
 def verdict_text(speedup: Speedup | None) -> Text:
+    """The verdict in its colour; empty if there is none."""
     return Text(speedup.verdict, style=_VERDICT_STYLES.get(speedup.verdict, "")) if speedup else Text("")
 
 

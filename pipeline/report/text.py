@@ -14,30 +14,35 @@ _UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "chan
 
 
 def speedup_words(speedup: Speedup | None) -> str:
+    """The speed-up with its interval, or a dash if nothing changed."""
     if speedup is None or speedup.verdict == "unchanged":
         return "–"
     return ratio_words(speedup)
 
 
 def ratio_words(ratio: Interval) -> str:
+    """Such as `1.25× (1.21–1.30)`."""
     digits = 2 if ratio.high < 10 else 1 if ratio.high < 100 else 0
     return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
 
 
 def adjusted_ms(result: Result) -> float:
-    """This and the next two are for the results of `Standings`."""
+    """The adjusted latency, which only the results of `Standings` have."""
     return result.figures["adjusted.latency_ms"]
 
 
 def adjusted_rate(result: Result) -> float:
+    """The adjusted throughput, which only the results of `Standings` have."""
     return result.figures["adjusted.throughput"]
 
 
 def machine(result: Result) -> str:
+    """The name that `Standings` gave its machine; empty for a job that is not done."""
     return result.facts.get("machine", "")
 
 
 def full_name(result: Result) -> str:
+    """The job's name, without the keys that are at their usual values."""
     return without_defaults(result.name)
 
 
@@ -49,7 +54,7 @@ def without_defaults(name: str) -> str:
 
 
 def short_name(result: Result) -> str:
-    """Without the batch size either, and with bare values where they explain themselves."""
+    """The job's name without its batch size, and with bare values where they explain themselves."""
     said = [word.removesuffix("=true") for word in full_name(result).split(" ") if not word.startswith("batch_size=")]
     return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
 
@@ -73,6 +78,7 @@ def unfinished_jobs(results: Sequence[Result]) -> list[tuple[str, str, str]]:
 
 
 def audit_words(result: Result) -> str | None:
+    """What the three clocks read for the model and the matmuls. None without an audit."""
     figures = result.figures
     if "timing_audit.naive_ms" not in figures:
         return None
@@ -107,7 +113,7 @@ def remarks(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
 
 
 def which(some: Sequence[Result], of: Sequence[Result]) -> str:
-    """Names the first, since a finding's figures are that job's."""
+    """Which jobs a remark concerns, in brackets. It names the first, since a finding's figures are that job's."""
     if len(of) == 1:
         return ""
     return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
@@ -149,6 +155,7 @@ def accuracy_words(result: Result) -> str | None:
 
 
 def gate_words(result: Result) -> str | None:
+    """The gate's outcome and the change in latency. None without a baseline."""
     if (speedup := result.baseline_speedup) is None:
         return None
     change, low, high = (1 / ratio - 1 for ratio in (speedup.estimate, speedup.high, speedup.low))

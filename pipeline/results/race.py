@@ -14,6 +14,8 @@ RACE_FILES = "race-*.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Entrant:
+    """One job in a race, with its timing or the reason why it has none."""
+
     result_id: str
     name: str
     timing: Timing | None = None
@@ -22,6 +24,8 @@ class Entrant:
 
 @dataclass(frozen=True, kw_only=True)
 class Race:
+    """Its entrants' timings have the same rounds, so any two can be paired."""
+
     format_version: int = FORMAT_VERSION
     id: str
     ended_at: float  # seconds since the epoch
@@ -45,15 +49,18 @@ class Building:
 
 
 def race_file(race_id: str) -> str:
+    """The name of a race's file, on disk and as an artifact."""
     return RACE_FILES.replace("*", race_id)
 
 
 def write_race(race: Race, folder: Path) -> Path:
+    """Write it into the folder, whole or not at all, and return the file's path."""
     write_atomically(folder / race_file(race.id), msgspec.json.encode(race) + b"\n")
     return folder / race_file(race.id)
 
 
 def read_race(path: Path) -> Race:
+    """Raises UserError for a file that is damaged, or of a newer format."""
     try:
         race = msgspec.json.decode(path.read_bytes(), type=Race)
     except (OSError, msgspec.DecodeError) as error:

@@ -76,6 +76,8 @@ class Timing:
 
 @dataclass(frozen=True, kw_only=True)
 class StageResult:
+    """One stage's part of a result. Its speed-up is over the stage before it."""
+
     name: str
     timing: str  # a key of Result.timings, shared with the stage before when nothing changed
     sparsity: float | None = None
@@ -84,6 +86,8 @@ class StageResult:
 
 @dataclass(frozen=True)
 class Layer:
+    """How many values a prunable weight has, and how many of them are zero."""
+
     name: str
     weights: int
     zeros: int
@@ -91,6 +95,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Finding:
+    """A reason to doubt a number. docs/method.md lists the names."""
+
     name: str
     message: str
 
@@ -133,6 +139,8 @@ class Measurement:
 
 @dataclass(frozen=True, kw_only=True)
 class Result(Measurement):
+    """All that is stored of one job, whatever its outcome. Only one that is done has a measurement."""
+
     format_version: int
     id: str
     sweep: str
@@ -161,17 +169,20 @@ def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
 
 
 def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
+    """Whether their times are those of one kind of machine. CPU extensions count only where both record them."""
     extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
     return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2
 
 
 def encode_result(result: Result) -> bytes:
+    """The content of result.json, with the identifying fields first."""
     plain = msgspec.to_builtins(result)
     head = {key: plain[key] for key in ("format_version", "id", "sweep", "name", "outcome", "reason")}
     return msgspec.json.encode(head | plain) + b"\n"
 
 
 def write_result(result: Result, folder: Path) -> None:
+    """Write result.json into the folder, whole or not at all."""
     write_atomically(folder / RESULT_FILE, encode_result(result))
 
 

@@ -23,6 +23,8 @@ _exportable_product.register_fake(lambda rows, columns, values, dense: dense.new
 
 
 class CsrLayer(nn.Module):
+    """Holds a layer's weight as a sparse matrix, with a row for each output."""
+
     rows: torch.Tensor
     columns: torch.Tensor
     values: torch.Tensor
@@ -53,6 +55,8 @@ class CsrLayer(nn.Module):
 
 
 class CsrLinear(CsrLayer):
+    """Answers as the `nn.Linear` that it was made from."""
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.times(inputs.reshape(-1, self.shape[1]).T).T.contiguous().view(*inputs.shape[:-1], -1)
 

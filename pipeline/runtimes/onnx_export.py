@@ -36,7 +36,7 @@ class OnnxModel:
 
 
 def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
-    """One file serves every batch size, unless the model cannot be exported that way."""
+    """The workload's ONNX file, from the cache if it is there. One serves every batch size, if the model allows."""
     names, tensors = tensor_names(workload.inputs, "input"), tensors_in(workload.inputs)
     with workload.active():
         nested = workload.bind()()
@@ -77,7 +77,7 @@ def _write(workload: Workload, example: list[torch.Tensor], names: list[str], en
 
 
 def files_of(main: Path) -> tuple[Path, ...]:
-    """A model's weights lie in a second file beside it."""
+    """A model's main file, and then the files of weights that lie beside it."""
     return (main, *sorted(set(main.parent.iterdir()) - {main}))
 
 

@@ -67,7 +67,7 @@ def _copy_model(source: Path, target: Path) -> bool:
 
 
 def int8_share(optimised: Path) -> float:
-    """Of the convolutions and products in the graph that a session really runs."""
+    """The share of the convolutions and products in this optimised graph that run in int8."""
     import onnx
 
     kinds = [node.op_type for node in onnx.load(optimised, load_external_data=False).graph.node]

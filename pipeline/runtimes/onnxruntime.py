@@ -146,12 +146,14 @@ class OnnxEngine(Engine):
 
 
 def library(extra: str = "onnxruntime") -> Any:
+    """The onnxruntime module. Raises Unsupported, naming this extra, if it or the exporter is missing."""
     engine = import_extra("onnxruntime", extra)
     import_extra("onnxscript", extra)
     return engine
 
 
 def need_provider(provider: str) -> None:
+    """Raise Unsupported if the installed build lacks this execution provider."""
     if provider not in library("onnxruntime-gpu").get_available_providers():
         raise Unsupported(
             f"This ONNX Runtime has no {provider}. In a clone of this project, run: "

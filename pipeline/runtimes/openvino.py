@@ -97,6 +97,7 @@ class OpenVinoEngine(Engine):
 
 
 def properties(precision: str, threads: int) -> dict[str, Any]:
+    """OpenVINO's settings for one stream at the lowest latency, in exactly this precision."""
     return {
         "PERFORMANCE_HINT": "LATENCY",
         "NUM_STREAMS": "1",

@@ -15,11 +15,12 @@ AMPERE = (8, 0)
 
 
 def has_tf32(device: torch.device) -> bool:
-    """And so bf16, which came with the same GPUs."""
+    """Whether the device has TF32, and so also bf16, which came with the same GPUs."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
 
 
 def check_hardware(precision: str, device: torch.device) -> None:
+    """Raise Unsupported if the device has no tf32 or bf16 and that is what was asked for."""
     if precision == "tf32" and device.type != "cuda":
         raise Unsupported(f"precision=tf32 needs a CUDA device, and this job runs on {device}.")
     if precision in ("tf32", "bf16") and device.type == "cuda" and not has_tf32(device):
@@ -27,6 +28,7 @@ def check_hardware(precision: str, device: torch.device) -> None:
 
 
 def in_precision(workload: Workload, precision: str) -> Workload:
+    """The workload with floating-point weights and inputs in this precision. The model is copied if it must change."""
     if precision in ("fp32", "tf32") and workload.device.type == "cuda":
         workload = workload.replace(flags=replace(workload.flags, tf32=precision == "tf32"))
     dtype = DTYPES.get(precision)

@@ -44,7 +44,7 @@ def verified(converted: Workload, source: Workload, target: Target, calibration:
 
 
 def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float | None:
-    """Of the output that is furthest off. None where the right answers give nothing to compare with."""
+    """The error's norm over the right answer's, for the worst output. None if those are all zero or not finite."""
     if [tensor.shape for tensor in got] != [tensor.shape for tensor in wanted]:
         return math.inf
     errors = []
@@ -59,6 +59,7 @@ def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float
 
 
 def timed_outputs(workload: Workload) -> list[torch.Tensor]:
+    """The outputs for the timed inputs, as copies on the CPU."""
     with workload.active():
         return [tensor.to("cpu", copy=True) for tensor in tensors_in(workload.bind()())]
 

@@ -25,6 +25,7 @@ _TYPE_WORDS = {
 
 
 def parse_settings(config: Mapping[str, Any]) -> Settings:
+    """Typed and checked settings. Raises UserError for the first key or value that is wrong."""
     if isinstance(prune := config.get("prune"), str) and re.fullmatch(r"\d+(\.\d+)?%", prune):
         raise UserError(f"prune={prune} is not a share. Use prune={float(prune[:-1]) / 100:g}.")
     if isinstance(prune, float):  # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0
@@ -43,6 +44,7 @@ def parse_settings(config: Mapping[str, Any]) -> Settings:
 
 
 def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
+    """The `tracking.*` keys, typed and checked."""
     if type(config.get("experiment")) in (int, float):
         config = {**config, "experiment": str(config["experiment"])}
     tracking = convert(config, TrackingSettings, "tracking.")
@@ -52,6 +54,7 @@ def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
 
 
 def convert(config: Mapping[str, Any], schema: type[T], prefix: str = "") -> T:
+    """The dataclass `schema` from a mapping. Messages name a wrong key with `prefix` before it."""
     hints, with_ranges = get_type_hints(schema), get_type_hints(schema, include_extras=True)
     values = {}
     for key, value in config.items():

@@ -14,6 +14,7 @@ _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "
 
 
 def check(settings: Settings) -> None:
+    """Raise UserError for values that contradict each other, name nothing, or would be ignored."""
     for key in entry_points.GROUPS:
         entry_points.find(key, getattr(settings, key))
     _check_prune(settings)
@@ -97,6 +98,7 @@ def check_grid(cells: Sequence[Settings]) -> None:
 
 
 def check_paths(settings: Settings) -> None:
+    """Raise UserError for a data path that does not exist."""
     data = settings.data
     for key, text in (("data.eval", data.eval), ("data.calibration", data.calibration), ("data.classes", data.classes)):
         if text and not settings.path(text).exists():

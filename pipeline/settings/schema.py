@@ -109,6 +109,7 @@ class Settings:
         return self.project.path(text)
 
     def options(self, stage: str) -> dict[str, Any]:
+        """What is configured under `stage.NAME`, without its `_target_`."""
         return {key: value for key, value in self.stage[stage].items() if key != "_target_"}
 
     def plain(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pipeline.workload import Workload
 
 
 def batching(workload: Workload, settings: Settings) -> Workload:
+    """Give the workload `batch_size` seeded inputs on its device."""
     if settings.batch_size == workload.batch_size:
         return workload
     inputs = to_device(workload.make_inputs(settings.batch_size), workload.device)

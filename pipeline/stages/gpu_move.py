@@ -11,6 +11,7 @@ from pipeline.workload import Workload
 
 
 def gpu_move(workload: Workload, settings: Settings) -> Workload:
+    """Put a copy of the model, and its inputs, on `device`. An option that needs CUDA skips a job without it."""
     device = resolve_device(settings.device)
     cuda_only = {
         "cudnn_benchmark": settings.cudnn_benchmark,

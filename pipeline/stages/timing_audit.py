@@ -6,5 +6,6 @@ from pipeline.workload import Workload
 
 
 def timing_audit(workload: Workload, **options: Any) -> Workload:
+    """Return the workload as it is."""
     # job/diagnosis.py reads the options, when it runs the audit.
     return workload

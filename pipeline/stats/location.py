@@ -51,15 +51,17 @@ def rate_interval(times_ms: ArrayLike, samples_per_call: int) -> Interval:
 
 
 def half_width(interval: Interval) -> float:
-    """On a logarithmic scale, so about the share that it reaches to either side."""
+    """Half the interval's width on a logarithmic scale: about the share that it reaches to either side."""
     return math.log(interval.high / interval.low) / 2
 
 
 def around(log_estimate: float, log_error: float) -> Interval:
+    """The interval of a positive figure, from its logarithm and that logarithm's 95% half-width."""
     return Interval(math.exp(log_estimate), math.exp(log_estimate - log_error), math.exp(log_estimate + log_error))
 
 
 def block_means(series: NDArray[np.generic]) -> NDArray[np.float64]:
+    """The means of up to BLOCKS consecutive parts of the series."""
     return np.array([block.mean() for block in np.array_split(series, min(BLOCKS, len(series)))])
 
 

@@ -47,9 +47,11 @@ class Network:
             misfit = ratios - incidence @ self._positions
 
     def group(self, node: Hashable) -> int:
+        """A number that is the same for nodes that links connect."""
         return int(self._groups[self._index[node]])
 
     def position(self, node: Hashable) -> float:
+        """Its logarithm, relative to the first node of its group."""
         return float(self._positions[self._index[node]])
 
     def contrast(self, weights: Mapping[Hashable, float]) -> np.ndarray:

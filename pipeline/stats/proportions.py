@@ -70,4 +70,5 @@ def samples_to_settle(drop: Interval, count: int, limit: float, is_share: bool) 
 
 
 def is_chance_level(right: int, count: int, classes: int) -> bool:
+    """Whether guessing among the classes could plausibly get this many right."""
     return right == 0 or bool(special.bdtrc(right - 1, count, 1 / classes) > BY_LUCK)

@@ -36,6 +36,8 @@ def undisturbed(series: Sequence[T], disturbed: Collection[int] | None) -> list[
 
 @dataclass
 class StoppingRule:
+    """Decides for one run of rounds, and remembers when it last looked at the interval."""
+
     threshold: float
     max_seconds: float
     min_rounds: int = 0

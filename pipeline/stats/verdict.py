@@ -4,6 +4,7 @@ from pipeline.results.result import Gate, Interval, Speedup, Verdict
 
 
 def verdict(ratio: Interval, threshold: float) -> Verdict:
+    """`faster` or `slower` if the ratio surely is not 1 and passes the threshold; `same` if surely within it."""
     lower, upper = 1 / (1 + threshold), 1 + threshold
     if ratio.low > 1 and ratio.estimate > upper:
         return "faster"

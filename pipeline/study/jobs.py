@@ -25,6 +25,8 @@ CONFIG_FILE = "config.yaml"
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A cell as a worker is given it. `cell` is its key for resuming, if it has one."""
+
     sweep: str
     index: int
     name: str
@@ -35,6 +37,7 @@ class Job:
 
 
 def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
+    """Measure it in a worker. A failure, a skip or an interruption comes back as a result too."""
     started_at = time.time()
     environment = Environment(job.settings.plain(), {}, {})
 
@@ -82,6 +85,7 @@ def make_result(
     measurement: Measurement,
     interrupted: bool = False,
 ) -> Result:
+    """The job's result, ending now, with a new id and with credentials hidden."""
     return Result(
         **{field.name: getattr(measurement, field.name) for field in fields(Measurement)},
         format_version=FORMAT_VERSION,
@@ -103,7 +107,7 @@ def make_result(
 
 
 def save(result: Result, folder: Path) -> None:
-    """The result goes last, so a folder that has one is whole."""
+    """Write the job's config and then its result, so that a folder that has a result is whole."""
     keys = {key: value for key, value in result.settings.items() if key not in DRIVER_KEYS}
     write_atomically(folder / CONFIG_FILE, yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
     write_result(result, folder)

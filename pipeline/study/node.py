@@ -21,6 +21,7 @@ def leave_job(job: Job | Heat, folder: Path) -> None:
 
 
 def run_on_node(config: object) -> None:
+    """The launcher's task: run what `leave_job` left in the current job's folder."""
     folder = JobFolder.current().folder
     job = pickle.loads((folder / JOB_FILE).read_bytes())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and scancel sends it

@@ -26,7 +26,7 @@ class Heat:
 
 
 def run_race(heat: Heat, on_step: Callable[[Step], None], fresh: bool = False) -> Race:
-    """Raises UserError for a fault that is no one entrant's, such as other hardware."""
+    """Run the race in a worker. Raises UserError for a fault that is no one entrant's, such as other hardware."""
     reasons: dict[str, str] = {}
     timings: dict[str, Timing] = {}
     building: str | None = None
@@ -66,6 +66,7 @@ def race_or_reason(heat: Heat, on_step: Callable[[Step], None], fresh: bool = Fa
 
 
 def called_off(heat: Heat, reason: str) -> Race:
+    """A race that did not run, with this reason for each entrant."""
     return _race(heat, {}, {result.id: reason for result in heat.results})
 
 

@@ -27,6 +27,8 @@ Work = TypeVar("Work", Job, Heat)
 
 @dataclass(eq=False)
 class Sent(Generic[Work]):
+    """A job or race that has been handed to the launcher."""
+
     cell: Cell
     job: Work
     folder: Path
@@ -39,6 +41,7 @@ def run_remotely(
     say: Callable[[str], None],
     on_result: Callable[[Result, Path], None],
 ) -> None:
+    """Submit the jobs, and pass on each result as it appears. An interruption cancels those that are left."""
     waiting = [Sent(cell, job, launcher.folder_of(cell, job.index)) for cell, job in planned]
     if len({sent.folder for sent in waiting}) < len(waiting):
         raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
@@ -77,7 +80,7 @@ def run_remotely(
 
 
 def race_remotely(launcher: Launcher, cell: Cell, heat: Heat) -> Race:
-    """On a node that is asked for as `cell`'s was."""
+    """Run the race on a node that is asked for as `cell`'s was. One that dies comes back called off."""
     sent, queue = Sent(cell, heat, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()
     try:
         _submit(launcher, [sent])

@@ -19,11 +19,14 @@ class DiskTrouble(Exception):
 
 @dataclass
 class ResultWriter:
+    """Once an upload has failed, later ones wait in `pending_uploads` until `catch_up`."""
+
     store: Store | None
     warn: Callable[[str], None]
     pending_uploads: list[Path] = field(default_factory=list)  # folders whose results the store lacks
 
     def keep(self, result: Result, folder: Path) -> None:
+        """Save the result, and upload it if the store works. Raises DiskTrouble if it cannot be saved."""
         try:
             self._keep(result, folder)
         except KeyboardInterrupt:  # both steps can be repeated, and a second Ctrl-C still ends them
@@ -41,6 +44,7 @@ class ResultWriter:
             self.pending_uploads.append(folder)
 
     def catch_up(self) -> None:
+        """Upload what is pending, in order, until the store fails again."""
         while self.pending_uploads and self._uploaded(
             read_result(self.pending_uploads[0]), self.pending_uploads[0], warn=False
         ):

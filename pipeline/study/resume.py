@@ -31,13 +31,14 @@ def cell_key(cell: Cell, content: Content | None) -> str | None:
 
 
 def races_on_disk(sweep_folder: Path) -> Iterator[Race]:
+    """The races of this sweep's folder and of those beside it. A damaged file is passed over."""
     for file in sorted(f for depth in ("", "*/") for f in sweep_folder.parent.glob(f"*/{depth}{RACE_FILES}")):
         with suppress(UserError):  # it will be run again
             yield read_race(file)
 
 
 def finished(keys: Sequence[str | None], sweep_folder: Path, reader: Reader | None) -> Iterator[Result]:
-    """At most one for each key. Whatever reached the disk but not the store is uploaded on the way."""
+    """At most one finished result for each key. Whatever reached the disk but not the store is uploaded on the way."""
     wanted, on_disk = set(filter(None, keys)), {}
     for file in sorted(f for depth in ("*", "*/*") for f in sweep_folder.parent.glob(f"{depth}/{RESULT_FILE}")):
         with suppress(UserError):  # a damaged result is no result

@@ -38,12 +38,15 @@ def _is_slurm(job: Any) -> bool:
 
 @dataclass
 class Queue:
+    """Which of the submitted jobs Slurm still lists. It asks at most every ASK_EVERY_S."""
+
     nodes: dict[str, str] = field(default_factory=dict)  # where each job was last seen
     _listed: set[str] | None = None
     _asked_at: float = float("-inf")
     _gone_since: dict[str, float] = field(default_factory=dict)
 
     def has_ended(self, job: Any) -> bool:
+        """True once the job has been out of the queue for long enough for its files to show."""
         if not _is_slurm(job):
             return bool(job.done())
         now = time.monotonic()
@@ -67,6 +70,7 @@ class Queue:
 
 
 def cancel(jobs: Sequence[Any]) -> None:
+    """Cancel the jobs, as far as the launcher can be reached."""
     with suppress(OSError, subprocess.SubprocessError):
         if ids := [job.job_id for job in jobs if _is_slurm(job)]:
             subprocess.run(["scancel", *ids], capture_output=True, timeout=10)

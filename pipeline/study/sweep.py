@@ -30,6 +30,8 @@ from pipeline.tracking.upload import mark_reused
 
 
 class Watcher(Protocol):
+    """Is told of a sweep's progress. The command line's display is one."""
+
     def started(self, title: str) -> None: ...
     def step(self, step: Step) -> None: ...
     def ended(self, title: str, result: Result, folder: Path | None) -> None: ...
@@ -39,6 +41,8 @@ class Watcher(Protocol):
 
 @dataclass
 class Sweep:
+    """`results` and `races` fill as it runs, so that an interrupted sweep can still be shown."""
+
     grid: Grid
     launcher: Launcher
     writer: ResultWriter
@@ -49,6 +53,7 @@ class Sweep:
     report: Path | None = None
 
     def run(self) -> None:
+        """Check every cell, run the jobs and races, and write the report."""
         planned = self._plan()
         if resumed := self.grid.cells[0].settings.resume:
             planned = self._without_finished(planned)
@@ -67,6 +72,7 @@ class Sweep:
         self._sum_up(resumed)
 
     def standings(self) -> Standings:
+        """What has been measured so far, on one scale."""
         return standings_of(self.results, self.races)
 
     def _plan(self) -> list[tuple[Cell, Job]]:

@@ -10,6 +10,7 @@ BURST_MS = 50.0
 
 
 def bursts_ms(workload: Workload, clock: Clock, latency_ms: float) -> list[float]:
+    """The time per call in each of several bursts of back-to-back calls."""
     calls = max(math.ceil(BURST_MS / latency_ms), 2)
     with workload.active():
         call = workload.bind()

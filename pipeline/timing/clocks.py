@@ -12,6 +12,8 @@ NS_PER_MS = 1e6
 
 
 class Clock(Protocol):
+    """Times one call in milliseconds, to the end of its work on the device."""
+
     name: str
 
     def time_ms(self, call: Call) -> float: ...
@@ -88,6 +90,7 @@ class CudaEventClock:
 
 
 def clock_for(device: torch.device, *, own_streams: bool = False, cold_cache: bool = False) -> Clock:
+    """The device's clock. `own_streams` is for work that CUDA events on torch's stream would miss."""
     if device.type == "cpu":
         return HostClock()
     before = _l2_flush(device) if cold_cache else None

@@ -23,6 +23,7 @@ class Waits:
 
 
 def read_waits(quotas: list[Path]) -> Waits:
+    """The counters of this process's threads, and of these quotas. Empty where the system has none."""
     by_thread_ms = {}
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208 (this runs between turns, and Path is slow)
@@ -75,14 +76,17 @@ class Disturbances:
         return any(self.waits().by_thread_ms.values())
 
     def waits(self) -> Waits:
+        """The counters now, to be given to `turn_ended`."""
         return read_waits(self._quotas)
 
     def turn_ended(self, before: Waits, turn_ms: float) -> None:
+        """Note whether a thread was held up in the turn that began at `before`."""
         after = self.waits()
         waited_ms = max((ms - before.by_thread_ms.get(id_, 0) for id_, ms in after.by_thread_ms.items()), default=0)
         self._held_up |= waited_ms > WAIT_SHARE * turn_ms and after.throttled == before.throttled
 
     def round_ended(self, index: int, seconds: float) -> None:
+        """Count the round as disturbed if any of its turns was held up."""
         if self._held_up:
             self.rounds[index] = seconds
             self._suspects.append(index)

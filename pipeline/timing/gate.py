@@ -13,6 +13,7 @@ EXTENSIONS = (1, 2, 4)
 
 
 def decide_gate(rounds: Rounds, baseline: Workload, final: Workload, tolerance: float) -> Gate:
+    """The gate's outcome, after taking further rounds for as long as it is undecided and EXTENSIONS allow."""
     first = rounds.settings
     for times in EXTENSIONS:
         if gate(rounds.speedup(baseline, final), tolerance) != "undecided":

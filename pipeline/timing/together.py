@@ -81,6 +81,7 @@ class Rounds:
         return self._clocks[device]
 
     def timing(self, workload: Workload) -> Timing:
+        """The workload's samples and estimates. On an accelerator this also times its bursts."""
         contender, clock = self.contender(workload), self.clock(workload.device)
         latency = quantile_interval(contender.rounds_ms)
         calls = [call for turn in contender.turns_ms for call in turn]
@@ -109,6 +110,7 @@ class Rounds:
         return list(disturbances.rounds) if disturbances.can_tell else None
 
     def speedup(self, before: Workload, after: Workload) -> Speedup:
+        """Per sample, with its verdict. Workloads on two devices are unpaired."""
         if after.does_same_work_as(before):
             return UNCHANGED
         scale = after.batch_size / before.batch_size

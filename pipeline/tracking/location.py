@@ -14,6 +14,8 @@ _SQLITE = "sqlite:///"
 
 @dataclass(frozen=True, repr=False)
 class Location:
+    """A store's URI. Printing it hides the credentials."""
+
     uri: str
     file: Path | None = None  # of a SQLite store
 
@@ -30,6 +32,7 @@ class Location:
 
 
 def locate(uri: str | None) -> Location:
+    """The store that is meant: this URI or path, else MLFLOW_TRACKING_URI, else mlflow.db here."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FILE
     if uri.startswith(_SQLITE):
         path, mark, query = uri.removeprefix(_SQLITE).partition("?")

@@ -19,12 +19,12 @@ RACE_TAG = "race."  # and the race's id, on the run of each entrant
 
 
 def reuse_tag(sweep: str) -> str:
-    """On a run that a later, resumed sweep counts as its own."""
+    """The tag on a run that this later, resumed sweep counts as its own."""
     return f"reused_by.{sweep}"
 
 
 def runs_of(store: Store, sweep: str) -> list[Any]:
-    """All of them: its summary, its jobs, and those that it reuses."""
+    """A sweep's summary run, its jobs' runs, and those that it reuses."""
     reused = store.search({reuse_tag(sweep): "true"}) if re.fullmatch(r"[\w-]+", sweep) else []
     return [*store.search({"sweep": sweep}), *reused]
 
@@ -43,12 +43,14 @@ class Reader:
         return {result_id: run.info.run_id for result_id, run in self.runs.items()}
 
     def sweep_id(self, name: str) -> str:
+        """The id that `latest` or `previous` stands for; any other name as it is."""
         if name not in (LATEST, PREVIOUS):
             return name
         newest = self._newest_sweep("")
         return newest if name == LATEST else self._newest_sweep(f"tags.sweep != {literal(newest)}")
 
     def sweeps(self, names: Sequence[str]) -> list[Result]:
+        """The results of these sweeps, in order. A run that cannot be read is left out with a warning."""
         runs: list[Any] = self.store.search({"kind": "job"}) if ALL in names else []
         for sweep in [] if ALL in names else map(self.sweep_id, names):
             if not (found := runs_of(self.store, sweep)):
@@ -77,6 +79,7 @@ class Reader:
         return self._result(run)
 
     def result_or_warn(self, run: Any) -> Result | None:
+        """The run's result, or None after a warning that says why it cannot be read."""
         try:
             return self._result(run)
         except UserError as error:
@@ -98,6 +101,7 @@ class Reader:
         return result
 
     def read_races(self, run: Any) -> None:
+        """Add to `races` those of this run that have not been read yet."""
         ids = {tag.removeprefix(RACE_TAG) for tag in run.data.tags if tag.startswith(RACE_TAG)}
         for race_id in sorted(ids - {race.id for race in self.races}):
             try:

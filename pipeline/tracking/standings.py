@@ -20,7 +20,7 @@ NEWEST_SWEEPS = 20
 
 
 def log_standings(store: Store, standings: Standings, runs: Mapping[str, Any]) -> None:
-    """`runs` goes by result id. Only what has changed is logged."""
+    """Log the adjusted figures and the races, where they have changed. `runs` goes by result id."""
     from mlflow.entities import Metric, RunTag
 
     for race in standings.races:

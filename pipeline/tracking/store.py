@@ -54,13 +54,14 @@ class Store:
 
 
 def literal(text: str) -> str:
-    """MLflow's filters have no escapes, only a choice of quotes."""
+    """The text as a string in MLflow's filters, which have no escapes, only a choice of quotes."""
     if "\\" in text or ("'" in text and '"' in text):
         raise UserError(f"MLflow cannot search for {text}. Check the name.")
     return f'"{text}"' if "'" in text else f"'{text}'"
 
 
 def open_store(location: Location, experiment: str, *, create: bool) -> Store:
+    """One experiment of the store. With `create`, a missing SQLite store or experiment is made."""
     if find_spec("mlflow") is None:
         raise UserError("MLflow is not installed. Install it, or add tracking.enabled=false and `sync` later.")
     if location.file and not create and not location.file.is_file():
@@ -147,6 +148,7 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
 
 @contextmanager
 def store_errors(location: Location) -> Iterator[None]:
+    """Turn whatever the store raises into a UserError that names the cause and the fix."""
     try:
         yield
     except UserError:

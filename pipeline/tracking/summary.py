@@ -14,7 +14,7 @@ from pipeline.tracking.store import Store, store_errors
 def attach_summary(
     store: Store, sweep: str, standings: Standings, files: Sequence[Path], resumed: bool = False
 ) -> None:
-    """One a sweep: resuming or syncing it again renews the same run, and its jobs' adjusted figures."""
+    """Give the sweep its one summary run with these files, and its jobs' runs their adjusted figures."""
     from mlflow.entities import Metric, RunTag
 
     results = standings.results

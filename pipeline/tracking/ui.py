@@ -22,6 +22,7 @@ START_WITHIN_S = 120
 
 
 def free_port(wanted: int | None) -> int:
+    """The wanted port if it is free on loopback. With none wanted, the first free one from DEFAULT_PORT."""
     for port in [wanted] if wanted is not None else [*range(DEFAULT_PORT, DEFAULT_PORT + 20), 0]:
         with socket.socket() as probe, suppress(OSError, OverflowError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform == "linux")
@@ -32,6 +33,7 @@ def free_port(wanted: int | None) -> int:
 
 @contextmanager
 def serving(location: Location, port: int) -> Iterator["subprocess.Popen[bytes]"]:
+    """MLflow's server on loopback, once it answers. It is stopped on the way out."""
     environment = {"MLFLOW_MODEL_CATALOG_URI": ""} | dict(os.environ)
     # The URI goes by the environment, where other users of the machine cannot read its password.
     environment |= {"MLFLOW_BACKEND_STORE_URI": location.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

@@ -16,7 +16,7 @@ MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
 
 
 def upload(store: Store, result: Result, folder: Path | None) -> bool:
-    """False if the store has it already. An upload that was cut short is completed."""
+    """Make the result a run. Returns False if the store has it already; an upload that was cut short is completed."""
     from mlflow.entities import ViewType
 
     with store_errors(store.location):
@@ -50,6 +50,7 @@ def settle(store: Store, run: Any) -> None:
 
 
 def mark_reused(store: Store, result: Result, sweep: str) -> None:
+    """Tag the result's run as part of a later sweep too."""
     for run in store.search({"result_id": result.id}):
         with store_errors(store.location):
             store.client.set_tag(run.info.run_id, reuse_tag(sweep), "true")

@@ -22,6 +22,7 @@ MEASURE = MeasureSettings(max_seconds=4, threshold=1e-9)
 
 
 def check_machine(device: str) -> dict[str, Any]:
+    """The hardware, each runtime's state, and the noise on this device, as `doctor --json` prints them."""
     asked = Settings(device=device, input_shape=(3, 112, 112), stages=("setup", "gpu_move"))
     settings, environment = prepare_process(asked)
     with device_to_itself(torch.device(settings.device)):

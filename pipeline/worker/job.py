@@ -22,8 +22,9 @@ from pipeline.workload import Workload
 def run_job(
     settings: Settings, folder: Path, sweep: str = "", alone: bool = False, pooled: bool = False
 ) -> Measurement:
-    """`alone` keeps only the final workload, for when all of them do not fit in memory.
+    """Measure one job. A profile, if one is asked for, goes into `folder`.
 
+    `alone` keeps only the final workload, for when all of them do not fit in memory.
     `pooled` says that an optimised job of the sweep times the same unoptimised model.
     """
     settings, environment = prepare_process(settings)

@@ -20,6 +20,7 @@ MAX_SECONDS = 15.0
 
 
 def time_together(results: Sequence[Result], min_calls: int) -> list[Timing]:
+    """Build each result's workload again and time them in the same rounds. Other hardware is Unsupported."""
     try:
         settings, environment = prepare_process(settings_of(results[0]))
     except UserError as error:

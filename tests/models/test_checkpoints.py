@@ -15,6 +15,8 @@ from pipeline.errors import UserError
 from pipeline.models.build import build_model
 from pipeline.models.checkpoint import read_checkpoint
 from pipeline.models.state import load_state
+from pipeline.project import Project
+from pipeline.settings.sections import ModelSettings
 from tests.support.commands import TINY_RESNET, UNTRACKED, results_in
 from tests.support.jobs import settings_with, small_net
 
@@ -109,8 +111,10 @@ def test_pickled_code_is_named_and_not_run(tmp_path):
 def test_a_whole_model_loads_only_when_trusted(tmp_path):
     torch.save(model := trained(), tmp_path / "a.pt")
     with pytest.raises(UserError, match="trust_checkpoint=true"):
-        build_model(settings_with(weights=str(tmp_path / "a.pt")))
-    built, source = build_model(settings_with(weights=str(tmp_path / "a.pt"), trust_checkpoint=True))
+        build_model(ModelSettings("resnet18", weights=str(tmp_path / "a.pt")), Project())
+    built, source = build_model(
+        ModelSettings("resnet18", weights=str(tmp_path / "a.pt"), trust_checkpoint=True), Project()
+    )
     assert torch.equal(built[0].weight, copy.deepcopy(model)[0].weight)
     assert source.preprocessing is None  # what is known of resnet18 does not hold for it
 
