@@ -85,7 +85,9 @@ def test_results_open_with_every_value(written):
 def test_the_store_gives_every_column_that_it_gave(written, project, cli):
     assert cli("report", "--output", "again").returncode == 0
     old, new = (list(csv.DictReader((f / "results.csv").read_text().splitlines())) for f in (written, Path("again")))
-    assert holds(new, [{key: value for key, value in row.items() if key != "machine"} for row in old])
+    assert len({row["machine"] for row in new}) == 1
+    for before, now in zip(old, new, strict=True):
+        assert all(now[key] in (value, f"{value}.0") for key, value in before.items() if key != "machine")
     assert all(float(row["adjusted.latency_ms"]) > 0 for row in new if row["outcome"] == "done")
     assert cli("recommend").returncode == 0
 

@@ -10,7 +10,7 @@ from pipeline.analysis.loss import Loss, losses_of
 from pipeline.analysis.machines import by_machine
 from pipeline.analysis.scale import Scale
 from pipeline.results.race import Race
-from pipeline.results.result import Result
+from pipeline.results.result import Result, is_same_machine
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def standings_of(results: Sequence[Result], races: Sequence[Race] = ()) -> Stand
         for candidate in candidates
         for result in candidate.results
     }
-    return Standings([placed.get(result.id, result) for result in results], machines, races)
+    return Standings([placed.get(result.id) or _with_machine(result, machines) for result in results], machines, races)
 
 
 def timed_again(candidates: Sequence[Candidate], race: Race) -> list[Candidate]:
@@ -70,8 +70,15 @@ def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[s
     ]
 
 
+def _with_machine(unfinished: Result, machines: Mapping[str, Sequence[Candidate]]) -> Result:
+    if "cpu" not in unfinished.hardware:  # it died before it could say where it ran
+        return unfinished
+    alike = [name for name, here in machines.items() if is_same_machine(here[0].result.hardware, unfinished.hardware)]
+    return replace(unfinished, facts=unfinished.facts | {"machine": next(iter(alike or by_machine([unfinished])))})
+
+
 def _placed(result: Result, candidate: Candidate, machine: str) -> Result:
-    figures = {}
+    figures: dict[str, float] = {}
     for name, figure in (("latency_ms", candidate.latency_ms), ("throughput", candidate.throughput)):
         key = f"adjusted.{name}"
         figures |= {key: figure.estimate, f"{key}_low": figure.low, f"{key}_high": figure.high}

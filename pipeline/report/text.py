@@ -37,7 +37,7 @@ def adjusted_rate(result: Result) -> float:
 
 
 def machine(result: Result) -> str:
-    """The name that `Standings` gave its machine; empty for a job that is not done."""
+    """The name that `Standings` gave its machine; empty for a job that died before it said where it ran."""
     return result.facts.get("machine", "")
 
 

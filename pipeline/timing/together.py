@@ -87,9 +87,8 @@ class Rounds:
         calls = [call for turn in contender.turns_ms for call in turn]
         bursts = [] if workload.device.type == "cpu" else bursts_ms(workload, clock, latency.estimate)
         disturbed = self._disturbed_rounds(workload.device)
-        quiet_rounds, quiet_turns = (
-            undisturbed(series, disturbed) for series in (contender.rounds_ms, contender.turns_ms)
-        )
+        quiet_rounds = undisturbed(contender.rounds_ms, disturbed)
+        quiet_turns = undisturbed(contender.turns_ms, disturbed)
         quiet_calls = [call for turn in quiet_turns or () for call in turn]
         return Timing(
             device=str(workload.device),
