@@ -1,5 +1,6 @@
 """Finding runtimes and pruning methods by name. Nothing is imported until one is loaded."""
 
+import errno
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module, metadata
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from pipeline.cache import digest, file_digest
@@ -34,12 +36,17 @@ class Registered:
         return found
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Turn what a plug-in's code raises into a message that names it."""
+    def blamed(self, only_if_on_the_stack: bool = False) -> Iterator[None]:
+        """Turn what a plug-in's code raises into a message that names it. Set the flag where other code runs too."""
         try:
             yield
         except (Exception, SystemExit) as error:
-            if self.package is None or isinstance(error, UserError) or is_out_of_memory(error):
+            modules = {
+                frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_tb(error.__traceback__)
+            }
+            is_elsewhere = only_if_on_the_stack and self.entry_point.module.partition(".")[0] not in modules
+            is_lack_of_room = is_out_of_memory(error) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if self.package is None or isinstance(error, UserError) or is_lack_of_room or is_elsewhere:
                 raise
             raise UserError(
                 f"The plug-in {self.key}={self.entry_point.name}, from the package {self.package}, is broken "

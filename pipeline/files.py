@@ -22,4 +22,4 @@ def read_text(path: Path) -> str:
     """A text file as people save it: in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page."""
     from bs4 import UnicodeDammit  # here, since most commands read no such file and should not wait for it
 
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""

@@ -15,6 +15,8 @@ from pipeline.stats.proportions import samples_to_settle
 HEADLINE = "*"
 # With no limit given, the measured drop may be this many points.
 DEFAULT_DROP = 1.0
+# Times the audit's matmul rate. A finding warns far below this, where a disturbed audit can be the cause.
+IMPOSSIBLE_RATE = 200
 # A score is a sum of floats, so a drop of exactly the limit can read a hair over it.
 _ROUNDING = 1e-9
 
@@ -42,6 +44,8 @@ def non_timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]
         yield "its int8 was not calibrated; set data.calibration"
     elif "non_finite_outputs" in findings:
         yield "its outputs are not finite"
+    elif candidate.result.figures.get("matmul_share", 0) > IMPOSSIBLE_RATE:
+        yield "its calls are too quick to have done the model's work"
     else:
         yield from _loss_violations(candidate.loss, limits.max_drop)
     yield from _at_most("peak memory", candidate.figure("peak_memory_mb"), limits.max_memory_mb, "MB")
@@ -62,14 +66,17 @@ def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterat
             yield from (
                 _drop_violation(drop, limit, True) if drop else [f"its {metric_named(metric).label} was not measured"]
             )
-    points = max_drop.get(HEADLINE) if max_drop else DEFAULT_DROP
+    # A limit on one headline metric takes the default's place, unless the labels tell nothing.
+    is_replaced = not loss.is_at_chance and any(max_drop.get(drop.metric) is not None for drop in loss.headline)
+    points = max_drop.get(HEADLINE, None if is_replaced else DEFAULT_DROP)
     if points is None:
         return
-    if not loss.headline and not loss.keeps(None):
+    is_said = any(limit is not None for metric, limit in max_drop.items() if metric != HEADLINE)
+    if not loss.headline and not loss.keeps(None) and not is_said:
         yield "its accuracy was not measured; set data.eval or data.evaluate"
     for drop in loss.headline:
         if drop.metric not in max_drop and not loss.keeps(drop):
-            yield from _drop_violation(drop, points * drop.point, whole_interval=bool(max_drop))
+            yield from _drop_violation(drop, points * drop.point, whole_interval=HEADLINE in max_drop)
 
 
 def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[str]:
@@ -79,7 +86,7 @@ def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[
         yield f"its {label} is not a number"
     elif amount.estimate > limit + _ROUNDING and drop.is_own:
         fix = "" if drop.has_direction else " (if that is a gain, set data.higher_is_better or data.lower_is_better)"
-        yield f"{label} went from {drop.before:.4g} to {drop.after:.4g}, a {verb} of over {limit:.3g}{fix}"
+        yield f"{label} went from {drop.before:.4g} to {drop.after:.4g}, and only {limit:.3g} {'worse' if drop.has_direction else 'either way'} is allowed{fix}"
     elif amount.estimate > limit + _ROUNDING:
         yield f"{label} drop is {number(amount.estimate)} points, over {limit:g}"
     elif whole_interval and amount.high > limit + _ROUNDING:
@@ -112,4 +119,5 @@ def _at_most(what: str, figure: Interval | None, limit: float | None, unit: str,
     elif figure.estimate > limit:
         yield f"{what} is {number(figure.estimate)} {unit}, over {limit:g}"
     elif figure.high > limit:
-        yield f"{what} could be {number(figure.high)} {unit}, over {limit:g}"
+        settle = "; --confirm times it again" if unit == "ms" else ""
+        yield f"{what} could be {number(figure.high)} {unit}, over {limit:g}{settle}"

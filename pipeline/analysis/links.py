@@ -63,15 +63,18 @@ def _unoptimised_model(result: Result) -> str:
     cell = cell_of(result.settings)
     settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
     libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]
-    return repr((sorted(settings.items()), libraries, result.facts.get("checkpoint_sha256")))
+    shapes = result.facts.get("input_shapes") if result.settings.get("inputs") else None
+    return repr((sorted(settings.items()), libraries, shapes, result.facts.get("checkpoint_sha256")))
 
 
 def _by_version(alike: list[Result]) -> dict[str | None, list[Result]]:
     """The user's code may have changed between sweeps, under the same settings."""
-    codes = {result.facts.get("code_sha256") for result in alike} - {None}
-    cells = grouped((r for r in alike if "code_sha256" not in r.facts), lambda r: repr(cell_of(r.settings)))
+    codes = {result.facts.get("code_sha256") for result in alike}
+    cells = grouped(alike, lambda result: repr(cell_of(result.settings)))
     changed = any(len({r.facts.get("model_sha256") for r in results}) > 1 for results in cells.values())
-    return grouped(alike, lambda r: r.facts.get("code_sha256", r.sweep) if changed or len(codes) > 1 else None)
+    if len(codes) > 1 and not changed:
+        return grouped(alike, lambda result: result.facts.get("code_sha256", result.sweep))
+    return grouped(alike, lambda result: repr((result.facts.get("code_sha256"), result.sweep)) if changed else None)
 
 
 def _of_job(result: Result, model: Hashable) -> Process:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from pipeline.analysis.cells import cell_of, grouped
 from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
@@ -12,6 +13,8 @@ from pipeline.stats.proportions import share_interval, unpaired_drop
 
 # Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
 FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
+# On CUDA the unoptimised model's own convolutions round to TF32, with a step of 1e-3.
+TF32_ERROR = 5e-3
 # An own metric that is near zero moves by many times itself through rounding alone, but not by this much.
 LEAST_REAL_CHANGE = 1e-3
 
@@ -25,11 +28,21 @@ class Drop:
     after: float
     amount: Interval
     samples: int | None = None  # None where there is no interval
-    has_direction: bool = True  # without one, a change either way counts as a drop
+    better: Literal["higher", "lower"] | None = "higher"  # with None, a change either way counts as a drop
+
+    @property
+    def has_direction(self) -> bool:
+        return self.better is not None
+
+    def points_behind(self, other: "Drop") -> float:
+        """How much worse its unoptimised model scores than the other's; 0 if that cannot be told."""
+        if not (self.better and other.point):
+            return 0.0
+        return (other.before - self.before) * (1 if self.better == "higher" else -1) / other.point
 
     @property
     def is_own(self) -> bool:
-        return self.metric.startswith(OWN)
+        return metric_named(self.metric).is_own
 
     @property
     def point(self) -> float:
@@ -57,12 +70,13 @@ class Loss:
     changes: int  # to the model; none for the model as it was brought
     outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
     drops: dict[str, Drop]
+    is_at_chance: bool = False  # a score no better than guessing cannot fall, so agreement must hold too
 
     @property
     def headline(self) -> list[Drop]:
         """The task's first headline metric that was measured, or else all of the user's own."""
         built_in = [self.drops[metric.name] for metric in QUALITY if metric.is_headline and metric.name in self.drops]
-        return built_in[:1] or [drop for drop in self.drops.values() if drop.is_own]
+        return built_in[: None if self.is_at_chance else 1] or [drop for drop in self.drops.values() if drop.is_own]
 
     @property
     def accuracy(self) -> Drop | None:
@@ -72,6 +86,13 @@ class Loss:
     @property
     def is_exact(self) -> bool:
         return all(map(self.keeps, self.headline)) and self.outputs_match
+
+    def behind(self, other: "Loss") -> tuple[float, Drop | None]:
+        """By how many points, at worst, the other's unoptimised model beats this one's; and the other's drop there."""
+        pairs = [(drop, other.drops[drop.metric]) for drop in self.headline if drop.metric in other.drops]
+        return max(
+            ((ours.points_behind(theirs), theirs) for ours, theirs in pairs), key=lambda p: p[0], default=(0.0, None)
+        )
 
     def keeps(self, drop: Drop | None) -> bool:
         """Matching outputs lose nothing, however few the samples, unless the user's data show that they do."""
@@ -91,7 +112,9 @@ def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
         for result in results:
             changes, match = _changes(result)
             if result.settings.get("input_shape") == brought.settings.get("input_shape"):
-                losses[result.id] = Loss(changes, match, _drops(result))
+                losses[result.id] = Loss(
+                    changes, match, _drops(result), any(f.name == "chance_accuracy" for f in result.findings)
+                )
             else:
                 losses[result.id] = Loss(changes + 1, False, _drops_across_sizes(result, brought))
     return losses
@@ -130,7 +153,10 @@ def _changes(result: Result) -> tuple[int, bool]:
     error = figures.get("runtime.relative_error", 0 if figures.get("agreement") == 100 else math.inf)
     match = (
         not settings["prune"]
-        and (not conversions or (in_fp32 and error <= FP32_ENGINE_ERROR))
+        and (
+            not conversions
+            or (in_fp32 and error <= (TF32_ERROR if result.final.device.startswith("cuda") else FP32_ENGINE_ERROR))
+        )
         and (not own_stages or figures.get("output_error", math.inf) <= OWN_STAGE_ERROR)
     )
     return bool(settings["prune"]) + conversions + len(own_stages), match
@@ -155,7 +181,9 @@ def _drop(metric: Metric, figures: Mapping[str, float]) -> Drop | None:
         return None
     amount = Interval(lost, figures.get(f"{name}_drop_low", lost), figures.get(f"{name}_drop_high", lost))
     samples = samples if f"{name}_drop_high" in figures else None
-    return Drop(metric=name, before=after + sign * lost, after=after, amount=amount, samples=samples)
+    return Drop(
+        metric=name, before=after + sign * lost, after=after, amount=amount, samples=samples, better=metric.better
+    )
 
 
 def _drops_across_sizes(result: Result, brought: Result) -> dict[str, Drop]:
@@ -192,6 +220,6 @@ def _own_drops(result: Result, brought: Result) -> dict[str, Drop]:
             after=figures[metric],
             amount=amount,
             samples=samples,
-            has_direction=higher or lower,
+            better="higher" if higher else "lower" if lower else None,
         )
     return drops

@@ -6,8 +6,9 @@ from typing import Literal
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped, threshold_of
-from pipeline.analysis.limits import HEADLINE, Limits, may_qualify, violations
+from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits, may_qualify, violations
 from pipeline.analysis.standings import timed_again
+from pipeline.errors import UserError
 from pipeline.results.race import Race
 from pipeline.results.result import Interval
 from pipeline.stats.verdict import verdict
@@ -29,6 +30,7 @@ class Advice:
     confirmed: bool = False
     # Set if nothing was known to be accurate enough, and the best is only the least bad: what stands against it.
     warning: str | None = None
+    unraced: Sequence[Candidate] = ()  # after a race, those outside it that the best is not known to beat
 
     @property
     def losers(self) -> list[tuple[Candidate, str]]:
@@ -53,7 +55,10 @@ def recommend(candidates: Sequence[Candidate], limits: Limits, objective: Object
 def confirm(
     candidates: Sequence[Candidate], limits: Limits, objective: Objective, race: Callable[[Sequence[Candidate]], Race]
 ) -> Advice:
-    """Race the likeliest few, and judge them by their new times; if none of them holds, the next few."""
+    """Race the likeliest few, and judge them by their new times; if none of them holds, the next few.
+
+    Raises UserError if none could be built again.
+    """
     return _with_last_resort(lambda limits, among: _race_for_it(among, limits, objective, race), candidates, limits)
 
 
@@ -72,7 +77,8 @@ def _with_last_resort(
 ) -> Advice:
     """If only the default limit on the drop leaves nothing, name the smallest loss, with a warning."""
     advice = choose(limits, candidates)
-    if advice.best or limits.max_drop:
+    may_yet = not advice.confirmed and any(may_qualify(candidate, limits) for candidate in candidates)
+    if advice.best or limits.max_drop or may_yet:
         return advice
     unlimited = replace(limits, max_drop={HEADLINE: None})
     lossy = [c for c in candidates if any(violations(c, Limits())) and not violations(c, unlimited)]
@@ -92,10 +98,21 @@ def _choose(candidates: Sequence[Candidate], limits: Limits, objective: Objectiv
         return Advice(objective, None, [], [], rejected)
     threshold = threshold_of([candidate.result for candidate in candidates])
     leads = {candidate: advantage(qualified[0], candidate, objective) for candidate in qualified}
-    tied = [candidate for candidate in qualified if verdict(leads[candidate], threshold) != "faster"]
-    best, *ties = sorted(tied, key=lambda candidate: (candidate.loss.points, candidate.loss.changes))
-    slower = [(c, _behind(leads[c].estimate, objective)) for c in qualified if c not in tied]
+    # One that is surely slower still ties if a tie's estimate is worse, or the noisier measurement would win.
+    last = max(place for place, c in enumerate(qualified) if verdict(leads[c], threshold) != "faster")
+    best, *ties = _by_loss(qualified[: last + 1])
+    slower = [(c, _behind(advantage(best, c, objective).estimate, objective)) for c in qualified[last + 1 :]]
     return Advice(objective, best, ties, slower, rejected)
+
+
+def _by_loss(tied: Sequence[Candidate]) -> list[Candidate]:
+    """Where several models or checkpoints are swept, being the less accurate one is a loss too."""
+
+    def loss(candidate: Candidate) -> tuple[float, int]:
+        behind = max(candidate.loss.behind(other.loss)[0] for other in tied)
+        return candidate.loss.points + (behind if behind > DEFAULT_DROP else 0), candidate.loss.changes
+
+    return sorted(tied, key=loss)
 
 
 def _race_for_it(
@@ -106,17 +123,29 @@ def _race_for_it(
     # What would be chosen without a race is always a finalist, so that a tie can go to it again.
     favourite = _choose(hopeful, limits, objective).best
     hopeful = sorted(_ranked(hopeful, objective), key=lambda candidate: candidate is not favourite)
-    advice, rejected = Advice(objective, None, [], [], []), []
+    advice, rejected, ran = Advice(objective, None, [], [], []), [], False
     while hopeful and advice.best is None:
         finalists = [c for c in hopeful if _process_settings(c) == _process_settings(hopeful[0])][:FINALISTS]
         hopeful = [candidate for candidate in hopeful if candidate not in finalists]
         outcome = race(finalists)
+        ran |= bool(outcome.timings)
         advice = _choose(timed_again(finalists, outcome), limits, objective)
         absent = {entrant.result_id: entrant.reason for entrant in outcome.entrants if not entrant.timing}
         rejected += advice.rejected
         rejected += [(c, f"it could not be raced. {absent[c.result.id]}") for c in finalists if c.result.id in absent]
+    if not ran and rejected:
+        raise UserError(rejected[0][1].partition(". ")[2])
     slower = [*advice.slower, *((candidate, "not among the finalists") for candidate in hopeful)]
-    return replace(advice, slower=slower, rejected=[*rejected, *hopeless], confirmed=True)
+    unraced = []
+    if advice.best:
+        before = next(candidate for candidate in candidates if candidate.result is advice.best.result)
+        threshold = threshold_of([candidate.result for candidate in candidates])
+        unraced = [
+            c
+            for c in hopeful
+            if not before.is_linked_to(c) or verdict(advantage(before, c, objective), threshold) != "faster"
+        ]
+    return replace(advice, slower=slower, rejected=[*rejected, *hopeless], confirmed=True, unraced=unraced)
 
 
 def _ranked(candidates: Sequence[Candidate], objective: Objective) -> list[Candidate]:

@@ -6,6 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import Limits, non_timing_violations
+from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, relative, warn
 from pipeline.errors import UserError, did_you_mean
@@ -40,6 +43,8 @@ def main(arguments: list[str]) -> int:
         manifest = _write(result, run_id, _standing(reader, result), folder)
     if not manifest["fit_to_ship"]:
         warn("This int8 model was calibrated on random inputs, and is not fit to ship. Set data.calibration.")
+    elif against := "; ".join(non_timing_violations(_alone(result), Limits())):
+        warn(f"`recommend` would not name this model by default: {against}.")
     uri = register(reader.store, run_id, folder, args.register, manifest["requirements"]) if args.register else None
 
     if args.json:
@@ -57,6 +62,11 @@ def main(arguments: list[str]) -> int:
     if uri:
         out.print(f"Registered as {uri}", soft_wrap=True)
     return exit_codes.DONE
+
+
+def _alone(result: Result) -> Candidate:
+    ((candidate,),) = standings_of([result]).machines.values()
+    return candidate
 
 
 def _by_name(reader: Reader, name: str, sweeps: list[str]) -> Result:

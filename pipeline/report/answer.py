@@ -16,7 +16,7 @@ from pipeline.results.result import Result
 RACED, UNFIT = "*", "!"
 _LEGEND = {
     RACED: "was timed again in a race",
-    UNFIT: "is not fit to ship: it loses over a point of accuracy, or an unknown amount",
+    UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",
 }
 # The scale deals with these, and says so itself where it cannot.
 _FINDINGS_ABOUT_LOAD = ("shared_cpu", "drift")
@@ -86,7 +86,7 @@ def _drop_words(drop: Drop) -> str:
 
 def _certainty(advice: Advice, best: Candidate) -> str:
     rivals = [*advice.ties, *(candidate for candidate, _ in advice.slower)]
-    apart = [] if advice.confirmed else [rival for rival in rivals if not best.is_linked_to(rival)]
+    apart = advice.unraced if advice.confirmed else [rival for rival in rivals if not best.is_linked_to(rival)]
     raced = f"in a race of {best.races[-1].rounds} rounds " if best.confirmed else ""
     if apart:
         return f"its order against {_some(apart)} is unconfirmed, as they were never timed together"
@@ -107,6 +107,8 @@ def caveats(advice: Advice) -> list[str]:
     if (best := advice.best) is None:
         return []
     said = [finding.message for finding in best.result.findings if finding.name not in _FINDINGS_ABOUT_LOAD]
+    if best.speedup and best.speedup.high < 1:
+        said.append("It is slower than the unoptimised model, which this sweep lacks or ruled out.")
     if best.is_disturbed:
         said.append("Other work ran beside all of its rounds; measure it again on a quieter machine.")
     if not best.loss.is_exact and not advice.warning:
@@ -115,14 +117,14 @@ def caveats(advice: Advice) -> list[str]:
 
 
 def _more_accurate_model(best: Candidate, others: Sequence[Candidate]) -> Iterator[str]:
-    if (own := best.loss.accuracy) is None:
-        return
-    sign = 1 if metric_named(own.metric).better == "higher" else -1
-    scored = [(c, c.loss.drops[own.metric]) for c in others if own.metric in c.loss.drops and not c.loss.changes]
-    if scored:
-        rival, its = max(scored, key=lambda pair: sign * pair[1].after)
-        if sign * (its.after - own.before) > DEFAULT_DROP:
-            yield f"Each model's loss is against itself, and {name_of(rival)} has {_score_words(its)}."
+    ahead = [(*best.loss.behind(other.loss), other) for other in others]
+    points, theirs, rival = max(ahead, key=lambda entry: entry[0], default=(0, None, best))
+    if theirs and points > DEFAULT_DROP:
+        metric, own = metric_named(theirs.metric), best.loss.drops[theirs.metric]
+        yield (
+            f"Each model's loss is against itself. Unoptimised, {name_of(rival)} has {metric.in_words(theirs.before)}, "
+            f"and this one {metric.in_words(own.before)}."
+        )
 
 
 def _accuracy_doubts(best: Candidate) -> Iterator[str]:

@@ -21,7 +21,7 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
     if settings.prune == 0:
         return workload
     registered, model = entry_points.find("prune_method", settings.prune_method), copy.deepcopy(workload.model)
-    with registered.blamed():
+    with registered.blamed(only_if_on_the_stack=True):
         method = registered.load(Method)(
             model, settings.prune, msgspec.convert(options, PruningOptions), workload.one_sample().inputs
         )

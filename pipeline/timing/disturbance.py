@@ -11,6 +11,8 @@ from pipeline.machine.host import MIN_SPAN_S, CpuUse
 WAIT_SHARE = 0.05
 # Less work by others than this is within the rounding of the kernel's 10 ms ticks.
 LEAST_OTHERS_S = 0.03
+# Others that ran for less than this share of the waiting are not its cause.
+EXPLAINS = 0.25
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -65,6 +67,7 @@ class Disturbances:
     rounds: dict[int, float] = field(default_factory=dict)  # the disturbed ones, with the seconds that each took
     _quotas: list[Path] = field(default_factory=quota_files)
     _held_up: bool = False
+    _waited_s: float = 0.0  # by the most hindered thread of each turn, since others' use was last read
     # Others' use of the cores can be told only over half a second, so the latest rounds await that.
     _suspects: list[int] = field(default_factory=list)
 
@@ -83,6 +86,7 @@ class Disturbances:
         """Note whether a thread was held up in the turn that began at `before`."""
         after = self.waits()
         waited_ms = max((ms - before.by_thread_ms.get(id_, 0) for id_, ms in after.by_thread_ms.items()), default=0)
+        self._waited_s += waited_ms / 1000
         self._held_up |= waited_ms > WAIT_SHARE * turn_ms and after.throttled == before.throttled
 
     def round_ended(self, index: int, seconds: float) -> None:
@@ -97,7 +101,9 @@ class Disturbances:
     def settle(self) -> None:
         """Clear the latest rounds if nothing else ran meanwhile."""
         now = CpuUse.now()
-        if now.others_s_since(self._since) < max(LEAST_OTHERS_S, WAIT_SHARE * self._since.age_s):
+        if now.others_s_since(self._since) < max(
+            LEAST_OTHERS_S, WAIT_SHARE * self._since.age_s, EXPLAINS * self._waited_s
+        ):
             for index in self._suspects:
                 del self.rounds[index]
-        self._suspects, self._since = [], now
+        self._suspects, self._since, self._waited_s = [], now, 0.0
