@@ -86,7 +86,8 @@ def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[
         yield f"its {label} is not a number"
     elif amount.estimate > limit + _ROUNDING and drop.is_own:
         fix = "" if drop.has_direction else " (if that is a gain, set data.higher_is_better or data.lower_is_better)"
-        yield f"{label} went from {drop.before:.4g} to {drop.after:.4g}, and only {limit:.3g} {'worse' if drop.has_direction else 'either way'} is allowed{fix}"
+        allowed = f"{limit:.3g} {'worse' if drop.has_direction else 'either way'}"
+        yield f"{label} went from {drop.before:.4g} to {drop.after:.4g}, and only {allowed} is allowed{fix}"
     elif amount.estimate > limit + _ROUNDING:
         yield f"{label} drop is {number(amount.estimate)} points, over {limit:g}"
     elif whole_interval and amount.high > limit + _ROUNDING:

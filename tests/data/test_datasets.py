@@ -85,7 +85,7 @@ def test_one_registration_serves_every_use(tagger, tmp_path, monkeypatch, recove
     monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, Sentences))
     data = DataSettings(eval="a.sentences", calibration="b.sentences")
     settings = settings_with(
-        data=data, prune=0.5, recovery=recovery, runtime="onnxruntime", precision="int8", cache_folder=str(tmp_path)
+        data=data, prune=0.5, recovery=recovery, runtime="onnxruntime", precision="fp32", cache_folder=str(tmp_path)
     )
     with torch.no_grad():
         pruned = pruning(tagger, settings, finetune={"max_steps": 5})
