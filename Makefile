@@ -4,7 +4,7 @@ PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
 
-.PHONY: sweep ui test lint gpu-check test-cluster
+.PHONY: sweep ui test lint gpu-check test-cluster test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -31,6 +31,9 @@ gpu-check: $(if $(filter $(PY),$(GPU_PYTHON)),$(VENV)/.dev)
 # As root: the servers live in a network namespace that has only a loopback interface.
 test-cluster: $(VENV)/.dev
 	unshare --net sh -c 'ip link set lo up && ip address add 10.0.0.1/32 dev lo && $(PY) -m pytest -q -m cluster tests/cluster'
+
+test-zoo: $(VENV)/.dev
+	$(PY) -m pytest -q -n 2 -m zoo -rP tests/zoo
 
 # Those on real photos need ARGS="--photos FOLDER".
 bench-%: $(VENV)/.dev

@@ -15,6 +15,7 @@ defaults:
 model: resnet18
 model_args: {}
 weights: null
+weights_key: null
 trust_checkpoint: false
 input_shape: null
 inputs: null

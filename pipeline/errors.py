@@ -1,10 +1,13 @@
 """Errors that are meant for users, and the words they share."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+
+_SOURCE_PLACE = re.compile(r"(Exception from|Check .* failed at) src/")
 
 
 class UserError(Exception):
@@ -13,6 +16,10 @@ class UserError(Exception):
 
 class Unsupported(UserError):
     """A combination that this machine or model cannot run. The job is skipped, not failed."""
+
+
+class ModelFault(UserError):
+    """The user's model fails in plain PyTorch. Its own jobs fail, and the sweep goes on."""
 
 
 def did_you_mean(wrong: str, options: Iterable[str]) -> str:
@@ -24,11 +31,17 @@ def did_you_mean(wrong: str, options: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(by_lower_case[name] for name in near)}?" if near else ""
 
 
+def some(names: Sequence[str]) -> str:
+    """The first three names, and how many more there are."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
 def one_line(error: BaseException) -> str:
     """An exception in a form that fits into a sentence."""
     if isinstance(error, UserError):
         return str(error)
-    lines = str(error).strip().splitlines()
+    # OpenVINO begins with the places in its source that the error passed through.
+    lines = [line for line in str(error).splitlines() if line.strip() and not _SOURCE_PLACE.match(line)]
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 

@@ -1,6 +1,8 @@
 """Inputs and outputs as models nest them: tensors alone, or in tuples, lists, dicts and Hugging Face outputs."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -69,3 +71,69 @@ def tensor_names(tree: Any, prefix: str) -> list[str]:
     paths = [path for path, leaf in pytree.tree_flatten_with_path(tree)[0] if isinstance(leaf, torch.Tensor)]
     keys = [getattr(path[0], "key", None) if len(path) == 1 else None for path in paths]
     return [key if isinstance(key, str) else f"{prefix}_{index}" for index, key in enumerate(keys)]
+
+
+def plain_values_in(tree: Any) -> list[object]:
+    """The leaves that are no tensors: numbers and text as they are, and anything else by its type's name."""
+    leaves = (leaf for leaf in pytree.tree_leaves(tree) if not isinstance(leaf, torch.Tensor))
+    return [leaf if isinstance(leaf, int | float | str | None) else type(leaf).__name__ for leaf in leaves]
+
+
+def learn_containers(tree: Any) -> None:
+    """From now on, look inside the classes that hold tensors here: dataclasses, other mappings, plain objects."""
+    for leaf in pytree.tree_leaves(tree):
+        if _holds_tensors(leaf) and not isinstance(leaf, torch.Tensor):
+            if type(leaf) not in pytree.SUPPORTED_NODES:
+                _register(type(leaf))
+            learn_containers(list(_fields(leaf).values()))
+
+
+def _fields(container: Any) -> dict[Any, Any]:
+    if isinstance(container, Mapping):
+        return dict(container)
+    if isinstance(container, list | tuple):
+        return dict(enumerate(container))
+    if is_dataclass(container):
+        return {field.name: getattr(container, field.name) for field in fields(container)}
+    return dict(getattr(container, "__dict__", {}))
+
+
+def _holds_tensors(value: Any, depth: int = 4) -> bool:
+    if isinstance(value, torch.Tensor):
+        return True
+    if not depth or isinstance(value, type | torch.nn.Module) or callable(value):
+        return False
+    return any(_holds_tensors(field, depth - 1) for field in _fields(value).values())
+
+
+def _register(kind: Any) -> None:
+    def flatten(container: Any) -> tuple[list[Any], list[Any]]:
+        return list(_fields(container).values()), list(_fields(container))
+
+    def with_keys(container: Any) -> tuple[list[Any], list[Any]]:
+        return [(pytree.MappingKey(key), value) for key, value in _fields(container).items()], list(_fields(container))
+
+    def unflatten(values: Iterable[Any], keys: list[Any]) -> Any:
+        if issubclass(kind, Mapping | list | tuple):
+            return kind(dict(zip(keys, values, strict=True)) if issubclass(kind, Mapping) else values)
+        container = kind.__new__(kind)
+        for key, value in zip(keys, values, strict=True):
+            object.__setattr__(container, key, value)
+        return container
+
+    pytree.register_pytree_node(kind, flatten, unflatten, flatten_with_keys_fn=with_keys)
+
+
+def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float | None:
+    """The error's norm over the right answer's, for the worst output. None if those are all zero or not finite."""
+    if [tensor.shape for tensor in got] != [tensor.shape for tensor in wanted]:
+        return math.inf
+    errors = []
+    for ours, theirs in zip(got, wanted, strict=True):
+        finite = theirs.isfinite()
+        ours, theirs = ours[finite].double(), theirs[finite].double()
+        if theirs.norm() > 0:
+            errors.append(float(((ours - theirs).norm() / theirs.norm()).nan_to_num(math.inf, math.inf)))
+        elif ours.any():
+            errors.append(math.inf)
+    return max(errors, default=None)

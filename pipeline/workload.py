@@ -10,7 +10,7 @@ import torch
 
 from pipeline.engine import Engine, Session
 from pipeline.model_info import ModelInfo
-from pipeline.tensors import Inputs, bind_module, map_tensors, tensors_in
+from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
 
 CPU = torch.device("cpu")
 
@@ -85,11 +85,21 @@ class Workload:
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
         return same_parts and self.flags == other.flags
 
+    @property
+    def input_axes(self) -> list[int | None]:
+        """Each input tensor's batch axis, or None where it has none. Unprobed inputs must lead with the batch."""
+        tensors, probed = tensors_in(self.inputs), self.source.probe.input_axes or ()
+        if [len(known.shape) for known in probed] == [t.ndim for t in tensors] and all(k.rows <= 1 for k in probed):
+            return [known.axis for known in probed]
+        return [0 if tensor.shape[:1] == (self.batch_size,) else None for tensor in tensors]
+
     def one_sample(self) -> "Workload":
-        """For work that needs only shapes. Inputs that do not lead with the batch are left whole."""
-        if any(tensor.shape[:1] != (self.batch_size,) for tensor in tensors_in(self.inputs)):
+        """For work that needs only shapes. Inputs that cannot be cut down to one sample are left whole."""
+        pairs = list(zip(tensors_in(self.inputs), self.input_axes, strict=True))
+        if any(axis is None for _, axis in pairs):
             return self
-        return self.replace(inputs=map_tensors(lambda tensor: tensor[:1], self.inputs), batch_size=1)
+        first = (tensor.narrow(axis or 0, 0, 1) for tensor, axis in pairs)
+        return self.replace(inputs=with_tensors(self.inputs, first), batch_size=1)
 
     @property
     def module(self) -> torch.nn.Module | None:

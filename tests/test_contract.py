@@ -24,7 +24,8 @@ from tests.support.results import paired
 
 REFERENCE = (Path(__file__).parents[1] / "docs/reference.md").read_text()
 DEFAULTS = json.loads("""{
-    "model": "resnet18", "weights": null, "trust_checkpoint": false, "input_shape": null, "inputs": null,
+    "model": "resnet18", "weights": null, "weights_key": null, "trust_checkpoint": false,
+    "input_shape": null, "inputs": null,
     "device": "auto", "threads": null, "allocator": "pinned", "cudnn_benchmark": false, "batch_size": 32, "prune": 0,
     "prune_method": "magnitude", "recovery": "none", "runtime": "eager", "precision": "default",
     "channels_last": false, "data.eval": null, "data.calibration": null, "data.classes": null,

@@ -92,10 +92,6 @@ def test_the_store_gives_every_column_that_it_gave(written, project, cli):
     assert cli("recommend").returncode == 0
 
 
-def test_its_jobs_count_as_finished(project, cli):
-    assert "4 of 4 jobs are finished" in cli(*SWEEP, "resume=true").stderr
-
-
 @pytest.mark.parametrize("job", ["prune=0.5 recovery=finetune runtime=eager", "runtime=onnxruntime precision=int8"])
 def test_its_runs_are_built_again_from_its_cache(project, cli, job):
     entries = set(project.glob(".pipeline_cache/*/*/"))
@@ -115,3 +111,10 @@ def test_its_export_runs_and_loads_from_the_registry(project):
         "print(mlflow.pyfunc.load_model('models:/old/1').predict(numpy.ones((4, 3, 8, 8), 'float32')).shape)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(4, 10)"
+
+
+def test_its_jobs_have_no_identity_and_so_are_measured_again(project, cli):
+    assert (
+        "0 of 1 jobs are finished"
+        in cli(*SWEEP, "resume=true", "prune=0", "recovery=none", "runtime=eager", "precision=default").stderr
+    )

@@ -16,7 +16,7 @@ MACHINE_KEYS = ("device", "threads", "allocator")
 # These say how a model is judged, not which it is.
 _UNSAID_ALONE = ("measure.", "stage", "data.", "baseline.", "inputs")
 # Results that lack these keys must name and resume as those that have them unset.
-_SAID_ONLY_IF_SET = ("data.higher_is_better", "data.lower_is_better")
+_SAID_ONLY_IF_SET = ("weights_key", "data.higher_is_better", "data.lower_is_better")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -15,7 +15,7 @@ from pipeline.stats.paired import paired_ratio
 
 # The settings that decide how long the unoptimised model takes at a given batch size.
 _UNOPTIMISED_KEYS = (
-    *("model", "weights", "seed", "input_shape", "inputs", "threads", "allocator", "cudnn_benchmark"),
+    *("model", "weights", "weights_key", "seed", "input_shape", "inputs", "threads", "allocator", "cudnn_benchmark"),
     "measure.cold_cache",
 )
 _UNOPTIMISED_PREFIXES = ("model_args.", *(f"stage.{name}." for name in PLACING_STAGES))

@@ -1,12 +1,16 @@
 """The terminal: tables on standard output, progress and warnings on standard error."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.segment import Segment
 from rich.text import Text
 
+from pipeline.printable import printable
 from pipeline.progress import Step
 from pipeline.redaction import redact
 from pipeline.results.formatting import number
@@ -15,8 +19,17 @@ from pipeline.results.result import Result
 # Without a terminal, long work gets a line this often.
 LOG_EVERY_S = 15
 
-out = Console(highlight=False, markup=False, emoji=False)
-err = Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap=True)
+
+class _Console(Console):
+    """Whatever it is given, only its own styles reach the terminal as escape codes."""
+
+    def render(self, *args: Any, **options: Any) -> Iterator[Segment]:
+        for segment in super().render(*args, **options):
+            yield segment if segment.control else Segment(printable(segment.text), segment.style)
+
+
+out = _Console(highlight=False, markup=False, emoji=False)
+err = _Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wrap=True)
 
 
 def warn(message: str) -> None:

@@ -4,12 +4,14 @@ import os
 import signal
 import sys
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 
 from pipeline.cli import exit_codes
 from pipeline.errors import UserError, did_you_mean
+from pipeline.printable import printable
 from pipeline.processes.child import Crash
-from pipeline.redaction import redact
+from pipeline.redaction import redact, remember_arguments
 
 COMMANDS = ("ui", "report", "compare", "recommend", "export", "sync", "doctor")
 
@@ -27,10 +29,11 @@ def main(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):  # an ASCII terminal must not cost the table
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
+    remember_arguments(arguments)
     try:
         return _dispatch(arguments)
     except UserError as error:
-        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(redact(str(error)))}", file=sys.stderr)
         return exit_codes.FAILED if isinstance(error, Crash) else exit_codes.WRONG_USAGE
     except KeyboardInterrupt:
         return exit_codes.BY_SIGNAL + received[-1]
@@ -40,13 +43,16 @@ def main(arguments: list[str]) -> int:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         print(
-            f"Error: {where}{error.strerror or error}. Check the path, its permissions and the free space.",
+            printable(f"Error: {where}{error.strerror or error}. Check the path, its permissions and the free space."),
             file=sys.stderr,
         )
         return exit_codes.FAILED
 
 
 def _dispatch(arguments: list[str]) -> int:
+    for text in (*arguments, str(Path.cwd())):
+        if any("\ud800" <= char <= "\udfff" for char in text):
+            raise UserError(f"{text} has bytes that are not UTF-8, which results cannot hold. Rename it.")
     first = arguments[0] if arguments else "-"
     if first in COMMANDS:
         return import_module(f"pipeline.cli.{first}").main(arguments[1:])

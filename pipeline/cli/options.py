@@ -7,6 +7,7 @@ import shlex
 from typing import Any
 
 from pipeline.cli.display import warn
+from pipeline.printable import printable
 from pipeline.redaction import redact
 from pipeline.settings.sections import TrackingSettings
 from pipeline.tracking.location import locate
@@ -16,7 +17,14 @@ from pipeline.tracking.store import Store, open_store
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
     """A parser for one command, which takes no abbreviated flags."""
-    return argparse.ArgumentParser(prog=f"python -m pipeline {name}", description=description, allow_abbrev=False)
+    return discreet(argparse.ArgumentParser(f"python -m pipeline {name}", description=description, allow_abbrev=False))
+
+
+def discreet(parser: Any) -> argparse.ArgumentParser:
+    """The parser, with credentials hidden in the arguments that its errors repeat."""
+    complain = parser.error
+    parser.error = lambda message: complain(printable(redact(message)))
+    return parser
 
 
 def add_uri_flag(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
-from pipeline.cli.options import command_line, store_words
+from pipeline.cli.options import command_line, discreet, store_words
 from pipeline.config.flags import hydra_parser, refuse_unsupported, show
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
@@ -21,16 +21,17 @@ if TYPE_CHECKING:
 
 def main(arguments: list[str]) -> int:
     """Run the job or sweep, print its table, and return the exit code that docs/reference.md gives."""
-    parser = hydra_parser()
+    parser = discreet(hydra_parser())
     args = parser.parse_intermixed_args(arguments)
     refuse_unsupported(args)
     config_folder = Path(args.config_dir).expanduser().absolute() if args.config_dir else None
     composer = Composer(args.config_name or "config", config_folder)
     if show(args, parser, composer):
         return exit_codes.DONE
-    grid = composer.grid(args.overrides, args.multirun)
+    display = Display()
+    grid = composer.grid(args.overrides, args.multirun, display.say)
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
-    launcher, display = Launcher(composer, grid), Display()
+    launcher = Launcher(composer, grid)
 
     with fork_server():
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.

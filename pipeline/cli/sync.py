@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from pipeline.results.result import RESULT_FILE, read_result
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.standings import ADJUSTED_TAG
-from pipeline.tracking.store import Store, open_store
+from pipeline.tracking.store import Store, one_uploader, open_store
 from pipeline.tracking.summary import attach_summary
 from pipeline.tracking.upload import upload
 
@@ -46,7 +47,8 @@ def main(arguments: list[str]) -> int:
             display.warn(str(error))
             unreadable.append(str(file))
     entrants = {entrant.result_id for race in races for entrant in race.entrants}
-    try:
+    with one_uploader(location, display.say), ExitStack() as stack:
+        stack.callback(display.clear)
         for done, file in enumerate(files):
             display.step(Step("uploading", done, len(files)))
             try:
@@ -56,15 +58,13 @@ def main(arguments: list[str]) -> int:
                 unreadable.append(str(file))
                 continue
             experiment = args.experiment or result.experiment
-            is_new = upload(store_of(experiment), result, file.parent)
+            is_new = upload(store_of(experiment), result, file.parent, mend=True)
             counts["uploaded" if is_new else "already_there"] += 1
             sweeps[experiment, result.sweep] = (
                 is_new or result.id in entrants or sweeps.get((experiment, result.sweep), False)
             )
         for (experiment, sweep), has_news in sweeps.items():
             _sum_up(store_of(experiment), sweep, has_news, races, display)
-    finally:
-        display.clear()
     if args.json:
         print_json({"uploaded": counts["uploaded"], "already_there": counts["already_there"], "unreadable": unreadable})
     else:

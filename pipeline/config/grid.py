@@ -4,7 +4,7 @@ import copy
 import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -25,7 +25,8 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.config import overrides as words
-from pipeline.config.source import search_path
+from pipeline.config.presets import override_for
+from pipeline.config.source import search_path, yaml_files
 from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import redact
 from pipeline.settings import Settings, flatten
@@ -34,6 +35,9 @@ from pipeline.settings.rules import check_grid, check_paths
 from pipeline.settings.schema import DRIVER_KEYS
 from pipeline.settings.sections import TrackingSettings
 
+# A large grid takes a while to compose, and says so about every two seconds.
+CELLS_PER_LINE = 100
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -41,6 +45,7 @@ class Cell:
 
     overrides: tuple[str, ...]
     settings: Settings
+    environment: tuple[tuple[str, str], ...] = ()  # from hydra.job.env_set
 
     @property
     def launcher(self) -> dict[str, str]:
@@ -77,7 +82,7 @@ class Composer:
         self._base = cache(self._compose_base)
         self._is_group = cache(self._loader.repository.group_exists)
 
-    def grid(self, arguments: Sequence[str], multirun: bool) -> Grid:
+    def grid(self, arguments: Sequence[str], multirun: bool, say: Callable[[str], None] | None = None) -> Grid:
         """Expand the command line into checked cells. Raises UserError for the first wrong setting."""
         with hydra_errors():
             typed = words.expand(self.parse(word) for word in arguments if word != "preset=null")
@@ -91,6 +96,8 @@ class Composer:
                     launcher = [word for word in full if word.lstrip("+").startswith("hydra")]
                     cells.setdefault(repr((cell.settings, launcher)), cell)
                     trackings.add(tracking)
+                    if say and len(cells) % CELLS_PER_LINE == 0:
+                        say(f"Checked the settings of {len(cells):,} cells")
                 words.check_size(len(cells))
         if not multirun and len(typed) > 1:
             swept = next(word for word in arguments if self.parse(word).is_sweep_override())
@@ -120,7 +127,7 @@ class Composer:
             raise UserError("cells must be a list of mappings, such as `- {prune: 0.6, batch_size: '1,8'}`.")
         for entry in listed:
             values = {**(base.hydra.sweeper.params or {}), **flatten(entry)}
-            own = [f"{key}={'null' if value is None else value}" for key, value in values.items()]
+            own = [override_for(key, value) for key, value in values.items()]
             yield from words.expand(map(self.parse, [*own, *line]))
 
     def _structural(self, line: Sequence[str]) -> tuple[str, ...]:
@@ -129,7 +136,7 @@ class Composer:
         chosen = [str(o.input_line) for o in overrides if o.is_hydra_override() or self._chooses_a_file(o)]
         # Naming a stage is enough to bring in its stage/NAME.yaml.
         named: list[Any] = [o.value() for o in overrides if o.key_or_group == "stages" and isinstance(o.value(), list)]
-        own_files = sorted(self.config_folder.glob("stage/*.yaml")) if self.config_folder else []
+        own_files = yaml_files(self.config_folder / "stage") if self.config_folder else []
         for name in (file.stem for file in own_files if named and file.stem in named[-1]):
             if name not in Settings.stages and not any(o.key_or_group == "stage" for o in overrides):
                 chosen.append(f"+stage@stage.{name}={name}")
@@ -166,7 +173,7 @@ class Composer:
             config_folder=str(self.config_folder) if self.config_folder else None,
         )
         check_paths(settings)
-        return Cell((*structural, *values), settings), tracking
+        return Cell((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
 
 
 def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
@@ -204,6 +211,6 @@ def hydra_errors() -> Iterator[None]:
             raise UserError(f"There is no config {error.missing_cfg_file}. Check its name and --config-dir.") from None
         choices = f" Choose from {', '.join(error.options)}."
         raise UserError(f"There is no {group}={option}.{did_you_mean(option, error.options) or choices}") from None
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
+    except (HydraException, OmegaConfBaseException, ValueError, RecursionError) as error:
         text = re.sub(r"\s*\n\s*", ". ", str(error).strip().split("\n\n")[0]).replace("..", ".")
         raise UserError(f"The settings cannot be composed. {redact(text)}") from None

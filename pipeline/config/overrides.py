@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable, Sequence
-from itertools import islice, product
+from itertools import accumulate, islice, product
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +14,7 @@ from pipeline.errors import UserError
 from pipeline.redaction import redact
 
 MAX_JOBS = 10_000
+MAX_DEPTH, MAX_LENGTH = 16, 10_000
 # Values that are paths or free text, which Hydra's grammar would choke on: `~/a.pt`, `epoch=3.ckpt`.
 _PATH_KEYS: tuple[str, ...] = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
 _PATH_KEYS += (
@@ -35,6 +36,11 @@ def quoted(text: str) -> str:
 def parse(word: str, parser: OverridesParser) -> Override:
     """One `key=value` word. Paths and free text need no quotes, although Hydra's grammar asks for them."""
     key, equals, value = word.partition("=")
+    depths = accumulate((char in "[{(") - (char in "]})") for char in word)
+    if len(word) > MAX_LENGTH or max(depths, default=0) > MAX_DEPTH:
+        raise UserError(
+            f"{key[:40]} is past the limit of {MAX_LENGTH:,} characters, nested {MAX_DEPTH} deep. Shorten it."
+        )
     is_bare = value[:1] not in ("'", '"', "") and value != "null"
     if is_bare and (key in _TEXT_KEYS or (key in _PATH_KEYS and _exists(value))):
         word = f"{key}={quoted(value)}"

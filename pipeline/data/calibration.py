@@ -1,7 +1,7 @@
 """The unlabelled samples that recovery and quantisation learn from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import torch
@@ -9,6 +9,7 @@ import torch
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
 from pipeline.data.synthetic import Synthetic
+from pipeline.models.identity import with_identity
 from pipeline.project import Project
 from pipeline.settings.sections import DataSettings
 from pipeline.tensors import Inputs, to_device
@@ -22,6 +23,7 @@ class Calibration:
     dataset: Dataset
     device: torch.device
     seed: int
+    held_out: frozenset[int] = frozenset()  # samples that it keeps back, so that a result can be checked on them
 
     @property
     def key(self) -> object:
@@ -34,17 +36,29 @@ class Calibration:
         return self.dataset.is_real
 
     def __len__(self) -> int:
-        return len(self.dataset)
+        return len(self.dataset) - len(self.held_out)
+
+    def holding_out(self, most: int) -> "Calibration":
+        """Without up to this many samples, and at most a quarter of all."""
+        order = self.dataset.order(self.seed)
+        return replace(self, held_out=frozenset(order[len(order) - min(most, len(order) // 4) :]))
 
     def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
         """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
-        for batch in self.dataset.batches(size, self.seed + epoch):
+        for batch in self.dataset.batches(size, self.seed + epoch, set(range(len(self.dataset))) - self.held_out):
             yield to_device(batch.inputs, self.device)
 
     def forever(self, size: int) -> Iterator[Inputs]:
         """Pass after pass, each in another order."""
         for epoch in count():
             yield from self.once(size, epoch)
+
+
+def calibrated_on(workload: Workload, calibration: Calibration) -> Workload:
+    """The workload, known also by the samples that it is to learn from."""
+    return (
+        with_identity(workload, calibration.dataset.identity("data.calibration")) if calibration.is_real else workload
+    )
 
 
 def open_calibration(workload: Workload, data: DataSettings, seed: int, project: Project) -> Calibration:

@@ -2,14 +2,17 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pipeline.cache import digest
 from pipeline.errors import UserError
+from pipeline.identity import Identity
+from pipeline.models.identity import seeded, sketches
 from pipeline.tensors import Inputs, concatenate
 
 NO_LABEL = -1
@@ -30,6 +33,7 @@ class Labels:
     classes: NDArray[np.int64]
     mapped_by: str
     notes: Sequence[str] = ()
+    other_reading: "Labels | None" = None  # where the data could as well mean these
 
 
 class Dataset(ABC):
@@ -51,9 +55,12 @@ class Dataset(ABC):
     def sample(self, index: int) -> Inputs | None:
         """A batch of one on the CPU, nested as the model's inputs are. None if it cannot be read."""
 
-    def batches(self, size: int, seed: int | None = None) -> Iterator[Batch]:
-        """All readable samples once, in order, or shuffled by the seed. The last batch may be smaller."""
-        order = range(len(self)) if seed is None else random.Random(seed).sample(range(len(self)), len(self))
+    def batches(self, size: int, seed: int | None = None, among: Container[int] | None = None) -> Iterator[Batch]:
+        """The readable samples once, or those `among` some: in order, or shuffled by the seed.
+
+        The last batch may be smaller.
+        """
+        order = [index for index in self.order(seed) if among is None or index in among]
         pending: dict[int, Inputs] = {}
         any_read = False
         for index in order:
@@ -64,6 +71,19 @@ class Dataset(ABC):
                 pending = {}
         if not any_read:
             raise UserError(f"None of the samples in {self.name} can be read. Check the files.")
+
+    def order(self, seed: int | None) -> Sequence[int]:
+        """The samples' indices as `batches` goes through them."""
+        return range(len(self)) if seed is None else random.Random(seed).sample(range(len(self)), len(self))
+
+    def identity(self, setting: str) -> Identity:
+        """How its first sample comes out. That shows what its key cannot, such as a file that a transform reads."""
+        with seeded(0):
+            return Identity(behaviour={f"{setting} {digest(self.key)[:8]}": sketches(self.example(1))})
+
+    def class_count(self) -> int | None:
+        """How many classes its labels name; None if it has none."""
+        return None
 
     def example(self, size: int) -> Inputs:
         """Its first samples, up to this many."""

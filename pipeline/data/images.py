@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from pipeline.cache import digest, file_digest
@@ -62,12 +63,25 @@ class ImageFolder(Dataset):
         if not self._has_classes:
             return None
         folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
-        with_empty_ones = sorted(path.name for path in self._root.iterdir() if path.is_dir() and _is_shown(path.name))
+        with_empty_ones = self._class_folders()
         used = sorted(set(filter(None, folders)))
         mapping, how = map_folders(used, with_empty_ones, outputs, known_classes, self._class_list)
         guessed = "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
-        classes = np.array([mapping[folder] if folder else NO_LABEL for folder in folders])
-        return Labels(classes, how, [guessed] if how == "sorted order" else [])
+
+        def classes(by_folder: dict[str, int]) -> NDArray[np.int64]:
+            return np.array([by_folder[folder] if folder else NO_LABEL for folder in folders])
+
+        # ImageFolder sorts even numbers as text, 10 before 2, and a model that it trained has learnt that order.
+        as_text = {name: index for index, name in enumerate(with_empty_ones)}
+        is_ambiguous = how == "number" and len(as_text) == outputs and any(as_text[f] != mapping[f] for f in used)
+        other = Labels(classes(as_text), "sorted order") if is_ambiguous else None
+        return Labels(classes(mapping), how, [guessed] if how == "sorted order" else [], other)
+
+    def class_count(self) -> int | None:
+        return len(self._class_folders()) if self._has_classes else None
+
+    def _class_folders(self) -> list[str]:
+        return sorted(path.name for path in self._root.iterdir() if path.is_dir() and _is_shown(path.name))
 
     def sample_name(self, index: int) -> str:
         return str(self._files[index].relative_to(self._root))

@@ -1,6 +1,6 @@
 """Seeded inputs of any batch size."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from pipeline.data.dataset import Batch, Dataset
 from pipeline.errors import UserError
 from pipeline.models.code import load_callable
+from pipeline.models.identity import seeded
 from pipeline.project import Project
 from pipeline.tensors import Inputs, tensors_in, to_device
 from pipeline.workload import CPU
@@ -33,7 +34,7 @@ class Synthetic(Dataset):
     def sample(self, index: int) -> Inputs:
         return self.make_inputs(1)
 
-    def batches(self, size: int, seed: int | None = None) -> Iterator[Batch]:
+    def batches(self, size: int, seed: int | None = None, among: Container[int] | None = None) -> Iterator[Batch]:
         yield Batch(range(size), self.make_inputs(size))
 
 
@@ -47,8 +48,7 @@ def own_inputs(spec: str, seed: int, project: Project) -> Synthetic:
     function, folder = load_callable("inputs", spec, project)
 
     def make_inputs(batch_size: int) -> Inputs:
-        with folder.active(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with folder.active(), seeded(seed):
             made = function(batch_size)
         inputs = dict(made) if isinstance(made, Mapping) else tuple(made) if isinstance(made, list) else made
         if not (tensors := tensors_in(inputs)):

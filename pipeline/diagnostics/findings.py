@@ -7,6 +7,7 @@ from pipeline.diagnostics.audit import ThreeClocks
 from pipeline.machine.nvml import GpuState
 from pipeline.results.result import Finding
 from pipeline.stats.trend import drift
+from pipeline.tensors import tensors_in
 
 NAIVE_SHARE = 0.8  # a naive time below this share of the real one misleads
 LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
@@ -32,7 +33,6 @@ class Evidence:
     page_faults_per_call: float = 0.0
     pinned: bool = True
     denormal_share: float = 0.0
-    finite_outputs: bool = True
     matmul_share: float | None = None
     narrow_numbers: bool = False  # narrower than those of the matmul
     can_replay: bool = True  # whether a CUDA graph is still to be tried; an engine that blocks is no case for one
@@ -42,6 +42,17 @@ def find(evidence: Evidence) -> list[Finding]:
     """The findings that the evidence supports; none for a healthy job."""
     checks = (_clocks, _steadiness, _neighbours, _throttling, _page_faults, _numbers, _plausibility)
     return [finding for check in checks for finding in check(evidence)]
+
+
+def find_in_outputs(outputs: object) -> list[Finding]:
+    """The finding for NaN or infinity. It keeps a model from being shipped, so it does not wait for the audit."""
+    if all(bool(tensor.to_dense().isfinite().all()) for tensor in tensors_in(outputs)):
+        return []
+    message = (
+        "The outputs hold NaN or infinity, so this may not be the time of real work; "
+        "check the weights, the inputs and the precision."
+    )
+    return [Finding("non_finite_outputs", message)]
 
 
 def _clocks(evidence: Evidence) -> Iterator[Finding]:
@@ -129,12 +140,6 @@ def _numbers(evidence: Evidence) -> Iterator[Finding]:
             "denormal_weights",
             f"{evidence.denormal_share:.1%} of the weights are denormal, which slows a CPU and can pass "
             "for a gain from pruning; set them to zero, or call torch.set_flush_denormal(True).",
-        )
-    if not evidence.finite_outputs:
-        yield Finding(
-            "non_finite_outputs",
-            "The outputs hold NaN or infinity, so this may not be the time of real work; "
-            "check the weights, the inputs and the precision.",
         )
 
 

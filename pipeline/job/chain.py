@@ -4,31 +4,36 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline import progress
 from pipeline.cache import digest
-from pipeline.errors import UserError, did_you_mean
+from pipeline.errors import ModelFault, UserError, did_you_mean
+from pipeline.identity import Identity, Sketch
 from pipeline.models.code import load_callable
-from pipeline.models.identity import state_of, with_code
+from pipeline.models.identity import seeded, sketches, state_of, with_code, with_identity
+from pipeline.models.probe import call_model
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
+from pipeline.tensors import tensors_in, to_device, with_tensors
 from pipeline.workload import Workload
 
 
-def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
-    """Each active stage's name and workload, in order."""
+def run_stages(settings: Settings, predates_identity: bool = False) -> Iterator[tuple[str, Workload]]:
+    """Each active stage's name and workload, in order. `predates_identity` is as in ModelInfo."""
     workload = None
     for name in settings.active_stages:
         progress.report(name)
         workload = apply_stage(name, workload, settings)
+        if predates_identity:
+            workload = workload.replace(source=replace(workload.source, identity=Identity(), predates_identity=True))
         yield name, workload
 
 
-def final_workload(settings: Settings) -> Workload:
+def final_workload(settings: Settings, predates_identity: bool = False) -> Workload:
     """The last stage's workload. Earlier ones are let go as it proceeds."""
-    return deque(run_stages(settings), maxlen=1)[0][1]
+    return deque(run_stages(settings, predates_identity), maxlen=1)[0][1]
 
 
 def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:
@@ -71,7 +76,20 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
         return result
     if workload and workload.engine and result.engine is workload.engine:
         raise UserError(f"Stage {name} changes a workload whose engine is already built. Put it before runtime.")
-    return with_code(result, stage.code_digest, settings.options(name))
+    result = with_code(result, stage.code_digest, settings.options(name))
+    return with_identity(result, Identity(behaviour={f"stage.{name}": _behaviour(result)}))
+
+
+def _behaviour(workload: Workload) -> list[Sketch]:
+    """On the same input for every batch size, unless a stage has changed what the inputs are."""
+    inputs, fresh = workload.one_sample().inputs, to_device(workload.make_inputs(1), workload.device)
+    if [(t.shape, t.dtype) for t in tensors_in(fresh)] == [(t.shape, t.dtype) for t in tensors_in(inputs)]:
+        inputs = with_tensors(inputs, tensors_in(fresh))
+    with seeded(0):
+        try:
+            return sketches(call_model(workload, inputs))
+        except ModelFault:  # the stage has tied it to its batch size
+            return sketches(call_model(workload, workload.inputs))
 
 
 def resolve_stage(name: str, settings: Settings) -> Stage:

@@ -8,9 +8,10 @@ import msgspec
 import torch
 
 from pipeline import progress
+from pipeline.cache import UnwritableCache
 from pipeline.diagnostics import audit
 from pipeline.diagnostics.accelerator import transfer_ms, under_load
-from pipeline.diagnostics.findings import Evidence, find
+from pipeline.diagnostics.findings import Evidence, find, find_in_outputs
 from pipeline.diagnostics.memory import peak_memory
 from pipeline.machine.hardware import describe_hardware
 from pipeline.machine.nvml import GpuState, gpu_for
@@ -26,7 +27,6 @@ from pipeline.results.result import Measurement
 from pipeline.settings import Settings
 from pipeline.settings.sections import AuditOptions
 from pipeline.stats.location import percentile
-from pipeline.tensors import tensors_in
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 
@@ -60,11 +60,10 @@ def diagnose(
 
     measured = {name: float(value) for name, value in figures.items() if value is not None}
     notes = [] if "peak_memory_mb" in measured else [NO_PEAK_MEMORY]
-    measurement = measurement.plus(Measurement(figures=measured, notes=notes))
+    measurement = measurement.plus(Measurement(figures=measured, notes=notes, findings=find_in_outputs(outputs)))
     if "timing_audit" not in settings.stages:
         return measurement
-    finite = all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(outputs))
-    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state, finite)
+    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
 
 
 def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
@@ -90,7 +89,7 @@ def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit
         (entry / "audit.json").write_bytes(msgspec.json.encode(audit.audit_matmul(device, options)))
 
     if sweep:
-        with suppress(OSError):  # a plain job must not need a cache that it can write
+        with suppress(OSError, UnwritableCache):  # a plain job must not need a cache that it can write
             entry = settings.project.cache.entry(
                 "audits", (sweep, str(device), describe_hardware(device), options), fill
             )
@@ -104,7 +103,6 @@ def _audit(
     matmul: audit.MatmulAudit,
     settings: Settings,
     gpu: GpuState | None,
-    finite: bool,
 ) -> Measurement:
     final = rounds.workloads[-1]
     timing, contender = measurement.timings[measurement.stages[-1].timing], rounds.contender(final)
@@ -132,10 +130,9 @@ def _audit(
         )
         if final.device.type == "cpu"
         else 0,
-        finite_outputs=finite,
         matmul_share=figures.get("matmul_share"),
         narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
         can_replay=final.engine is None or final.engine.launches_from_python,
     )
     facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
-    return replace(measurement, figures=figures, facts=facts, findings=find(evidence))
+    return replace(measurement, figures=figures, facts=facts, findings=[*find(evidence), *measurement.findings])

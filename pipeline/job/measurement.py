@@ -8,11 +8,14 @@ import torch
 
 from pipeline import progress
 from pipeline.diagnostics.notes import notes_on_zeros
+from pipeline.errors import UserError, is_out_of_memory
+from pipeline.identity import as_baseline
 from pipeline.job.chain import final_workload, reference_of
 from pipeline.job.diagnosis import diagnose
 from pipeline.job.quality import output_error, quality
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers, sparsity
+from pipeline.models.probe import call_model
 from pipeline.results.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
@@ -37,18 +40,27 @@ def measure_together(
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
     others = {"reference": reference}
     if other_version := settings.of_baseline():
-        others["baseline"] = final_workload(other_version)
+        try:
+            others["baseline"] = final_workload(other_version)
+        except UserError as error:  # not Unsupported, since a skip would pass for a gate that holds
+            raise UserError(f"The gate has nothing to compare with. The baseline: {error}") from error
     baseline = others.get("baseline")
 
     progress.report("timing")
     share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
     measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
     rounds = Rounds([*others.values(), *chain.values()], measure)
-    rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
+    try:
+        rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
+    except Exception as error:
+        if not is_out_of_memory(error):
+            call_model(reference, reference.inputs)  # says so, if the model fails as it was brought
+        raise
     gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
     measurement = replace(_summarise(rounds, chain, others), speedup=rounds.speedup(reference, final))
     if baseline:
         measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
+        measurement = measurement.plus(Measurement(identity=as_baseline(baseline.source.identity)))
         measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
 
     measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
@@ -123,4 +135,5 @@ def _summarise(rounds: Rounds, chain: dict[str, Workload], others: dict[str, Wor
         facts={name: str(value) for name, value in final.facts.items()} | read_back,
         notes=list(final.notes),
         curve=list(final.curve),
+        identity=final.source.identity,
     )

@@ -7,8 +7,9 @@ from pipeline.quality.classification import Classification
 from pipeline.quality.own_evaluation import OwnEvaluation
 from pipeline.quality.task import Task, evaluate
 from pipeline.results.result import Measurement
-from pipeline.runtimes.verification import relative_error, timed_outputs
+from pipeline.runtimes.verification import timed_outputs
 from pipeline.settings import Settings
+from pipeline.tensors import relative_error
 from pipeline.workload import Workload
 
 

@@ -1,21 +1,27 @@
 """From `model=` and `weights=` to a module, with what is known about its inputs and outputs."""
 
+import copy
 import inspect
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean
 from pipeline.model_info import ModelInfo
 from pipeline.models import from_timm, from_torchvision
-from pipeline.models.checkpoint import read_checkpoint
+from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
-from pipeline.models.state import load_state
+from pipeline.models.state import choose, load_state
 from pipeline.project import Project
+from pipeline.redaction import redact_tree
 from pipeline.settings.sections import ModelSettings
 
+FirstCall = Callable[[torch.nn.Module, ModelInfo], object]
 _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_outputs", "out_features")
 
 
@@ -29,8 +35,13 @@ def is_torchvision(model: str) -> bool:
     return not (is_own_code(model) or model.startswith(from_timm.PREFIX))
 
 
-def build_model(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
-    """The seeded model with its weights, on the CPU, in eval mode and without gradients."""
+def build_model(
+    settings: ModelSettings, project: Project, first_call: FirstCall | None = None
+) -> tuple[torch.nn.Module, ModelInfo]:
+    """The seeded model with its weights, on the CPU, in eval mode and without gradients.
+
+    `first_call` lets a model make parameters that its checkpoint has and its constructor does not.
+    """
     named, checkpoint = _which_weights(settings, project)
     torch.manual_seed(settings.seed)
     head_argument = "num_classes"
@@ -41,14 +52,42 @@ def build_model(settings: ModelSettings, project: Project) -> tuple[torch.nn.Mod
     else:
         model, info = from_timm.build(settings, pretrained=named is not None)
     if checkpoint:
+        files = checkpoint_files(checkpoint)
+        hashes = [file_digest(file) for file in files]
         with start_folder_code(project).active(), info.scope():
-            loaded = read_checkpoint(checkpoint, settings.trust_checkpoint)
-        if isinstance(loaded, torch.nn.Module):
-            model, info = loaded, _info_of_pickled(loaded, model, info, settings, project)
+            sets = read_checkpoint(files, settings.trust_checkpoint)
+        chosen, notes = choose(sets, model, settings.weights_key, checkpoint.name)
+        if isinstance(chosen.content, torch.nn.Module):
+            model, info = chosen.content, _info_of_pickled(chosen.content, model, info, settings, project)
+            notes.append(f"The checkpoint is a whole {info.pickled_class}, and was measured in place of model.")
         else:
-            load_state(model, loaded, checkpoint.name, head_argument)
-        info = replace(info, checkpoint_sha256=file_digest(checkpoint))
-    return model.eval().requires_grad_(False), info
+            if first_call and set(chosen.content) - set(model.state_dict()):
+                model = _with_late_parameters(model, info, first_call)
+            notes += load_state(model, chosen, checkpoint.name, head_argument)
+        sha256 = hashes[0] if len(hashes) == 1 else digest(hashes)
+        info = replace(info, checkpoint_sha256=sha256, weights_key=chosen.key or None, notes=tuple(notes))
+    elif settings.weights_key:
+        raise UserError(
+            "weights_key chooses among the weights of a checkpoint. Give weights its path, or drop the key."
+        )
+    return frozen(model.eval()), info
+
+
+def frozen(model: torch.nn.Module) -> torch.nn.Module:
+    """The model, without gradients on any parameter that it has made so far."""
+    for parameter in model.parameters():
+        if not is_lazy(parameter):
+            parameter.requires_grad_(False)
+    return model
+
+
+def _with_late_parameters(model: torch.nn.Module, info: ModelInfo, first_call: FirstCall) -> torch.nn.Module:
+    """A called copy, if calling adds parameters. Any other model must not see an input before its weights."""
+    with suppress(Exception):  # the probe will say why it cannot be called
+        first_call(called := copy.deepcopy(model).eval(), info)
+        if set(called.state_dict()) > set(model.state_dict()):
+            return called
+    return model
 
 
 def _which_weights(settings: ModelSettings, project: Project) -> tuple[str | None, Path | None]:
@@ -66,12 +105,10 @@ def _which_weights(settings: ModelSettings, project: Project) -> tuple[str | Non
                 "Let it load its weights, or give a checkpoint's path."
             )
         return "DEFAULT", None
-    if (path := project.path(weights)).is_file():
+    if (path := project.path(weights)).exists():
         return None, path
     if (name := weights.rpartition("_Weights.")[2].upper()) in names:
         return name, None
-    if path.is_dir():
-        raise UserError(f"weights={weights} is a folder. Name the checkpoint file in it.")
     beside = [str(Path(weights).with_name(file.name)) for file in path.parent.glob("*")] if path.name else []
     options = ["pretrained", *names[1:]]
     hint = did_you_mean(weights, [*options, *beside]) or f" Give a checkpoint's path, or {', '.join(options)}."
@@ -99,7 +136,7 @@ def _build_own(settings: ModelSettings, project: Project) -> tuple[torch.nn.Modu
         info,
         input_shape=tuple(shape) if isinstance(shape, tuple | list) else info.input_shape,
         scope=folder.active,
-        code_digest=digest(folder.digest(builder), settings.model_args),
+        code_digest=digest(folder.digest(builder), redact_tree(settings.model_args)),
     )
     head_argument = next((name for name in _CLASS_COUNT_NAMES if name in signature.parameters), "num_classes")
     return model.cpu(), info, head_argument

@@ -4,7 +4,8 @@ import argparse
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,62 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from pipeline.errors import UserError, one_line
+from pipeline.errors import UserError, one_line, some
+from pipeline.files import read_json
 
-State = dict[str, torch.Tensor]
-_USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
+State = dict[str, Any]  # tensors, and whatever a module keeps as its extra state
+USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
+_WEIGHTS_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.ckpt")
+_MAX_DEPTH = 4
 
 
-def read_checkpoint(path: Path, trusted: bool) -> State | torch.nn.Module:
-    """The weights in a file, or the whole model if one was pickled."""
+def checkpoint_files(path: Path) -> list[Path]:
+    """The file, or all the shards of the checkpoint that this folder, index or shard is of."""
+    indices = sorted(
+        (path if path.is_dir() else path.parent).glob("*.index.json"), key=lambda f: "safetensors" not in f.name
+    )
+    if path.suffix.lower() == ".json" and path.is_file():
+        return _shards(path)
+    if not path.is_dir():
+        return next(
+            (shards for shards in map(_shards, indices if "-of-" in path.name else ()) if path in shards), [path]
+        )
+    if indices:
+        return _shards(indices[0])
+    files = [
+        file for pattern in _WEIGHTS_FILES for file in sorted(path.glob(pattern)) if file.name != "training_args.bin"
+    ]
+    if len(files) != 1:
+        found = f"several checkpoints ({some([file.name for file in files])})" if files else "no checkpoint"
+        raise UserError(f"The folder {path} holds {found}. Give weights the path of one file.")
+    return files
+
+
+def _shards(index: Path) -> list[Path]:
+    content = read_json(index)
+    names = content.get("weight_map") if isinstance(content, dict) else None
+    if not (names and isinstance(names, dict)):
+        raise UserError(f"{index.name} has no weight_map of shards. Give weights a checkpoint's path.")
+    shards = [index.parent / name for name in sorted(set(map(str, names.values())))]
+    if missing := [shard.name for shard in shards if not shard.is_file()]:
+        raise UserError(f"{index.name} lists {some(missing)}, which is not beside it. Copy every shard.")
+    return shards
+
+
+def read_checkpoint(files: Sequence[Path], trusted: bool) -> dict[str, State | torch.nn.Module]:
+    """Each set of weights or pickled model in a checkpoint, by its dotted key there. The likeliest meant comes first."""
+    contents = [_content(file, trusted) for file in files]
+    if len(contents) > 1 and not all(isinstance(shard, Mapping) for shard in contents):
+        raise _unreadable(files[0], "a shard is no state dict")
+    whole = contents[0] if len(contents) == 1 else {key: value for shard in contents for key, value in shard.items()}
+    if not (sets := dict(_sets_in(whole, ()))):
+        raise UserError(f"{files[0].name} holds no weights. Save them with torch.save(model.state_dict(), path).")
+    return sets
+
+
+def _content(path: Path, trusted: bool) -> Any:
     try:
-        content = _read(path, trusted)
+        return _read(path, trusted)
     except UserError:
         raise
     except (ModuleNotFoundError, AttributeError) as error:
@@ -31,10 +78,6 @@ def read_checkpoint(path: Path, trusted: bool) -> State | torch.nn.Module:
         ) from None
     except Exception as error:
         raise _unreadable(path, one_line(error)) from None
-    found = _weights_in(content, path)
-    while isinstance(found, torch.nn.DataParallel):
-        found = found.module
-    return found
 
 
 def _unreadable(path: Path, cause: str) -> UserError:
@@ -69,29 +112,20 @@ def _read(path: Path, trusted: bool) -> Any:
         ) from None
 
 
-def _weights_in(content: Any, path: Path) -> State | torch.nn.Module:
+def _sets_in(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, State | torch.nn.Module]]:
+    while isinstance(content, torch.nn.DataParallel):
+        content = content.module
     if isinstance(content, torch.nn.Module):
-        return content
-    if isinstance(content, Mapping):
-        holders = {key: value for key, value in content.items() if _holds_weights(value)}
-        for key in _USUAL_KEYS:
-            if key in holders:
-                return _weights_in(holders[key], path)
-        if len(holders) > 1:
-            raise UserError(
-                f"{path.name} holds several sets of weights ({', '.join(map(str, holders))}). Save the one you mean."
+        yield ".".join(keys), content
+    elif isinstance(content, Mapping) and len(keys) < _MAX_DEPTH and "param_groups" not in content:  # an optimiser's
+        for key in sorted(content, key=lambda key: USUAL_KEYS.index(key) if key in USUAL_KEYS else len(USUAL_KEYS)):
+            if not str(key).endswith("_extra_state"):
+                yield from _sets_in(content[key], (*keys, str(key)))
+        if any(isinstance(value, torch.Tensor) for value in content.values()):
+            state: Any = OrderedDict(
+                (str(key), value)
+                for key, value in content.items()
+                if isinstance(value, torch.Tensor) or str(key).endswith("_extra_state")
             )
-        if holders:
-            return _weights_in(next(iter(holders.values())), path)
-        if _holds_weights(content):
-            return {str(key): value for key, value in content.items() if isinstance(value, torch.Tensor)}
-    raise UserError(f"{path.name} holds no weights. Save them with torch.save(model.state_dict(), path).")
-
-
-def _holds_weights(value: Any) -> bool:
-    if isinstance(value, Mapping):
-        return any(
-            isinstance(item, torch.Tensor) or (key in _USUAL_KEYS and _holds_weights(item))
-            for key, item in value.items()
-        )
-    return isinstance(value, torch.nn.Module)
+            state._metadata = getattr(content, "_metadata", None)  # modules' versions, by which torch converts old keys
+            yield ".".join(keys), state

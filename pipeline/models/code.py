@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -93,12 +93,21 @@ class CodeFolder:
 
 # Packages that a result records the version of, so that their source need not be hashed.
 _VERSIONED = ("pipeline", "torch", "torchvision", "timm", "transformers")
-_folder_for = cache(CodeFolder)
+_folders: dict[tuple[tuple[Path, ...], str | None], CodeFolder] = {}
 
 
-def forget_imports() -> None:
-    """The next model imports its code anew, and so gets the hash that it would in a process of its own."""
-    _folder_for.cache_clear()
+def _folder_for(roots: tuple[Path, ...], package: str | None) -> CodeFolder:
+    return _folders.setdefault((roots, package), CodeFolder(roots, package))
+
+
+def modules_of_folders() -> list[ModuleType]:
+    """Every module that has been imported from a user's folder so far."""
+    return [module for folder in _folders.values() for module in folder.modules.values()]
+
+
+def forget_folders() -> None:
+    """Each folder imports its modules anew from now on."""
+    _folders.clear()
 
 
 def start_folder_code(project: Project) -> CodeFolder:

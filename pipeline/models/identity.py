@@ -1,16 +1,24 @@
-"""A hash of what a model is, by content."""
+"""What a model is, by its content and by how it behaves."""
 
 import hashlib
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.cache import digest
+from pipeline.identity import Identity, Sketch
 from pipeline.tensors import tensors_in
 from pipeline.workload import Workload
 
 _PLAIN = (bool, int, float, str, type(None))
+PROJECTIONS = 4
+# Other kernels or thread counts move outputs by less: a CPU's in fp32, and those of a GPU or in half precision.
+FP32_ROUNDING, COARSE_ROUNDING = 1e-4, 1e-2
 
 
 def workload_digest(workload: Workload) -> str:
@@ -18,6 +26,44 @@ def workload_digest(workload: Workload) -> str:
     shapes = [(tuple(tensor.shape[1:]), tensor.dtype, tensor.is_contiguous()) for tensor in tensors_in(workload.inputs)]
     engine = workload.engine and workload.engine.identity
     return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)
+
+
+def sketches(tree: Any) -> list[Sketch]:
+    """One for each tensor of these inputs or outputs."""
+    found = []
+    for tensor in tensors_in(tree):
+        values = tensor.detach().to_dense().cpu()
+        values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+        values = values.flatten().double().nan_to_num(nan=-1, posinf=2, neginf=-2)
+        generator = torch.Generator().manual_seed(0)
+        directions = (torch.randn(len(values), generator=generator).double() for _ in range(PROJECTIONS))
+        is_precise = tensor.device.type == "cpu" and tensor.dtype not in (torch.float16, torch.bfloat16)
+        projections = tuple(float(values @ direction) for direction in directions)
+        found.append(
+            Sketch(len(values), float(values.norm()), projections, FP32_ROUNDING if is_precise else COARSE_ROUNDING)
+        )
+    return found
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Python's, NumPy's and torch's CPU generators start from the seed, and afterwards go on as they were."""
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+            set_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
+def with_identity(workload: Workload, more: Identity) -> Workload:
+    """The workload, known also by this. Whatever shapes a workload adds its own identity to it."""
+    if workload.source.predates_identity:
+        return workload
+    return workload.replace(source=replace(workload.source, identity=workload.source.identity | more))
 
 
 def with_code(workload: Workload, *parts: object) -> Workload:

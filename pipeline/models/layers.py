@@ -1,6 +1,7 @@
 """Which weights of a model can be pruned, how many are zero, and how much room a model takes."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ _ATTENTION_WEIGHTS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_pro
 
 
 def prunable_weights(model: nn.Module) -> dict[str, torch.Tensor]:
-    """Convolution, linear and attention weights by name. A shared weight appears once."""
+    """Convolution, linear, recurrent and attention weights by name. A shared weight appears once."""
     found: dict[int, tuple[str, torch.Tensor]] = {}
     for path, module in model.named_modules():
         for name in _weight_names(module):
@@ -26,8 +27,13 @@ def prunable_weights(model: nn.Module) -> dict[str, torch.Tensor]:
 def _weight_names(module: nn.Module) -> tuple[str, ...]:
     if isinstance(module, nn.MultiheadAttention):
         return _ATTENTION_WEIGHTS
+    if isinstance(module, nn.RNNCellBase):
+        return ("weight_ih", "weight_hh")
+    if isinstance(module, nn.RNNBase):
+        parts = product(range(module.num_layers), ("", "_reverse"), ("ih", "hh", "hr"))
+        return tuple(f"weight_{kind}_l{layer}{direction}" for layer, direction, kind in parts)
     # Hugging Face's Conv1D, in GPT-2, is a linear layer that does not derive from nn.Linear.
-    is_layer = isinstance(module, (*_CONVOLUTIONS, nn.Linear)) or type(module).__name__ == "Conv1D"
+    is_layer = isinstance(module, (*_CONVOLUTIONS, nn.Linear, nn.Bilinear)) or type(module).__name__ == "Conv1D"
     return ("weight",) if is_layer else ()
 
 

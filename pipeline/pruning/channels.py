@@ -14,10 +14,8 @@ from pipeline.pruning.channel_choice import is_plain, least_important, reads
 from pipeline.pruning.channel_groups import ChannelGraph, Group
 from pipeline.pruning.channel_plan import search
 from pipeline.pruning.method import Method, Report
+from pipeline.pruning.proof import SHORTFALL
 from pipeline.tensors import bind_module, tensors_in
-
-# Falling short of `prune` by more than this is no longer a matter of rounding.
-SHORTFALL = 0.02
 
 
 class Channels(Method):

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import random
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,13 +12,17 @@ import numpy as np
 import torch
 
 from pipeline import progress
+from pipeline.cache import digest
 from pipeline.errors import UserError, did_you_mean
+from pipeline.identity import Identity
 from pipeline.models.code import load_callable
+from pipeline.models.identity import seeded, sketches, tensors_digest
 from pipeline.project import Project
-from pipeline.quality.predictions import Predictor, identity
+from pipeline.quality.predictions import Predictor, answers_key
 from pipeline.quality.task import Scores, Task
 from pipeline.results.metrics import OWN, Metric, metric_named
 from pipeline.settings.sections import DataSettings
+from pipeline.tensors import Inputs, tensors_in
 from pipeline.workload import Workload
 
 
@@ -45,13 +48,21 @@ class OwnEvaluation(Task):
     def key(self) -> list[object]:
         return [self._folder.digest(self._function)]
 
+    def identity(self, reference: Workload) -> Identity:
+        """The inputs that the function gave the unoptimised model, and the scores that it returned."""
+        scores = [torch.from_numpy(values) for values in self.score(reference, reference).values()]
+        inputs = (self._entry(reference) / "inputs.sha256").read_text()
+        return Identity({"data.evaluate": inputs}, {"data.evaluate": sketches(scores)})
+
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
-        key = (self._scope, identity(workload), self._data, self._seed)
-        entry = self._cache.entry("evaluations", key, partial(self._evaluate, workload))
-        scores = json.loads((entry / "scores.json").read_text())
+        scores = json.loads((self._entry(workload) / "scores.json").read_text())
         if workload is reference:
             self._check_directions(list(scores))
         return {metric_named(OWN + name): np.array(values) for name, values in scores.items()}
+
+    def _entry(self, workload: Workload) -> Path:
+        key = (self._scope, answers_key(workload), self._data, self._seed)
+        return self._cache.of(workload.source.identity).entry("evaluations", key, partial(self._evaluate, workload))
 
     def _check_directions(self, returned: list[str]) -> None:
         for key in ("higher_is_better", "lower_is_better"):
@@ -61,12 +72,16 @@ class OwnEvaluation(Task):
 
     def _evaluate(self, workload: Workload, entry: Path) -> None:
         progress.report("evaluating")
-        predict = Predictor(workload)
+        predictor, given = Predictor(workload), []
+
+        def predict(inputs: Inputs) -> Any:
+            given.append(tensors_digest(tensors_in(inputs)))
+            return predictor(inputs)
+
         # An evaluation that draws its samples at random must draw the same ones for both models.
-        for seed in (random.seed, np.random.seed, torch.manual_seed):
-            seed(self._seed)
-        with self._folder.active():
+        with self._folder.active(), seeded(self._seed):
             returned = self._function(predict, *self._path)
+        (entry / "inputs.sha256").write_text(digest(given))
         named = returned if isinstance(returned, Mapping) else {"score": returned}
         (entry / "scores.json").write_text(json.dumps({str(name): self._as_list(v) for name, v in named.items()}))
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.identity import Identity
 from pipeline.results.metrics import Metric
 from pipeline.results.result import Interval, Measurement
 from pipeline.stats.proportions import paired_change
@@ -20,6 +21,10 @@ class Task(ABC):
     @abstractmethod
     def key(self) -> list[object]:
         """Its data and code. A finished job is resumed only while the `repr` of this stays the same."""
+
+    @abstractmethod
+    def identity(self, reference: Workload) -> Identity:
+        """How its data behave, for changes that `key` cannot see. It may take as long as scoring the reference."""
 
     @abstractmethod
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
@@ -48,7 +53,7 @@ def evaluate(task: Task, final: Workload, reference: Workload | None) -> Measure
             figures |= _drop(metric, Interval(0, 0, 0) if unchanged else paired_change(was, after[metric]))
         elif not unchanged and metric in after and _can_pair(was, after[metric]):
             figures |= _own_change(metric, paired_change(was, after[metric]), was.size)
-    return Measurement(figures=figures).plus(task.remarks(final, unoptimised))
+    return Measurement(figures=figures, identity=task.identity(unoptimised)).plus(task.remarks(final, unoptimised))
 
 
 def _scale(metric: Metric) -> int:

@@ -1,14 +1,10 @@
 """A classifier's likeliest classes, and the metrics that are scored on them."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-
-from pipeline.errors import UserError
-from pipeline.tensors import tensors_in
 
 TOP = 5
 NO_ANSWER = -1
@@ -41,24 +37,11 @@ def agreement(answers: Answers) -> NDArray[np.bool_]:
     return answers.top[:, 0] == answers.reference_top[:, 0]
 
 
-def top_classes(outputs: Any) -> NDArray[np.int32]:
+def top_classes(scores: torch.Tensor) -> NDArray[np.int32]:
     """Each sample's five likeliest classes. NO_ANSWER fills the row of one with NaN, and places past the last class."""
-    scores = class_scores(outputs)
     best = likeliest(scores)
     best[scores.isnan().any(dim=1)] = NO_ANSWER
     return np.pad(best.numpy().astype(np.int32), ((0, 0), (0, TOP - best.shape[1])), constant_values=NO_ANSWER)
-
-
-def class_scores(outputs: Any) -> torch.Tensor:
-    """A row of scores per sample: the outputs' `logits`, or else their first tensor."""
-    scores = outputs["logits"] if isinstance(outputs, dict) and "logits" in outputs else None
-    scores = next(iter(tensors_in(outputs)), None) if scores is None else scores
-    if scores is None or scores.ndim < 2 or scores.shape[1] < 2 or scores[0].numel() != scores.shape[1]:
-        raise UserError(
-            "data.eval needs a classifier, with a score for each class. For other outputs, add "
-            "data.evaluate=file.py:callable."
-        )
-    return scores.flatten(1)
 
 
 def likeliest(scores: torch.Tensor) -> torch.Tensor:

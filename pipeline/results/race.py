@@ -63,10 +63,12 @@ def read_race(path: Path) -> Race:
     """Raises UserError for a file that is damaged, or of a newer format."""
     try:
         race = msgspec.json.decode(path.read_bytes(), type=Race)
-    except (OSError, msgspec.DecodeError) as error:
+    except (OSError, msgspec.DecodeError, RecursionError) as error:
         raise UserError(f"{path.name} cannot be read ({error}). `recommend --confirm` runs a new race.") from None
     if race.format_version > FORMAT_VERSION:
         raise UserError(f"{path.name} has format {race.format_version}, which is too new. Upgrade the package.")
-    if not race.id.isalnum() or any(len(timing.turns_ms) != race.rounds for timing in race.timings.values()):
+    if not race.id.isalnum() or any(
+        len(timing.turns_ms) != race.rounds or not timing.is_whole for timing in race.timings.values()
+    ):
         raise UserError(f"{path.name} is damaged. `recommend --confirm` runs a new race.")
     return race

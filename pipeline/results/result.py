@@ -1,7 +1,7 @@
 """The result of one job: plain, versioned data with the raw samples. docs/reference.md has the format."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
@@ -10,6 +10,7 @@ import msgspec
 
 from pipeline.errors import UserError
 from pipeline.files import write_atomically
+from pipeline.identity import Identity
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -55,6 +56,12 @@ class Timing:
     # From the other rounds alone, if there are enough of them.
     undisturbed_latency_ms: Interval | None = None
     undisturbed_throughput: Interval | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """False for what only a damaged file holds: no calls, or a time that is not above zero."""
+        figures = (self.batch_size, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
+        return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0
 
     @property
     def calls_ms(self) -> list[float]:
@@ -125,6 +132,7 @@ class Measurement:
     curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    identity: Identity | None = None  # of the model and data that the figures belong to
 
     def plus(self, other: "Measurement") -> "Measurement":
         """With the figures and remarks of another part of the job."""
@@ -134,6 +142,9 @@ class Measurement:
             facts=self.facts | other.facts,
             findings=[*self.findings, *other.findings],
             notes=[*self.notes, *other.notes],
+            identity=self.identity | other.identity
+            if self.identity and other.identity
+            else self.identity or other.identity,
         )
 
 
@@ -199,10 +210,15 @@ def read_result(path: str | Path) -> Result:
         result = msgspec.convert(plain, Result)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UserError(f"{path} is damaged ({error}). Copy it again, or rerun its job.") from None
-    if result.outcome == "done" and not (result.stages and {s.timing for s in result.stages} <= set(result.timings)):
+    if result.outcome == "done" and not _has_its_timings(result):
         raise UserError(f"{path} is damaged (its timings are missing). Copy it again, or rerun its job.")
     if result.outcome == "done" and not {"model", "prune"} <= set(result.settings):
         raise UserError(f"{path} is damaged (its settings are missing). Copy it again, or rerun its job.")
     return result
+
+
+def _has_its_timings(result: Result) -> bool:
+    named = bool(result.stages) and {stage.timing for stage in result.stages} <= set(result.timings)
+    return named and all(timing.is_whole for timing in result.timings.values())

@@ -44,7 +44,9 @@ class Compile(Eager):
                 bind_module(compiled, workload.inputs)()
         async_compile.shutdown_compile_workers()  # they would take the CPU from the rounds
         if not (graphs := counters["stats"]["unique_graphs"] - graphs_before):
-            raise Unsupported("torch.compile compiled none of this model. Check that TORCH_COMPILE_DISABLE is not set.")
+            raise Unsupported(
+                "torch.compile compiled none of this model. It skips recurrent layers, and heeds TORCH_COMPILE_DISABLE."
+            )
         notes = [f"torch.compile split the model into {graphs} graphs, with Python between them."] if graphs > 1 else []
         engine = TorchEngine(workload.model, "compile", loader="compile", run=compiled)
         return workload.replace(engine=engine).noting(*notes, figures={"runtime.graphs": graphs})

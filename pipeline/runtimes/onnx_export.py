@@ -40,6 +40,10 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
     names, tensors = tensor_names(workload.inputs, "input"), tensors_in(workload.inputs)
     with workload.active():
         nested = workload.bind()()
+    if not tensors_in(nested):
+        raise Unsupported(
+            f"This model returns a {type(nested).__name__} without tensors, which ONNX cannot. Return tensors."
+        )
     key = (workload_digest(workload), workload.device.type, metadata.version("onnxscript"))
 
     def fill_for_any_batch(entry: Path) -> None:
@@ -51,7 +55,9 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
             (entry / FILE).unlink(missing_ok=True)  # the empty entry saves the next job from trying
 
     file = None
-    if all(tensor.shape[:1] == (workload.batch_size,) for tensor in tensors):
+    # A graph for any batch size would keep the axis that the model squeezes away.
+    is_squeezed = workload.source.probe.squeezes and workload.batch_size == 1
+    if all(axis == 0 for axis in workload.input_axes) and not is_squeezed:
         file = cache.entry("onnx", key, fill_for_any_batch) / FILE
     any_batch = file is not None and file.exists()
     if file is None or not any_batch:

@@ -37,10 +37,10 @@ def quantised(exported: OnnxModel, batch_size: int, calibration: Calibration, ca
         with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             # The quantiser writes beside its input, which other jobs may be reading.
             source = Path(scratch, FILE)
-            convolutional = _copy_model(exported.file, source)
+            convolutional, last_nodes = _copy_model(exported.file, source)
             quantization.quantize_static(
                 source,
-                entry / FILE,
+                quantised_file := Path(scratch, "int8.onnx"),
                 _Reader(calibration_feeds(exported, batch_size, calibration)),
                 op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
                 per_channel=True,
@@ -48,22 +48,54 @@ def quantised(exported: OnnxModel, batch_size: int, calibration: Calibration, ca
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
                 use_external_data_format=True,
-                # A running mean of each sample's extremes, which one outlier cannot stretch.
-                extra_options={"CalibMovingAverage": True},
+                nodes_to_exclude=last_nodes,
             )
+            _with_float_outputs(quantised_file, entry / FILE)
 
     key = (exported.file.parent.name, calibration.key, seven_bits, metadata.version("onnx"))
     return cache.entry("onnx_int8", key, fill) / FILE
 
 
-def _copy_model(source: Path, target: Path) -> bool:
-    """Returns whether it has more convolutions than matrix products."""
+def _is_heavy(kind: str) -> bool:
+    return any(part in kind for part in ("Conv", "Gemm", "MatMul"))
+
+
+def _after_the_last_layers(graph: Any) -> list[Any]:
+    """The light nodes whose results reach no convolution or product, only the model's outputs."""
+    feeds_a_layer: set[str] = set()
+    last = []
+    for node in reversed(graph.node):
+        if _is_heavy(node.op_type) or feeds_a_layer & set(node.output):
+            feeds_a_layer |= set(node.input)
+        else:
+            last.append(node)
+    return last
+
+
+def _copy_model(source: Path, target: Path) -> tuple[bool, list[str]]:
+    """Returns whether it has more convolutions than matrix products, and the nodes that are to stay in float."""
     import onnx
 
     model = onnx.load(source)
     kinds = [node.op_type for node in model.graph.node]
+    last_nodes = [node.name for node in _after_the_last_layers(model.graph)]
     onnx.save(model, target, save_as_external_data=True)
-    return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul")
+    return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
+
+
+def _with_float_outputs(source: Path, target: Path) -> None:
+    """Without quantising the last layers' results, which would clip the outputs and round them to 256 values."""
+    import onnx
+
+    model = onnx.load(source)
+    last = _after_the_last_layers(model.graph)
+    originals = {node.output[0]: node.input[0] for node in last if node.op_type == "QuantizeLinear"}
+    for node in last:
+        if node.op_type == "QuantizeLinear":
+            model.graph.node.remove(node)
+        elif node.op_type == "DequantizeLinear" and node.input[0] in originals:
+            node.CopyFrom(onnx.helper.make_node("Identity", [originals[node.input[0]]], list(node.output), node.name))
+    onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
 
 
 def int8_share(optimised: Path) -> float:
@@ -71,5 +103,5 @@ def int8_share(optimised: Path) -> float:
     import onnx
 
     kinds = [node.op_type for node in onnx.load(optimised, load_external_data=False).graph.node]
-    heavy = [kind for kind in kinds if any(part in kind for part in ("Conv", "Gemm", "MatMul"))]
+    heavy = [kind for kind in kinds if _is_heavy(kind)]
     return sum(kind.startswith("Q") or "Integer" in kind for kind in heavy) / max(len(heavy), 1)

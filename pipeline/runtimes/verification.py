@@ -1,70 +1,126 @@
 """Checking a converted model's answers against those of the model it came from."""
 
-import math
+from dataclasses import dataclass
 
 import torch
 
 from pipeline import progress
 from pipeline.data.calibration import Calibration
+from pipeline.data.dataset import Dataset
 from pipeline.errors import Unsupported, UserError
-from pipeline.quality.predictions import Predictor
+from pipeline.models.identity import seeded
+from pipeline.models.probe import call_model
+from pipeline.quality.predictions import Predictor, output_axes
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.damage import damage
 from pipeline.runtimes.runtime import Target
-from pipeline.tensors import tensors_in
+from pipeline.tensors import Inputs, relative_error, tensor_names, tensors_in
 from pipeline.workload import Workload
 
 # Relative errors that rounding in each precision stays well below. A wrong answer is off by about 1.
 TOLERANCES = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.03, "bf16": 0.15, "int8": 0.5}
-SAMPLES = 8
+_ROUNDING = {"fp16": torch.finfo(torch.float16).eps, "bf16": torch.finfo(torch.bfloat16).eps}
+SAMPLES = 16
+# A model that answers differently on each call may be off by this many times that difference.
+VARIATIONS = 3
 
 
-def verified(converted: Workload, source: Workload, target: Target, calibration: Calibration) -> Workload:
-    """The converted workload with its error noted. Raises UserError if that is past its precision's tolerance."""
-    progress.report("checking the conversion")
-    wanted, got = (_answers(workload, calibration) for workload in (source, converted))
-    precision: str = "fp32" if target.precision == "default" else target.precision
-    if precision == "fp32" and source.device.type == "cuda":
-        precision = "tf32"  # as the source's own convolutions run
-    precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
-    error = relative_error(got, wanted)
-    if error is not None and error > TOLERANCES[precision]:
-        raise UserError(
-            f"runtime={target.runtime} in {precision} gives wrong answers: their relative error is {error:.3g}, "
-            f"and {TOLERANCES[precision]:g} is allowed. Use another runtime or a wider precision."
+@dataclass(frozen=True)
+class Expected:
+    """Inputs, and what the model answers to them before it is converted."""
+
+    inputs: Inputs | None  # None for the timed inputs
+    is_real: bool
+    outputs: dict[str, torch.Tensor]
+    batch_axes: list[int | None]  # of the outputs; None where one has no row per sample
+    notes: tuple[str, ...] = ()
+
+
+def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset | None) -> Expected:
+    """On real samples that calibration does not see, if there are any, and else on random ones.
+
+    Raises ModelFault if the model fails as it is, which no engine must be blamed for.
+    """
+    with seeded(0):
+        timed = call_model(source, source.inputs)
+    axes, notes = output_axes(source, timed), []
+    inputs: Inputs | None
+    if axes is None or all(axis is None for axis in source.input_axes):
+        names = tensor_names(timed, "output")
+        return Expected(None, False, dict(zip(names, _on_host(timed), strict=True)), [None] * len(names))
+    if calibration.held_out:
+        inputs = next(calibration.dataset.batches(SAMPLES, among=calibration.held_out)).inputs
+    elif real := evaluation or (calibration.dataset if calibration.is_real else None):
+        inputs = next(real.batches(SAMPLES, seed=0)).inputs
+        notes = (
+            [] if evaluation else ["data.calibration has too few samples to keep any back for checking the conversion."]
         )
+    else:
+        inputs = source.make_inputs(SAMPLES) if source.source.probe.output_axes else None
+    outputs = dict(zip(tensor_names(timed, "output"), _answers(source, inputs), strict=True))
+    batch_axes = [known.axis if known.rows == 1 and inputs is not None else None for known in axes]
+    return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes))
+
+
+def verified(converted: Workload, expected: Expected, target: Target, is_calibrated: bool) -> Workload:
+    """The converted workload with its error noted. Raises UserError if its answers are wrong or damaged."""
+    progress.report("checking the conversion")
     if converted.figures.get("runtime.int8_share") == 0:
         raise Unsupported(f"runtime={target.runtime} runs no layer of this model in int8.")
-    if target.precision == "int8" and not calibration.is_real:
+    with converting("answering other inputs than the timed ones"):
+        got = _answers(converted, expected.inputs)
+    precision: str = "fp32" if target.precision == "default" else target.precision
+    if precision == "fp32" and target.device.type == "cuda":
+        precision = "tf32"  # as the source's own convolutions run
+    precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
+    error, variation = relative_error(got, list(expected.outputs.values())), converted.source.probe.variation
+    is_unfit = target.precision == "int8" and not is_calibrated
+    if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
+        raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
+    if not variation and (fault := _fault(got, expected, error, precision, in_detail=not is_unfit)):
+        raise UserError(
+            f"runtime={target.runtime} in {precision} gives wrong answers: {fault}. "
+            "Use another runtime or a wider precision."
+        )
+    if is_unfit:
         converted = converted.noting(
             "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",
             facts={"fit_to_ship": "false"},
         )
     if error is None:
         return converted.noting("The conversion is unchecked: the model's outputs are all zero, or not finite.")
-    return converted.noting(figures={"runtime.relative_error": error})
-
-
-def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float | None:
-    """The error's norm over the right answer's, for the worst output. None if those are all zero or not finite."""
-    if [tensor.shape for tensor in got] != [tensor.shape for tensor in wanted]:
-        return math.inf
-    errors = []
-    for ours, theirs in zip(got, wanted, strict=True):
-        finite = theirs.isfinite()
-        ours, theirs = ours[finite].double(), theirs[finite].double()
-        if theirs.norm() > 0:
-            errors.append(float(((ours - theirs).norm() / theirs.norm()).nan_to_num(math.inf, math.inf)))
-        elif ours.any():
-            errors.append(math.inf)
-    return max(errors, default=None)
+    return converted.noting(*expected.notes, figures={"runtime.relative_error": error})
 
 
 def timed_outputs(workload: Workload) -> list[torch.Tensor]:
     """The outputs for the timed inputs, as copies on the CPU."""
     with workload.active():
-        return [tensor.to("cpu", copy=True) for tensor in tensors_in(workload.bind()())]
+        return _on_host(workload.bind()())
 
 
-def _answers(workload: Workload, calibration: Calibration) -> list[torch.Tensor]:
-    if calibration.is_real:  # noise lies outside the ranges that int8 is calibrated for
-        return tensors_in(Predictor(workload)(next(calibration.dataset.batches(SAMPLES, calibration.seed)).inputs))
-    return timed_outputs(workload)
+def _fault(
+    got: list[torch.Tensor], expected: Expected, error: float | None, precision: str, in_detail: bool
+) -> str | None:
+    if len(got) != len(expected.outputs):
+        return f"it returns {len(got)} torch tensors, and the model {len(expected.outputs)}"
+    if error is not None and error > TOLERANCES[precision]:
+        return f"their relative error is {error:.3g}, and {TOLERANCES[precision]:g} is allowed"
+    for ours, (name, theirs), axis in zip(got, expected.outputs.items(), expected.batch_axes, strict=True):
+        if in_detail and axis is not None:
+            rounding = _ROUNDING.get(precision, 0)
+            if found := damage(ours.movedim(axis, 0), theirs.movedim(axis, 0), rounding, expected.is_real):
+                return f"in {name}, {found}"
+    return None
+
+
+def _on_host(outputs: object) -> list[torch.Tensor]:
+    return [tensor.to("cpu", copy=True) for tensor in tensors_in(outputs)]
+
+
+def _answers(workload: Workload, inputs: Inputs | None) -> list[torch.Tensor]:
+    with seeded(0):
+        return (
+            timed_outputs(workload)
+            if inputs is None
+            else tensors_in(Predictor(workload, keep_batch_figures=True)(inputs))
+        )

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 import msgspec
 
 from pipeline.errors import UserError, did_you_mean
+from pipeline.redaction import remember
 from pipeline.settings.rules import check
 from pipeline.settings.schema import STAGE_OPTIONS, STAGES, Settings
 from pipeline.settings.sections import TrackingSettings
@@ -48,6 +49,7 @@ def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
     if type(config.get("experiment")) in (int, float):
         config = {**config, "experiment": str(config["experiment"])}
     tracking = convert(config, TrackingSettings, "tracking.")
+    remember(tracking.uri or "")
     if not tracking.experiment.strip():
         raise UserError("tracking.experiment is empty. Give it a name, such as inference.")
     return tracking

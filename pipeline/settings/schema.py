@@ -42,6 +42,7 @@ class Settings:
     model: str = "resnet18"
     model_args: dict[str, Any] = field(default_factory=dict)
     weights: str | None = None
+    weights_key: str | None = None
     trust_checkpoint: bool = False
     input_shape: tuple[int, ...] | None = None
     inputs: str | None = None
@@ -91,7 +92,9 @@ class Settings:
     @property
     def model_settings(self) -> ModelSettings:
         """What building the model depends on."""
-        return ModelSettings(self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed)
+        return ModelSettings(
+            self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed, self.weights_key
+        )
 
     def unoptimised(self) -> "Settings":
         """With nothing asked of the pruning and runtime stages."""
@@ -102,7 +105,13 @@ class Settings:
         if not (self.baseline.model or self.baseline.weights):
             return None
         weights = None if self.baseline.weights == "none" else self.baseline.weights or self.weights
-        return replace(self, model=self.baseline.model or self.model, weights=weights, baseline=BaselineSettings())
+        return replace(
+            self,
+            model=self.baseline.model or self.model,
+            weights=weights,
+            weights_key=self.weights_key if weights else None,
+            baseline=BaselineSettings(),
+        )
 
     def path(self, text: str) -> Path:
         """A path from the settings, taken from the starting folder whatever the working directory is."""

@@ -15,6 +15,7 @@ class ModelSettings:
     weights: str | None = None
     trust_checkpoint: bool = False
     seed: int = 0
+    weights_key: str | None = None
 
 
 @dataclass(frozen=True)

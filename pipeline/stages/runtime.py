@@ -1,15 +1,19 @@
 """The model in another precision, layout or engine, checked against the model it came from."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 
 from pipeline import entry_points
-from pipeline.data.calibration import open_calibration
+from pipeline.data.calibration import calibrated_on, open_calibration
+from pipeline.data.dataset import Dataset
+from pipeline.data.kinds import open_dataset
+from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
 from pipeline.runtimes.runtime import Runtime, Target
-from pipeline.runtimes.verification import verified
+from pipeline.runtimes.verification import SAMPLES, expected_of, verified
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
@@ -18,8 +22,14 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     """Convert the workload as `runtime`, `precision` and `channels_last` ask. Wrong answers fail the job."""
     registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
-    calibration = open_calibration(workload, settings.data, settings.seed, settings.project)
-    cache = replace(settings.project.cache, salt=registered.code_digest)
+    calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
+    if target.precision == "int8" or registered.package:
+        workload = calibrated_on(workload, calibration)
+    expected = expected_of(workload, calibration, _evaluation_set(workload, settings))
+    # Format 1 quantised in another way, so its int8 models can be found in the cache, but not made again.
+    is_old_int8 = workload.source.predates_identity and target.precision == "int8"
+    cache = replace(settings.project.cache, salt=registered.code_digest, makes_nothing=is_old_int8)
+    cache = cache.of(workload.source.identity)
     before, start = state_of(workload) if registered.package else None, time.monotonic()
     with registered.blamed():
         converted = chosen.build(workload, target, calibration, cache)
@@ -32,7 +42,16 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
             return converted
         if registered.package:
             converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
-        return verified(converted.noting(figures={"runtime.prepare_seconds": seconds}), workload, target, calibration)
+        return verified(
+            converted.noting(figures={"runtime.prepare_seconds": seconds}), expected, target, calibration.is_real
+        )
+
+
+def _evaluation_set(workload: Workload, settings: Settings) -> Dataset | None:
+    if settings.data.eval and not settings.data.evaluate:
+        with suppress(UserError):  # an export must not need it
+            return open_dataset("data.eval", settings.data.eval, workload, settings.data, settings.project)
+    return None
 
 
 def target_of(settings: Settings, device: torch.device) -> Target:

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ import yaml
 
 from pipeline.errors import Unsupported, UserError
 from pipeline.files import write_atomically
+from pipeline.identity import Identity
+from pipeline.printable import printable
 from pipeline.processes.child import OutOfMemory
 from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
-from pipeline.results.result import FORMAT_VERSION, Environment, Measurement, Outcome, Result, write_result
+from pipeline.results.result import FORMAT_VERSION, Environment, Finding, Measurement, Outcome, Result, write_result
 from pipeline.settings import Settings
 from pipeline.settings.schema import DRIVER_KEYS
 
@@ -33,6 +35,8 @@ class Job:
     cell: str | None
     experiment: str
     settings: Settings
+    command: str = ""  # an id that only the jobs of one command line share; a resumed sweep keeps its own
+    identity: Identity = field(default_factory=Identity)  # as it was when the sweep began
     pooled: bool = False  # an optimised job of the sweep times the same unoptimised model
 
 
@@ -51,7 +55,7 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
     def measure(alone: bool) -> Measurement:
         return call_in_worker(
             "pipeline.worker.job:run_job",
-            *(job.settings, folder, job.sweep, alone, job.pooled),
+            *(job.settings, folder, job.command, alone, job.pooled, job.identity.hashes.get("weights")),
             log=folder / LOG_FILE,
             on_message=on_message,
             timeout_seconds=job.settings.timeout_seconds,
@@ -86,8 +90,15 @@ def make_result(
     interrupted: bool = False,
 ) -> Result:
     """The job's result, ending now, with a new id and with credentials hidden."""
+    measurement = replace(
+        measurement,
+        figures={_storable(name): value for name, value in measurement.figures.items()},
+        facts={_storable(name): _storable(value) for name, value in measurement.facts.items()},
+        findings=[Finding(finding.name, _storable(finding.message)) for finding in measurement.findings],
+        notes=list(map(_storable, measurement.notes)),
+    )
     return Result(
-        **{field.name: getattr(measurement, field.name) for field in fields(Measurement)},
+        **{part.name: getattr(measurement, part.name) for part in fields(Measurement)},
         format_version=FORMAT_VERSION,
         id=uuid.uuid4().hex,
         sweep=job.sweep,
@@ -95,7 +106,7 @@ def make_result(
         name=job.name,
         cell=job.cell,
         outcome=outcome,
-        reason=reason,
+        reason=reason and _storable(reason),
         interrupted=interrupted,
         started_at=started_at,
         ended_at=time.time(),
@@ -104,6 +115,10 @@ def make_result(
         hardware=environment.hardware,
         versions=environment.versions,
     )
+
+
+def _storable(text: str) -> str:
+    return printable(redact(str(text)))
 
 
 def save(result: Result, folder: Path) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.analysis.cells import grouped
 from pipeline.errors import UserError
+from pipeline.identity import Identity
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import call_in_worker
 from pipeline.settings import Settings
@@ -24,13 +25,14 @@ class Content:
     """What a cell's settings point to."""
 
     digest: str  # of the code, weights, data and hardware
+    identity: Identity
     plug_ins: list[str | None]  # the versions and hashes of its runtime and pruning method
 
 
 def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[Content | None]:
     """Raises UserError for wrong settings. A cell's content is None if its job will fail or be skipped."""
     keys = [repr(replace(cell, **{name: getattr(Settings, name) for name in _NOT_CHECKED})) for cell in cells]
-    digests: dict[str, str | None] = {}
+    digests: dict[str, tuple[str, Identity] | None] = {}
     for key, alike in grouped(zip(keys, cells, strict=True), lambda pair: pair[0]).items():
         largest = max((settings for _, settings in alike), key=lambda settings: settings.batch_size)
         with suppress(Crash):  # not a matter of settings: the cell's own job will fail, and say why
@@ -40,7 +42,7 @@ def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[Conten
         with suppress(UserError):  # a broken plug-in must cost only the jobs that use it
             plug_ins[names] = _ask("check_plug_ins", first)
     found = [(digests.get(key), plug_ins.get(_plug_in_names(cell))) for key, cell in zip(keys, cells, strict=True)]
-    return [Content(digest, used) if digest and used is not None else None for digest, used in found]
+    return [Content(*checked, used) if checked and used is not None else None for checked, used in found]
 
 
 def _plug_in_names(cell: Settings) -> tuple[str, str | None]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import UserError
+from pipeline.printable import printable
 from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact
@@ -53,7 +54,7 @@ def run_race(heat: Heat, on_step: Callable[[Step], None], fresh: bool = False) -
         except UserError as error:
             if building is None:
                 raise
-            reasons[building] = redact(str(error))
+            reasons[building] = printable(redact(str(error)))
     return _race(heat, timings, reasons)
 
 

@@ -1,6 +1,7 @@
 """Finding the cells that have a finished result already, on disk or in the store."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,14 +9,28 @@ from pipeline.analysis.cells import cell_of
 from pipeline.cache import digest, package_version
 from pipeline.config.grid import Cell
 from pipeline.errors import UserError
+from pipeline.identity import Identity
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, Result, read_result
 from pipeline.study.preflight import Content
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.upload import settle, upload
 
-# Libraries whose code is part of the model.
-_MODEL_CODE = ("torch", "torchvision", "timm", "transformers")
+# Packages whose code is part of the model, or of measuring it.
+_PACKAGES = ("inference-pipeline", "torch", "torchvision", "timm", "transformers", "torch-pruning", "onnx", "numpy")
+# Environment variables that begin so set threads, kernels or the allocator.
+_SPEED_VARIABLES = (
+    "OMP_",
+    "GOMP_",
+    "KMP_",
+    "MKL_",
+    "DNNL_",
+    "ONEDNN_",
+    "ATEN_",
+    "MALLOC_",
+    "LD_PRELOAD",
+    "NVIDIA_TF32",
+)
 
 
 def cell_key(cell: Cell, content: Content | None) -> str | None:
@@ -25,9 +40,11 @@ def cell_key(cell: Cell, content: Content | None) -> str | None:
     """
     if content is None:
         return None
-    versions = [*map(package_version, _MODEL_CODE), *content.plug_ins]
+    versions = [*map(package_version, _PACKAGES), *content.plug_ins]
     where = {key: value for key, value in cell.launcher.items() if not key.endswith(("timeout_min", "parallelism"))}
-    return digest(sorted(cell_of(cell.settings.plain()).items()), content.digest, sorted(where.items()), versions)[:32]
+    environment = {k: v for k, v in os.environ.items() if k.startswith(_SPEED_VARIABLES)} | dict(cell.environment)
+    mappings = (cell_of(cell.settings.plain()), where, environment)
+    return digest([sorted(mapping.items()) for mapping in mappings], content.digest, versions)[:32]
 
 
 def races_on_disk(sweep_folder: Path) -> Iterator[Race]:
@@ -37,14 +54,23 @@ def races_on_disk(sweep_folder: Path) -> Iterator[Race]:
             yield read_race(file)
 
 
-def finished(keys: Sequence[str | None], sweep_folder: Path, reader: Reader | None) -> Iterator[Result]:
-    """At most one finished result for each key. Whatever reached the disk but not the store is uploaded on the way."""
-    wanted, on_disk = set(filter(None, keys)), {}
+def finished(wanted: Mapping[str, Identity], sweep_folder: Path, reader: Reader | None) -> Iterator[Result]:
+    """For each cell key, at most one result that is done and has this identity.
+
+    A skipped job is tried again, since its cause may be gone. What reached the disk but not the store is uploaded.
+    """
+
+    def stands_for_its_cell(result: Result | None) -> bool:
+        if result is None or result.outcome != "done" or result.identity is None or result.cell not in wanted:
+            return False
+        return not result.identity.changes(wanted[str(result.cell)])
+
+    on_disk = {}
     for file in sorted(f for depth in ("*", "*/*") for f in sweep_folder.parent.glob(f"{depth}/{RESULT_FILE}")):
         with suppress(UserError):  # a damaged result is no result
-            if (result := read_result(file)).cell in wanted and result.outcome != "failed":
+            if stands_for_its_cell(result := read_result(file)):
                 on_disk[result.cell] = file
-    for key in dict.fromkeys(filter(None, keys)):
+    for key in wanted:
         found = read_result(on_disk[key]) if key in on_disk else None
         if reader:
             store = reader.store
@@ -54,7 +80,7 @@ def finished(keys: Sequence[str | None], sweep_folder: Path, reader: Reader | No
                 if run.info.status == "RUNNING":
                     settle(store, run)
                 elif run.info.status == "FINISHED":
-                    found = found or reader.result_or_warn(run)
+                    found = found or (stored if stands_for_its_cell(stored := reader.result_or_warn(run)) else None)
                     reader.read_races(run)
         if found:
             yield found

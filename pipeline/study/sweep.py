@@ -13,6 +13,7 @@ from pipeline.analysis.standings import Standings, standings_of
 from pipeline.config.grid import Cell, Grid
 from pipeline.config.launcher import JobFolder, Launcher
 from pipeline.errors import UserError
+from pipeline.identity import Identity
 from pipeline.progress import Step
 from pipeline.report.files import write_report
 from pipeline.report.text import without_defaults
@@ -83,7 +84,7 @@ class Sweep:
             for keys, cell in zip(told_apart, cells, strict=True):
                 keys |= {key.removeprefix("hydra.launcher."): value for key, value in cell.launcher.items()}
         optimised = {_unoptimised(c) for c in cells if c.settings.prune or "runtime" in c.settings.active_stages}
-        job = partial(Job, sweep=self.id, experiment=self.grid.tracking.experiment)
+        job = partial(Job, sweep=self.id, command=self.grid.sweep, experiment=self.grid.tracking.experiment)
         return [
             (
                 c,
@@ -91,6 +92,7 @@ class Sweep:
                     index=index,
                     name=name,
                     cell=cell_key(c, content),
+                    identity=content.identity if content else Identity(),
                     settings=c.settings,
                     pooled=_unoptimised(c) in optimised,
                 ),
@@ -99,7 +101,7 @@ class Sweep:
         ]
 
     def _without_finished(self, planned: list[tuple[Cell, Job]]) -> list[tuple[Cell, Job]]:
-        store, keys = self.writer.store, [job.cell for _, job in planned]
+        store, keys = self.writer.store, {job.cell: job.identity for _, job in planned if job.cell}
         reader = Reader(store, self.watcher.warn) if store else None
         found = {result.cell: _thinned(result) for result in finished(keys, self.launcher.folder, reader)}
         self.races += [*races_on_disk(self.launcher.folder), *(reader.races if reader else ())]
@@ -136,7 +138,7 @@ class Sweep:
                 heat = Heat(results=results, min_entrants=2, timeout_seconds=cell.settings.timeout_seconds)
                 self.watcher.say(f"Racing {len(results)} jobs that share no workload")
                 self.watcher.started("race")
-                if any(self.launcher.config_of(self.grid.cells[r.index]).hydra.job.env_set for r in results):
+                if any(self.grid.cells[result.index].environment for result in results):
                     race = called_off(heat, "hydra.job.env_set gave it an environment that a race would not have.")
                 elif self.launcher.is_local:
                     race = race_or_reason(heat, self.watcher.step)

@@ -1,12 +1,13 @@
 """Which store is meant."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from pipeline.errors import UserError
-from pipeline.redaction import redact
+from pipeline.redaction import redact, remember
 
 DEFAULT_FILE = "mlflow.db"
 _SQLITE = "sqlite:///"
@@ -34,6 +35,7 @@ class Location:
 def locate(uri: str | None) -> Location:
     """The store that is meant: this URI or path, else MLFLOW_TRACKING_URI, else mlflow.db here."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FILE
+    remember(uri)
     if uri.startswith(_SQLITE):
         path, mark, query = uri.removeprefix(_SQLITE).partition("?")
         return _sqlite(Path(unquote(path)), mark + query)
@@ -45,6 +47,8 @@ def locate(uri: str | None) -> Location:
         return Location(uri.rstrip("/"))
     if uri.endswith((".db", ".sqlite", ".sqlite3")) and not uri.startswith("file:"):
         return _sqlite(Path(uri))
+    if re.search(r"@|:\d+(/|$)", uri) and not uri.startswith("file:"):
+        raise UserError(f"The tracking URI {redact(uri)} has no scheme. Put http:// or its database's before it.")
     raise UserError(
         f"{redact(uri)} would be a file store, which MLflow no longer supports. Use sqlite:///mlflow.db or a "
         "server's URL; `mlflow migrate-filestore` converts an old mlruns folder."

@@ -127,6 +127,6 @@ class Reader:
 
 
 def _without_superseded(results: list[Result]) -> list[Result]:
-    """A resumed sweep keeps its failed attempts in the store; what counts is how each cell ended."""
+    """A resumed sweep keeps its failed and skipped attempts in the store; what counts is how each cell ended."""
     last = {(r.sweep, r.index): r for r in sorted(results, key=lambda result: result.started_at)}
-    return [r for r in results if r.outcome != "failed" or last[r.sweep, r.index] is r]
+    return [r for r in results if r.outcome == "done" or last[r.sweep, r.index] is r]

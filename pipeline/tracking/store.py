@@ -4,15 +4,18 @@ import glob
 import logging
 import os
 import secrets
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from pipeline.cache import digest
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
 from pipeline.tracking.location import Location
@@ -80,6 +83,22 @@ def open_store(location: Location, experiment: str, *, create: bool) -> Store:
                 _create_sqlite(location)
             client = MlflowClient(location.uri, location.uri)
             return Store(location, client, _experiment_id(client, location, experiment, create))
+
+
+@contextmanager
+def one_uploader(location: Location, say: Callable[[str], None]) -> Iterator[None]:
+    """Makes a user's `sync`s to one store take turns on this machine, since each would upload what both lack."""
+    name = f"inference-pipeline-sync-{digest(location.uri, str(Path.home()))[:16]}.lock"
+    lock = FileLock(Path(tempfile.gettempdir(), name))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say("Waiting for another sync to this store")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _creation_lock(location: Location, create: bool) -> AbstractContextManager[Any]:

@@ -1,22 +1,33 @@
 """One result becomes one MLflow run, however often it is uploaded."""
 
+import os
 import re
 import tempfile
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from pipeline.cache import digest
 from pipeline.report import flat
 from pipeline.report.markdown import escape
 from pipeline.results.result import RESULT_FILE, Result, encode_result
-from pipeline.tracking.reading import CUT_SHORT, reuse_tag
+from pipeline.tracking.reading import CUT_SHORT, Reader, reuse_tag
 from pipeline.tracking.store import Store, store_errors
 
 ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
 MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
+# Of a longer job.log, the store gets the start and the end.
+MAX_LOG_BYTES = 1_000_000
+
+T = TypeVar("T")
 
 
-def upload(store: Store, result: Result, folder: Path | None) -> bool:
-    """Make the result a run. Returns False if the store has it already; an upload that was cut short is completed."""
+def upload(store: Store, result: Result, folder: Path | None, mend: bool = False) -> bool:
+    """Make the result a run. Returns False if the store has it already; an upload that was cut short is completed.
+
+    With `mend`, a run whose stored result cannot be read gets its files again.
+    """
     from mlflow.entities import ViewType
 
     with store_errors(store.location):
@@ -24,7 +35,12 @@ def upload(store: Store, result: Result, folder: Path | None) -> bool:
         query = f"tags.result_id = '{re.sub(r'[^0-9a-zA-Z]', '', result.id)}'"
         runs = store.client.search_runs([store.experiment_id], query, ViewType.ALL, max_results=1)
         if runs and (not _is_cut_short(runs[0]) or runs[0].info.lifecycle_stage == "deleted"):
-            return False
+            is_damaged = (
+                mend and runs[0].info.lifecycle_stage != "deleted" and not _has_its_result(store, runs[0], result)
+            )
+            if is_damaged:
+                _log_files(store, runs[0].info.run_id, result, folder)
+            return is_damaged
         run = runs[0] if runs else _create_run(store, result)
         if CUT_SHORT in run.data.tags:
             store.client.update_run(run.info.run_id, "RUNNING")
@@ -35,6 +51,11 @@ def upload(store: Store, result: Result, folder: Path | None) -> bool:
         status = "KILLED" if result.interrupted else "FAILED" if result.outcome == "failed" else "FINISHED"
         store.client.set_terminated(run.info.run_id, status, int(1000 * result.ended_at))
     return True
+
+
+def _has_its_result(store: Store, run: Any, result: Result) -> bool:
+    stored = Reader(store, lambda warning: None).result_or_warn(run)
+    return stored is not None and stored.id == result.id
 
 
 def _is_cut_short(run: Any) -> bool:
@@ -64,7 +85,7 @@ def _create_run(store: Store, result: Result) -> Any:
         "mlflow.source.git.commit": result.versions.get("git_commit", ""),
         "mlflow.source.name": "python -m pipeline",
     }
-    tags = {safe_key(key): value[:MAX_VALUE_LENGTH] for key, value in tags.items() if value}
+    tags = {key: value[:MAX_VALUE_LENGTH] for key, value in _with_safe_keys(tags).items() if value}
     return store.client.create_run(
         store.experiment_id, int(1000 * result.started_at), tags, result.name[:MAX_KEY_LENGTH]
     )
@@ -74,13 +95,13 @@ def _log_figures(store: Store, run_id: str, result: Result) -> None:
     from mlflow.entities import Metric, Param
 
     now = int(1000 * result.ended_at)
-    metrics = [Metric(safe_key(key), value, now, 0) for key, value in flat.metrics(result).items()]
+    metrics = [Metric(key, value, now, 0) for key, value in _with_safe_keys(flat.metrics(result)).items()]
     # One series, a step a layer; result.json names the layers.
     metrics += [
         Metric("layer.sparsity", layer.zeros / layer.weights, now, step) for step, layer in enumerate(result.layers)
     ]
     metrics += [Metric("recovery.loss", loss, now, step) for step, loss in result.curve]
-    params = [Param(safe_key(key), value[:MAX_VALUE_LENGTH]) for key, value in flat.params(result).items()]
+    params = [Param(key, value[:MAX_VALUE_LENGTH]) for key, value in _with_safe_keys(flat.params(result)).items()]
     store.client.log_batch(run_id, metrics=metrics, params=params, synchronous=True)
 
 
@@ -88,9 +109,33 @@ def _log_files(store: Store, run_id: str, result: Result, folder: Path | None) -
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / RESULT_FILE).write_bytes(encode_result(result))
         store.client.log_artifact(run_id, str(Path(scratch) / RESULT_FILE))
-    for file in (folder / name for name in ARTIFACTS) if folder else ():
-        if file.is_file() and file.stat().st_size:
-            store.client.log_artifact(run_id, str(file))
+        for file in (folder / name for name in ARTIFACTS) if folder else ():
+            if file.is_file() and file.stat().st_size:
+                store.client.log_artifact(
+                    run_id, str(_shortened(file, Path(scratch)) if file.suffix == ".log" else file)
+                )
+
+
+def _shortened(log: Path, scratch: Path) -> Path:
+    if (cut := log.stat().st_size - MAX_LOG_BYTES) <= 0:
+        return log
+    with log.open("rb") as file:
+        start = file.read(MAX_LOG_BYTES // 2)
+        file.seek(cut, os.SEEK_CUR)
+        gap = f"\n[{cut:,} bytes are left out here; the job's folder has them]\n".encode()
+        (scratch / log.name).write_bytes(start + gap + file.read())
+    return scratch / log.name
+
+
+def _with_safe_keys(values: Mapping[str, T]) -> dict[str, T]:
+    """Where two keys would become one, each that has to change gets a hash of itself, so that neither is lost."""
+    uses = Counter(map(safe_key, values))
+    return {
+        safe
+        if (safe := safe_key(key)) == key or uses[safe] == 1
+        else f"{safe[:-8] if len(key) > 240 else safe}_{digest(key)[:6]}": value
+        for key, value in values.items()
+    }
 
 
 def safe_key(key: str) -> str:

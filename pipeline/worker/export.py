@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -25,7 +27,7 @@ from pipeline.model_info import ImagePreprocessing
 from pipeline.results.result import Result
 from pipeline.runtimes.runtime import LOADERS, Target
 from pipeline.runtimes.torch_engine import TorchEngine
-from pipeline.runtimes.verification import TOLERANCES
+from pipeline.runtimes.verification import TOLERANCES, VARIATIONS
 from pipeline.settings import Settings
 from pipeline.stages.runtime import target_of
 from pipeline.tensors import tensor_names, tensors_in
@@ -52,8 +54,11 @@ def export(result: Result, folder: Path) -> dict[str, Any]:
         with entry_points.find("runtime", settings.runtime).blamed():
             loader = (workload.engine or TorchEngine(workload.model, "eager")).export(workload, folder)
             _write_loader(loader, workload, target_of(settings, workload.device), inputs, folder)
+        for file in folder.iterdir():  # some libraries write for their owner's eyes alone
+            if file.is_file():
+                shutil.copymode(folder / LOADER, file)
         progress.report("checking it in a new process")
-        check = _check(folder, settings)
+        check = _check(folder, settings, workload.source.probe.variation)
     preprocessing = preprocessing_of(workload.source, settings.data.transform)
     return {
         "kind": loader.kind,
@@ -90,7 +95,7 @@ def _write_loader(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["repr"] = repr
+    templates.filters |= {"repr": repr, "identifier": lambda name: re.sub(r"\W", "_", name)}
     text = templates.get_template(loader.template.name).render(
         target=target,
         workload=workload,
@@ -101,7 +106,7 @@ def _write_loader(
     (folder / LOADER).write_text(text, encoding="utf-8")
 
 
-def _check(folder: Path, settings: Settings) -> dict[str, float]:
+def _check(folder: Path, settings: Settings, variation: float) -> dict[str, float]:
     environment = os.environ | (PINNED if settings.allocator == "pinned" else {})
     done = subprocess.run([sys.executable, "-B", LOADER], cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
@@ -113,8 +118,7 @@ def _check(folder: Path, settings: Settings) -> dict[str, float]:
     precision = (
         settings.precision if settings.precision in ("fp16", "bf16") else "fp32" if settings.device == "cpu" else "tf32"
     )
-    if not check["relative_error"] <= TOLERANCES[precision]:
-        raise UserError(
-            f"The written model's outputs are off by {check['relative_error']:.3g}. Export another runtime's run."
-        )
+    if not check["relative_error"] <= TOLERANCES[precision] + VARIATIONS * variation:
+        fix = "The model answers differently on each call; mend that." if variation else "Export another runtime's run."
+        raise UserError(f"The written model's outputs are off by {check['relative_error']:.3g}. {fix}")
     return check

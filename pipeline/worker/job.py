@@ -1,6 +1,8 @@
 """One job: put the model through its stages, time their workloads together, diagnose the last."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +10,8 @@ import torch
 
 from pipeline import progress
 from pipeline.diagnostics.profiling import save_profile
-from pipeline.job.chain import run_stages
+from pipeline.errors import Unsupported, UserError
+from pipeline.job.chain import final_workload, run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.job.measurement import measure_alone, measure_together
 from pipeline.job.plug_ins import check_usable
@@ -20,21 +23,31 @@ from pipeline.workload import Workload
 
 
 def run_job(
-    settings: Settings, folder: Path, sweep: str = "", alone: bool = False, pooled: bool = False
+    settings: Settings,
+    folder: Path,
+    sweep: str = "",
+    alone: bool = False,
+    pooled: bool = False,
+    weights: str | None = None,
 ) -> Measurement:
     """Measure one job. A profile, if one is asked for, goes into `folder`.
 
     `alone` keeps only the final workload, for when all of them do not fit in memory.
     `pooled` says that an optimised job of the sweep times the same unoptimised model.
+    `weights` is the hash that the checkpoint had when the sweep began.
     """
     settings, environment = prepare_process(settings)
     progress.send(environment)  # now, so that a job that dies still says where it ran
     device = torch.device(settings.device)
     check_usable(settings, device)
-    with device_to_itself(device):
+    with device_to_itself(device), _no_skipping_the_gate(settings):
         chain: dict[str, Workload] = {}
         for name, workload in run_stages(settings):
             if name == "setup":
+                if weights and workload.source.identity.hashes.get("weights") != weights:
+                    raise UserError(
+                        f"{settings.weights} has changed since the sweep began. Sweep a copy that stays as it is."
+                    )
                 original_weights = sum(layer.weights for layer in count_layers(workload.model))
                 if not settings.inputs and isinstance(workload.inputs, torch.Tensor):
                     shape = {"input_shape": list(workload.inputs.shape[1:])}
@@ -50,3 +63,18 @@ def run_job(
         if settings.profile:
             save_profile(workload, folder)
     return measurement
+
+
+@contextmanager
+def _no_skipping_the_gate(settings: Settings) -> Iterator[None]:
+    """A skip exits with 0. With a baseline that is right only if neither version can run as asked."""
+    try:
+        yield
+    except Unsupported as reason:
+        if (baseline := settings.of_baseline()) is None:
+            raise
+        try:
+            final_workload(baseline)
+        except Unsupported:
+            raise reason from None
+        raise UserError(f"The gate fails: the baseline runs as asked, and this version does not. {reason}") from reason

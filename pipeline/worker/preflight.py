@@ -1,7 +1,9 @@
 """The checks that need torch, made on every cell before the first one runs."""
 
 import math
+import uuid
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 import psutil
@@ -10,7 +12,8 @@ from pipeline import entry_points
 from pipeline.cache import digest, package_version
 from pipeline.data.calibration import open_calibration
 from pipeline.data.synthetic import DEFAULT_SHAPE
-from pipeline.errors import Unsupported, UserError
+from pipeline.errors import ModelFault, Unsupported, UserError
+from pipeline.identity import Identity, as_baseline
 from pipeline.job.chain import apply_stage, resolve_stage
 from pipeline.job.environment import device_of
 from pipeline.job.plug_ins import packages_of, used_by
@@ -30,12 +33,19 @@ from pipeline.tensors import tensors_in
 FP32_BYTES = 4
 
 
-def check_cell(settings: Settings, on_this_machine: bool) -> str | None:
-    """Raises what is wrong. Returns a hash of the code, weights, data and hardware that the settings point to."""
-    machine = like_hardware(describe_hardware(device_of(settings))) if on_this_machine else None
+def check_cell(settings: Settings, on_this_machine: bool) -> tuple[str, Identity] | None:
+    """A hash of the code, weights, data and hardware that the settings point to, and their identity.
+
+    Raises what is wrong with the settings. Returns None if the cell's own job will fail or be skipped, and say why.
+    """
+    hardware = describe_hardware(device_of(settings)) if on_this_machine else {}
+    machine = (like_hardware(hardware), hardware.get("cpu_extensions"))
     stages = [resolve_stage(name, settings).code_digest for name in settings.stages]
-    with suppress(Unsupported):  # the job will be skipped, and say why
-        return digest(stages, _check_model(settings, on_this_machine), _check_baseline(settings), machine)
+    with suppress(Unsupported, ModelFault):
+        (content, identity), baseline = _check_model(settings, on_this_machine), _check_baseline(settings)
+        return digest(stages, content, baseline and baseline[0], machine), identity | (
+            as_baseline(baseline[1]) if baseline else Identity()
+        )
     return None
 
 
@@ -45,11 +55,11 @@ def check_plug_ins(settings: Settings) -> list[str | None]:
     return [*map(package_version, packages_of(entry_points.find("runtime", settings.runtime))), *hashes]
 
 
-def _check_baseline(settings: Settings) -> list[object] | None:
+def _check_baseline(settings: Settings) -> tuple[list[object], Identity] | None:
     if (other_version := settings.of_baseline()) is None:
         return None
     try:
-        return _check_model(other_version, False)
+        return _check_model(replace(other_version, resume=False), False)
     except UserError as error:
         raise type(error)(f"The baseline: {error}") from None
 
@@ -63,7 +73,7 @@ def _check_it_fits(settings: Settings, sample_bytes: int) -> None:
         )
 
 
-def _check_model(settings: Settings, on_this_machine: bool) -> list[object]:
+def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object], Identity]:
     if on_this_machine and settings.input_shape:
         _check_it_fits(settings, FP32_BYTES * math.prod(settings.input_shape))
     data = settings.data
@@ -76,6 +86,7 @@ def _check_model(settings: Settings, on_this_machine: bool) -> list[object]:
         pruning.exclude
         or pruning.finetune.train
         or settings.weights
+        or settings.weights_key
         or settings.model_args
         or settings.inputs
         or data != type(data)()
@@ -84,20 +95,22 @@ def _check_model(settings: Settings, on_this_machine: bool) -> list[object]:
         from_torchvision.check_name(settings.model)
         if on_this_machine and not settings.input_shape:
             _check_it_fits(settings, FP32_BYTES * math.prod(DEFAULT_SHAPE))
-        return []
+        return [], Identity()
     setup = apply_stage("setup", None, settings)
     if on_this_machine:
         _check_it_fits(settings, size_bytes(tensors_in(setup.inputs)))
-    content: list[object] = [workload_digest(setup)]
+    identity = setup.source.identity
+    content: list[object] = [workload_digest(setup), identity.hashes]
     included_weights(setup.model, pruning.exclude)
     if pruning.finetune.train:
         content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings.project))
     if settings.inputs:
         content.append(tensors_digest(tensors_in(setup.make_inputs(2))))
-    if task := task_of(setup, settings):
+    if task := task_of(setup, settings, uuid.uuid4().hex):
         content += task.key
+        identity |= task.identity(setup) if settings.resume else Identity()
     if data.calibration:
         calibration = open_calibration(setup, data, settings.seed, settings.project)
-        next(calibration.once(1))
+        identity |= calibration.dataset.identity("data.calibration")
         content.append(calibration.key)
-    return content
+    return content, identity

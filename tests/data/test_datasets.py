@@ -94,7 +94,7 @@ def test_one_registration_serves_every_use(tagger, tmp_path, monkeypatch, recove
     assert (figures["eval_images"], figures["eval_skipped"]) == (COUNT - 1, 1)
     assert figures["reference.top1"] == pytest.approx(top1_of(tagger.model))
     assert figures["top1"] == pytest.approx(top1_of(pruned.model), abs=7)
-    assert "fit_to_ship" not in final.facts and 0 < final.figures["runtime.relative_error"] < 0.5
+    assert "fit_to_ship" not in final.facts and 0 < final.figures["runtime.relative_error"] < 0.1
 
 
 def never_last(answers):

@@ -57,3 +57,42 @@ def test_a_class_list_of_the_wrong_length_is_refused(tmp_path):
     (tmp_path / "a.txt").write_text("ant\nbee\n")
     with pytest.raises(UserError, match="names 2 classes and the model has 3"):
         mapped(["ant"], 3, tmp_path / "a.txt")
+
+
+FORMS = {
+    "config.json": '{"a": ["X"], "label2id": {"owl": 0}, "id2label": {"1": "sea lion", "0": "owl", "2": "no"}}',
+    "data.yaml": "path: here\nnc: 3\nnames:\n  0: owl\n  1: sea lion\n  2: no\n",
+    "data.yml": "names: [owl, sea lion, no]",
+    "middle.csv": "name,index,habitat\nno,2,none\nowl,0,wood\nsea lion,1,sea\n",
+    "counted.csv": "name,photos,id\nno,1,2\nowl,2,0\nsea lion,0,1\n",
+    "counts.tsv": "animal\tphotos\nowl\t31\nsea lion\t7\nno\t12\n",
+    "colon.txt": "2: no\n0: owl\n1: sea lion\n",
+    "space.txt": "0 owl\n1 sea lion\n2 no\n",
+    "literal.txt": "{0: 'owl',\n 1: 'sea lion, Otariidae',\n 2: 'no'}\n",
+    "header.csv": "species\nowl\nsea lion\nno\n",
+    "records.json": '[{"name": "no", "id": 2}, {"name": "owl", "id": 0}, {"name": "sea lion", "id": 1}]',
+    "wrapped.json": '{"version": 2, "classes": ["owl", "sea lion", "no"]}',
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_class_list_reads_in_the_forms_that_people_have(tmp_path, name):
+    (tmp_path / name).write_text(FORMS[name])
+    assert mapped(["no", "owl", "sea_lion"], 3, tmp_path / name) == {"owl": 0, "sea_lion": 1, "no": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "name,old,new\nowl,0,1\nno,1,0\nant,2,2\n", "old, new .* other orders"),
+        ("a.txt", "1 owl\n2 no\n3 ant\n", "not 0 to 2"),
+        ("a.txt", "background\nowl\nno\nant\n", r"first line \(background\) is a header"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.txt", "owl\n" * 2_000_000, "past the limit of 4"),
+    ],
+    ids=["two indices", "from one", "one too many", "deep", "large"],
+)
+def test_a_class_list_that_is_ambiguous_or_past_a_limit_says_why(tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=cause):
+        mapped(["owl"], 3, tmp_path / name)

@@ -1,6 +1,7 @@
 import argparse
 import copy
 import hashlib
+import json
 import os
 from collections import OrderedDict
 
@@ -13,10 +14,11 @@ from torch.nn.utils import prune
 
 from pipeline.errors import UserError
 from pipeline.models.build import build_model
-from pipeline.models.checkpoint import read_checkpoint
-from pipeline.models.state import load_state
+from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
+from pipeline.models.state import choose, load_state
 from pipeline.project import Project
 from pipeline.settings.sections import ModelSettings
+from tests.support import awkward
 from tests.support.commands import TINY_RESNET, UNTRACKED, results_in
 from tests.support.jobs import settings_with, small_net
 
@@ -34,8 +36,13 @@ def prefixed(prefix, state):
 
 def loaded(path, model=None):
     model = model or small_net()
-    load_state(model, read_checkpoint(path, trusted=False), path.name)
+    notes_on_loading(path, model)
     return model
+
+
+def notes_on_loading(path, model, key=None):
+    chosen, notes = choose(read_checkpoint(checkpoint_files(path), trusted=False), model, key, path.name)
+    return " ".join(notes + load_state(model, chosen, path.name))
 
 
 SHAPES = {
@@ -59,6 +66,63 @@ def test_a_checkpoint_loads_in_any_of_its_usual_shapes(tmp_path, monkeypatch, sh
     assert all(torch.equal(value, state[key]) for key, value in loaded(path).state_dict().items())
 
 
+def same(model, state):
+    return all(torch.equal(value, state[key]) for key, value in model.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    ("together", "key"),
+    [
+        (lambda raw, ema: {"state_dict_ema": ema, "state_dict": raw}, "state_dict_ema"),
+        (lambda raw, ema: {"state_dict": prefixed("ema.", ema) | prefixed("model.", raw)}, "ema"),
+        (lambda raw, ema: {"model": raw, "ema": {"module": ema, "decay": 0.9}}, "ema.module"),
+    ],
+)
+def test_of_several_sets_the_usual_is_taken_with_a_note_and_weights_key_takes_another(tmp_path, together, key):
+    raw, ema, model = trained().state_dict(), small_net().state_dict(), small_net()
+    torch.save(together(raw, ema), path := tmp_path / "a.pt")
+    assert key in notes_on_loading(path, model).partition("weights_key=")[2] and same(model, raw)
+    assert "several" not in notes_on_loading(path, model, key) and same(model, ema)
+    with pytest.raises(UserError, match="no set of weights called emma"):
+        notes_on_loading(path, model, "emma")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "spare"),
+    [("model.", "loss_fn.pos_weight"), ("", "total_ops"), ("", "3.total_params"), ("", "aux.weight")],
+)
+def test_keys_beside_the_models_are_left_and_named(tmp_path, prefix, spare):
+    state, model = trained().state_dict(), small_net()
+    torch.save(prefixed(prefix, state) | {spare: torch.ones(1)}, tmp_path / "a.pt")
+    assert spare in notes_on_loading(tmp_path / "a.pt", model) and same(model, state)
+
+
+def test_a_deeper_models_checkpoint_is_not_taken_for_a_shallower_ones(tmp_path):
+    torch.save(torchvision.models.resnet34().state_dict(), tmp_path / "a.pt")
+    with pytest.raises(UserError, match=r"no use for layer1\.2"):
+        loaded(tmp_path / "a.pt", torchvision.models.resnet18())
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_what_torch_converts_on_loading_loads(tmp_path):
+    old, given = awkward.hooked_norm(), torch.rand(1, 4, 12)
+    torch.save(old.state_dict(), tmp_path / "a.pt")
+    torch.testing.assert_close(loaded(tmp_path / "a.pt", awkward.parametrized_norm())(given), old(given))
+
+
+@pytest.mark.parametrize("named", [".", "model.safetensors.index.json", "model-00002-of-00002.safetensors"])
+def test_shards_load_from_their_folder_their_index_or_one_of_them(tmp_path, named):
+    state = trained().state_dict()
+    files = {key: f"model-0000{1 + n % 2}-of-00002.safetensors" for n, key in enumerate(state)}
+    for name in set(files.values()):
+        save_file({key: value for key, value in state.items() if files[key] == name}, tmp_path / name)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    assert same(loaded(tmp_path / named), state)
+    (tmp_path / "model-00001-of-00002.safetensors").unlink()
+    with pytest.raises(UserError, match="Copy every shard"):
+        loaded(tmp_path / named)
+
+
 def test_torchs_pruning_masks_are_applied(tmp_path):
     model = trained()
     prune.l1_unstructured(model[3], "weight", 0.5)
@@ -77,7 +141,7 @@ def test_a_real_child_named_module_is_kept(tmp_path):
     ("content", "advice"),
     [
         ({k: v for k, v in small_net().state_dict().items() if k != "3.bias"}, "lacks 3.bias"),
-        (small_net().state_dict() | {"extra": torch.zeros(1)}, "no use for extra"),
+        (small_net().state_dict() | {"9.weight": torch.zeros(1)}, "no use for 9.weight"),
         (small_net(classes=7).state_dict(), r"\+model_args.num_classes=7"),
         ({"teacher": small_net().state_dict(), "student": small_net().state_dict()}, "teacher, student"),
         ({"epoch": 3}, "holds no weights"),

@@ -117,3 +117,43 @@ def test_any_value_is_either_taken_or_explained(key, value):
         assert str(error).endswith((".", "?"))
     else:
         assert 0 <= settings.prune < 1 and settings.batch_size > 0
+
+
+def preset(folder, text, name="mine.yaml"):
+    (folder / "preset").mkdir(exist_ok=True)
+    (folder / "preset" / name).write_text(text)
+    return cells("preset=mine", config_folder=folder)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("measure: quick", "measure=quick"),
+        ("measure: quick\ncells: [{prune: 0.5}]", "measure=quick prune=0.5"),
+        ("measure.max_seconds: 3\nstage.pruning.round_to: 4", "measure.max_seconds=3 stage.pruning.round_to=4"),
+        ("cells: [{model_args: {num_classes: 7}}]", "+model_args.num_classes=7"),
+        ("batch_size: [1, 8]\nprune: 0,0.5", "batch_size=1,8 prune=0,0.5"),
+        ("cells: [{runtime: [eager, compile], input_shape: [3, 8, 8]}]", "runtime=eager,compile input_shape=[3,8,8]"),
+        ("input_shape: [[3, 8, 8], [3, 9, 9]]", "input_shape=[3,8,8],[3,9,9]"),
+        ("tracking:\nbatch_size: 2", "batch_size=2"),
+    ],
+)
+@pytest.mark.parametrize("name", ["mine.yaml", "mine.yml"])
+def test_a_preset_takes_what_the_command_line_takes(tmp_path, text, words, name):
+    assert [replace(cell, preset=None, config_folder=None) for cell in preset(tmp_path, text, name)] == cells(
+        *words.split()
+    )
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize("text", ["a: " + "[" * 5000, BOMB], ids=["deep", "aliases"])
+def test_a_preset_past_the_limits_is_refused(tmp_path, text):
+    with pytest.raises(UserError, match="past the limit"):
+        preset(tmp_path, text)
+
+
+def test_an_override_that_is_nested_too_deeply_is_refused():
+    with pytest.raises(UserError, match="past the limit"):
+        cells("input_shape=" + "[" * 500 + "]" * 500)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from pipeline.models.sources import forget_imports
 from pipeline.settings import Settings
 from pipeline.settings.sections import MeasureSettings
 from pipeline.workload import Workload
@@ -44,5 +45,6 @@ def workload_of(model, shape=(3, 16, 16), batch_size=1):
 def measured(settings, folder=None):
     from pipeline.worker.job import run_job
 
+    forget_imports()  # as in a process of its own
     with torch.no_grad():  # a job switches gradients off for its process, and this one goes on
         return run_job(settings, folder)

@@ -1,0 +1,84 @@
+"""Which of the user's files went into a model: modules, wherever they were imported from, and files that it read."""
+
+import builtins
+import io
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from pipeline.cache import digest, file_digest
+from pipeline.models.code import forget_folders, modules_of_folders
+from pipeline.project import Project
+
+# A larger file is known by the model's behaviour and weights alone.
+MAX_READ_MB = 16
+_INSTALLED: tuple[str | Path, ...] = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    Path(__file__).parents[1],
+)
+_NOT_THE_USERS = tuple(Path(folder).resolve() for folder in _INSTALLED)
+# The user's modules that were imported from outside the model's folder.
+_outside: set[str] = set()
+
+
+@dataclass
+class Sources:
+    """Fills while `watching_sources` is open."""
+
+    files: set[Path] = field(default_factory=set)
+
+    @property
+    def digest(self) -> str:
+        """Of their content alone, so that a project can be moved."""
+        return digest(sorted(file_digest(file) for file in self.files if file.is_file()))
+
+
+@contextmanager
+def watching_sources(project: Project) -> Iterator[Sources]:
+    """Note the user's modules that are imported meanwhile, and the files near them that Python opens for reading."""
+    sources, before, opened, real_open = Sources(), set(sys.modules), set(), io.open
+
+    def noting_open(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
+        if isinstance(file, str | os.PathLike) and not set(mode) & set("wax+"):
+            opened.add(Path(file).resolve())
+        return real_open(file, mode, *args, **options)
+
+    with patch.object(builtins, "open", noting_open), patch.object(io, "open", noting_open):
+        yield sources
+    outside = {name: file for name in set(sys.modules) - before if (file := _own_file(sys.modules[name]))}
+    _outside.update(outside)
+    sources.files |= {*outside.values(), *filter(None, map(_own_file, modules_of_folders()))}
+    near = {Path(project.start_folder).resolve(), *(file.parent for file in sources.files)}
+    for file in filter(_is_the_users, opened):
+        with suppress(OSError):
+            is_near = any(map(file.is_relative_to, near)) and not file.is_relative_to(project.cache.root.resolve())
+            if is_near and file.suffix not in (".py", ".pyc") and 0 < file.stat().st_size < MAX_READ_MB * 1e6:
+                sources.files.add(file)
+
+
+def forget_imports() -> None:
+    """The next model imports its code anew, and so gets the hashes that it would in a process of its own."""
+    forget_folders()
+    while _outside:
+        sys.modules.pop(_outside.pop(), None)
+
+
+def _own_file(module: object) -> Path | None:
+    name = getattr(module, "__dict__", {}).get("__file__")
+    is_source = isinstance(name, str) and name.endswith(".py") and Path(name).is_absolute()
+    # torch writes some modules of its own into a temporary folder.
+    is_generated = str(getattr(module, "__dict__", {}).get("__name__")).startswith("_remote_module")
+    return file if is_source and not is_generated and _is_the_users(file := Path(str(name)).resolve()) else None
+
+
+def _is_the_users(file: Path) -> bool:
+    return not any(map(file.is_relative_to, _NOT_THE_USERS)) and "site-packages" not in file.parts
