@@ -19,6 +19,8 @@ weights_key: null
 trust_checkpoint: false
 input_shape: null
 inputs: null
+task: auto
+length: null
 
 device: auto
 threads: null
@@ -31,6 +33,7 @@ prune_method: magnitude
 recovery: none
 runtime: eager
 precision: default
+quantization: static
 channels_last: false
 
 data:
@@ -42,6 +45,8 @@ data:
   evaluate: null
   higher_is_better: []
   lower_is_better: []
+  text_column: null
+  label_column: null
 
 baseline:
   model: null

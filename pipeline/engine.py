@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Given inputs, it returns the call that is timed. It may copy them into buffers, which the next use overwrites.
 Session = Callable[[Inputs], Callable[[], Any]]
+BATCH, LENGTH = "batch", "length"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Loader:
     kind: str  # the manifest's name for the format
     template: Path  # of load.py: Jinja that extends base.py.jinja, and sees `engine`, `workload` and `target`
     packages: tuple[str, ...]  # that load.py needs, beside NumPy
+    free_axes: frozenset[str] = frozenset()  # BATCH and LENGTH, if what the template loads takes other sizes of them
 
 
 class Engine(ABC):
@@ -41,6 +43,8 @@ class Engine(ABC):
     launches_from_python = False
     # Its kernels do less work on zeros.
     skips_zeros = False
+    # BATCH and LENGTH, if its sessions take other sizes of them than the workload's. Real lengths need LENGTH.
+    free_axes: frozenset[str] = frozenset()
 
     @abstractmethod
     def session(self) -> Session:

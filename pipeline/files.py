@@ -3,6 +3,7 @@
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +26,32 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def read_text(path: Path) -> str:
-    """A text file as people save it: in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page."""
+def _decoded(content: bytes) -> Any:
     from bs4 import UnicodeDammit  # here, since most commands read no such file and should not wait for it
 
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    """The lines of a text file of any size, with their ends. Its first MAX_TEXT_MB tell its encoding."""
+    with path.open("rb") as file:
+        head = file.read(MAX_TEXT_MB * 10**6) + file.readline(MAX_TEXT_MB * 10**6)
+    encoding = _decoded(head + b"\0" * (len(head) % 2)).original_encoding  # whole units, should it be UTF-16
+    try:
+        with path.open(encoding=encoding, newline="") as lines:
+            yield lines.readline().removeprefix("\ufeff")
+            yield from lines
+    except UnicodeError:
+        raise UserError(f"{path.name} begins in {encoding}, and goes on in another encoding. Save it as UTF-8.") from None
+
+
+def read_text(path: Path) -> str:
+    """A text file as people save it: in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page."""
     if (megabytes := path.stat().st_size / 1e6) > MAX_TEXT_MB:
         raise UserError(
             f"{path} has {megabytes:.1f} MB, past the limit of {MAX_TEXT_MB}. Check that it is the right file."
         )
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    return _decoded(path.read_bytes()).unicode_markup or ""
 
 
 def read_json(path: Path) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pipeline.identity import Identity
+from pipeline.raw.processor import Processor
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Probe:
     has_irregular_outputs: bool = False  # their number or shapes are not in proportion to the batch size
     lists_its_samples: bool = False  # it returns a list with an item for each, as detectors do
     squeezes: bool = False  # its outputs lose an axis for a batch of one
+    # Of each input tensor, the axis along which samples may be longer or shorter. Empty if the model takes one length.
+    length_axes: tuple[int | None, ...] = ()
+    padding_matters: bool = False  # a sample's answer changes when it is padded to another's length
     variation: float = 0.0  # the relative difference between two calls on the same input
 
 
@@ -53,6 +57,10 @@ class ModelInfo:
     input_shape: tuple[int, ...] | None = None
     preprocessing: ImagePreprocessing | None = None
     classes: tuple[str, ...] = ()
+    processor: Processor | None = None  # a Hugging Face model's, which makes its inputs from raw samples
+    task: str | None = None  # as the `task` key has it, or `other`; None leaves it to the model's outputs
+    longest_input: int | None = None  # in tokens, where the model has a limit
+    revision: str | None = None  # its commit on Hugging Face's hub
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
     code_digest: str = ""
     checkpoint_sha256: str | None = None

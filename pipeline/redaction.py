@@ -1,5 +1,6 @@
 """Keeping credentials out of everything that is printed or stored."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +11,8 @@ _URI = re.compile(r"\b[a-z][\w+.-]{0,30}://\S+", re.IGNORECASE)
 _QUERY = re.compile(r"([?&;]\w*(?:password|passwd|pwd|token|secret)=)[^\s&;'\"]+", re.IGNORECASE)
 _SECRET_KEY = re.compile(r"(?:^|[._])(?:password|secret|api_key|(?:hf_|auth_|access_)token)$|(?:^|\.)token$")
 HIDDEN = "***"
+_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
+_SHORTEST_TOKEN = 8  # hiding a shorter value would blot out ordinary words
 
 
 # What to hide wherever it turns up, and what to put in its place.
@@ -58,6 +61,9 @@ def redact(text: str) -> str:
         secret = _credentials(uri[0])
         return f"{HIDDEN}@".join(uri[0].rsplit(f"{secret}@", 1)) if secret else uri[0]
 
+    for name in _TOKEN_VARIABLES:
+        if len(token := os.environ.get(name, "").strip()) >= _SHORTEST_TOKEN:
+            text = text.replace(token, HIDDEN)
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, _known[secret])
     return _QUERY.sub(rf"\1{HIDDEN}", _URI.sub(hide, text))

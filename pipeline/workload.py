@@ -1,14 +1,15 @@
 """Something ready to be called: what stages take and return."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Protocol
 
 import torch
 
-from pipeline.engine import Engine, Session
+from pipeline.engine import BATCH, LENGTH, Engine, Session
 from pipeline.model_info import ModelInfo
 from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
 
@@ -48,6 +49,13 @@ class Flags:
                 setattr(owner, name, before)
 
 
+class RealBatches(Protocol):
+    """The samples that are timed in place of random inputs, where the time depends on how long they are."""
+
+    def batch(self, size: int, round_: int) -> Inputs:
+        """The batch of that round, on the CPU. Round 0 has one of the median length."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Workload:
     """A model with its inputs. A stage returns `workload.replace(...)`, or `workload` for no change."""
@@ -60,6 +68,8 @@ class Workload:
     flags: Flags = Flags()
     source: ModelInfo = ModelInfo()
     engine: Engine | None = None
+    length: int | None = None  # that every sample is padded or cut to
+    real_batches: RealBatches | None = None  # timed in place of `inputs`, which then have their median length
     # What the stages so far have to say about their work; it goes into the result.
     figures: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -83,7 +93,7 @@ class Workload:
     def does_same_work_as(self, other: "Workload") -> bool:
         """Whether both call the very same model, inputs and engine under the same flags."""
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
-        return same_parts and self.flags == other.flags
+        return same_parts and self.flags == other.flags and self.length == other.length
 
     @property
     def input_axes(self) -> list[int | None]:
@@ -92,6 +102,55 @@ class Workload:
         if [len(known.shape) for known in probed] == [t.ndim for t in tensors] and all(k.rows <= 1 for k in probed):
             return [known.axis for known in probed]
         return [0 if tensor.shape[:1] == (self.batch_size,) else None for tensor in tensors]
+
+    @property
+    def length_axes(self) -> tuple[int | None, ...]:
+        """Each input tensor's length axis. Empty if the model takes one length, or a stage has changed its inputs."""
+        probe = self.source.probe
+        is_as_probed = [len(known.shape) for known in probe.input_axes or ()] == [t.ndim for t in tensors_in(self.inputs)]
+        return probe.length_axes if is_as_probed else ()
+
+    @property
+    def lengths_vary(self) -> bool:
+        """Whether it is timed at another length in each round."""
+        return self.real_batches is not None and self.length is None
+
+    @property
+    def free_axes(self) -> frozenset[str]:
+        """BATCH and LENGTH, as far as a session takes other sizes than the timed ones."""
+        of_the_model = {LENGTH} if self.length_axes else set()
+        of_the_model |= {BATCH} if any(axis is not None for axis in self.input_axes) else set()
+        return frozenset(of_the_model & self.engine.free_axes if self.engine else of_the_model)
+
+    def named_axes(self, names: Container[str]) -> list[dict[int, str]]:
+        """For each input tensor, where it has those of BATCH and LENGTH that are among `names`."""
+        pairs = zip_longest(self.input_axes, self.length_axes)
+        return [{at: name for at, name in zip(pair, (BATCH, LENGTH), strict=True) if at is not None and name in names} for pair in pairs]
+
+    def fits(self, tensors: Sequence[torch.Tensor], free: Container[str] = (BATCH, LENGTH)) -> bool:
+        """Whether the tensors have the shapes of its inputs, but for the `free` axes."""
+
+        def fixed_sizes(of: Sequence[torch.Tensor]) -> list[list[int | None]]:
+            pairs = zip(of, self.named_axes(free), strict=True)
+            return [[None if at in axes else size for at, size in enumerate(t.shape)] for t, axes in pairs]
+
+        own = tensors_in(self.inputs)
+        return len(tensors) == len(own) and fixed_sizes(tensors) == fixed_sizes(own)
+
+    def conformed(self, inputs: Inputs) -> Inputs:
+        """Copies of the inputs' tensors on the device, with the types and layouts of its own."""
+
+        def like(own: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
+            if given.shape == own.shape:
+                return torch.empty_like(own).copy_(given)
+            layout = torch.channels_last if own.ndim == 4 and not own.is_contiguous() else torch.contiguous_format
+            return given.to(own.device, own.dtype, copy=True, memory_format=layout)
+
+        return with_tensors(inputs, map(like, tensors_in(self.inputs), tensors_in(inputs)))
+
+    def inputs_of_round(self, round_: int) -> Inputs:
+        """What is timed in that round."""
+        return self.conformed(self.real_batches.batch(self.batch_size, round_)) if self.real_batches else self.inputs
 
     def one_sample(self) -> "Workload":
         """For work that needs only shapes. Inputs that cannot be cut down to one sample are left whole."""

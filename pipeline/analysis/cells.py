@@ -16,7 +16,11 @@ MACHINE_KEYS = ("device", "threads", "allocator")
 # These say how a model is judged, not which it is.
 _UNSAID_ALONE = ("measure.", "stage", "data.", "baseline.", "inputs")
 # Results that lack these keys must name and resume as those that have them unset.
-_SAID_ONLY_IF_SET = ("weights_key", "data.higher_is_better", "data.lower_is_better")
+_SAID_ONLY_IF_SET = (
+    *("weights_key", "task", "length", "quantization"),
+    *("data.higher_is_better", "data.lower_is_better", "data.text_column", "data.label_column"),
+)
+_DEFAULTS = flatten(Settings().plain())
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -33,7 +37,7 @@ def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         key: _short(value)
         for key, value in flat.items()
-        if key not in BOOKKEEPING_KEYS and not (key in _SAID_ONLY_IF_SET and not value)
+        if key not in BOOKKEEPING_KEYS and not (key in _SAID_ONLY_IF_SET and value in (None, _DEFAULTS[key]))
     }
 
 

@@ -16,7 +16,7 @@ from pipeline.stats.paired import paired_ratio
 # The settings that decide how long the unoptimised model takes at a given batch size.
 _UNOPTIMISED_KEYS = (
     *("model", "weights", "weights_key", "seed", "input_shape", "inputs", "threads", "allocator", "cudnn_benchmark"),
-    "measure.cold_cache",
+    *("task", "length", "measure.cold_cache"),
 )
 _UNOPTIMISED_PREFIXES = ("model_args.", *(f"stage.{name}." for name in PLACING_STAGES))
 _MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
@@ -63,7 +63,7 @@ def _unoptimised_model(result: Result) -> str:
     cell = cell_of(result.settings)
     settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
     libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]
-    shapes = result.facts.get("input_shapes") if result.settings.get("inputs") else None
+    shapes = result.facts.get("timed_on") or (result.facts.get("input_shapes") if result.settings.get("inputs") else None)
     return repr((sorted(settings.items()), libraries, shapes, result.facts.get("checkpoint_sha256")))
 
 

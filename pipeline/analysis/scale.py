@@ -107,6 +107,9 @@ def _rate_of(timing: Timing) -> Interval:
     latency = timing.steady_latency_ms
     # An accelerator overlaps back-to-back calls, so its throughput is a measurement of its own.
     throughput = timing.throughput if timing.bursts_ms else timing.undisturbed_throughput
-    if throughput and (timing.bursts_ms or STALLS * throughput.high * latency.high < plain):
+    # So is that on samples of many lengths, whose mean time is not their median.
+    if lengths_vary := len(set(timing.lengths)) > 1:
+        throughput = throughput or timing.throughput
+    if throughput and (timing.bursts_ms or lengths_vary or STALLS * throughput.high * latency.high < plain):
         return around(math.log(throughput.estimate * latency.estimate), half_width(throughput))
     return Interval(plain, plain, plain)

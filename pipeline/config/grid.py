@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, replace, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -94,7 +94,9 @@ class Composer:
                 for full in self._with_listed_cells(line, base):
                     cell, tracking = self._cell(full)
                     launcher = [word for word in full if word.lstrip("+").startswith("hydra")]
-                    cells.setdefault(repr((cell.settings, launcher)), cell)
+                    # Without int8, the kinds of quantisation are one cell.
+                    same = cell.settings if cell.settings.precision == "int8" else replace(cell.settings, quantization="static")
+                    cells.setdefault(repr((same, launcher)), cell)
                     trackings.add(tracking)
                     if say and len(cells) % CELLS_PER_LINE == 0:
                         say(f"Checked the settings of {len(cells):,} cells")

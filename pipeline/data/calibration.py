@@ -17,6 +17,14 @@ from pipeline.workload import Workload
 
 
 @dataclass(frozen=True)
+class _AllBut:
+    left_out: frozenset[int]
+
+    def __contains__(self, index: object) -> bool:
+        return index not in self.left_out
+
+
+@dataclass(frozen=True)
 class Calibration:
     """A dataset's inputs in a seeded order, on the job's device."""
 
@@ -28,7 +36,7 @@ class Calibration:
     @property
     def key(self) -> object:
         """For the cache: it changes whenever the batches would."""
-        return (*self.dataset.key, self.seed)
+        return (*self.dataset.key, self.seed, *filter(None, [self.dataset.length]))
 
     @property
     def is_real(self) -> bool:
@@ -45,7 +53,7 @@ class Calibration:
 
     def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
         """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
-        for batch in self.dataset.batches(size, self.seed + epoch, set(range(len(self.dataset))) - self.held_out):
+        for batch in self.dataset.batches(size, self.seed + epoch, _AllBut(self.held_out)):
             yield to_device(batch.inputs, self.device)
 
     def forever(self, size: int) -> Iterator[Inputs]:

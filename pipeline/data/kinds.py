@@ -1,20 +1,46 @@
 """Which kind of dataset `data.eval` or `data.calibration` names."""
 
+from pathlib import Path
+
+from pipeline.data.class_folders import ClassFolders
 from pipeline.data.dataset import Dataset
-from pipeline.data.images import ImageFolder
+from pipeline.data.own_dataset import OwnDataset
+from pipeline.data.table_files import SUFFIXES, TEXT
+from pipeline.data.tables import Table
 from pipeline.errors import UserError
 from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
+from pipeline.settings.sections import DataSettings, names_code
 from pipeline.workload import Workload
 
-# Each has `described_as`, `holds(path)`, and the constructor that is called below. The first that fits is taken.
-KINDS = (ImageFolder,)
+
+def is_own_dataset(text: str, project: Project) -> bool:
+    """Whether a data setting names the user's code, and not a file."""
+    return names_code(text) and not project.path(text).exists()
 
 
 def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, project: Project) -> Dataset:
     """The dataset that `key=text` names, with samples in the form that the workload takes."""
-    path = project.path(text)
-    for kind in KINDS:
-        if kind.holds(path):
-            return kind(f"{key}={text}", path, workload, data, project)
-    raise UserError(f"{key}={text} is not {' or '.join(kind.described_as for kind in KINDS)}. Check {path}.")
+    name, path = f"{key}={text}", project.path(text)
+    # Folders of images have always been read by their class folders, whatever else lies in them.
+    table = _metadata_in(path) if path.is_dir() and workload.source.processor else None
+    try:
+        if table or (path.is_file() and path.suffix.lower() in SUFFIXES):
+            return Table(name, table or path, workload, data, project)
+        if key == "data.eval" and (data.text_column or data.label_column):
+            raise UserError(f"{name} is no table, so it has no columns. Drop data.text_column and data.label_column.")
+        if path.is_dir():
+            return ClassFolders(name, path, workload, data, project)
+    except OSError as error:
+        raise UserError(f"{name} cannot be read: {error.strerror}. Check {error.filename or path}.") from None
+    if is_own_dataset(text, project):
+        return OwnDataset(name, text, workload, data, project)
+    raise UserError(
+        f"{name} is not a folder of images or audio, a table (.csv, .tsv, .jsonl, .parquet), a .txt file, or "
+        f"file.py:callable. Check {path}; save a spreadsheet as CSV."
+    )
+
+
+def _metadata_in(folder: Path) -> Path | None:
+    """The table that names a folder's files, in the layout of Hugging Face's audio and image folders."""
+    tables = (file for file in sorted(folder.iterdir()) if file.stem.lower() == "metadata")
+    return next((file for file in tables if file.suffix.lower() in set(SUFFIXES) - {*TEXT, ".json"}), None)

@@ -1,15 +1,18 @@
-"""Which of a model's outputs each class folder stands for."""
+"""Which of a model's outputs each class folder or label stands for."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from torchvision.models import ResNet18_Weights
 
 from pipeline.data.class_list import read_class_list
-from pipeline.errors import UserError, did_you_mean
+from pipeline.data.dataset import NO_LABEL, Labels
+from pipeline.errors import UserError, did_you_mean, some
 
 IMAGENET_CLASSES = 1000
 _GIVE_A_LIST = "Give data.classes, a file with one class a line in the order of the model's outputs."
@@ -23,9 +26,11 @@ def map_folders(
         return _by_name(used, read_class_list(class_list, outputs), f"in {class_list.name}"), "data.classes"
     if outputs == IMAGENET_CLASSES and all(re.fullmatch(r"[nN]\d{8}", name) for name in used):
         return _by_name(used, imagenet_names(), "of ImageNet"), "WordNet id"
+    if _are_names(used, known, outputs):
+        return _by_name(used, _aliases(known), "of these weights"), "class name"
     if all(name.isdecimal() for name in used):
         return _by_number(used, outputs), "number"
-    if len(known) == outputs != IMAGENET_CLASSES:
+    if len(known) == outputs != IMAGENET_CLASSES and not _are_placeholders(known):
         return _by_name(used, [[name] for name in known], "of these weights"), "class name"
     # As ImageFolder numbers them in training, which can be known only from a full set.
     for folders in (all_folders, used):
@@ -37,6 +42,55 @@ def map_folders(
         f"data.eval has {len(used)} class folders and the model has {outputs} outputs, "
         f"so which is which cannot be told. {_GIVE_A_LIST}"
     )
+
+
+def label_text(value: Any) -> str | None:
+    """A label as text, with 1.0 as 1. None for what stands for no label: a blank, or -1 as in GLUE's test sets."""
+    text = re.sub(r"^(-?\d+)[.,]0*$", r"\1", "" if value is None else str(value).strip())
+    return None if text.lower() in ("", "-1", "nan") else text
+
+
+def map_labels(
+    labels: Callable[[], Iterable[str | None]], outputs: int, known: Sequence[str], class_list: Path | None
+) -> Labels | None:
+    """Each sample's output, by number or by name; None if no sample has a label. Nothing is guessed from an order."""
+    used = sorted({label for label in labels() if label is not None})
+    if not used:
+        return None
+    numbers = {"false": "0", "true": "1"} if outputs == 2 else {}
+    names = read_class_list(class_list, outputs) if class_list else _aliases(known) if len(known) == outputs else []
+    is_named = {_plain(alias) for aliases in names for alias in aliases}.issuperset(map(_plain, used))
+    if outputs == IMAGENET_CLASSES and not is_named and not class_list and not used[0].isdecimal():
+        names, is_named = imagenet_names(), True
+    if is_named:
+        mapping, how = _by_name(used, names, "of the model", "label"), "data.classes" if class_list else "class name"
+    else:
+        mapping, how = {}, "number"
+        by_name = {_plain(alias): index for index, aliases in enumerate(names) for alias in aliases}
+        for label in used:
+            number = numbers.get(label.lower(), label)
+            mapping[label] = int(number) if number.isdecimal() else by_name.get(_plain(label), outputs)
+            if mapping[label] >= outputs:
+                called = [aliases[0] for aliases in names if aliases]
+                raise UserError(
+                    f"data.eval has a label {label[:60]}, and the model's classes are numbered 0 to {outputs - 1}"
+                    f"{f' and called {some(called)}' if called else ''}.{did_you_mean(label, called)} "
+                    f"Correct the label, or name the classes. {_GIVE_A_LIST}"
+                )
+    return Labels(np.fromiter((NO_LABEL if label is None else mapping[label] for label in labels()), np.int64), how)
+
+
+def _aliases(known: Sequence[str]) -> list[list[str]]:
+    """A config calls a class "tench, Tinca tinca"."""
+    return [[name, *(part.strip() for part in name.split(",") if "," in name)] for name in known]
+
+
+def _are_names(used: Sequence[str], known: Sequence[str], outputs: int) -> bool:
+    return len(known) == outputs and all(known.count(name) == 1 for name in used)
+
+
+def _are_placeholders(known: Sequence[str]) -> bool:
+    return all(name == f"LABEL_{index}" for index, name in enumerate(known))
 
 
 def imagenet_names() -> list[list[str]]:
@@ -61,7 +115,7 @@ def _by_number(folders: Sequence[str], outputs: int) -> dict[str, int]:
     return {name: int(name) for name in folders}
 
 
-def _by_name(folders: Sequence[str], names: Sequence[Sequence[str]], whose: str) -> dict[str, int]:
+def _by_name(folders: Sequence[str], names: Sequence[Sequence[str]], whose: str, kind: str = "folder") -> dict[str, int]:
     exact, loose = defaultdict(set), defaultdict(set)
     for index, aliases in enumerate(names):
         for alias in aliases:
@@ -71,12 +125,12 @@ def _by_name(folders: Sequence[str], names: Sequence[Sequence[str]], whose: str)
     for folder in folders:
         matches = exact.get(folder) or loose.get(_plain(folder))
         if not matches:
-            hint = did_you_mean(folder, exact) or " Rename the folder, or give data.classes with its name in it."
-            raise UserError(f"data.eval has a folder {folder}, which is no class {whose}.{hint}")
+            hint = did_you_mean(folder, exact) or f" Rename the {kind}, or give data.classes with its name in it."
+            raise UserError(f"data.eval has a {kind} {folder}, which is no class {whose}.{hint}")
         if len(matches) > 1:
             raise UserError(
-                f"data.eval has a folder {folder}, which could be class {' or '.join(map(str, sorted(matches)))} "
-                f"{whose}. Give the classes names that differ, or name the folders by number."
+                f"data.eval has a {kind} {folder}, which could be class {' or '.join(map(str, sorted(matches)))} "
+                f"{whose}. Give the classes names that differ, or name the {kind}s by number."
             )
         (mapping[folder],) = matches
     return mapping

@@ -1,19 +1,27 @@
 """Seeded inputs of any batch size."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 
 from pipeline.data.dataset import Batch, Dataset
+from pipeline.data.own_dataset import Items, as_inputs
+from pipeline.data.raw_samples import as_tensors
+from pipeline.raw.processor import Processor
 from pipeline.errors import UserError
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded
 from pipeline.project import Project
-from pipeline.tensors import Inputs, tensors_in, to_device
+from pipeline.tensors import Inputs, map_tensors, tensors_in, to_device
 from pipeline.workload import CPU
 
 DEFAULT_SHAPE = (3, 224, 224)
+# Without data or `length`.
+DEFAULT_TOKENS, DEFAULT_SECONDS = 128, 4
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,38 @@ class Synthetic(Dataset):
 def random_inputs(shape: tuple[int, ...], seed: int) -> Synthetic:
     """One normally distributed tensor, whose samples have this shape."""
     return Synthetic(lambda size: torch.randn(size, *shape, generator=torch.Generator().manual_seed(seed)))
+
+
+def processed_inputs(processor: Processor, seed: int, length: int | None = None) -> Synthetic:
+    """Random words, pixels or noise, through the model's own tokenizer or processor."""
+
+    def make_inputs(size: int) -> Inputs:
+        if processor.modality != "text":
+            return as_tensors(processor(random_samples(processor, [length] * size, seed), length))
+        tokens = length or min(DEFAULT_TOKENS, processor.limit or DEFAULT_TOKENS)
+        return as_tensors(processor(random_samples(processor, [2 * tokens] * size, seed), tokens))
+
+    return Synthetic(make_inputs)
+
+
+def random_samples(processor: Processor, lengths: Sequence[int | None], seed: int) -> list[Any]:
+    """Texts of about so many tokens, clips of so many audio samples, or images."""
+    generator = np.random.default_rng(seed)
+    if processor.modality == "image":
+        # Few large patches, since resizing would smooth noise by the pixel to grey.
+        return [Image.fromarray(generator.integers(256, size=(32, 32, 3), dtype=np.uint8)) for _ in lengths]
+    if processor.modality == "audio":
+        sizes = (length or DEFAULT_SECONDS * processor.sampling_rate for length in lengths)
+        return [0.1 * generator.standard_normal(size, dtype=np.float32) for size in sizes]
+    tokenizer = processor.library
+    words = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
+    return [tokenizer.decode(generator.choice(words, length or DEFAULT_TOKENS).tolist()) for length in lengths]
+
+
+def inputs_like(items: Items) -> Synthetic:
+    """The first sample of the user's dataset, repeated; for a model of which nothing else says what it takes."""
+    sample = as_inputs(items.split(0)[0])
+    return Synthetic(lambda size: map_tensors(lambda tensor: torch.stack([tensor] * size), sample))
 
 
 def own_inputs(spec: str, seed: int, project: Project) -> Synthetic:

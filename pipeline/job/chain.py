@@ -27,7 +27,10 @@ def run_stages(settings: Settings, predates_identity: bool = False) -> Iterator[
         progress.report(name)
         workload = apply_stage(name, workload, settings)
         if predates_identity:
-            workload = workload.replace(source=replace(workload.source, identity=Identity(), predates_identity=True))
+            # Such a result was measured at one length, and its hashes say so.
+            probe = replace(workload.source.probe, length_axes=())
+            source = replace(workload.source, identity=Identity(), predates_identity=True, probe=probe)
+            workload = workload.replace(source=source)
         yield name, workload
 
 
@@ -76,6 +79,8 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
         return result
     if workload and workload.engine and result.engine is workload.engine:
         raise UserError(f"Stage {name} changes a workload whose engine is already built. Put it before runtime.")
+    if workload and result.real_batches and not workload.fits(tensors_in(result.inputs), ()):
+        result = result.replace(real_batches=None).noting(f"Stage {name} has reshaped the inputs, which were timed as they are.")
     result = with_code(result, stage.code_digest, settings.options(name))
     return with_identity(result, Identity(behaviour={f"stage.{name}": _behaviour(result)}))
 

@@ -27,6 +27,7 @@ from pipeline.results.result import Measurement
 from pipeline.settings import Settings
 from pipeline.settings.sections import AuditOptions
 from pipeline.stats.location import percentile
+from pipeline.stats.trend import at_one_length
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 
@@ -118,7 +119,7 @@ def _audit(
         figures["matmul_share"] = figures["gflops"] / matmul.gflops
     evidence = Evidence(
         clocks=clocks,
-        rounds_ms=contender.rounds_ms,
+        rounds_ms=at_one_length(contender.rounds_ms, contender.lengths),
         unfinished_fall=contender.unfinished_fall,
         others_cpu_share=rounds.others_cpu_share,
         gpu=gpu,

@@ -34,6 +34,8 @@ def rebuild(result: Result, device: str) -> Workload:
     """The result's final workload on this device. Raises UserError if it is not the very one that was measured."""
     stored = settings_of(result)
     model_args, hidden = _with_secrets(stored.model_args)
+    if revision := result.facts.get("model_revision"):  # the hub's main branch may have moved on
+        model_args |= {"revision": revision}
     forget_imports()
     try:
         workload = final_workload(replace(stored, device=device, model_args=model_args), result.identity is None)

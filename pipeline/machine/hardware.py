@@ -24,7 +24,7 @@ _NARROW_NUMBER_UNITS = (
 )
 _PACKAGES = (
     *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
-    *("torch-pruning", "onnx"),
+    *("torch-pruning", "onnx", "tokenizers", "sentence-transformers"),
 )
 
 

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean
 from pipeline.model_info import ModelInfo
-from pipeline.models import from_timm, from_torchvision
+from pipeline.models import from_hugging_face, from_timm, from_torchvision
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
 from pipeline.models.state import choose, load_state
@@ -27,12 +27,17 @@ _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_
 
 def is_own_code(model: str) -> bool:
     """Whether `model=` names a file or a module's callable."""
-    return ":" in model or model.endswith(".py")
+    return not is_hugging_face(model) and (":" in model or model.endswith(".py"))
+
+
+def is_hugging_face(model: str) -> bool:
+    """Whether `model=` names one on Hugging Face's hub, or a folder of that form. A file in hf/ is the user's own."""
+    return model.startswith(from_hugging_face.PREFIX) and ".py:" not in model
 
 
 def is_torchvision(model: str) -> bool:
     """Whether `model=` has the form of a torchvision name. It need not exist."""
-    return not (is_own_code(model) or model.startswith(from_timm.PREFIX))
+    return not (is_own_code(model) or is_hugging_face(model) or model.startswith(from_timm.PREFIX))
 
 
 def build_model(
@@ -47,6 +52,8 @@ def build_model(
     head_argument = "num_classes"
     if is_own_code(settings.model):
         model, info, head_argument = _build_own(settings, project)
+    elif is_hugging_face(settings.model):
+        (model, info), head_argument = from_hugging_face.build(settings, project), "num_labels"
     elif is_torchvision(settings.model):
         model, info = from_torchvision.build(settings, named)
     else:
@@ -65,11 +72,15 @@ def build_model(
                 model = _with_late_parameters(model, info, first_call)
             notes += load_state(model, chosen, checkpoint.name, head_argument)
         sha256 = hashes[0] if len(hashes) == 1 else digest(hashes)
-        info = replace(info, checkpoint_sha256=sha256, weights_key=chosen.key or None, notes=tuple(notes))
+        info = replace(info, checkpoint_sha256=sha256, weights_key=chosen.key or None, notes=(*info.notes, *notes))
     elif settings.weights_key:
         raise UserError(
             "weights_key chooses among the weights of a checkpoint. Give weights its path, or drop the key."
         )
+    if is_hugging_face(settings.model):
+        model = from_hugging_face.as_one_call(model, info)
+    elif settings.task != "auto":
+        info = replace(info, task=settings.task)
     return frozen(model.eval()), info
 
 

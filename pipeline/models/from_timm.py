@@ -6,10 +6,10 @@ import torch
 
 from pipeline.errors import UserError, did_you_mean, import_extra, one_line
 from pipeline.model_info import ImagePreprocessing, ModelInfo
+from pipeline.models.hub import ANSWER_WITHIN_S
 from pipeline.settings.sections import ModelSettings
 
 PREFIX = "timm/"
-ANSWER_WITHIN_S = 10
 
 
 def build(settings: ModelSettings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ FP32_ROUNDING, COARSE_ROUNDING = 1e-4, 1e-2
 
 def workload_digest(workload: Workload) -> str:
     """A hash of all that decides a workload's outputs for one sample. Stored runs are checked against it."""
-    shapes = [(tuple(tensor.shape[1:]), tensor.dtype, tensor.is_contiguous()) for tensor in tensors_in(workload.inputs)]
+    shapes = [
+        (tuple(None if at == length else n for at, n in enumerate(t.shape))[1:], t.dtype, t.is_contiguous())
+        for t, length in zip_longest(tensors_in(workload.inputs), workload.length_axes)
+    ]
     engine = workload.engine and workload.engine.identity
     return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)
 

@@ -51,6 +51,7 @@ class Timing:
     warmup_ms: list[float]
     turns_ms: list[list[float]]  # one list of calls a round
     bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not on a CPU
+    lengths: list[int] = field(default_factory=list)  # of each round's batch, where real samples were timed
     # The rounds in which other processes held it up; None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
     # From the other rounds alone, if there are enough of them.

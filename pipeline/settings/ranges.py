@@ -13,3 +13,4 @@ Share = Annotated[float, Meta(ge=0, lt=1, description="a share, at least 0 and b
 Tolerance = Annotated[float, Meta(gt=0, lt=1, description="a share, above 0 and below 1", examples=[0.05])]
 BatchSize = Annotated[int, Meta(gt=0, le=2**24, description="above 0, up to the limit of 16,777,216", examples=[1])]
 Threads = Annotated[int, Meta(gt=0, le=1024, description="above 0, up to the limit of 1,024", examples=[1])]
+Length = Annotated[int, Meta(gt=1, le=2**24, description="above 1, up to the limit of 16,777,216", examples=[128])]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pipeline import entry_points
 from pipeline.errors import UserError, did_you_mean
 from pipeline.settings.schema import Settings
+from pipeline.settings.sections import names_code
 
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
@@ -30,7 +31,7 @@ def _check_prune(settings: Settings) -> None:
         raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
     if settings.prune and settings.recovery != "none" and not settings.data.calibration:
         raise UserError(
-            f"recovery={settings.recovery} needs images. Set data.calibration to a folder; no labels needed."
+            f"recovery={settings.recovery} needs samples. Set data.calibration; it needs no labels."
         )
     finetune = settings.stage.get("pruning", {}).get("finetune")
     seconds = finetune.get("max_seconds") if settings.recovery == "finetune" and isinstance(finetune, dict) else None
@@ -41,6 +42,8 @@ def _check_prune(settings: Settings) -> None:
 def _check_model(settings: Settings) -> None:
     if settings.baseline.tolerance != Settings.baseline.tolerance and not settings.of_baseline():
         raise UserError("baseline.tolerance needs a version to compare with. Set baseline.model or baseline.weights.")
+    if settings.input_shape and settings.model.startswith("hf/") and ".py:" not in settings.model:
+        raise UserError(f"{settings.model} has its own tokenizer or processor. Drop input_shape; length fixes a length.")
     if settings.input_shape is not None and min(settings.input_shape, default=0) < 1:
         raise UserError("input_shape must list one sample's sizes, each above 0: 'input_shape=[3,224,224]'.")
 
@@ -83,10 +86,14 @@ def _check_data(settings: Settings) -> None:
         raise UserError(f"{both.pop()} is in both data.higher_is_better and data.lower_is_better. Keep it in one.")
     reads_eval = data.eval and not data.evaluate
     if data.classes and not reads_eval:
-        raise UserError("data.classes names the folders of data.eval. Set that, without data.evaluate, or drop it.")
-    for key, value in (("data.transform", data.transform), ("data.limit", data.limit)):
-        if value and not (reads_eval or data.calibration):
-            raise UserError(f"{key} applies to the images of data.eval and data.calibration. Set one, or drop it.")
+        raise UserError("data.classes names the classes of data.eval. Set that, without data.evaluate, or drop it.")
+    if data.label_column and not reads_eval:
+        raise UserError("data.label_column is a column of data.eval. Set that, without data.evaluate, or drop it.")
+    if isinstance(data.text_column, tuple) and len(data.text_column) not in (1, 2):
+        raise UserError("data.text_column takes one column, or two for pairs: 'data.text_column=[premise,hypothesis]'.")
+    for key in ("transform", "limit", "text_column"):
+        if getattr(data, key) and not (reads_eval or data.calibration):
+            raise UserError(f"data.{key} applies to the samples of data.eval and data.calibration. Set one, or drop it.")
 
 
 def check_grid(cells: Sequence[Settings]) -> None:
@@ -95,13 +102,15 @@ def check_grid(cells: Sequence[Settings]) -> None:
         for key in ("prune_method", "recovery"):
             if (value := getattr(cells[-1], key)) != getattr(Settings, key):
                 raise UserError(f"{key}={value} does nothing while prune=0. Add prune=0.5, or drop {key}.")
+    if cells[-1].quantization == "dynamic" and not any(cell.precision == "int8" for cell in cells):
+        raise UserError("quantization=dynamic does nothing without precision=int8. Add that, or drop quantization.")
 
 
 def check_paths(settings: Settings) -> None:
     """Raise UserError for a data path that does not exist."""
     data = settings.data
     for key, text in (("data.eval", data.eval), ("data.calibration", data.calibration), ("data.classes", data.classes)):
-        if text and not settings.path(text).exists():
+        if text and not settings.path(text).exists() and (key == "data.classes" or not names_code(text)):
             raise UserError(f"{key}={text}: there is no {settings.path(text)}. Paths start from the folder you run in.")
 
 

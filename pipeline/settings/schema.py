@@ -8,11 +8,12 @@ from typing import Any, Literal
 import msgspec
 
 from pipeline.project import Project
-from pipeline.settings.ranges import BatchSize, Index, Seconds, Share, Threads
+from pipeline.settings.ranges import BatchSize, Index, Length, Seconds, Share, Threads
 from pipeline.settings.sections import (
     AuditOptions,
     BaselineSettings,
     DataSettings,
+    InputSettings,
     MeasureSettings,
     ModelSettings,
     PruningOptions,
@@ -24,7 +25,7 @@ STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
-OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "channels_last")
+OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "quantization", "channels_last")
 # Fields of Settings that the driver fills in; they are not keys of conf/.
 DRIVER_KEYS = ("preset", "start_folder", "config_folder")
 # These have no bearing on what is measured.
@@ -46,6 +47,8 @@ class Settings:
     trust_checkpoint: bool = False
     input_shape: tuple[int, ...] | None = None
     inputs: str | None = None
+    task: Literal["auto", "classification", "embedding", "transcription"] = "auto"
+    length: Length | None = None
 
     device: str = "auto"
     threads: Threads | None = None
@@ -58,6 +61,7 @@ class Settings:
     recovery: Literal["none", "batchnorm", "finetune"] = "none"
     runtime: str = "eager"
     precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
+    quantization: Literal["static", "dynamic"] = "static"
     channels_last: bool = False
 
     data: DataSettings = DataSettings()
@@ -93,8 +97,13 @@ class Settings:
     def model_settings(self) -> ModelSettings:
         """What building the model depends on."""
         return ModelSettings(
-            self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed, self.weights_key
+            self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed, self.weights_key, self.task, bool(self.inputs)
         )
+
+    @property
+    def input_settings(self) -> InputSettings:
+        """What the timed inputs depend on."""
+        return InputSettings(self.inputs, self.input_shape, self.length, self.data)
 
     def unoptimised(self) -> "Settings":
         """With nothing asked of the pruning and runtime stages."""

@@ -1,5 +1,6 @@
 """The parts of the settings. Code below the stages takes these, so that its signature says what it depends on."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,8 @@ class ModelSettings:
     trust_checkpoint: bool = False
     seed: int = 0
     weights_key: str | None = None
+    task: str = "auto"
+    has_own_inputs: bool = False  # from `inputs`, so that it needs no tokenizer or processor
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,18 @@ class DataSettings:
     evaluate: str | None = None
     higher_is_better: tuple[str, ...] = ()
     lower_is_better: tuple[str, ...] = ()
+    text_column: str | tuple[str, ...] | None = None
+    label_column: str | None = None
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """The keys that decide what a model is timed on."""
+
+    inputs: str | None
+    input_shape: tuple[int, ...] | None
+    length: int | None
+    data: DataSettings
 
 
 @dataclass(frozen=True)
@@ -89,3 +104,8 @@ class PruningOptions:
     exclude: tuple[str, ...] = ()
     round_to: Count = 16
     finetune: FinetuneOptions = FinetuneOptions()
+
+
+def names_code(text: str) -> bool:
+    """Whether a data setting has the form `file.py:callable` or `package.module:callable`."""
+    return re.fullmatch(r"(.+\.py|[\w.]+):[A-Za-z_][\w.]*", text) is not None

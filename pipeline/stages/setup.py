@@ -1,38 +1,44 @@
-"""The model in eval mode with one seeded random input, on the CPU."""
+"""The model in eval mode with one seeded random input, on the CPU; and the real samples that it is timed on."""
 
 import torch
 
 from pipeline.cache import digest
-from pipeline.data.synthetic import DEFAULT_SHAPE, Synthetic, own_inputs, random_inputs
+from pipeline.data.model_inputs import inputs_for, sample_of_another_shape, with_lengths
 from pipeline.identity import Identity
 from pipeline.model_info import ModelInfo
-from pipeline.models.build import build_model
+from pipeline.models.build import build_model, is_hugging_face
 from pipeline.models.identity import sketches, with_identity
+from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
 from pipeline.models.sources import watching_sources
 from pipeline.settings import Settings
-from pipeline.tensors import bind_module, plain_values_in
+from pipeline.tensors import Inputs, bind_module, plain_values_in
 from pipeline.workload import Workload
 
 
 def setup(workload: None, settings: Settings) -> Workload:
     """Build `model`, load `weights`, make a batch of one, and probe the model with it."""
+    data, project = settings.data, settings.project
+
+    def question_for(info: ModelInfo) -> Inputs:
+        """The same for every seed, so that jobs of any seed know the model by the same answer."""
+        return inputs_for(info, settings.input_settings, 0, project).example(1)
 
     def first_call(model: torch.nn.Module, info: ModelInfo) -> None:
         with info.scope(), torch.no_grad():
-            bind_module(model, _inputs(settings, info, 0).example(1))()
+            bind_module(model, question_for(info))()
 
-    data = settings.data
     feeds_it_data = bool(data.eval or data.evaluate or data.calibration) or "runtime" in settings.active_stages
-    with watching_sources(settings.project) as sources:
-        model, info = build_model(settings.model_settings, settings.project, first_call)
-        timed = _inputs(settings, info, settings.seed)
+    with watching_sources(project) as sources:
+        model, info = build_model(settings.model_settings, project, first_call)
+        timed, question = inputs_for(info, settings.input_settings, settings.seed, project), question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
-        # The same for every seed, so that jobs of any seed know the model by the same answer.
-        question = _inputs(settings, info, 0).example(1)
         built, answer = probed(built, question, settings.seed, with_output_axes=feeds_it_data)
+    built = with_length_axes(built, sample_of_another_shape(built, data, project))
+    built = with_lengths(built, settings.input_settings, settings.seed, project)
     hashes = {
-        "code": sources.digest,
+        # Which files transformers opens depends on what its cache holds.
+        "code": info.code_digest if is_hugging_face(settings.model) else sources.digest,
         "weights": digest(info.checkpoint_sha256, info.weights_key),
         "inputs": digest(plain_values_in(question)),
     }
@@ -41,12 +47,8 @@ def setup(workload: None, settings: Settings) -> Workload:
         "weights_key": info.weights_key,
         "code_sha256": info.code_digest,
         "model_input_shape": info.input_shape and str(list(info.input_shape)),
+        "model_revision": info.revision,
+        "task": info.task,
     }
     built = with_identity(built, Identity(hashes, {"model": sketches(answer)}))
     return built.noting(facts={name: str(value) for name, value in facts.items() if value})
-
-
-def _inputs(settings: Settings, info: ModelInfo, seed: int) -> Synthetic:
-    if settings.inputs:
-        return own_inputs(settings.inputs, seed, settings.project)
-    return random_inputs(settings.input_shape or info.input_shape or DEFAULT_SHAPE, seed)

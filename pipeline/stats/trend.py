@@ -24,3 +24,12 @@ def drift(times_ms: Sequence[float]) -> float:
     series = np.asarray(times_ms)
     first, last = quantile_interval(series[:third]), quantile_interval(series[-third:])
     return last.estimate / first.estimate - 1 if last.low > first.high or last.high < first.low else 0.0
+
+
+def at_one_length(times_ms: Sequence[float], lengths: Sequence[int]) -> Sequence[float]:
+    """The times without the part that their batches' lengths explain, by a power law."""
+    if len(set(lengths)) < 2:
+        return times_ms
+    sizes = np.log(lengths)
+    slope = np.polyfit(sizes, np.log(times_ms), 1)[0]
+    return list(np.asarray(times_ms) * np.exp(slope * (np.median(sizes) - sizes)))

@@ -13,5 +13,5 @@ def bursts_ms(workload: Workload, clock: Clock, latency_ms: float) -> list[float
     """The time per call in each of several bursts of back-to-back calls."""
     calls = max(math.ceil(BURST_MS / latency_ms), 2)
     with workload.active():
-        call = workload.bind()
-        return [back_to_back_ms(clock, call, calls) for _ in range(BURSTS)]
+        session = workload.session()
+        return [back_to_back_ms(clock, session(workload.inputs_of_round(n + 1)), calls) for n in range(BURSTS)]

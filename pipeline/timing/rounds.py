@@ -43,6 +43,9 @@ class Contender:
     active: Callable[[], AbstractContextManager[Any]] = nullcontext
     lead_in_ms: float = 0.0  # how long the turn before may keep the cores; calls are discarded meanwhile
     warms_caches: bool = False  # with one more discarded call
+    # Where each round has a batch of its own: from a round's number to that batch's length and call.
+    of_round: Callable[[int], tuple[int, Call]] | None = None
+    lengths: list[int] = field(default_factory=list)  # of those batches
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
     typical_ms: float = 0.0  # a call at the end of warm-up
@@ -137,6 +140,9 @@ def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
 
 def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -> None:
     with contender.active():
+        round_ = len(contender.turns_ms)
+        if contender.of_round:
+            contender.call = _rehearsed(contender, round_, clock)
         lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
         if contender.lead_in_ms and contender.warmup_ms[-1] > TOO_LONG_TO_DISCARD_MS:
             sleep(contender.lead_in_ms / 1000)
@@ -145,10 +151,26 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
         waits = disturbances.waits()
         if contender.warms_caches:
             clock.time_ms(contender.call)
+        if contender.of_round:
+            contender.call = contender.of_round(round_)[1]
         faults_before = page_faults()
         contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_per_turn)])
         contender.page_faults += page_faults() - faults_before
         disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
+
+
+def _rehearsed(contender: Contender, round_: int, clock: Clock) -> Call:
+    """The call to discard before this round's batch is timed, which is that of the round before.
+
+    A service has met every length, so a new one is called once first. But it seldom gets one length twice in a row,
+    which an engine answers sooner.
+    """
+    assert contender.of_round
+    length, call = contender.of_round(round_)
+    if length not in contender.lengths and contender.typical_ms < TOO_LONG_TO_DISCARD_MS:
+        clock.time_ms(call)
+    contender.lengths.append(length)
+    return contender.of_round(round_ - 1)[1]
 
 
 @contextmanager

@@ -2,11 +2,12 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
+from pipeline.lengths import length_of
 from pipeline.machine.host import CpuUse
 from pipeline.results.result import UNCHANGED, Interval, Speedup, Timing
 from pipeline.settings.sections import MeasureSettings
@@ -15,7 +16,7 @@ from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import undisturbed
 from pipeline.stats.verdict import judged, unpaired
 from pipeline.timing.bursts import bursts_ms
-from pipeline.timing.clocks import Clock, clock_for
+from pipeline.timing.clocks import Call, Clock, clock_for
 from pipeline.timing.disturbance import Disturbances
 from pipeline.timing.rounds import Contender, run_rounds
 from pipeline.workload import Workload
@@ -54,6 +55,10 @@ class Rounds:
             before = CpuUse.now()
             run_rounds(contenders, self.clock(device), self.settings, self._rng, self._disturbances[device], pair)
             self.others_cpu_share = CpuUse.now().others_share_since(before)
+        for contender in self._contenders.values():
+            if contender.of_round:  # what is measured afterwards gets a batch of the median length
+                with contender.active():
+                    contender.call = contender.of_round(0)[1]
 
     def contender(self, workload: Workload) -> Contender:
         """Workloads that do the same work share one contender, and so their samples."""
@@ -64,7 +69,11 @@ class Rounds:
         # The first call after a change of thread count starts threads and chooses kernels again.
         threads_change = len({w.flags.threads for w in self.workloads}) > 1
         with workload.active():
-            contender = Contender(workload.bind(), workload.active, lead_in_ms, warms_caches=threads_change)
+            of_round = _calls_by_round(workload) if workload.real_batches else None
+            call = of_round(0)[1] if of_round else workload.bind()
+        # With real batches, the discarded call is what puts another length before the timed one.
+        warms_caches = threads_change or (workload.lengths_vary and workload.device.type != "cpu")
+        contender = Contender(call, workload.active, lead_in_ms, warms_caches, of_round)
         return self._contenders.setdefault(workload, contender)
 
     def _any_has_own_threads(self, device: torch.device) -> bool:
@@ -99,6 +108,7 @@ class Rounds:
             warmup_ms=contender.warmup_ms,
             turns_ms=contender.turns_ms,
             bursts_ms=bursts,
+            lengths=contender.lengths,
             disturbed_rounds=disturbed,
             undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,
             undisturbed_throughput=rate_interval(bursts or quiet_calls, workload.batch_size) if quiet_calls else None,
@@ -127,3 +137,13 @@ class Rounds:
         clock = clock_for(workload.device, own_streams=True, cold_cache=self.settings.cold_cache)
         with workload.active():
             return quantile_interval([clock.time_ms(contender.call) for _ in range(3 * MIN_ROUNDS)])
+
+
+def _calls_by_round(workload: Workload) -> Callable[[int], tuple[int, Call]]:
+    session = workload.session()
+
+    def of_round(round_: int) -> tuple[int, Call]:
+        inputs = workload.inputs_of_round(round_)
+        return length_of(inputs, workload.length_axes) or 0, session(inputs)
+
+    return of_round

@@ -89,6 +89,8 @@ def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object
         or settings.weights_key
         or settings.model_args
         or settings.inputs
+        or settings.length
+        or settings.task != "auto"
         or data != type(data)()
     )
     if is_plain and is_torchvision(settings.model) and resolve_stage("setup", settings).is_built_in:

@@ -1,0 +1,86 @@
+"""Folders of images or of audio clips, which lie loose or in a folder for each class."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.cache import digest
+from pipeline.data.dataset import NO_LABEL, Labels
+from pipeline.data.folders import content_digests, files_under, is_shown
+from pipeline.data.labels import map_folders
+from pipeline.data.raw_dataset import RawDataset, limited
+from pipeline.errors import UserError
+from pipeline.project import Project
+from pipeline.settings.sections import DataSettings
+from pipeline.workload import Workload
+
+_EXTENSIONS = {
+    "image": {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".jfif", ".avif"},
+    "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".aif", ".au", ".caf"},
+}
+_NOTHING = {
+    "image": "holds no images. Give a folder of JPEG or PNG files, or of folders of them.",
+    "audio": "holds no audio. Give a folder of WAV, FLAC, MP3 or Ogg files, or of folders of them.",
+    "text": "is a folder, and this model takes text. Give a CSV, TSV, JSON Lines, Parquet or text file.",
+}
+
+
+class ClassFolders(RawDataset):
+    """The first folder below the root names a file's class."""
+
+    def __init__(self, name: str, root: Path, workload: Workload, data: DataSettings, project: Project) -> None:
+        modality = workload.source.processor.modality if workload.source.processor else "image"
+        files = sorted(files_under(root, _EXTENSIONS.get(modality, ())))
+        if not files:
+            raise UserError(f"{name} {_NOTHING[modality]}")
+        super().__init__(name, workload, data, project)
+        self._root, self._has_classes = root, any(file.parent != root for file in files)
+        self._files = [files[index] for index in limited(len(files), data.limit)]
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return digest(self.sample_digests()), self._encoder.key
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def sample(self, index: int) -> Any:
+        return self._encoder.decode(self._files[index])
+
+    def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
+        if not self._has_classes:
+            return None
+        folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
+        with_empty_ones = self._class_folders()
+        used = sorted(set(filter(None, folders)))
+        mapping, how = map_folders(used, with_empty_ones, outputs, known_classes, self._class_list)
+        guessed = "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
+
+        def classes(by_folder: dict[str, int]) -> NDArray[np.int64]:
+            return np.array([by_folder[folder] if folder else NO_LABEL for folder in folders])
+
+        # ImageFolder sorts even numbers as text, 10 before 2, and a model that it trained has learnt that order.
+        as_text = {name: index for index, name in enumerate(with_empty_ones)}
+        is_ambiguous = how == "number" and len(as_text) == outputs and any(as_text[f] != mapping[f] for f in used)
+        other = Labels(classes(as_text), "sorted order") if is_ambiguous else None
+        return Labels(classes(mapping), how, [guessed] if how == "sorted order" else [], other)
+
+    def class_count(self) -> int | None:
+        return len(self._class_folders()) if self._has_classes else None
+
+    def sample_name(self, index: int) -> str:
+        return str(self._files[index].relative_to(self._root))
+
+    def sample_digests(self) -> list[str]:
+        return self._digests
+
+    def _class_folders(self) -> list[str]:
+        return sorted(path.name for path in self._root.iterdir() if path.is_dir() and is_shown(path.name))
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        return content_digests(self._files, self._cache)

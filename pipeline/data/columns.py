@@ -1,0 +1,88 @@
+"""Which of a table's columns hold the samples, and which their labels."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.errors import UserError, did_you_mean
+
+# The usual names, the surest first.
+_PAIRS = (
+    *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("text1", "text2")),
+    *(("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair"), ("question", "sentence")),
+    *(("question", "context"), ("question", "passage"), ("query", "passage"), ("query", "document")),
+)
+_TEXTS = ("text", "sentence", "review", "content", "body", "document", "tweet", "comment", "message", "question", "query")
+_FILES = ("filename", "file", "path", "filepath", "audio", "image", "img", "audiofilepath", "imagepath", "audiopath")
+LABELS = ("label", "labels", "goldlabel", "target", "class", "category", "sentiment", "intent", "y")
+_TRANSCRIPTS = ("transcription", "transcript", "text", "sentence", "normalizedtext", "label")
+_NUMBERINGS = ("id", "idx", "index", "unnamed0")
+USUAL_NAMES = {*_TEXTS, *_FILES, *LABELS, *(name for pair in _PAIRS for name in pair)}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a model needs of a table, and which columns the user has named."""
+
+    modality: str
+    task: str | None
+    with_labels: bool
+    text_column: str | Sequence[str] | None
+    label_column: str | None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names as the table has them."""
+
+    samples: tuple[str, ...]  # two for pairs of texts
+    label: str | None
+    notes: tuple[str, ...] = ()
+
+
+def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns:
+    """By the settings, or else by the usual names, whatever their letter case. `table` is for messages."""
+    by_plain = {_plain(name): name for name in reversed(header)}
+    listed = f"Its columns are {', '.join(name[:40] for name in header[:20])}."
+
+    def named(key: str, name: str) -> str:
+        if found := name if name in header else by_plain.get(_plain(name)):
+            return found
+        raise UserError(f"{table} has no column {name}, which {key} names.{did_you_mean(name, header)} {listed}")
+
+    def usual(names: Sequence[str]) -> list[str]:
+        return [by_plain[name] for name in names if name in by_plain]
+
+    is_text, notes = wanted.modality == "text", []
+    given = [wanted.text_column] if isinstance(wanted.text_column, str) else wanted.text_column or ()
+    samples = [named("data.text_column", name) for name in given]
+    label = named("data.label_column", wanted.label_column) if wanted.label_column and wanted.with_labels else None
+    if not is_text and samples:  # there it can only mean the transcript
+        label, samples = label or samples[0], []
+    if wanted.task == "embedding" and len(samples) > 1:
+        raise UserError("An embedding is of one text. Give data.text_column one column.")
+    labels = [label] if label else usual(_TRANSCRIPTS if wanted.task == "transcription" else LABELS)
+    if not samples:
+        pairs = [usual(pair) for pair in _PAIRS if is_text and len(usual(pair)) == 2]
+        others = [name for name in header if name not in labels and _plain(name) not in _NUMBERINGS]
+        found = [name for name in usual(_TEXTS if is_text else _FILES) if name not in labels]
+        # A lone column of any name will do, but not what is plainly the first sample of a file without a header.
+        found = found or (others if len(others) == 1 and labels else [])
+        samples = pairs[0][: 1 if wanted.task == "embedding" else 2] if pairs else found[:1]
+        if not samples:
+            fix = "Name it with data.text_column, or call it text" if is_text else "Call it file_name"
+            raise UserError(f"{table} has no column of {'texts' if is_text else 'files'}. {listed} {fix} in its first line.")
+        if len(pairs[0] if pairs else found) > len(samples) and is_text:
+            notes.append(f"The texts of {table} were taken from its column {samples[0]}; data.text_column chooses.")
+    labels = [name for name in labels if name not in samples]
+    if not wanted.with_labels:
+        return Columns(tuple(samples), None, tuple(notes))
+    rest = [name for name in header if name not in samples and _plain(name) not in _NUMBERINGS]
+    if len(labels) > 1 or (rest and not labels):
+        chosen = f"its labels from {labels[0]}" if labels else f"no labels, though it has {', '.join(rest[:3])}"
+        notes.append(f"{table} gave {chosen}; data.label_column chooses.")
+    return Columns(tuple(samples), next(iter(labels), None), tuple(notes))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()

@@ -1,0 +1,51 @@
+"""What folders and tables share: their samples are texts or files, which the model's preprocessing encodes."""
+
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.data.dataset import Dataset
+from pipeline.data.raw_samples import encoder_for
+from pipeline.project import Project
+from pipeline.settings.sections import DataSettings
+from pipeline.tensors import Inputs
+from pipeline.workload import Workload
+
+
+class RawDataset(Dataset):
+    """A subclass's `sample` returns what its encoder has decoded."""
+
+    def __init__(self, name: str, workload: Workload, data: DataSettings, project: Project) -> None:
+        self.name, self.length = name, workload.length
+        self._encoder, self._nesting = encoder_for(name, workload, data.transform, project), workload.inputs
+        self._cache, self._class_list = project.cache, project.path(data.classes) if data.classes else None
+        if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality == "image":
+            self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
+
+    def collate(self, samples: Sequence[Any]) -> Inputs:
+        return self._encoder.encode(samples, self.length)
+
+    def length_of(self, sample: Any) -> int:
+        return self._encoder.processor.length_of(sample) if self._encoder.processor else 0
+
+    def cut_count(self) -> int:
+        limit = self.length or (self._encoder.processor and self._encoder.processor.limit)
+        if not limit:
+            return 0
+
+        def fill(entry: Path) -> None:
+            samples = (sample for sample in self.load(range(len(self))) if sample is not None)
+            (entry / "count").write_text(str(sum(self.length_of(sample) > limit for sample in samples)))
+
+        return int((self._cache.entry("cut", (self.key, limit), fill) / "count").read_text())
+
+    def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
+        return self._encoder.augment(model, self._nesting)
+
+
+def limited(count: int, limit: int | None) -> Sequence[int]:
+    """The indices that `data.limit` keeps. At random, since the first samples may all be of the first classes."""
+    return range(count) if not limit or limit >= count else sorted(random.Random(0).sample(range(count), limit))
