@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 
 _SOURCE_PLACE = re.compile(r"(Exception from|Check .* failed at) src/")
+# OpenVINO names them at the end of a long report.
+_OPERATORS_AT_FAULT = re.compile(r"(?:No conversion rule found for operations|Conversion is failed for): .+")
 
 
 class UserError(Exception):
@@ -42,6 +44,10 @@ def one_line(error: BaseException) -> str:
         return str(error)
     # OpenVINO begins with the places in its source that the error passed through.
     lines = [line for line in str(error).splitlines() if line.strip() and not _SOURCE_PLACE.match(line)]
+    if operators := _OPERATORS_AT_FAULT.findall(str(error)):
+        lines = operators
+    elif len(lines) > 1 and lines[0].endswith(":"):  # the cause is on the next line
+        lines = [f"{lines[0]} {lines[1].strip()}"]
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
 
 

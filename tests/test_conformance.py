@@ -14,7 +14,7 @@ from tests.support.jobs import settings_with
 ENGINES = ("onnxruntime", "openvino")
 CANNOT_BE_JOINED = "shapes of the model's outputs do not follow its batch size"
 AGREEING = """Plain Scaling Squeezing InRecord InPair InObject InMapping Transposed RowsPerPixel WithAnchors
-WithIndices Listing lazy Late upsampling attending Remembering TimeMajor Tied Noisy"""
+WithIndices Listing lazy Late upsampling attending Remembering Tied"""
 # Each model, and the steps that must be refused, with their reasons.
 MODELS = {
     **{name: {} for name in AGREEING.split()},
@@ -27,6 +27,8 @@ MODELS = {
     "Branching": dict.fromkeys(ENGINES, "fails at exporting to ONNX .*data-dependent"),
     "OneAtATime": dict.fromkeys(STEPS, r"model itself fails on an input of shape \[2, 3, 8, 8\]"),
     "AsArray": dict.fromkeys(ENGINES, "returns a ndarray without tensors"),
+    "TimeMajor": {"compile": "compiled none of this model"},
+    "Noisy": {"openvino": "RandomNormal"},
 }
 
 

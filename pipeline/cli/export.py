@@ -43,6 +43,8 @@ def main(arguments: list[str]) -> int:
         manifest = _write(result, run_id, _standing(reader, result), folder)
     if not manifest["fit_to_ship"]:
         warn("This int8 model was calibrated on random inputs, and is not fit to ship. Set data.calibration.")
+    elif "damage" in manifest:
+        warn(f"This conversion gives wrong answers: {manifest['damage']}. Measure it again before you ship it.")
     elif against := "; ".join(non_timing_violations(_alone(result), Limits())):
         warn(f"`recommend` would not name this model by default: {against}.")
     uri = register(reader.store, run_id, folder, args.register, manifest["requirements"]) if args.register else None

@@ -1,7 +1,7 @@
 """Finding a classifier's scores among its outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -25,11 +25,12 @@ class ClassScores:
     index: int
     classes: int
     threshold: float | None = None  # where one score decides between two classes
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), repr=False)
+    batch_axis: int = 0
 
     def of(self, outputs: Any, samples: int) -> torch.Tensor:
         """A row per sample, with a score for each class."""
-        scores = tensors_in(outputs)[self.index].reshape(samples, -1)
+        scores = tensors_in(outputs)[self.index].movedim(self.batch_axis, 0).reshape(samples, -1)
         return scores if self.threshold is None else torch.cat([torch.full_like(scores, self.threshold), scores], dim=1)
 
 
@@ -59,7 +60,7 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
             f"Of the model's outputs, {names[index]} ({widths[index]} values) was scored; data.evaluate can choose."
         )
     if widths[index] > 1:
-        return ClassScores(index, widths[index], notes=tuple(notes))
+        return ClassScores(index, widths[index], None, tuple(notes), (axes[index].axis or 0) if axes else 0)
     threshold = 0.5 if _is_a_sigmoid(model, sample, index) else 0.0
     notes.append(
         f"The model gives one score, which was taken to mean the second class where it is above {threshold:g}."

@@ -135,11 +135,16 @@ def _converted(exported: OnnxModel, batch_size: int, calibration: Calibration | 
 
 def _quantised(model: Any, feeds: list[dict[str, Any]]) -> Any:
     import nncf
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
     has_attention = any(op.get_type_name() in ("Softmax", "ScaledDotProductAttention") for op in model.get_ops())
     kind = nncf.ModelType.TRANSFORMER if has_attention else None
+    # By default a range is the mean of the samples' extremes, which clips the answers that lie furthest out.
+    ranges = nncf.AdvancedQuantizationParameters(activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX)
     with converting("quantising"):
-        return nncf.quantize(model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind)
+        return nncf.quantize(
+            model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind, advanced_parameters=ranges
+        )
 
 
 def _name(port: Any, buffers: Buffers) -> str:

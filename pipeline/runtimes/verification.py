@@ -23,6 +23,7 @@ _ROUNDING = {"fp16": torch.finfo(torch.float16).eps, "bf16": torch.finfo(torch.b
 SAMPLES = 16
 # A model that answers differently on each call may be off by this many times that difference.
 VARIATIONS = 3
+DAMAGE = "runtime.damage"
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,15 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
     is_unfit = target.precision == "int8" and not is_calibrated
     if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
         raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
-    if not variation and (fault := _fault(got, expected, error, precision, in_detail=not is_unfit)):
+    in_detail = not (is_unfit or converted.source.predates_identity)
+    if not variation and (fault := _fault(got, expected, error, precision, in_detail)):
         raise UserError(
             f"runtime={target.runtime} in {precision} gives wrong answers: {fault}. "
             "Use another runtime or a wider precision."
         )
+    if converted.source.predates_identity and (fault := _fault(got, expected, error, precision, not is_unfit)):
+        # What format 1 measured must still be built, although it was checked less closely.
+        converted = converted.noting(facts={DAMAGE: fault})
     if is_unfit:
         converted = converted.noting(
             "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",

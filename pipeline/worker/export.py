@@ -27,7 +27,7 @@ from pipeline.model_info import ImagePreprocessing
 from pipeline.results.result import Result
 from pipeline.runtimes.runtime import LOADERS, Target
 from pipeline.runtimes.torch_engine import TorchEngine
-from pipeline.runtimes.verification import TOLERANCES, VARIATIONS
+from pipeline.runtimes.verification import DAMAGE, TOLERANCES, VARIATIONS
 from pipeline.settings import Settings
 from pipeline.stages.runtime import target_of
 from pipeline.tensors import tensor_names, tensors_in
@@ -70,6 +70,7 @@ def export(result: Result, folder: Path) -> dict[str, Any]:
         "preprocessing": _preprocessing(preprocessing) if preprocessing else settings.data.transform,
         "files": {file.name: file_digest(file) for file in sorted(folder.iterdir())},
         "check": check,
+        **({"damage": workload.facts[DAMAGE]} if DAMAGE in workload.facts else {}),
     }
 
 

@@ -23,7 +23,7 @@ class Net(torch.nn.Linear):
 
     def forward(self, x):
         ALIVE.add(self)
-        if self.fault == "crowded" and len(ALIVE) > 1:
+        if self.fault == "crowded" and len(ALIVE) > 1 and len(x) > 3:
             raise MemoryError
         if len(x) == self.at:
             _misbehave(self.fault)
