@@ -34,3 +34,9 @@ def padded_to(inputs: Inputs, axes: Axes, length: int) -> Inputs:
 
     pairs = zip(tensors_in(inputs), axes, strict=True)
     return with_tensors(inputs, (tensor if axis is None else resized(tensor, axis) for tensor, axis in pairs))
+
+
+def joined(samples: Sequence[Inputs], batch_axes: Axes) -> Inputs:
+    """Batches of one length as one batch. A tensor without a batch axis is taken from the first."""
+    by_input = zip(zip(*map(tensors_in, samples), strict=True), batch_axes, strict=True)
+    return with_tensors(samples[0], (parts[0] if axis is None else torch.cat(parts, axis) for parts, axis in by_input))

@@ -42,6 +42,17 @@ def with_tensors(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
     return map_tensors(lambda _: next(supply), tree)
 
 
+def nesting_of(tree: Any) -> Callable[[Iterable[torch.Tensor]], Any]:
+    """`with_tensors` for one tree, quick enough to be part of a timed call."""
+    leaves, structure = pytree.tree_flatten(tree)
+
+    def nest(tensors: Iterable[torch.Tensor]) -> Any:
+        supply = iter(tensors)
+        return structure.unflatten([next(supply) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves])
+
+    return nest
+
+
 def to_device(inputs: Inputs, device: torch.device) -> Inputs:
     """The inputs on that device; tensors that are there already are not copied."""
     return map_tensors(lambda tensor: tensor.to(device), inputs)

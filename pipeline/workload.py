@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import torch
 
 from pipeline.engine import BATCH, LENGTH, Engine, Session
+from pipeline.lengths import length_of, repeated_to
 from pipeline.model_info import ModelInfo
 from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
 
@@ -137,13 +138,29 @@ class Workload:
         own = tensors_in(self.inputs)
         return len(tensors) == len(own) and fixed_sizes(tensors) == fixed_sizes(own)
 
+    @property
+    def timed_sizes(self) -> dict[str, int]:
+        """The batch size, and the length unless that varies: what an engine may take to be fixed."""
+        length = None if self.lengths_vary else length_of(self.inputs, self.length_axes)
+        return {BATCH: self.batch_size} | ({LENGTH: length} if length else {})
+
+    def is_timed_shape(self, inputs: Inputs) -> bool:
+        """Whether it could be timed on these."""
+        return self.fits(tensors_in(inputs), (LENGTH,) if self.lengths_vary else ())
+
+    def resized(self, batch_size: int | None = None, length: int | None = None) -> Inputs:
+        """Its inputs with samples and positions repeated or left out."""
+        inputs = repeated_to(self.inputs, self.input_axes, batch_size) if batch_size else self.inputs
+        return self.conformed(repeated_to(inputs, self.length_axes, length) if length else inputs)
+
     def conformed(self, inputs: Inputs) -> Inputs:
         """Copies of the inputs' tensors on the device, with the types and layouts of its own."""
 
         def like(own: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
             if given.shape == own.shape:
                 return torch.empty_like(own).copy_(given)
-            layout = torch.channels_last if own.ndim == 4 and not own.is_contiguous() else torch.contiguous_format
+            layouts = {} if own.is_contiguous() else {4: torch.channels_last, 5: torch.channels_last_3d}
+            layout = layouts.get(own.ndim, torch.contiguous_format)
             return given.to(own.device, own.dtype, copy=True, memory_format=layout)
 
         return with_tensors(inputs, map(like, tensors_in(self.inputs), tensors_in(inputs)))

@@ -19,6 +19,7 @@ class Match:
     processes: tuple[int, int]
     latency_ms: tuple[float, float]
     top1: tuple[float | None, float | None]
+    quality: tuple[float | None, float | None]
     speedup: float
     speedup_low: float | None = None
     speedup_high: float | None = None
@@ -80,6 +81,7 @@ def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
         processes=(len(a), len(b)),
         latency_ms=(latency_a, latency_b),
         top1=(a[0].figures.get("top1"), b[0].figures.get("top1")),
+        quality=(a[0].figures.get("quality"), b[0].figures.get("quality")),
         speedup=geometric_mean(before) / geometric_mean(after),
         speedup_low=ratio.low if ratio else None,
         speedup_high=ratio.high if ratio else None,

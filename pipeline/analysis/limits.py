@@ -91,7 +91,7 @@ def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[
     elif amount.estimate > limit + _ROUNDING:
         yield f"{label} drop is {number(amount.estimate)} points, over {limit:g}"
     elif whole_interval and amount.high > limit + _ROUNDING:
-        needed = samples_to_settle(amount, drop.samples or 0, limit, is_share=not drop.is_own)
+        needed = samples_to_settle(amount, drop.samples or 0, limit, is_share=metric_named(drop.metric).is_share)
         settle = f"about {needed:,} would settle it" if needed else "no number of them is likely to settle it"
         yield (
             f"{label} {verb} is {number(amount.estimate)}{unit} but could be {number(amount.high)}, over {limit:.3g}: "

@@ -111,6 +111,8 @@ def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
         brought = _as_brought(results)
         for result in results:
             changes, match = _changes(result)
+            if _is_shortened(result, results):
+                changes, match = changes + 1, False
             if result.settings.get("input_shape") == brought.settings.get("input_shape"):
                 losses[result.id] = Loss(
                     changes, match, _drops(result), any(f.name == "chance_accuracy" for f in result.findings)
@@ -134,6 +136,13 @@ def _as_brought(results: Sequence[Result]) -> Result:
         return str(shape) == result.facts.get("model_input_shape"), math.prod(shape), is_scored
 
     return max(results, key=rank)
+
+
+def _is_shortened(result: Result, alike: Sequence[Result]) -> bool:
+    """Whether its `length` changes answers: as its data showed, or else if a longer one was swept beside it."""
+    if any(name.startswith("reference.") for name in result.figures):
+        return "length_changes_answers" in result.facts
+    return (result.settings.get("length") or math.inf) < max(r.settings.get("length") or math.inf for r in alike)
 
 
 def _changes(result: Result) -> tuple[int, bool]:
@@ -169,7 +178,7 @@ def _drops(result: Result) -> dict[str, Drop]:
 
 def _drop(metric: Metric, figures: Mapping[str, float]) -> Drop | None:
     name, after, samples = metric.name, figures[metric.name], int(figures.get("eval_images", 0)) or None
-    if metric.is_relative:
+    if metric.is_relative and metric.is_share:
         amount = share_interval(100 - after, samples) if samples else None
         return Drop(metric=name, before=100, after=after, amount=amount, samples=samples) if amount else None
     sign = 1 if metric.better == "higher" else -1
@@ -191,7 +200,7 @@ def _drops_across_sizes(result: Result, brought: Result) -> dict[str, Drop]:
     drops = {}
     for metric in QUALITY:
         before, after = brought.figures.get(f"reference.{metric.name}"), result.figures.get(metric.name)
-        if before is not None and after is not None:
+        if before is not None and after is not None and metric.is_share:
             samples = int(result.figures["eval_images"])
             amount = unpaired_drop(*((before, after) if metric.better == "higher" else (after, before)), samples)
             drops[metric.name] = Drop(metric=metric.name, before=before, after=after, amount=amount, samples=samples)

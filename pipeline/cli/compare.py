@@ -52,6 +52,8 @@ def _print(comparison: Comparison) -> None:
         }
         if any(match.top1 != (None, None) for match in matches):
             columns["top-1\nA, B"] = [", ".join(map(number, match.top1)) for match in matches]
+        elif any(match.quality != (None, None) for match in matches):
+            columns["quality\nA, B"] = [", ".join(map(number, match.quality)) for match in matches]
         out.print()
         out.print(make_table(columns))
     else:

@@ -77,7 +77,8 @@ def with_lengths(workload: Workload, settings: InputSettings, seed: int, project
             return processed_inputs(processor, seed, length).example(size)
         return repeated_to(random(size), axes, length) if length else random(size)
 
-    workload = workload.replace(inputs=make_inputs(1), make_inputs=make_inputs, real_batches=batches)
+    timed = batches if batches and batches.vary else None
+    workload = workload.replace(inputs=make_inputs(1), make_inputs=make_inputs, real_batches=timed)
     if dataset:
         return workload.noting(facts={"timed_on": digest(dataset.key)[:16]})
     if processor and not length:

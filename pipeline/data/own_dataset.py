@@ -23,7 +23,7 @@ from pipeline.data.raw_dataset import limited
 from pipeline.data.raw_samples import Encoder, encoder_for
 from pipeline.data.row_store import RowStore, write_rows
 from pipeline.errors import UserError, one_line, some
-from pipeline.lengths import length_of, padded_to
+from pipeline.lengths import joined, length_of, padded_to
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, tensors_digest
 from pipeline.project import Project
@@ -142,8 +142,7 @@ class OwnDataset(Dataset):
         if axes := self._workload.length_axes:
             longest = self.length or max(map(self.length_of, samples))
             samples = [padded_to(sample, axes, longest) for sample in samples]
-        by_input = zip(zip(*map(tensors_in, samples), strict=True), self._workload.input_axes, strict=True)
-        return with_tensors(samples[0], (parts[0] if axis is None else torch.cat(parts, axis) for parts, axis in by_input))
+        return joined(samples, self._workload.input_axes)
 
     def length_of(self, sample: Any) -> int:
         if self._encoder:

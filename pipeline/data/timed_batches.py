@@ -25,6 +25,11 @@ class TimedBatches:
         self._dataset = dataset
         self._by_length, self._collated = lru_cache(self._sorted_batches), lru_cache(KEPT_BATCHES)(self._collate)
 
+    @property
+    def vary(self) -> bool:
+        """Whether the samples are of more than one length."""
+        return len(set(self._lengths.values())) > 1
+
     def batch(self, size: int, round_: int) -> Inputs:
         """The batch of that round, on the CPU. Round 0 has one of the median length."""
         batches = self._by_length(size)

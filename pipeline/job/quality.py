@@ -1,5 +1,10 @@
 """A job's accuracy, by whichever evaluation it was given."""
 
+from collections.abc import Callable
+
+from pipeline.quality.class_scores import NoClassifier
+from pipeline.quality.closeness import Embedding, OutputMatch
+from pipeline.quality.transcription import Transcription
 from pipeline.data.calibration import open_calibration
 from pipeline.data.kinds import open_dataset
 from pipeline.job.chain import resolve_stage
@@ -12,6 +17,13 @@ from pipeline.settings import Settings
 from pipeline.tensors import relative_error
 from pipeline.workload import Workload
 
+_TASKS: dict[str, Callable[..., Task]] = {
+    "classification": Classification,
+    "embedding": Embedding,
+    "transcription": Transcription,
+    "other": OutputMatch,
+}
+
 
 def task_of(setup: Workload, settings: Settings, sweep: str = "") -> Task | None:
     """The task that `data.evaluate` or `data.eval` asks for, checked against the model. None if neither is set."""
@@ -20,9 +32,13 @@ def task_of(setup: Workload, settings: Settings, sweep: str = "") -> Task | None
         return OwnEvaluation(data, settings.seed, project, (sweep, settings.input_shape, settings.inputs))
     if data.eval:
         dataset = open_dataset("data.eval", data.eval, setup, data, project)
-        return Classification(
-            dataset, setup, project.cache, open_calibration(setup, data, settings.seed, project).dataset
-        )
+        calibration = open_calibration(setup, data, settings.seed, project).dataset
+        try:
+            return _TASKS[setup.source.task or "classification"](dataset, setup, project.cache, calibration)
+        except NoClassifier:
+            if setup.source.task or dataset.class_count():
+                raise
+        return OutputMatch(dataset, setup, project.cache, calibration)
     return None
 
 
@@ -30,8 +46,13 @@ def quality(
     setup: Workload, final: Workload, reference: Workload | None, settings: Settings, sweep: str
 ) -> Measurement:
     """The final workload's scores, and its drops if the unoptimised model is at hand. Empty without a task."""
-    task = task_of(setup, settings, sweep)
-    return evaluate(task, final, reference) if task else Measurement()
+    if (task := task_of(setup, settings, sweep)) is None:
+        return Measurement()
+    if reference and reference.length and task.minds_length(reference):
+        # The drop is against the model as it was brought, which takes each sample at its own length.
+        scores = evaluate(task, final, reference.replace(length=None))
+        return scores.plus(Measurement(facts={"length_changes_answers": "true"}))
+    return evaluate(task, final, reference)
 
 
 def output_error(final: Workload, reference: Workload, settings: Settings) -> Measurement:

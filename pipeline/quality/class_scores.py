@@ -14,8 +14,12 @@ from pipeline.quality.predictions import Predictor
 from pipeline.tensors import Inputs, tensor_names, tensors_in
 from pipeline.workload import Workload
 
-_USUAL_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
+USUAL_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
 _SIGMOIDS = (torch.sigmoid, torch.Tensor.sigmoid, torch.Tensor.sigmoid_, torch.special.expit)
+
+
+class NoClassifier(UserError):
+    """None of the model's outputs is a row of scores."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class ClassScores:
 
 def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
     """By the output's name, or else by the number of classes in the data. A note says so wherever it had to choose."""
-    sample, wanted = dataset.example(1), dataset.class_count()
+    sample, wanted = dataset.at_length(model.length).example(1), dataset.class_count()
     outputs = Predictor(model)(sample)
     names, tensors = tensor_names(outputs, "output"), tensors_in(outputs)
     axes = model.source.probe.output_axes or ()
@@ -48,11 +52,11 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
     }
     if not widths:
         shapes = some([str(list(tensor.shape)) for tensor in tensors]) or f"a {type(outputs).__name__} without tensors"
-        raise UserError(
+        raise NoClassifier(
             f"data.eval needs a classifier, with a score for each class, and for one sample this model gives {shapes}. "
             "For other outputs, add data.evaluate=file.py:callable."
         )
-    named = [index for index in widths if names[index].lower() in _USUAL_NAMES]
+    named = [index for index in widths if names[index].lower() in USUAL_NAMES]
     fitting = [index for index, width in widths.items() if max(width, 2) == wanted]
     index, notes = [*(i for i in named if i in fitting or not fitting), *fitting, *widths][0], []
     if len(widths) > 1 and named != [index]:

@@ -1,7 +1,7 @@
 """The task of choosing one class for each sample."""
 
 import pkgutil
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from pipeline.data.dataset import NO_LABEL, Dataset, Labels
 from pipeline.identity import Identity
 from pipeline.models.identity import seeded
 from pipeline.quality.class_scores import find_class_scores
+from pipeline.quality.dataset_task import DatasetTask
 from pipeline.quality.predictions import Predictor, answers_key
 from pipeline.quality.task import Scores, Task
 from pipeline.quality.top_classes import TOP, Answers, top_classes
@@ -23,12 +24,12 @@ from pipeline.workload import Workload
 UNREADABLE = -2
 
 
-class Classification(Task):
+class Classification(DatasetTask):
     """On a dataset with or without labels. Making it checks the dataset against the model."""
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
-        self._dataset, self._cache, self._calibration = dataset, cache, calibration
-        self._scores, self._identity = find_class_scores(model, dataset), dataset.identity("data.eval")
+        self._scores = find_class_scores(model, dataset)
+        super().__init__(dataset, model, cache, calibration)
         self._classes = self._scores.classes
         self._labels = dataset.labels(self._classes, model.source.classes)
         self._predicted: dict[Workload, NDArray[np.int32]] = {}
@@ -37,27 +38,23 @@ class Classification(Task):
     def key(self) -> list[object]:
         return [*self._dataset.key, self._labels.classes.tolist() if self._labels else None]
 
-    def identity(self, reference: Workload) -> Identity:
-        return self._identity
-
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
         answers = self._answers(workload, reference)
         scorers = {m: pkgutil.resolve_name(m.scorer) for m in QUALITY if m.task == "classification" and m.scorer}
         return {m: scores.astype(float) for m, scorer in scorers.items() if (scores := scorer(answers)) is not None}
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
-        answers, (readable, usable) = self._answers(final, reference), self._usable(reference)
-        figures = {"eval_images": float(usable.sum()), "eval_skipped": float((~usable).sum())}
-        notes, findings, before = self._skipped(readable, usable), self._overlap(), answers.reference_top[:, 0]
-        notes += self._scores.notes
+        answers, about = self._answers(final, reference), self._on_samples(final, *self._usable(reference), "class")
+        notes, before = list(self._scores.notes), answers.reference_top[:, 0]
+        facts = {"scored_output": str(self._scores.index)} if self._scores.index else {}
         if self._labels is None:
             if len(set(before)) <= min(2, self._classes - 1) < len(before) / 10:
                 notes.append("The unoptimised model gives nearly every sample one class, so agreement says little.")
-            return Measurement(figures=figures, notes=notes, findings=findings)
+            return about.plus(Measurement(facts=facts, notes=notes))
         labels = self._reading(reference)
-        notes += [*labels.notes, *self._dataset.notes]
-        findings += _at_chance(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
-        return Measurement(figures=figures, facts={"labels": labels.mapped_by}, notes=notes, findings=findings)
+        findings = _at_chance(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
+        facts["labels"] = labels.mapped_by
+        return about.plus(Measurement(facts=facts, notes=[*notes, *labels.notes], findings=findings))
 
     def _answers(self, workload: Workload, reference: Workload) -> Answers:
         usable = self._usable(reference)[1]
@@ -90,39 +87,19 @@ class Classification(Task):
         readable = self._top(reference)[:, 0] != UNREADABLE
         return readable, readable & (self._labels.classes != NO_LABEL) if self._labels else readable
 
+    def _reduce(self, outputs: Any, samples: int) -> NDArray[np.int32]:
+        return top_classes(self._scores.of(outputs, samples))
+
+    def _kind_of_answers(self) -> object:
+        return self._scores
+
     def _top(self, workload: Workload) -> NDArray[np.int32]:
-        def fill(entry: Path) -> None:
-            top, predict = np.full((len(self._dataset), TOP), UNREADABLE, dtype=np.int32), Predictor(workload)
-            with seeded(0):
-                for batch in self._dataset.batches(workload.batch_size):
-                    top[batch.indices] = top_classes(self._scores.of(predict(batch.inputs), len(batch.indices)))
-                    progress.report("evaluating", batch.indices[-1] + 1, len(top))
-            np.save(entry / "top.npy", top)
-
         if workload not in self._predicted:
-            entry = self._cache.of(workload.source.identity | self._identity).entry(
-                "predictions", (answers_key(workload), self._dataset.key, self._scores), fill
-            )
-            self._predicted[workload] = np.load(entry / "top.npy")
+            top = np.full((len(self._dataset), TOP), UNREADABLE, dtype=np.int32)
+            for index, likeliest in self._answers_of(workload):
+                top[index] = likeliest
+            self._predicted[workload] = top
         return self._predicted[workload]
-
-    def _skipped(self, readable: NDArray[np.bool_], usable: NDArray[np.bool_]) -> list[str]:
-        kinds = {"cannot be read": ~readable, "have no class": readable & ~usable}
-        return [
-            f"Skipped {skipped.sum()} of the samples in data.eval that {why}, "
-            f"such as {self._dataset.sample_name(int(skipped.argmax()))}."
-            for why, skipped in kinds.items()
-            if skipped.any()
-        ]
-
-    def _overlap(self) -> list[Finding]:
-        seen = set(self._calibration.sample_digests() if self._calibration else ())
-        if not (shared := sum(digest in seen for digest in self._dataset.sample_digests())):
-            return []
-        message = (
-            f"{shared} of the evaluation samples are in data.calibration too, which flatters accuracy; keep them apart."
-        )
-        return [Finding("data_overlap", message)]
 
 
 def _at_chance(before: NDArray[np.bool_], after: NDArray[np.bool_], outputs: int) -> list[Finding]:

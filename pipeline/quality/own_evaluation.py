@@ -1,4 +1,4 @@
-"""`data.evaluate`: the user's own measure of quality, for tasks other than classifying images."""
+"""`data.evaluate`: the user's own measure of quality, for any task."""
 
 import inspect
 import json
@@ -13,7 +13,9 @@ import torch
 
 from pipeline import progress
 from pipeline.cache import digest
-from pipeline.errors import UserError, did_you_mean
+from pipeline.data.own_dataset import is_raw
+from pipeline.data.raw_samples import encoder_for
+from pipeline.errors import UserError, did_you_mean, some
 from pipeline.identity import Identity
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, sketches, tensors_digest
@@ -35,6 +37,7 @@ class OwnEvaluation(Task):
     def __init__(self, data: DataSettings, seed: int, project: Project, scope: object) -> None:
         assert data.evaluate
         self._data, self._seed, self._cache, self._scope = data, seed, project.cache, scope
+        self._project = project
         self._function, self._folder = load_callable("data.evaluate", data.evaluate, project)
         self._path = [project.path(data.eval)] if data.eval else []
         try:
@@ -60,6 +63,10 @@ class OwnEvaluation(Task):
             self._check_directions(list(scores))
         return {metric_named(OWN + name): np.array(values) for name, values in scores.items()}
 
+    def minds_length(self, reference: Workload) -> bool:
+        fixed, own = (self._entry(reference.replace(length=length)) for length in (reference.length, None))
+        return (fixed / "inputs.sha256").read_text() != (own / "inputs.sha256").read_text()
+
     def _entry(self, workload: Workload) -> Path:
         key = (self._scope, answers_key(workload), self._data, self._seed)
         return self._cache.of(workload.source.identity).entry("evaluations", key, partial(self._evaluate, workload))
@@ -74,7 +81,9 @@ class OwnEvaluation(Task):
         progress.report("evaluating")
         predictor, given = Predictor(workload), []
 
-        def predict(inputs: Inputs) -> Any:
+        def predict(inputs: Any) -> Any:
+            if isinstance(inputs, list) and inputs and is_raw(inputs[0]):
+                inputs = self._encoded(inputs, workload)
             given.append(tensors_digest(tensors_in(inputs)))
             return predictor(inputs)
 
@@ -84,6 +93,13 @@ class OwnEvaluation(Task):
         (entry / "inputs.sha256").write_text(digest(given))
         named = returned if isinstance(returned, Mapping) else {"score": returned}
         (entry / "scores.json").write_text(json.dumps({str(name): self._as_list(v) for name, v in named.items()}))
+
+    def _encoded(self, items: list[Any], workload: Workload) -> Inputs:
+        encoder = encoder_for("A list of texts or paths", workload, self._data.transform, self._project)
+        samples = [item if encoder.modality == "text" else encoder.decode(item) for item in items]
+        if unread := [str(item) for item, sample in zip(items, samples, strict=True) if sample is None]:
+            raise UserError(f"data.evaluate gave predict {some(unread)}, which cannot be read. Check the path.")
+        return encoder.encode(samples, workload.length)
 
     def _as_list(self, value: Any) -> list[float]:
         with suppress(TypeError, ValueError, RuntimeError):

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from pipeline.errors import UserError
+from pipeline.engine import BATCH
+from pipeline.errors import UserError, some
 from pipeline.machine.hardware import describe_hardware
 from pipeline.model_info import BatchAxis
 from pipeline.models.identity import workload_digest
@@ -25,17 +26,19 @@ from pipeline.workload import Workload
 class Predictor:
     """From any number of samples to the outputs that the model would give for them, on the CPU.
 
-    The workload itself sees only its timed shape, so the samples go through it in padded batches. An output that is
-    about a whole batch, such as a mean loss, cannot be joined. It is NaN, or with `keep_batch_figures` the first's.
+    The samples go through the workload in batches of its timed size, the last one filled up; or `one_by_one`, if it
+    takes that. An output that is about a whole batch, such as a mean loss, cannot be joined. It is NaN, or with
+    `keep_batch_figures` the first's.
     """
 
-    def __init__(self, workload: Workload, keep_batch_figures: bool = False) -> None:
+    def __init__(self, workload: Workload, keep_batch_figures: bool = False, one_by_one: bool = False) -> None:
         self._workload, self._keep_batch_figures = workload, keep_batch_figures
+        self._size = 1 if one_by_one and BATCH in workload.free_axes else workload.batch_size
         with workload.active():
             self._session = workload.session()
 
     def __call__(self, inputs: Inputs) -> Any:
-        workload, size, parts = self._workload, self._workload.batch_size, []
+        workload, size, parts = self._workload, self._size, []
         inputs = _nested_as_timed(workload, inputs)
         pairs = list(zip(tensors_in(inputs), workload.input_axes, strict=True))
         count = next((tensor.shape[axis] for tensor, axis in pairs if axis is not None and axis < tensor.ndim), size)
@@ -51,10 +54,10 @@ class Predictor:
         return self._joined(parts, count)
 
     def _joined(self, parts: list[Any], count: int) -> Any:
-        probe, size = self._workload.source.probe, self._workload.batch_size
+        probe, size = self._workload.source.probe, self._size
         if probe.lists_its_samples:
             return [item for part in parts for item in part][:count]
-        axes, by_part = output_axes(self._workload, parts[0]), [tensors_in(part) for part in parts]
+        axes, by_part = output_axes(self._workload, parts[0], size), [tensors_in(part) for part in parts]
         if axes is None or len({tuple(tensor.shape for tensor in tensors) for tensors in by_part}) > 1:
             if count == size:
                 return parts[0]
@@ -65,10 +68,7 @@ class Predictor:
         joined = []
         for known, pieces in zip(axes, zip(*by_part, strict=True), strict=True):
             if known.axis is not None:
-                shape = [known.rows * size if axis == known.axis else n for axis, n in enumerate(known.shape)]
-                whole = torch.cat(
-                    [piece if piece.ndim == len(shape) else piece.reshape(shape) for piece in pieces], known.axis
-                )
+                whole = torch.cat([_unsqueezed(piece, known, size) for piece in pieces], known.axis)
                 joined.append(whole.narrow(known.axis, 0, known.rows * count))
             elif known.is_about_the_batch and count != size and not self._keep_batch_figures:
                 joined.append(torch.full(pieces[0].shape, torch.nan))
@@ -77,24 +77,34 @@ class Predictor:
         return with_tensors(parts[0], joined)
 
 
-def output_axes(workload: Workload, outputs: Any) -> Sequence[BatchAxis] | None:
+def _unsqueezed(output: torch.Tensor, known: BatchAxis, size: int) -> torch.Tensor:
+    shape = [known.rows * size if axis == known.axis else n for axis, n in enumerate(known.shape)]
+    if output.ndim == len(shape):
+        return output
+    kept = iter(output.shape)  # a length among them may be another than the probe's
+    return output.reshape(shape if output.numel() == math.prod(shape) else [1 if n == 1 else next(kept) for n in shape])
+
+
+def output_axes(workload: Workload, outputs: Any, batch_size: int | None = None) -> Sequence[BatchAxis] | None:
     """Those of one batch's outputs. Unprobed ones, as after a stage that has changed them, must lead with the batch."""
     probe, tensors = workload.source.probe, tensors_in(outputs)
+    batch_size = batch_size or workload.batch_size
     if probe.has_irregular_outputs:
         return None
     if probe.output_axes is not None and len(probe.output_axes) == len(tensors):
-        sizes = [math.prod(k.shape) * (1 if k.axis is None else workload.batch_size / 2) for k in probe.output_axes]
-        if sizes == [tensor.numel() for tensor in tensors]:
+        sizes = [math.prod(k.shape) * (1 if k.axis is None else batch_size / 2) for k in probe.output_axes]
+        if workload.length_axes or sizes == [tensor.numel() for tensor in tensors]:
             return probe.output_axes
-    if not all(tensor.shape[:1] in ((), (workload.batch_size,)) for tensor in tensors):
+    if not all(tensor.shape[:1] in ((), (batch_size,)) for tensor in tensors):
         return None
     return [BatchAxis((2, *t.shape[1:]), 0) if t.ndim else BatchAxis((), None, True) for t in tensors]
 
 
 def _nested_as_timed(workload: Workload, inputs: Any) -> Inputs:
     timed = workload.inputs
-    if isinstance(timed, dict) and isinstance(inputs, Mapping) and set(inputs) == set(timed):
-        inputs = {key: inputs[key] for key in timed}
+    if isinstance(timed, dict) and isinstance(inputs, Mapping) and set(inputs) >= set(timed):
+        # A tokenizer may give more than its model takes.
+        inputs = {key: inputs[key] for key in (timed if workload.source.processor else {**timed, **inputs})}
     inputs = tuple(inputs) if isinstance(inputs, list) and isinstance(timed, tuple) else inputs
     if len(tensors_in(inputs)) != len(tensors_in(timed)) or isinstance(inputs, Mapping) != isinstance(timed, dict):
         wanted = ", ".join(tensor_names(timed, "input"))
@@ -107,17 +117,13 @@ def _nested_as_timed(workload: Workload, inputs: Any) -> Inputs:
 
 
 def _as_timed(workload: Workload, inputs: Inputs) -> Inputs:
-    def conform(timed: Any, given: Any) -> Any:
-        if not isinstance(timed, torch.Tensor):
-            return given
-        if given.shape != timed.shape:
-            raise UserError(
-                f"The model is timed on batches of shape {list(timed.shape)} and was given "
-                f"{list(given.shape)}. Make the data and input_shape (or inputs) agree."
-            )
-        return torch.empty_like(timed).copy_(given)
-
-    return map_together(conform, workload.inputs, inputs)
+    if not workload.fits(tensors_in(inputs), workload.free_axes):
+        timed, given = (some([str(list(t.shape)) for t in tensors_in(tree)]) for tree in (workload.inputs, inputs))
+        raise UserError(
+            f"The model is timed on batches of shape {timed} and was given {given}. "
+            "Make the data and input_shape (or inputs, or length) agree."
+        )
+    return workload.conformed(inputs)
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -127,6 +133,9 @@ def _on_host(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def answers_key(workload: Workload) -> object:
-    """A cache key of all that a workload's answers depend on. The batch size is not part of it."""
+    """A cache key of all that a workload's answers depend on."""
     hardware = describe_hardware(workload.device)
-    return workload_digest(workload), hardware["cpu_features"], hardware["cpu_extensions"], hardware["gpu"]
+    # Dynamic quantisation takes its ranges from a whole batch.
+    batch_size = workload.batch_size if workload.facts.get("runtime.quantization") == "dynamic" else None
+    machine = hardware["cpu_features"], hardware["cpu_extensions"], hardware["gpu"]
+    return workload_digest(workload), workload.length, batch_size, machine

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.identity import Identity
-from pipeline.results.metrics import Metric
+from pipeline.results.metrics import QUALITY, Metric
 from pipeline.results.result import Interval, Measurement
-from pipeline.stats.proportions import paired_change
+from pipeline.stats.proportions import paired_change, share_interval
 from pipeline.workload import Workload
 
 Scores = NDArray[np.float64]
@@ -33,6 +33,14 @@ class Task(ABC):
         `reference` is the unoptimised model. For one reference, the samples are the same for every workload.
         """
 
+    def change(self, metric: Metric, final: Workload, reference: Workload) -> Interval:
+        """Of the mean score, from the reference to the final workload, with a paired 95% interval."""
+        return paired_change(self.score(reference, reference)[metric], self.score(final, reference)[metric])
+
+    @abstractmethod
+    def minds_length(self, reference: Workload) -> bool:
+        """Whether the reference's fixed `length` changes its answers, by cutting or by padding."""
+
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         """Counts, notes and findings that go with the scores."""
         return Measurement()
@@ -45,15 +53,30 @@ def evaluate(task: Task, final: Workload, reference: Workload | None) -> Measure
     before = task.score(unoptimised, unoptimised)
     after = before if unchanged else task.score(final, unoptimised)
     figures = {m.name: _mean(m, scores) for m, scores in after.items() if reference or not m.is_relative}
-    for metric, was in before.items():
-        if reference is None or metric.is_relative:
-            continue
-        figures[f"reference.{metric.name}"] = _mean(metric, was)
-        if not metric.is_own:
-            figures |= _drop(metric, Interval(0, 0, 0) if unchanged else paired_change(was, after[metric]))
-        elif not unchanged and metric in after and _can_pair(was, after[metric]):
-            figures |= _own_change(metric, paired_change(was, after[metric]), was.size)
-    return Measurement(figures=figures, identity=task.identity(unoptimised)).plus(task.remarks(final, unoptimised))
+    for metric, was in before.items() if reference else ():
+        if not metric.is_relative:
+            figures[f"reference.{metric.name}"] = _mean(metric, was)
+        if metric.is_own:
+            if not unchanged and metric in after and _can_pair(was, after[metric]):
+                figures |= _own_change(metric, paired_change(was, after[metric]), was.size)
+        elif not (metric.is_relative and metric.is_share):  # whose count of samples tells its interval
+            figures |= _drop(metric, Interval(0, 0, 0) if unchanged else task.change(metric, final, unoptimised))
+    measured = Measurement(identity=task.identity(unoptimised)).plus(Measurement(figures=figures))
+    if headline := next((m for m in QUALITY if m.is_headline and m.name in figures), None):
+        measured = measured.plus(_as_quality(headline, figures, 0 if unchanged else after[headline].size))
+    return measured.plus(task.remarks(final, unoptimised))
+
+
+def _as_quality(metric: Metric, figures: dict[str, float], changed_samples: int) -> Measurement:
+    """The headline metric under names that are the same for every task."""
+    forms = ("{}", "reference.{}", "{}_drop", "{}_drop_low", "{}_drop_high")
+    named = {form.format("quality"): figures[key] for form in forms if (key := form.format(metric.name)) in figures}
+    if metric.is_relative:
+        named["reference.quality"] = 100
+    if metric.is_relative and metric.is_share:
+        lost = share_interval(100 - named["quality"], changed_samples) if changed_samples else Interval(0, 0, 0)
+        named |= {"quality_drop": lost.estimate, "quality_drop_low": lost.low, "quality_drop_high": lost.high}
+    return Measurement(figures=named, facts={"quality.metric": metric.name})
 
 
 def _scale(metric: Metric) -> int:

@@ -34,7 +34,7 @@ def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> d
             "throughput": candidate.throughput,
             "speedup": candidate.speedup,
             "top1_drop": top1.amount if top1 else None,
-            **{name: candidate.figure(name) for name in ("top1", "peak_memory_mb")},
+            **{name: candidate.figure(name) for name in ("top1", "quality", "quality_drop", "peak_memory_mb")},
         }
         return {
             "name": candidate.name,

@@ -77,10 +77,10 @@ def _score_words(drop: Drop) -> str:
 
 def _drop_words(drop: Drop) -> str:
     amount, label = drop.amount, metric_named(drop.metric).label
-    digits = ".3g" if drop.is_own else ".1f"
+    digits = ".3g" if drop.is_own else f".{metric_named(drop.metric).digits}f"
     interval = f"{amount.low:{digits}} to {amount.high:{digits}} on {drop.samples:,} samples" if drop.samples else None
     size = f"a {'drop' if drop.has_direction else 'change'} of {amount.estimate:z{digits}}"
-    values = f"{drop.after:.4g} against {drop.before:.4g}" if drop.is_own else f"{drop.after:.1f}%"
+    values = f"{drop.after:.4g} against {drop.before:.4g}" if drop.is_own else f"{drop.after:{digits}}%"
     return f"{label} at {values}, {size}{'' if drop.is_own else ' points'} ({interval or 'no interval'})"
 
 

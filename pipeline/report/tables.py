@@ -46,7 +46,7 @@ def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
         "Verdict": [r.speedup.verdict if r.speedup and r.speedup.verdict != "unchanged" else "–" for r in done],
     }
     if quality := quality_metric(done):
-        header = quality.name if quality.is_own else quality.heading.capitalize()
+        header = quality.name if quality.is_own else quality.heading[0].upper() + quality.heading[1:]
         columns[header] = [quality_words(r, quality) for r in done]
     columns["Pruned"] = [f"{r.figures.get('pruned_fraction', 0):.0%}" if r.settings["prune"] else "–" for r in done]
     columns["Memory, MB"] = [number(r.figures.get("peak_memory_mb")) for r in done]

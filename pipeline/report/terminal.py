@@ -144,7 +144,8 @@ def _least_width(columns: dict[str, list[str | Text]]) -> int:
 def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
     if (metric := quality_metric(results)) is None:
         return {}
-    return {f"{metric.label[:9]}\n{metric.unit}".strip(): [quality_words(r, metric) for r in results]}
+    label = metric.label[:9] if metric.is_own else metric.label.split()[-1]
+    return {f"{label}\n{metric.unit}".strip(): [quality_words(r, metric) for r in results]}
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:

@@ -10,7 +10,7 @@ from pipeline.results.result import Interval, Result, Speedup
 MAX_NAMES = 6
 # Keys whose values explain themselves.
 _BARE_KEYS = ("model", "weights", "weights_key", "prune_method", "recovery", "runtime", "precision", "quantization", "device")
-_UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "channels_last=false")
+_UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "quantization=static", "channels_last=false")
 
 
 def speedup_words(speedup: Speedup | None) -> str:
@@ -144,13 +144,13 @@ def accuracy_words(result: Result) -> str | None:
         return f"Your evaluation: {', '.join(scores)}."
     samples, name = f"On {figures['eval_images']:,.0f} samples", headline.name
     if headline.is_relative:
-        return f"{samples} without labels, against the unoptimised model: {headline.in_words(figures[name])}."
+        return f"{samples}{' without labels' * headline.is_share}, against the unoptimised model: {headline.in_words(figures[name])}."
     scores = (m.in_words(figures[m.name]) for m in QUALITY if m.name in figures and not m.is_relative)
     words = f"{samples}: {', '.join(scores)}"
-    if result.speedup and result.speedup.verdict != "unchanged":
-        drop, low, high = (figures[f"{name}_drop{end}"] for end in ("", "_low", "_high"))
-        before = figures[f"reference.{name}"]
-        words += f". From {before:.1f}% that is a drop of {drop:.1f} points ({low:.1f} to {high:.1f})"
+    if result.speedup and (result.speedup.verdict != "unchanged" or "length_changes_answers" in result.facts):
+        drop, low, high = (headline.format(figures[f"{name}_drop{end}"]) for end in ("", "_low", "_high"))
+        before, worse = headline.format(figures[f"reference.{name}"]), "drop" if headline.better == "higher" else "rise"
+        words += f". From {before}% that is a {worse} of {drop} points ({low} to {high})"
     return f"{words}."
 
 

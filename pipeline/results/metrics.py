@@ -17,11 +17,13 @@ class Metric:
     label: str
     unit: str = ""
     better: Literal["higher", "lower"] | None = None  # None: a change either way counts as a loss
-    # For a metric of quality: its task, and as `module:function` what scores each sample, from 0 to 1.
+    # For a metric of quality: its task and, for a classifier's, the `module:function` that scores each sample.
     task: str | None = None
     scorer: str | None = None
     is_headline: bool = False  # the first such that a job has is the one that tables show and limits apply to
     is_relative: bool = False  # scored against the unoptimised model's answers, which by that have 100%
+    is_share: bool = False  # of samples that are each right or wrong
+    digits: int = 1  # after the point, of a percentage
 
     @property
     def is_own(self) -> bool:
@@ -35,7 +37,7 @@ class Metric:
 
     def format(self, value: float | None) -> str:
         """The value without its unit."""
-        return f"{value:.1f}" if self.unit == "%" and value is not None else number(value)
+        return f"{value:.{self.digits}f}" if self.unit == "%" and value is not None else number(value)
 
     def in_words(self, value: float) -> str:
         """Label, value and unit, such as `top-1 88.4%`."""
@@ -43,13 +45,22 @@ class Metric:
 
 
 def _classification(name: str, label: str, **flags: bool) -> Metric:
-    return Metric(name, label, "%", "higher", "classification", f"pipeline.quality.top_classes:{name}", **flags)
+    scorer = f"pipeline.quality.top_classes:{name}"
+    return Metric(name, label, "%", "higher", "classification", scorer, is_share=True, **flags)
+
+
+def _closeness(name: str, label: str, task: str) -> Metric:
+    return Metric(name, label, "%", "higher", task, is_headline=True, is_relative=True, digits=2)
 
 
 QUALITY = (
     _classification("top1", "top-1", is_headline=True),
     _classification("top5", "top-5"),
     _classification("agreement", "agreement", is_headline=True, is_relative=True),
+    _closeness("cosine", "cosine", "embedding"),
+    Metric("wer", "WER", "%", "lower", "transcription", is_headline=True, digits=2),
+    _closeness("word_agreement", "word agreement", "transcription"),
+    _closeness("output_match", "output match", "other"),
 )
 # What a single job prints below its table.
 COSTS = (

@@ -9,6 +9,7 @@ import torch
 
 from pipeline.engine import Session
 from pipeline.tensors import Inputs, map_tensors, tensor_names, tensors_in
+from pipeline.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -40,5 +41,15 @@ def through_buffers(buffers: list[torch.Tensor], call: Callable[[], Any]) -> Ses
         if buffers[0].is_cuda:  # the engine may read them on a stream of its own
             torch.cuda.synchronize(buffers[0].device)
         return held
+
+    return bind
+
+
+def by_shape(workload: Workload, fixed: Session, at_own_shape: Session) -> Session:
+    """Buffers serve one shape. Where lengths vary none goes through them, so that all rounds are timed alike."""
+
+    def bind(inputs: Inputs) -> Callable[[], Any]:
+        has_buffers = not workload.lengths_vary and workload.is_timed_shape(inputs)
+        return (fixed if has_buffers else at_own_shape)(inputs)
 
     return bind

@@ -1,19 +1,25 @@
-"""torch.compile, with static shapes and frozen weights."""
+"""torch.compile, with frozen weights, for the timed shape."""
 
 import os
 import shutil
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
+from pipeline.engine import LENGTH, Session
 from pipeline.errors import Unsupported
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.eager import Eager
 from pipeline.runtimes.runtime import Target
 from pipeline.runtimes.torch_engine import TorchEngine
-from pipeline.tensors import bind_module
+from pipeline.tensors import Inputs, bind_module, tensors_in
 from pipeline.workload import Workload
+
+# The lengths of this many rounds reach from the shortest sixteenth of the data to the longest.
+ROUNDS_CHECKED = 9
 
 
 class Compile(Eager):
@@ -31,22 +37,57 @@ class Compile(Eager):
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         from torch._dynamo.utils import counters
-        from torch._inductor import async_compile, config
+        from torch._inductor import async_compile
 
         workload = super().build(workload, target, calibration, cache)
         graphs_before = counters["stats"]["unique_graphs"]
         with converting("compiling"), workload.active():
-            # Dynamo reads this switch too, so giving it as an option of torch.compile is not enough.
-            with config.patch(freezing=True):
-                compiled = torch.compile(workload.model, dynamic=False)
-                bind_module(compiled, workload.inputs)()
-            with torch.compiler.set_stance("fail_on_recompile"):  # else it would end up eager, without a word
-                bind_module(compiled, workload.inputs)()
+            engine = CompiledEngine(workload)
+            graphs = counters["stats"]["unique_graphs"] - graphs_before
+            engine.check_it_stays_compiled()
         async_compile.shutdown_compile_workers()  # they would take the CPU from the rounds
-        if not (graphs := counters["stats"]["unique_graphs"] - graphs_before):
+        if not graphs:
             raise Unsupported(
                 "torch.compile compiled none of this model. It skips recurrent layers, and heeds TORCH_COMPILE_DISABLE."
             )
         notes = [f"torch.compile split the model into {graphs} graphs, with Python between them."] if graphs > 1 else []
-        engine = TorchEngine(workload.model, "compile", loader="compile", run=compiled)
         return workload.replace(engine=engine).noting(*notes, figures={"runtime.graphs": graphs})
+
+
+class CompiledEngine(TorchEngine):
+    """Compiled for the timed shape, with a free length if that varies; and once more for any other, if one comes."""
+
+    def __init__(self, eager: Workload) -> None:
+        super().__init__(eager.model, "compile", loader="compile")
+        self._eager, inputs = eager, eager.conformed(eager.inputs)
+        for tensor, axes in zip(tensors_in(inputs), eager.named_axes([LENGTH] * eager.lengths_vary), strict=True):
+            for axis in axes:
+                torch._dynamo.maybe_mark_dynamic(tensor, axis)
+        self._timed = torch.compile(eager.model, dynamic=False)
+        self._for_any_shape = torch.compile(eager.model, dynamic=True)
+        _frozen(bind_module(self._timed, inputs))()
+
+    def check_it_stays_compiled(self) -> None:
+        """A model that compiled again and again would end up eager, without a word."""
+        rounds = range(ROUNDS_CHECKED if self._eager.lengths_vary else 1)
+        calls = [bind_module(self._timed, self._eager.inputs_of_round(round_)) for round_ in rounds]
+        for call in calls[1:]:  # much longer or shorter inputs may need a graph of their own
+            _frozen(call)()
+        with torch.compiler.set_stance("fail_on_recompile"):
+            for call in calls:
+                call()
+
+    def session(self) -> Session:
+        def bind(inputs: Inputs) -> Callable[[], Any]:
+            if self._eager.is_timed_shape(inputs):
+                return bind_module(self._timed, inputs)
+            return _frozen(bind_module(self._for_any_shape, inputs))
+
+        return bind
+
+
+def _frozen(call: Callable[[], Any]) -> Callable[[], Any]:
+    """Dynamo reads this switch too, so giving it as an option of torch.compile is not enough."""
+    from torch._inductor import config
+
+    return config.patch(freezing=True)(call)

@@ -75,4 +75,4 @@ class CsrConv2d(CsrLayer):
             for side, kernel, dilation, padding, stride in zip(images.shape[2:], *self.geometry, strict=True)
         ]
         patches = functional.unfold(images, *self.geometry).transpose(0, 1).flatten(1)
-        return self.times(patches).view(self.shape[0], len(images), *sides).transpose(0, 1).contiguous()
+        return self.times(patches).view(self.shape[0], images.shape[0], *sides).transpose(0, 1).contiguous()

@@ -11,7 +11,7 @@ from pipeline.engine import Session
 from pipeline.runtimes.buffers import through_buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.eager import Eager
-from pipeline.runtimes.runtime import Target, describe_cuda, need_cuda
+from pipeline.runtimes.runtime import Target, describe_cuda, need_cuda, need_one_length
 from pipeline.runtimes.torch_engine import TorchEngine
 from pipeline.tensors import map_tensors, tensors_in
 from pipeline.workload import Workload
@@ -31,6 +31,7 @@ class CudaGraph(Eager):
         super().check(target)
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        need_one_length(workload, target)
         workload = super().build(workload, target, calibration, cache)
         with converting("capturing a CUDA graph"):
             return workload.replace(engine=GraphEngine(workload))
@@ -40,6 +41,7 @@ class GraphEngine(TorchEngine):
     """A graph is tied to the buffers that it was captured with, so each session captures one of its own."""
 
     launches_from_python = False
+    free_axes = frozenset()
 
     def __init__(self, eager: Workload) -> None:
         super().__init__(eager.model, "cuda_graph", loader="cuda_graph")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,9 @@ import torch
 from pipeline import progress
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
+from pipeline.engine import BATCH, LENGTH
+from pipeline.lengths import length_of, repeated_to
+from pipeline.runtimes.free_axes import choices_of, example_for
 from pipeline.errors import Unsupported
 from pipeline.models.identity import workload_digest
 from pipeline.runtimes.buffers import Buffers
@@ -19,7 +23,6 @@ from pipeline.runtimes.flat_model import FlatModel
 from pipeline.tensors import batch_size_of, take_rows, tensor_names, tensors_in
 from pipeline.workload import Workload
 
-BATCH_AXIS = "batch"
 FILE = "model.onnx"
 # Ranges settle long before this many samples.
 CALIBRATION_SAMPLES = 300
@@ -28,57 +31,64 @@ RANDOM_SAMPLES = 8
 
 @dataclass(frozen=True)
 class OnnxModel:
-    """The file, and buffers of the shapes that the workload is timed at."""
+    """The file, the workload that it came from, and buffers of the shapes of that workload's inputs."""
 
     file: Path
-    any_batch: bool
+    source: Workload
+    free_axes: frozenset[str]
     buffers: Buffers
 
 
 def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
-    """The workload's ONNX file, from the cache if it is there. One serves every batch size, if the model allows."""
-    names, tensors = tensor_names(workload.inputs, "input"), tensors_in(workload.inputs)
+    """The workload's ONNX file, from the cache if it is there. One serves every shape, if the model allows."""
     with workload.active():
         nested = workload.bind()()
     if not tensors_in(nested):
         raise Unsupported(
             f"This model returns a {type(nested).__name__} without tensors, which ONNX cannot. Return tensors."
         )
-    key = (workload_digest(workload), workload.device.type, metadata.version("onnxscript"))
 
-    def fill_for_any_batch(entry: Path) -> None:
-        # Two samples, since the exporter takes a size of 1 for a constant.
-        pair = [tensor[:1].repeat_interleave(2, dim=0) for tensor in tensors]
+    def fill(free: frozenset[str], entry: Path) -> None:
         try:
-            _write(workload, pair, names, entry, any_batch=True)
+            _write(workload, free, entry)
         except Unsupported:
+            if not free:
+                raise
             (entry / FILE).unlink(missing_ok=True)  # the empty entry saves the next job from trying
 
-    file = None
-    # A graph for any batch size would keep the axis that the model squeezes away.
-    is_squeezed = workload.source.probe.squeezes and workload.batch_size == 1
-    if all(axis == 0 for axis in workload.input_axes) and not is_squeezed:
-        file = cache.entry("onnx", key, fill_for_any_batch) / FILE
-    any_batch = file is not None and file.exists()
-    if file is None or not any_batch:
-        shapes = [tensor.shape for tensor in tensors]
-        file = cache.entry("onnx", (key, shapes), lambda e: _write(workload, tensors, names, e, False)) / FILE
-    return OnnxModel(file, any_batch, Buffers.like(workload.inputs, nested))
+    for free in choices_of(workload):
+        if (file := cache.entry("onnx", _key(workload, free), partial(fill, free)) / FILE).exists():
+            break
+    if workload.lengths_vary and LENGTH not in free:
+        raise Unsupported("This model can be exported to ONNX at one length only. Set length=N.")
+    return OnnxModel(file, workload, free, Buffers.like(workload.inputs, nested))
 
 
-def _write(workload: Workload, example: list[torch.Tensor], names: list[str], entry: Path, any_batch: bool) -> None:
+def _key(workload: Workload, free: frozenset[str]) -> object:
+    key = (workload_digest(workload), workload.device.type, metadata.version("onnxscript"))
+    if not free:
+        return key, [tensor.shape for tensor in tensors_in(workload.inputs)]
+    if free == {BATCH} and not workload.length_axes:
+        return key
+    sizes = {BATCH: workload.batch_size, LENGTH: length_of(workload.inputs, workload.length_axes)}
+    return key, {name: None if name in free else size for name, size in sizes.items()}
+
+
+def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:
+    named = workload.named_axes(free)
     with converting("exporting to ONNX"), workload.active():
         program = torch.onnx.export(
             FlatModel(workload.model, workload.inputs),
-            tuple(example),
-            input_names=names,
-            dynamic_shapes=(tuple({0: BATCH_AXIS} for _ in example),) if any_batch else None,
+            example_for(workload, free),
+            input_names=tensor_names(workload.inputs, "input"),
+            dynamic_shapes=(tuple(axes or None for axes in named),) if free else None,
             dynamo=True,
             verbose=False,
         )
         assert program is not None
-        if any_batch and any(str(value.shape and value.shape[0]) != BATCH_AXIS for value in program.model.graph.inputs):
-            raise Unsupported("The model fixes its batch size.")
+        for value, axes in zip(program.model.graph.inputs, named, strict=False):
+            if any(str(value.shape and value.shape[at]) != name for at, name in axes.items()):
+                raise Unsupported("The model fixes the size of an axis.")
         program.save(entry / FILE, external_data=True)
 
 
@@ -87,12 +97,11 @@ def files_of(main: Path) -> tuple[Path, ...]:
     return (main, *sorted(set(main.parent.iterdir()) - {main}))
 
 
-def calibration_feeds(exported: OnnxModel, batch_size: int, calibration: Calibration) -> Iterator[dict[str, Any]]:
-    """Arrays by input name, for a quantiser to take its ranges from."""
-    size = batch_size if not exported.any_batch else 1 if calibration.is_real else RANDOM_SAMPLES
+def calibration_feeds(exported: OnnxModel, calibration: Calibration) -> Iterator[dict[str, Any]]:
+    """Arrays by input name, for a quantiser to take its ranges from. Real samples go alone, and so are not padded."""
+    size = exported.source.batch_size if BATCH not in exported.free_axes else 1 if calibration.is_real else RANDOM_SAMPLES
     total = min(len(calibration), CALIBRATION_SAMPLES)
     for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
         progress.report("calibrating", seen, total)
-        if calibration.is_real:  # the last batch may be short
-            batch = take_rows(batch, torch.arange(size) % batch_size_of(batch))
-        yield {name: tensor.numpy() for name, tensor in zip(exported.buffers.inputs, tensors_in(batch), strict=True)}
+        whole = repeated_to(batch, exported.source.input_axes, size)  # the last batch may be short
+        yield {name: tensor.numpy() for name, tensor in zip(exported.buffers.inputs, tensors_in(whole), strict=True)}

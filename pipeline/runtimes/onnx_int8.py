@@ -1,4 +1,4 @@
-"""Static int8 quantisation for ONNX Runtime, and reading back how much of a model it reached."""
+"""Static and dynamic int8 quantisation for ONNX Runtime, and reading back how much of a model it reached."""
 
 import tempfile
 from collections.abc import Iterator
@@ -26,8 +26,8 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def quantised(exported: OnnxModel, batch_size: int, calibration: Calibration, cache: Cache) -> Path:
-    """The int8 model's file, from the cache if it is there."""
+def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache) -> Path:
+    """The int8 model's file, from the cache if it is there. Without a calibration, it finds its ranges on each call."""
     # An x86 CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow.
     seven_bits = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
 
@@ -36,23 +36,30 @@ def quantised(exported: OnnxModel, batch_size: int, calibration: Calibration, ca
 
         with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             # The quantiser writes beside its input, which other jobs may be reading.
-            source = Path(scratch, FILE)
+            source, result = Path(scratch, FILE), Path(scratch, "int8.onnx")
             convolutional, last_nodes = _copy_model(exported.file, source)
-            quantization.quantize_static(
-                source,
-                quantised_file := Path(scratch, "int8.onnx"),
-                _Reader(calibration_feeds(exported, batch_size, calibration)),
-                op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
-                per_channel=True,
-                reduce_range=seven_bits,
-                activation_type=quantization.QuantType.QUInt8,
-                weight_type=quantization.QuantType.QInt8,
-                use_external_data_format=True,
-                nodes_to_exclude=last_nodes,
-            )
-            _with_float_outputs(quantised_file, entry / FILE)
+            options = {
+                "per_channel": True,
+                "reduce_range": seven_bits,
+                "weight_type": quantization.QuantType.QInt8,
+                "use_external_data_format": True,
+            }
+            if calibration is None:  # its dynamic convolution is slower than the one in float
+                quantization.quantize_dynamic(source, result, op_types_to_quantize=["MatMul"], **options)
+            else:
+                quantization.quantize_static(
+                    source,
+                    result,
+                    _Reader(calibration_feeds(exported, calibration)),
+                    op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
+                    activation_type=quantization.QuantType.QUInt8,
+                    nodes_to_exclude=last_nodes,
+                    **options,
+                )
+            _with_float_outputs(result, entry / FILE)
 
-    key = (exported.file.parent.name, calibration.key, seven_bits, metadata.version("onnx"))
+    ranges = "dynamic" if calibration is None else calibration.key
+    key = (exported.file.parent.name, ranges, seven_bits, metadata.version("onnx"))
     return cache.entry("onnx_int8", key, fill) / FILE
 
 
@@ -79,6 +86,7 @@ def _copy_model(source: Path, target: Path) -> tuple[bool, list[str]]:
     model = onnx.load(source)
     kinds = [node.op_type for node in model.graph.node]
     last_nodes = [node.name for node in _after_the_last_layers(model.graph)]
+    del model.graph.value_info[:]  # the quantiser transposes weights, and would trip over their recorded shapes
     onnx.save(model, target, save_as_external_data=True)
     return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
 

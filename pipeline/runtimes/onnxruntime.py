@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,13 @@ from pipeline.data.calibration import Calibration
 from pipeline.diagnostics.memory import footprint_bytes
 from pipeline.engine import Engine, Loader, Session
 from pipeline.errors import Unsupported, UserError, import_extra
-from pipeline.runtimes.buffers import Buffers, through_buffers
+from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.conversion import converting
-from pipeline.runtimes.onnx_export import BATCH_AXIS, export_onnx, files_of
+from pipeline.runtimes.onnx_export import OnnxModel, export_onnx, files_of
 from pipeline.runtimes.onnx_int8 import int8_share, quantised
 from pipeline.runtimes.precision import check_hardware, has_tf32, in_precision
 from pipeline.runtimes.runtime import LOADERS, Runtime, Target, refuse_layout
-from pipeline.tensors import tensors_in
+from pipeline.tensors import Inputs, nesting_of, tensors_in
 from pipeline.workload import Workload
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -64,9 +65,10 @@ class OnnxRuntime(Runtime):
         """The workload in a session, and the options that were read back from its first provider."""
         providers, exported = self.providers(workload, target, cache), export_onnx(workload, cache)
         is_int8 = target.precision == "int8"
-        file = quantised(exported, workload.batch_size, calibration, cache) if is_int8 else exported.file
+        ranges_from = calibration if target.needs_calibration else None
+        file = quantised(exported, ranges_from, cache) if is_int8 else exported.file
         with converting("loading into ONNX Runtime"):
-            engine = OnnxEngine(file, exported.buffers, providers, target, workload.batch_size, self.loader)
+            engine = OnnxEngine(file, exported, providers, target, self.loader)
             engine.check_provider()
             engine.session()(workload.inputs)()
         engine.check_provider()
@@ -86,18 +88,17 @@ class OnnxRuntime(Runtime):
 
 
 class OnnxEngine(Engine):
-    """One loaded model. Each of its sessions is a binding of that model to buffers."""
+    """A model that is loaded for the timed shape, and once more for any other if one comes."""
 
     has_own_threads = True
 
-    def __init__(
-        self, file: Path, buffers: Buffers, providers: Providers, target: Target, batch_size: int, loader: str
-    ) -> None:
-        self.files, self._buffers, self._providers = files_of(file), buffers, providers
-        self._target, self._batch_size, self._loader = target, batch_size, loader
+    def __init__(self, file: Path, exported: OnnxModel, providers: Providers, target: Target, loader: str) -> None:
+        self.files, self.free_axes = files_of(file), exported.free_axes
+        self._source, self._buffers = exported.source, exported.buffers
+        self._providers, self._target, self._loader = providers, target, loader
+        self._output_shapes: dict[object, list[tuple[int, ...]]] = {}
         self.identity = f"onnxruntime {library().__version__} {providers[0][0]} {target.precision} {file.parent.name}"
         self.loaded = self._load(self._options())
-        self.loaded.disable_fallback()  # else an error in a call would move it to the CPU, with only a printed line
 
     @property
     def shipped_providers(self) -> Providers:
@@ -106,13 +107,14 @@ class OnnxEngine(Engine):
 
     def session(self) -> Session:
         buffers = self._buffers.copy()
-        return through_buffers(list(buffers.inputs.values()), _bound(self.loaded, buffers))
+        fixed = through_buffers(list(buffers.inputs.values()), _bound(self.loaded, buffers))
+        return by_shape(self._source, fixed, self._at_own_shape)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
         for file in self.files:
             shutil.copy(file, folder)
         package = "onnxruntime-gpu" if self._target.device.type == "cuda" else "onnxruntime"
-        return Loader("onnxruntime", LOADERS / f"{self._loader}.py.jinja", (package,))
+        return Loader("onnxruntime", LOADERS / f"{self._loader}.py.jinja", (package,), self.free_axes)
 
     def peak_bytes(self) -> int | None:
         return footprint_bytes(lambda: _bound(self._load(self._options()), self._buffers), self._target.device)
@@ -134,12 +136,34 @@ class OnnxEngine(Engine):
             return int8_share(optimised)
 
     def _load(self, options: Any) -> Any:
-        return library().InferenceSession(str(self.files[0]), options, providers=self._providers)
+        loaded = library().InferenceSession(str(self.files[0]), options, providers=self._providers)
+        loaded.disable_fallback()  # else an error in a call would move it to the CPU, with only a printed line
+        return loaded
 
-    def _options(self) -> Any:
+    @cached_property
+    def _for_any_shape(self) -> Any:
+        return self._load(self._options(for_any_shape=True))
+
+    def _at_own_shape(self, inputs: Inputs) -> Callable[[], Any]:
+        loaded = self.loaded if self._source.is_timed_shape(inputs) else self._for_any_shape
+        given, nest = Buffers.like(inputs, None).inputs, nesting_of(self._buffers.outputs)
+        device = self._target.device
+        feed = {value.name: given[value.name].cpu().numpy() for value in loaded.get_inputs()}
+        if device.type == "cpu":
+            return lambda: nest(map(torch.from_numpy, loaded.run(None, feed)))
+        # For outputs to stay on the device, their shapes must be known, which takes a call.
+        if (shapes := tuple(array.shape for array in feed.values())) not in self._output_shapes:
+            self._output_shapes[shapes] = [array.shape for array in loaded.run(None, feed)]
+        pairs = zip(tensors_in(self._buffers.outputs), self._output_shapes[shapes], strict=True)
+        call = _bound(loaded, Buffers(given, nest(like.new_empty(shape) for like, shape in pairs)))
+        torch.cuda.synchronize(device)
+        return call
+
+    def _options(self, for_any_shape: bool = False) -> Any:
         options = library().SessionOptions()
         options.intra_op_num_threads = self._target.threads
-        options.add_free_dimension_override_by_name(BATCH_AXIS, self._batch_size)
+        for axis, size in () if for_any_shape else self._source.timed_sizes.items():
+            options.add_free_dimension_override_by_name(axis, size)
         # Else its threads spin for 50 ms after each call, at the next workload's expense.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return options

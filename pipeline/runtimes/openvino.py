@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from functools import cache, cached_property
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,18 +14,18 @@ import torch
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.diagnostics.memory import footprint_bytes
-from pipeline.engine import Engine, Loader, Session
+from pipeline.engine import LENGTH, Engine, Loader, Session
 from pipeline.errors import Unsupported, import_extra
-from pipeline.runtimes.buffers import Buffers, through_buffers
+from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.onnx_export import OnnxModel, calibration_feeds, export_onnx, files_of
+from pipeline.runtimes.openvino_int8 import int8_share, with_int8_weights, with_static_int8
 from pipeline.runtimes.precision import check_hardware, in_precision
 from pipeline.runtimes.runtime import LOADERS, Runtime, Target, refuse_layout
-from pipeline.tensors import tensors_in
+from pipeline.tensors import Inputs, nesting_of, tensors_in
 from pipeline.workload import CPU, Workload
 
 FILE = "model.xml"
-_HEAVY_LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 
 
 class OpenVino(Runtime):
@@ -50,9 +51,9 @@ class OpenVino(Runtime):
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         workload, is_int8 = in_precision(workload, "fp32"), target.precision == "int8"
         exported = export_onnx(workload, cache)
-        file = _converted(exported, workload.batch_size, calibration if is_int8 else None, cache)
+        file = _converted(exported, target, calibration, cache)
         with converting("loading into OpenVINO"):
-            engine = OpenVinoEngine(file, exported.buffers, properties(target.precision, target.threads))
+            engine = OpenVinoEngine(file, exported, properties(target.precision, target.threads))
             engine.session()(workload.inputs)()
         compiled, precision = engine.compiled, engine.precision
         if precision != engine.properties["INFERENCE_PRECISION_HINT"]:
@@ -62,37 +63,59 @@ class OpenVino(Runtime):
             "runtime.precision": "int8" if is_int8 else {"f32": "fp32", "f16": "fp16"}.get(precision, precision),
             "runtime.threads": str(compiled.get_property("INFERENCE_NUM_THREADS")),
         }
-        figures = {"runtime.int8_share": _int8_share(compiled)} if is_int8 else {}
+        figures = {"runtime.int8_share": int8_share(compiled)} if is_int8 else {}
         return workload.replace(engine=engine).noting(facts=facts, figures=figures)
 
 
 class OpenVinoEngine(Engine):
-    """One compiled model. Each of its sessions is an inference request."""
+    """A model that is compiled for the timed shape, and once more for any other if one comes."""
 
     has_own_threads = True
 
-    def __init__(self, file: Path, buffers: Buffers, properties: dict[str, Any]) -> None:
-        self.files, self._buffers, self.properties = files_of(file), buffers, properties
+    def __init__(self, file: Path, exported: OnnxModel, properties: dict[str, Any]) -> None:
+        self.files, self.free_axes, self.properties = files_of(file), exported.free_axes, properties
+        self._source, self._buffers = exported.source, exported.buffers
+        varying = self._source.named_axes((LENGTH,) if self._source.lengths_vary else ())
+        self.timed_shapes = {
+            name: [-1 if at in axes else size for at, size in enumerate(tensor.shape)]
+            for (name, tensor), axes in zip(self._buffers.inputs.items(), varying, strict=True)
+        }
         self.compiled = self._compile()
         self.precision = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.identity = f"openvino {self.precision} {file.parent.name}"
 
     def session(self) -> Session:
-        buffers = self._buffers.copy()
-        return through_buffers(list(buffers.inputs.values()), _bound(self.compiled, buffers))
+        buffers, nest = self._buffers.copy(), nesting_of(self._buffers.outputs)
+
+        @cache
+        def request_for(is_timed_shape: bool) -> Any:
+            return (self.compiled if is_timed_shape else self._for_any_shape).create_infer_request()
+
+        def at_own_shape(inputs: Inputs) -> Callable[[], Any]:
+            request, given = request_for(self._source.is_timed_shape(inputs)), Buffers.like(inputs, None)
+            for port in request.model_inputs:
+                request.set_tensor(port, _library().Tensor(given.inputs[_name(port, given)].numpy()))
+            return lambda: nest(map(torch.from_numpy, request.infer().to_tuple()))
+
+        fixed = through_buffers(list(buffers.inputs.values()), _bound(self.compiled, buffers))
+        return by_shape(self._source, fixed, at_own_shape)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
         for file in self.files:
             shutil.copy(file, folder)
-        return Loader("openvino", LOADERS / "openvino.py.jinja", ("openvino",))
+        return Loader("openvino", LOADERS / "openvino.py.jinja", ("openvino",), self.free_axes)
 
     def peak_bytes(self) -> int | None:
         return footprint_bytes(lambda: _bound(self._compile(), self._buffers), CPU)
 
+    @cached_property
+    def _for_any_shape(self) -> Any:
+        return _library().Core().compile_model(self.files[0], "CPU", self.properties)
+
     def _compile(self) -> Any:
         core = _library().Core()
         model = core.read_model(self.files[0])
-        model.reshape({port: list(self._buffers.inputs[_name(port, self._buffers)].shape) for port in model.inputs})
+        model.reshape({port: self.timed_shapes[_name(port, self._buffers)] for port in model.inputs})
         return core.compile_model(model, "CPU", self.properties)
 
 
@@ -119,32 +142,19 @@ def _native_precisions() -> list[str]:
     return [name.lower() for name in ("FP32", "FP16", "BF16", "INT8") if name in types]
 
 
-def _converted(exported: OnnxModel, batch_size: int, calibration: Calibration | None, cache: Cache) -> Path:
-    """In int8, if there is something to calibrate it on."""
-
+def _converted(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
     def fill(entry: Path) -> None:
         with converting("converting for OpenVINO"):
             model = _library().Core().read_model(exported.file)
-            if calibration is not None:
-                model = _quantised(model, list(calibration_feeds(exported, batch_size, calibration)))
+            if target.needs_calibration:
+                model = with_static_int8(model, list(calibration_feeds(exported, calibration)))
+            elif target.precision == "int8":
+                model = with_int8_weights(model)
             _library().save_model(model, entry / FILE, compress_to_fp16=False)
 
-    int8 = calibration is not None and (calibration.key, metadata.version("nncf"))
+    ranges = calibration.key if target.needs_calibration else "dynamic"
+    int8 = target.precision == "int8" and (ranges, metadata.version("nncf"))
     return cache.entry("openvino", (exported.file.parent.name, _library().__version__, int8), fill) / FILE
-
-
-def _quantised(model: Any, feeds: list[dict[str, Any]]) -> Any:
-    import nncf
-    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
-
-    has_attention = any(op.get_type_name() in ("Softmax", "ScaledDotProductAttention") for op in model.get_ops())
-    kind = nncf.ModelType.TRANSFORMER if has_attention else None
-    # By default a range is the mean of the samples' extremes, which clips the answers that lie furthest out.
-    ranges = nncf.AdvancedQuantizationParameters(activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX)
-    with converting("quantising"):
-        return nncf.quantize(
-            model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind, advanced_parameters=ranges
-        )
 
 
 def _name(port: Any, buffers: Buffers) -> str:
@@ -166,11 +176,3 @@ def _bound(compiled: Any, buffers: Buffers) -> Callable[[], Any]:
         return buffers.outputs
 
     return call
-
-
-def _int8_share(compiled: Any) -> float:
-    layers = [op.get_rt_info() for op in compiled.get_runtime_model().get_ops()]
-    heavy = [
-        layer["runtimePrecision"].astype(str) for layer in layers if layer["layerType"].astype(str) in _HEAVY_LAYERS
-    ]
-    return sum(precision in ("u8", "i8") for precision in heavy) / max(len(heavy), 1)

@@ -22,8 +22,13 @@ class Target:
     device: torch.device
     threads: int
     precision: str = "default"
+    quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
     channels_last: bool = False
     prune_method: str = "magnitude"  # which pattern of zeros the weights may have
+
+    @property
+    def needs_calibration(self) -> bool:
+        return self.precision == "int8" and self.quantization == "static"
 
 
 class Runtime(ABC):
@@ -54,6 +59,12 @@ def need_cuda(target: Target) -> None:
     """Skip the job unless it runs on CUDA."""
     if target.device.type != "cuda":
         raise Unsupported(f"runtime={target.runtime} needs a CUDA device, and this job runs on {target.device}.")
+
+
+def need_one_length(workload: Workload, target: Target) -> None:
+    """Skip the job if it is timed at the data's own lengths."""
+    if workload.lengths_vary:
+        raise Unsupported(f"runtime={target.runtime} is built for one length, and the data have many. Set length=N.")
 
 
 def describe_cuda() -> str:

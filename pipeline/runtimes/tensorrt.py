@@ -9,7 +9,7 @@ from pipeline.errors import Unsupported, UserError
 from pipeline.models.identity import workload_digest
 from pipeline.runtimes.onnxruntime import OnnxRuntime, Providers, library, need_provider
 from pipeline.runtimes.precision import check_hardware, has_tf32
-from pipeline.runtimes.runtime import Target, describe_cuda, need_cuda, refuse_layout
+from pipeline.runtimes.runtime import Target, describe_cuda, need_cuda, need_one_length, refuse_layout
 from pipeline.workload import Workload
 
 PROVIDER = "TensorrtExecutionProvider"
@@ -43,6 +43,7 @@ class TensorRt(OnnxRuntime):
         return [(PROVIDER, options), *super().providers(workload, target, cache)]
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        need_one_length(workload, target)
         if target.precision == "fp32":  # the provider has no option for it, and TensorRT allows TF32 by default
             os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         (plans := _plans(workload, target, cache)).mkdir(parents=True, exist_ok=True)
@@ -56,5 +57,5 @@ class TensorRt(OnnxRuntime):
 
 def _plans(workload: Workload, target: Target, cache: Cache) -> Path:
     """The provider names its cached plans by the graph's names alone, so each model gets a folder of its own."""
-    key = (workload_digest(workload), workload.batch_size, target.precision, library().__version__)
+    key = (workload_digest(workload), workload.timed_sizes, target.precision, library().__version__)
     return cache.place("tensorrt", key)

@@ -1,5 +1,6 @@
 """Checking a converted model's answers against those of the model it came from."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,7 @@ from pipeline import progress
 from pipeline.data.calibration import Calibration
 from pipeline.data.dataset import Dataset
 from pipeline.errors import Unsupported, UserError
+from pipeline.lengths import joined, length_of, padded_to
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
 from pipeline.quality.predictions import Predictor, output_axes
@@ -23,6 +25,8 @@ _ROUNDING = {"fp16": torch.finfo(torch.float16).eps, "bf16": torch.finfo(torch.b
 SAMPLES = 16
 # A model that answers differently on each call may be off by this many times that difference.
 VARIATIONS = 3
+# A quarter of a transformer's products have no weights, and may stay in float.
+LITTLE_INT8 = 0.5
 DAMAGE = "runtime.damage"
 
 
@@ -50,9 +54,9 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
         names = tensor_names(timed, "output")
         return Expected(None, False, dict(zip(names, _on_host(timed), strict=True)), [None] * len(names))
     if calibration.held_out:
-        inputs = next(calibration.dataset.batches(SAMPLES, among=calibration.held_out)).inputs
+        inputs = _real_samples(source, calibration.dataset, calibration.held_out)
     elif real := evaluation or (calibration.dataset if calibration.is_real else None):
-        inputs = next(real.batches(SAMPLES, seed=0)).inputs
+        inputs = _real_samples(source, real, None)
         notes = (
             [] if evaluation else ["data.calibration has too few samples to keep any back for checking the conversion."]
         )
@@ -61,6 +65,17 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
     outputs = dict(zip(tensor_names(timed, "output"), _answers(source, inputs), strict=True))
     batch_axes = [known.axis if known.rows == 1 and inputs is not None else None for known in axes]
     return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes))
+
+
+def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
+    batch = next(dataset.batches(SAMPLES, None if among else 0, among))
+    # Answers at padded positions mean nothing, and calibration has seen none.
+    if source.lengths_vary and (source.source.probe.padding_matters or source.source.task in ("other", "transcription")):
+        samples = list(dataset.load(batch.indices))
+        shortest = min(length_of(dataset.collate([sample]), source.length_axes) or 1 for sample in samples)
+        alone = [padded_to(dataset.collate([sample]), source.length_axes, shortest) for sample in samples]
+        return joined(alone, source.input_axes)
+    return batch.inputs
 
 
 def verified(converted: Workload, expected: Expected, target: Target, is_calibrated: bool) -> Workload:
@@ -75,7 +90,7 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
         precision = "tf32"  # as the source's own convolutions run
     precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
     error, variation = relative_error(got, list(expected.outputs.values())), converted.source.probe.variation
-    is_unfit = target.precision == "int8" and not is_calibrated
+    is_unfit = target.needs_calibration and not is_calibrated
     if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
         raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
     in_detail = not (is_unfit or converted.source.predates_identity)
@@ -92,6 +107,8 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
             "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",
             facts={"fit_to_ship": "false"},
         )
+    if (share := converted.figures.get("runtime.int8_share", 1)) < LITTLE_INT8:
+        converted = converted.noting(f"Only {share:.0%} of the convolutions and matrix products run in int8.")
     if error is None:
         return converted.noting("The conversion is unchecked: the model's outputs are all zero, or not finite.")
     return converted.noting(*expected.notes, figures={"runtime.relative_error": error})

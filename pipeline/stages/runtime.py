@@ -10,9 +10,10 @@ from pipeline import entry_points
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
+from pipeline.engine import LENGTH
 from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
-from pipeline.runtimes.runtime import Runtime, Target
+from pipeline.runtimes.runtime import Runtime, Target, need_one_length
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
 from pipeline.settings import Settings
 from pipeline.workload import Workload
@@ -23,7 +24,7 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
-    if target.precision == "int8" or registered.package:
+    if target.needs_calibration or registered.package:
         workload = calibrated_on(workload, calibration)
     expected = expected_of(workload, calibration, _evaluation_set(workload, settings))
     # Format 1 quantised in another way, so its int8 models can be found in the cache, but not made again.
@@ -40,6 +41,10 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
             raise ValueError("build changed the workload that it was given, and not a copy")
         if converted.does_same_work_as(workload):
             return converted
+        if LENGTH not in converted.free_axes:
+            need_one_length(workload, target)
+        if target.precision == "int8":
+            converted = converted.noting(facts={"runtime.quantization": target.quantization})
         if registered.package:
             converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
         return verified(
@@ -61,6 +66,7 @@ def target_of(settings: Settings, device: torch.device) -> Target:
         device=device,
         threads=torch.get_num_threads(),
         precision=settings.precision,
+        quantization=settings.quantization,
         channels_last=settings.channels_last,
         prune_method=settings.prune_method,
     )

@@ -38,6 +38,17 @@ def paired_change(before: ArrayLike, after: ArrayLike) -> Interval:
     return Interval(change, change - error, change + error)
 
 
+def error_rate_change(errors_before: ArrayLike, errors_after: ArrayLike, words: ArrayLike) -> Interval:
+    """The change in all errors over all words. A sample's errors come together, so samples are the unit of evidence."""
+    more, sizes = np.subtract(errors_after, errors_before, dtype=float), np.asarray(words, dtype=float)
+    total = max(float(sizes.sum()), 1)
+    change = float(more.sum()) / total
+    spread = mean_error(more - change * sizes) * len(sizes) / total if len(sizes) > 1 else 1.0
+    # As for shares, one made-up error each way, so that no difference in few words does not pass for certainty.
+    half = math.hypot(spread, _Z * math.sqrt(2) / total)
+    return Interval(change, change - half, change + half)
+
+
 def share_interval(percent: float, count: int) -> Interval:
     """A share of `count` samples, with Agresti and Coull's interval."""
     centre, variance = _adjusted_share(percent, count, _Z**2 / 2)

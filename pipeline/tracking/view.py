@@ -4,9 +4,9 @@ import json
 
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
-_METRICS = ("adjusted.latency_ms", "adjusted.throughput", "sparsity", "speedup", "top1")
+_METRICS = ("adjusted.latency_ms", "adjusted.throughput", "sparsity", "speedup", "top1", "quality")
 _PARAMS = ("batch_size", "prune", "model", "runtime", "precision", "device", "hardware.cpu", "hardware.gpu")
-_TAGS = ("verdict", "outcome", "findings", "raced", "sweep")
+_TAGS = ("verdict", "outcome", "findings", "quality.metric", "raced", "sweep")
 
 
 def view_state() -> str:

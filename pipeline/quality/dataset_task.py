@@ -1,0 +1,109 @@
+"""What the tasks that score `data.eval` share: putting it through a workload once, and remarks on the samples."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline import progress
+from pipeline.cache import Cache
+from pipeline.data.dataset import Dataset
+from pipeline.identity import Identity
+from pipeline.models.identity import seeded
+from pipeline.quality.predictions import Predictor, answers_key
+from pipeline.quality.task import Task
+from pipeline.results.result import Finding, Measurement
+from pipeline.workload import Workload
+
+_PADDING = (
+    "Padding changes this model's answers, so its samples were scored one at a time. "
+    "In padded batches, as they were timed, it may score less."
+)
+
+
+class DatasetTask(Task):
+    """A workload's answers are kept on disk, one after another, so that memory does not grow with the data."""
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+        self._dataset, self._cache, self._calibration = dataset, cache, calibration
+        self._identity = dataset.identity("data.eval")
+        self._one_by_one = model.source.probe.padding_matters
+        self._files: dict[Workload, Path] = {}
+
+    @property
+    def key(self) -> list[object]:
+        return [*self._dataset.key]
+
+    def identity(self, reference: Workload) -> Identity:
+        return self._identity
+
+    def minds_length(self, reference: Workload) -> bool:
+        fixed, own = (self._dataset.at_length(length).cut_count() for length in (reference.length, None))
+        cuts_more = fixed > own or (own > 0 and reference.length != reference.source.longest_input)
+        return cuts_more or reference.source.probe.padding_matters
+
+    @abstractmethod
+    def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        """From a batch's outputs, what is to be kept of each sample's."""
+
+    def _kind_of_answers(self) -> object:
+        """For the cache: all that `_reduce` depends on."""
+        return type(self).__name__
+
+    def _answers_of(self, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The index and the reduced answer of each sample that can be read."""
+
+        def fill(entry: Path) -> None:
+            dataset, alone = self._dataset.at_length(workload.length), self._one_by_one
+            predict = Predictor(workload, one_by_one=alone)
+            with seeded(0), (entry / "answers").open("wb") as file:
+                for batch in dataset.batches(1 if alone else workload.batch_size):
+                    reduced = self._reduce(predict(batch.inputs), len(batch.indices))
+                    for index, answer in zip(batch.indices, reduced, strict=True):
+                        np.save(file, index)
+                        np.save(file, answer)
+                    progress.report("evaluating", batch.indices[-1] + 1, len(dataset))
+
+        if workload not in self._files:
+            key = (answers_key(workload), self._dataset.key, self._kind_of_answers())
+            entry = self._cache.of(workload.source.identity | self._identity).entry("predictions", key, fill)
+            self._files[workload] = entry / "answers"
+        with self._files[workload].open("rb") as file:
+            while file.peek(1):
+                yield int(np.load(file)), np.load(file)
+
+    def _readable(self, reference: Workload) -> NDArray[np.bool_]:
+        readable = np.zeros(len(self._dataset), dtype=bool)
+        readable[[index for index, _ in self._answers_of(reference)]] = True
+        return readable
+
+    def _on_samples(
+        self, final: Workload, readable: NDArray[np.bool_], usable: NDArray[np.bool_], lack: str = ""
+    ) -> Measurement:
+        """How many were scored, skipped and cut. Those that can be read but not used `lack` something."""
+        figures = {"eval_images": float(usable.sum()), "eval_skipped": float((~usable).sum())}
+        notes = [
+            f"Skipped {skipped.sum()} of the samples in data.eval that {why}, "
+            f"such as {self._dataset.sample_name(int(skipped.argmax()))}."
+            for why, skipped in {"cannot be read": ~readable, f"have no {lack}": readable & ~usable}.items()
+            if skipped.any()
+        ]
+        if final.length_axes or (final.source.processor and final.source.processor.limit):
+            figures["eval_cut"] = cut = self._dataset.at_length(final.length).cut_count()
+            where = f"length={final.length}" if final.length else "the model's limit"
+            notes += [f"{cut:,} of the samples in data.eval were cut at {where}."] if cut else []
+        if final.lengths_vary and final.source.probe.padding_matters and final.batch_size > 1:
+            notes.append(_PADDING)
+        return Measurement(figures=figures, notes=[*notes, *self._dataset.notes], findings=[*self._overlap()])
+
+    def _overlap(self) -> Sequence[Finding]:
+        seen = set(self._calibration.sample_digests() if self._calibration else ())
+        if not seen or not (shared := sum(digest in seen for digest in self._dataset.sample_digests())):
+            return []
+        message = (
+            f"{shared} of the evaluation samples are in data.calibration too, which flatters accuracy; keep them apart."
+        )
+        return [Finding("data_overlap", message)]

@@ -1,0 +1,88 @@
+"""The task of writing down speech, for a model that was trained with CTC."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.cache import Cache, digest
+from pipeline.data.dataset import Dataset
+from pipeline.errors import UserError, import_extra
+from pipeline.quality.dataset_task import DatasetTask
+from pipeline.quality.task import Scores
+from pipeline.results.metrics import METRICS, Metric
+from pipeline.results.result import Finding, Interval, Measurement
+from pipeline.stats.proportions import error_rate_change
+from pipeline.tensors import tensors_in
+from pipeline.workload import Workload
+
+WER, AGREEMENT = METRICS["wer"], METRICS["word_agreement"]
+# A model that gets this share of the words wrong has understood next to nothing.
+HOPELESS = 0.9
+
+
+class Transcription(DatasetTask):
+    """Word errors against the transcripts, if there are any, and against what the unoptimised model wrote."""
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+        if not (processor := model.source.processor) or not processor.decoder:
+            raise UserError(
+                "task=transcription needs a CTC model with its tokenizer. Give one as model=hf/NAME, "
+                "or score this one with data.evaluate."
+            )
+        super().__init__(dataset, model, cache, calibration)
+        self._processor, self._jiwer = processor, import_extra("jiwer", "hf")
+        self._one_by_one = True  # a model spells something for the frames of padding too
+        self._is_labelled = np.fromiter((dataset.transcript(index) is not None for index in range(len(dataset))), bool)
+
+    @property
+    def key(self) -> list[object]:
+        return [*self._dataset.key, digest([self._dataset.transcript(i) for i in range(len(self._dataset))])]
+
+    def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
+        """Each sample's errors over the mean count of words, so that the mean is all errors over all words."""
+        scores = {}
+        for metric in (WER, AGREEMENT) if self._is_labelled.any() else (AGREEMENT,):
+            errors, words = self._errors(metric, workload, reference)
+            rates = errors * len(words) / max(words.sum(), 1)
+            scores[metric] = rates if metric is WER else 1 - rates
+        return scores
+
+    def change(self, metric: Metric, final: Workload, reference: Workload) -> Interval:
+        (before, words), (after, _) = (self._errors(metric, workload, reference) for workload in (reference, final))
+        more = error_rate_change(before, after, words)
+        return more if metric is WER else Interval(-more.estimate, -more.high, min(-more.low, 0))
+
+    def remarks(self, final: Workload, reference: Workload) -> Measurement:
+        readable = self._readable(reference)
+        usable = readable & self._is_labelled if self._is_labelled.any() else readable
+        about = self._on_samples(final, readable, usable, "transcript")
+        if self._is_labelled.any() and self.score(reference, reference)[WER].mean() > HOPELESS:
+            message = "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
+            return about.plus(Measurement(findings=[Finding("chance_accuracy", message)]))
+        return about
+
+    def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        return (np.array(self._processor.transcript(ids)) for ids in tensors_in(outputs)[0].argmax(dim=-1))
+
+    def _errors(self, metric: Metric, workload: Workload, reference: Workload) -> tuple[Scores, Scores]:
+        """For each sample, the words that were wrong, left out or added; and how many there should be."""
+        counts, has_labels = [], self._is_labelled.any()
+        for (index, got), (_, before) in zip(self._answers_of(workload), self._answers_of(reference), strict=True):
+            if self._is_labelled[index] or not has_labels:
+                truth = _plain(str(self._dataset.transcript(index) if metric is WER else before))
+                found = self._jiwer.process_words(truth, _plain(str(got)))
+                counts.append((found.substitutions + found.deletions + found.insertions, len(truth.split())))
+        if not counts:
+            raise UserError(f"None of the clips in {self._dataset.name} that have a transcript can be read. Check them.")
+        errors, words = np.array(counts, dtype=float).T
+        return errors, words
+
+
+def _plain(text: str) -> str:
+    """Without letter case and punctuation, which a CTC model does not write. Apostrophes stay."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    spaced = "".join(" " if unicodedata.category(c).startswith("P") and c != "'" else c for c in text)
+    return " ".join(spaced.split())
