@@ -42,7 +42,9 @@ def text_lines(path: Path) -> Iterator[str]:
             yield lines.readline().removeprefix("\ufeff")
             yield from lines
     except UnicodeError:
-        raise UserError(f"{path.name} begins in {encoding}, and goes on in another encoding. Save it as UTF-8.") from None
+        raise UserError(
+            f"{path.name} begins in {encoding}, and goes on in another encoding. Save it as UTF-8."
+        ) from None
 
 
 def read_text(path: Path) -> str:

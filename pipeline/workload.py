@@ -108,7 +108,9 @@ class Workload:
     def length_axes(self) -> tuple[int | None, ...]:
         """Each input tensor's length axis. Empty if the model takes one length, or a stage has changed its inputs."""
         probe = self.source.probe
-        is_as_probed = [len(known.shape) for known in probe.input_axes or ()] == [t.ndim for t in tensors_in(self.inputs)]
+        is_as_probed = [len(known.shape) for known in probe.input_axes or ()] == [
+            t.ndim for t in tensors_in(self.inputs)
+        ]
         return probe.length_axes if is_as_probed else ()
 
     @property
@@ -126,7 +128,10 @@ class Workload:
     def named_axes(self, names: Container[str]) -> list[dict[int, str]]:
         """For each input tensor, where it has those of BATCH and LENGTH that are among `names`."""
         pairs = zip_longest(self.input_axes, self.length_axes)
-        return [{at: name for at, name in zip(pair, (BATCH, LENGTH), strict=True) if at is not None and name in names} for pair in pairs]
+        return [
+            {at: name for at, name in zip(pair, (BATCH, LENGTH), strict=True) if at is not None and name in names}
+            for pair in pairs
+        ]
 
     def fits(self, tensors: Sequence[torch.Tensor], free: Container[str] = (BATCH, LENGTH)) -> bool:
         """Whether the tensors have the shapes of its inputs, but for the `free` axes."""

@@ -63,7 +63,9 @@ def _unoptimised_model(result: Result) -> str:
     cell = cell_of(result.settings)
     settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
     libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]
-    shapes = result.facts.get("timed_on") or (result.facts.get("input_shapes") if result.settings.get("inputs") else None)
+    shapes = result.facts.get("timed_on") or (
+        result.facts.get("input_shapes") if result.settings.get("inputs") else None
+    )
     return repr((sorted(settings.items()), libraries, shapes, result.facts.get("checkpoint_sha256")))
 
 

@@ -47,20 +47,25 @@ def main(arguments: list[str]) -> int:
         warn(f"This conversion gives wrong answers: {manifest['damage']}. Measure it again before you ship it.")
     elif against := "; ".join(non_timing_violations(_alone(result), Limits())):
         warn(f"`recommend` would not name this model by default: {against}.")
+    for limit in manifest["limits"]:
+        warn(limit)
     uri = register(reader.store, run_id, folder, args.register, manifest["requirements"]) if args.register else None
 
     if args.json:
         options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest})
         return exit_codes.DONE
-    check = manifest["check"]
+    check, held = manifest["check"], dict.fromkeys("".join(name.partition("/")[:2]) for name in manifest["files"])
     measured_ms = manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
     out.print(f"Wrote {full_name(result)} to {relative(folder)}", soft_wrap=True)
     out.print(
-        f"It holds {', '.join(manifest['files'])} and manifest.json, "
+        f"It holds {', '.join(held)} and manifest.json, "
         f"and needs {' and '.join(manifest['requirements'])}. "
         f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
         f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms in the sweep)."
     )
+    if raw := manifest["raw"]:
+        takes = "texts" if raw["takes"] == "text" else f"{raw['takes']} files"
+        out.print(f"load(raw=True) takes {takes}, and also needs {', '.join(raw['requirements'])}.")
     if uri:
         out.print(f"Registered as {uri}", soft_wrap=True)
     return exit_codes.DONE

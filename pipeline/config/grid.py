@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -95,7 +95,11 @@ class Composer:
                     cell, tracking = self._cell(full)
                     launcher = [word for word in full if word.lstrip("+").startswith("hydra")]
                     # Without int8, the kinds of quantisation are one cell.
-                    same = cell.settings if cell.settings.precision == "int8" else replace(cell.settings, quantization="static")
+                    same = (
+                        cell.settings
+                        if cell.settings.precision == "int8"
+                        else replace(cell.settings, quantization="static")
+                    )
                     cells.setdefault(repr((same, launcher)), cell)
                     trackings.add(tracking)
                     if say and len(cells) % CELLS_PER_LINE == 0:

@@ -12,7 +12,19 @@ _PAIRS = (
     *(("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair"), ("question", "sentence")),
     *(("question", "context"), ("question", "passage"), ("query", "passage"), ("query", "document")),
 )
-_TEXTS = ("text", "sentence", "review", "content", "body", "document", "tweet", "comment", "message", "question", "query")
+_TEXTS = (
+    "text",
+    "sentence",
+    "review",
+    "content",
+    "body",
+    "document",
+    "tweet",
+    "comment",
+    "message",
+    "question",
+    "query",
+)
 _FILES = ("filename", "file", "path", "filepath", "audio", "image", "img", "audiofilepath", "imagepath", "audiopath")
 LABELS = ("label", "labels", "goldlabel", "target", "class", "category", "sentiment", "intent", "y")
 _TRANSCRIPTS = ("transcription", "transcript", "text", "sentence", "normalizedtext", "label")
@@ -71,7 +83,9 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
         samples = pairs[0][: 1 if wanted.task == "embedding" else 2] if pairs else found[:1]
         if not samples:
             fix = "Name it with data.text_column, or call it text" if is_text else "Call it file_name"
-            raise UserError(f"{table} has no column of {'texts' if is_text else 'files'}. {listed} {fix} in its first line.")
+            raise UserError(
+                f"{table} has no column of {'texts' if is_text else 'files'}. {listed} {fix} in its first line."
+            )
         if len(pairs[0] if pairs else found) > len(samples) and is_text:
             notes.append(f"The texts of {table} were taken from its column {samples[0]}; data.text_column chooses.")
     labels = [name for name in labels if name not in samples]

@@ -115,7 +115,9 @@ def _by_number(folders: Sequence[str], outputs: int) -> dict[str, int]:
     return {name: int(name) for name in folders}
 
 
-def _by_name(folders: Sequence[str], names: Sequence[Sequence[str]], whose: str, kind: str = "folder") -> dict[str, int]:
+def _by_name(
+    folders: Sequence[str], names: Sequence[Sequence[str]], whose: str, kind: str = "folder"
+) -> dict[str, int]:
     exact, loose = defaultdict(set), defaultdict(set)
     for index, aliases in enumerate(names):
         for alias in aliases:

@@ -63,7 +63,9 @@ def with_lengths(workload: Workload, settings: InputSettings, seed: int, project
     axes, processor, length = workload.length_axes, workload.source.processor, settings.length
     if not axes:
         if length:
-            raise UserError("length is for a model that takes longer and shorter inputs, and this one does not. Drop it.")
+            raise UserError(
+                "length is for a model that takes longer and shorter inputs, and this one does not. Drop it."
+            )
         return workload
     _check_length(length, workload.source)
     workload = with_effect_of_padding(workload, _alone_and_padded(workload)).replace(length=length)
@@ -95,7 +97,9 @@ def _check_length(length: int | None, info: ModelInfo) -> None:
         is_text = processor.modality == "text"
         least = processor.library.num_special_tokens_to_add(pair=True) + 1 if is_text else processor.sampling_rate // 40
         if length < least:
-            unit = "tokens, special ones included" if is_text else f"audio samples, {processor.sampling_rate:,} a second"
+            unit = (
+                "tokens, special ones included" if is_text else f"audio samples, {processor.sampling_rate:,} a second"
+            )
             raise UserError(f"length={length} leaves no room for a sample: it counts {unit}. Use at least {least}.")
 
 

@@ -85,7 +85,9 @@ class _Spooled:
         write_rows(file, ((pickle.dumps(item), None) for item in islice(stream, limit or MAX_STREAMED + 1)))
         self._rows = RowStore(file)
         if not limit and len(self._rows) > MAX_STREAMED:
-            raise UserError(f"{name} streams more than {MAX_STREAMED:,} samples. Set data.limit to take its first ones.")
+            raise UserError(
+                f"{name} streams more than {MAX_STREAMED:,} samples. Set data.limit to take its first ones."
+            )
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -106,7 +108,9 @@ def as_inputs(sample: Any) -> Inputs:
 
 def is_raw(sample: Any) -> bool:
     """Whether it is a text, a pair of texts, a path or an image, and not yet a model's input."""
-    return isinstance(sample[0] if isinstance(sample, tuple | list) and sample else sample, str | os.PathLike | Image.Image)
+    return isinstance(
+        sample[0] if isinstance(sample, tuple | list) and sample else sample, str | os.PathLike | Image.Image
+    )
 
 
 class OwnDataset(Dataset):
@@ -114,7 +118,10 @@ class OwnDataset(Dataset):
 
     def __init__(self, name: str, spec: str, workload: Workload, data: DataSettings, project: Project) -> None:
         self.name, self.length, self._workload = name, workload.length, workload
-        self._items, self._class_list = Items(name, spec, data.limit, project), data.classes and project.path(data.classes)
+        self._items, self._class_list = (
+            Items(name, spec, data.limit, project),
+            data.classes and project.path(data.classes),
+        )
         first, processor = self._split(0)[0], workload.source.processor
         is_waveform = processor and processor.modality == "audio" and not isinstance(first, Mapping)
         self._encoder: Encoder | None = None
@@ -154,7 +161,9 @@ class OwnDataset(Dataset):
         return sum(length > limit for _, _, length in self._survey) if limit else 0
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
-        return map_labels(lambda: (label for _, label, _ in self._survey), outputs, known_classes, self._class_list or None)
+        return map_labels(
+            lambda: (label for _, label, _ in self._survey), outputs, known_classes, self._class_list or None
+        )
 
     def class_count(self) -> int | None:
         return len({label for _, label, _ in self._survey} - {None}) or None
@@ -176,7 +185,11 @@ class OwnDataset(Dataset):
             sample, label = self._split(index)
             if (sample := self._prepared(sample, index)) is None:
                 return f"unreadable {self.name} {index}", None, 0
-            values = [torch.tensor(np.asarray(sample))] if isinstance(sample, Image.Image | np.ndarray) else tensors_in(sample)
+            values = (
+                [torch.tensor(np.asarray(sample))]
+                if isinstance(sample, Image.Image | np.ndarray)
+                else tensors_in(sample)
+            )
             return tensors_digest(values) if values else digest(sample), _label(label), self.length_of(sample)
 
         return list(in_processes(surveyed, range(len(self))))
@@ -203,7 +216,10 @@ class OwnDataset(Dataset):
             tensors = []
         if not self._workload.fits(tensors):
             one = self._workload.one_sample()
-            shapes = [list(t.shape if a is None else t.squeeze(a).shape) for t, a in zip(tensors_in(one.inputs), one.input_axes, strict=True)]
+            shapes = [
+                list(t.shape if a is None else t.squeeze(a).shape)
+                for t, a in zip(tensors_in(one.inputs), one.input_axes, strict=True)
+            ]
             keys = f" under the keys {', '.join(nesting)}" if isinstance(nesting, dict) else ""
             raise UserError(
                 f"Sample {index} of {self.name} does not fit the model, which takes {some(list(map(str, shapes)))}{keys}. "

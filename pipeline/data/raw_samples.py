@@ -42,7 +42,11 @@ class Encoder:
         if isinstance(item, np.ndarray | torch.Tensor):
             return np.asarray(item, dtype=np.float32).reshape(-1)
         file = io.BytesIO(item) if isinstance(item, bytes) else os.fsencode(item)
-        return read_audio(file, self.processor.sampling_rate) if self.processor and self.modality == "audio" else read_image(file)
+        return (
+            read_audio(file, self.processor.sampling_rate)
+            if self.processor and self.modality == "audio"
+            else read_image(file)
+        )
 
     def augment(self, model: torch.nn.Module, inputs: Inputs) -> Callable[[Inputs], Inputs]:
         """Random views of photos, for a model whose inputs are nested as these. Any other sample stays as it is."""
@@ -66,7 +70,9 @@ def encoder_for(name: str, workload: Workload, transform: str | None, project: P
         )
     images = preprocessor_for(workload.source, tuple(tensors[0].shape[1:]), transform, project)
     return Encoder(
-        "image", lambda batch, _: with_tensors(workload.inputs, [torch.stack(list(map(images.apply, batch)))]), images.key
+        "image",
+        lambda batch, _: with_tensors(workload.inputs, [torch.stack(list(map(images.apply, batch)))]),
+        images.key,
     )
 
 

@@ -11,11 +11,11 @@ from PIL import Image
 from pipeline.data.dataset import Batch, Dataset
 from pipeline.data.own_dataset import Items, as_inputs
 from pipeline.data.raw_samples import as_tensors
-from pipeline.raw.processor import Processor
 from pipeline.errors import UserError
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded
 from pipeline.project import Project
+from pipeline.raw.processor import Processor
 from pipeline.tensors import Inputs, map_tensors, tensors_in, to_device
 from pipeline.workload import CPU
 

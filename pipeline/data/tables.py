@@ -41,12 +41,22 @@ class Table(RawDataset):
             raise UserError(f"{name} has no samples. Give it a row for each, below a line that names its columns.")
         with_labels = name.startswith("data.eval") and info.task not in ("embedding", "other")
         is_plain_text = path.suffix.lower() == ".txt" and list(first[0]) == ["text"]
-        wanted = Wanted(self._encoder.modality, info.task, with_labels, None if is_plain_text else data.text_column, data.label_column)
+        wanted = Wanted(
+            self._encoder.modality,
+            info.task,
+            with_labels,
+            None if is_plain_text else data.text_column,
+            data.label_column,
+        )
         header = list(dict.fromkeys(chain.from_iterable(first)))
-        self._columns = Columns(("text",), None) if is_plain_text and not self._is_text else choose_columns(header, wanted, name)
+        self._columns = (
+            Columns(("text",), None) if is_plain_text and not self._is_text else choose_columns(header, wanted, name)
+        )
         self.notes = [*self.notes, *self._columns.notes]
         self._content = (file_digest(path), self._columns.samples, self._columns.label, self._is_text, data.limit)
-        entry = self._cache.entry("tables", self._content, lambda to: write_rows(to / "rows", self._chosen(chain(first, rows))))
+        entry = self._cache.entry(
+            "tables", self._content, lambda to: write_rows(to / "rows", self._chosen(chain(first, rows)))
+        )
         self._rows = RowStore(entry / "rows")
         self._kept = limited(len(self._rows), data.limit)
 
@@ -101,7 +111,9 @@ class Table(RawDataset):
             if isinstance(values[0], dict) and not self._is_text:  # as the datasets library stores a file
                 values = [values[0].get("bytes") or values[0].get("path")]
             if any(isinstance(value, list | dict) for value in values):
-                raise UserError(f"Row {number} of {self.name} has a list or an object for its sample. Give it one value.")
+                raise UserError(
+                    f"Row {number} of {self.name} has a list or an object for its sample. Give it one value."
+                )
             texts = ["" if v is None or (isinstance(v, float) and math.isnan(v)) else v for v in values]
             label = label_text(row.get(self._columns.label or ""))
             if self._is_text:

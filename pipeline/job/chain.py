@@ -80,7 +80,9 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
     if workload and workload.engine and result.engine is workload.engine:
         raise UserError(f"Stage {name} changes a workload whose engine is already built. Put it before runtime.")
     if workload and result.real_batches and not workload.fits(tensors_in(result.inputs), ()):
-        result = result.replace(real_batches=None).noting(f"Stage {name} has reshaped the inputs, which were timed as they are.")
+        result = result.replace(real_batches=None).noting(
+            f"Stage {name} has reshaped the inputs, which were timed as they are."
+        )
     result = with_code(result, stage.code_digest, settings.options(name))
     return with_identity(result, Identity(behaviour={f"stage.{name}": _behaviour(result)}))
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from pipeline.quality.class_scores import NoClassifier
-from pipeline.quality.closeness import Embedding, OutputMatch
-from pipeline.quality.transcription import Transcription
 from pipeline.data.calibration import open_calibration
 from pipeline.data.kinds import open_dataset
 from pipeline.job.chain import resolve_stage
+from pipeline.quality.class_scores import NoClassifier
 from pipeline.quality.classification import Classification
+from pipeline.quality.closeness import Embedding, OutputMatch
 from pipeline.quality.own_evaluation import OwnEvaluation
 from pipeline.quality.task import Task, evaluate
+from pipeline.quality.transcription import Transcription
 from pipeline.results.result import Measurement
 from pipeline.runtimes.verification import timed_outputs
 from pipeline.settings import Settings

@@ -21,7 +21,12 @@ from pipeline.settings.sections import ModelSettings
 PREFIX = "hf/"
 # The model_args that say where files come from. The others change the config, or go to the model's constructor.
 _FETCHING = ("revision", "trust_remote_code", "token", "subfolder")
-_CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification", "ForSpeechClassification")
+_CLASSIFIERS = (
+    "ForSequenceClassification",
+    "ForImageClassification",
+    "ForAudioClassification",
+    "ForSpeechClassification",
+)
 _ONE_PASS = "This model generates token by token. Only one forward pass was timed, with no cache of keys and values."
 
 
@@ -64,7 +69,9 @@ def _locate(settings: ModelSettings, project: Project) -> tuple[str, dict[str, A
         raise UserError("model_args.trust_remote_code must be true or false.")
     if (folder := project.path(name)).exists():
         if not Path(folder, options.get("subfolder", ""), "config.json").is_file():
-            raise UserError(f"model={settings.model}: {folder} has no config.json. Give a folder that save_pretrained wrote.")
+            raise UserError(
+                f"model={settings.model}: {folder} has no config.json. Give a folder that save_pretrained wrote."
+            )
         if "revision" in options:
             raise UserError(f"model={settings.model} is a folder, which has no revisions. Drop model_args.revision.")
         return str(folder), options
@@ -141,7 +148,9 @@ def _has_modules(transformers: Any, source: str, options: dict[str, Any]) -> boo
         return False
 
 
-def _sentence_transformer(source: str, options: dict[str, Any], arguments: dict[str, Any]) -> tuple[Any, Any, Processor]:
+def _sentence_transformer(
+    source: str, options: dict[str, Any], arguments: dict[str, Any]
+) -> tuple[Any, Any, Processor]:
     library = import_extra("sentence_transformers", "hf")
     loaded = library.SentenceTransformer(source, device="cpu", model_kwargs=arguments, **options)
     encoder = loaded[0].auto_model

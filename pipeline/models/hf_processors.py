@@ -23,7 +23,9 @@ def processor_of(model: Any, source: str, options: dict[str, Any], is_ctc: bool)
 
     modality = _MODALITIES.get(str(model.main_input_name))
     if modality is None:
-        raise UserError(f"{source} takes {model.main_input_name}, not text, images or audio. Set inputs=file.py:callable.")
+        raise UserError(
+            f"{source} takes {model.main_input_name}, not text, images or audio. Set inputs=file.py:callable."
+        )
     reader = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}[modality]
     try:
         library = getattr(transformers, reader).from_pretrained(source, **options)

@@ -52,8 +52,14 @@ def _candidates(workload: Workload, other_shape: Inputs | None) -> Iterator[tupl
         return
     if other_shape is not None:
         pairs = zip(tensors, tensors_in(other_shape), strict=True)
-        differ = [[at for at, sizes in enumerate(zip(a.shape, b.shape, strict=False)) if len(set(sizes)) > 1] for a, b in pairs]
-        if all(len(axes) <= 1 for axes in differ) and len({t.shape[a[0]] for t, a in zip(tensors, differ, strict=True) if a}) == 1:
+        differ = [
+            [at for at, sizes in enumerate(zip(a.shape, b.shape, strict=False)) if len(set(sizes)) > 1]
+            for a, b in pairs
+        ]
+        if (
+            all(len(axes) <= 1 for axes in differ)
+            and len({t.shape[a[0]] for t, a in zip(tensors, differ, strict=True) if a}) == 1
+        ):
             yield tuple(next(iter(axes), None) for axes in differ)
     elif all(tensor.ndim <= MOST_AXES for tensor in tensors):
         for size in sorted({n for tensor in tensors for n in tensor.shape if n >= SHORTEST}, reverse=True):

@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline import progress
 from pipeline.cache import Cache
 from pipeline.data.dataset import NO_LABEL, Dataset, Labels
-from pipeline.identity import Identity
-from pipeline.models.identity import seeded
 from pipeline.quality.class_scores import find_class_scores
 from pipeline.quality.dataset_task import DatasetTask
-from pipeline.quality.predictions import Predictor, answers_key
-from pipeline.quality.task import Scores, Task
+from pipeline.quality.task import Scores
 from pipeline.quality.top_classes import TOP, Answers, top_classes
 from pipeline.results.metrics import QUALITY, Metric
 from pipeline.results.result import Finding, Measurement

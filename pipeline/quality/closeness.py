@@ -61,7 +61,9 @@ class Embedding(Closeness):
         if not vectors:
             raise UserError("task=embedding needs a vector for each sample, and this model returns none. Drop task.")
         self._index = next((index for index in vectors if names[index] in EMBEDDING_NAMES), vectors[0])
-        self._notes = [f"Of the model's outputs, {names[self._index]} was taken for its embedding."] * (len(vectors) > 1)
+        self._notes = [f"Of the model's outputs, {names[self._index]} was taken for its embedding."] * (
+            len(vectors) > 1
+        )
         axes = model.source.probe.output_axes
         is_a_row_each = tensors[self._index].ndim == 2 and axes and axes[self._index].axis == 0
         self._one_by_one |= not is_a_row_each

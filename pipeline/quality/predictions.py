@@ -14,7 +14,6 @@ from pipeline.models.identity import workload_digest
 from pipeline.tensors import (
     Inputs,
     map_tensors,
-    map_together,
     plain_values_in,
     tensor_names,
     tensors_in,

@@ -60,7 +60,9 @@ class Transcription(DatasetTask):
         usable = readable & self._is_labelled if self._is_labelled.any() else readable
         about = self._on_samples(final, readable, usable, "transcript")
         if self._is_labelled.any() and self.score(reference, reference)[WER].mean() > HOPELESS:
-            message = "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
+            message = (
+                "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
+            )
             return about.plus(Measurement(findings=[Finding("chance_accuracy", message)]))
         return about
 
@@ -76,7 +78,9 @@ class Transcription(DatasetTask):
                 found = self._jiwer.process_words(truth, _plain(str(got)))
                 counts.append((found.substitutions + found.deletions + found.insertions, len(truth.split())))
         if not counts:
-            raise UserError(f"None of the clips in {self._dataset.name} that have a transcript can be read. Check them.")
+            raise UserError(
+                f"None of the clips in {self._dataset.name} that have a transcript can be read. Check them."
+            )
         errors, words = np.array(counts, dtype=float).T
         return errors, words
 

@@ -71,13 +71,17 @@ class Processor:
         options = {"local_files_only": True, "trust_remote_code": plain["remote_code"]}
         if (folder / "decoder").exists():
             plain["decoder"] = transformers.AutoTokenizer.from_pretrained(folder / "decoder", **options)
-        return cls(library=getattr(transformers, _READERS[plain["modality"]]).from_pretrained(folder, **options), **plain)
+        return cls(
+            library=getattr(transformers, _READERS[plain["modality"]]).from_pretrained(folder, **options), **plain
+        )
 
     def _tokens(self, samples: Sequence[Any], **options: Any) -> Any:
         def prepared(text: str) -> str:
             return (self.prompt + text).lower() if self.lower_case else self.prompt + text
 
-        return self.library([prepared(s) if isinstance(s, str) else tuple(map(prepared, s)) for s in samples], **options)
+        return self.library(
+            [prepared(s) if isinstance(s, str) else tuple(map(prepared, s)) for s in samples], **options
+        )
 
     def _features(self, clips: Sequence[Any], length: int | None) -> Any:
         shortest = round(SHORTEST_CLIP_S * self.sampling_rate)

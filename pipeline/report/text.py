@@ -9,7 +9,17 @@ from pipeline.results.result import Interval, Result, Speedup
 
 MAX_NAMES = 6
 # Keys whose values explain themselves.
-_BARE_KEYS = ("model", "weights", "weights_key", "prune_method", "recovery", "runtime", "precision", "quantization", "device")
+_BARE_KEYS = (
+    "model",
+    "weights",
+    "weights_key",
+    "prune_method",
+    "recovery",
+    "runtime",
+    "precision",
+    "quantization",
+    "device",
+)
 _UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "quantization=static", "channels_last=false")
 
 

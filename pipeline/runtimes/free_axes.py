@@ -24,4 +24,6 @@ def choices_of(workload: Workload) -> list[frozenset[str]]:
 def example_for(workload: Workload, free: frozenset[str]) -> tuple[torch.Tensor, ...]:
     """The tensors to trace it on."""
     length = max(length_of(workload.inputs, workload.length_axes) or 0, SHORTEST_TRACED)
-    return tuple(tensors_in(workload.resized(TRACED_BATCH if BATCH in free else None, length if LENGTH in free else None)))
+    return tuple(
+        tensors_in(workload.resized(TRACED_BATCH if BATCH in free else None, length if LENGTH in free else None))
+    )

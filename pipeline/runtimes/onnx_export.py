@@ -13,14 +13,14 @@ from pipeline import progress
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.engine import BATCH, LENGTH
-from pipeline.lengths import length_of, repeated_to
-from pipeline.runtimes.free_axes import choices_of, example_for
 from pipeline.errors import Unsupported
+from pipeline.lengths import length_of, repeated_to
 from pipeline.models.identity import workload_digest
 from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
-from pipeline.tensors import batch_size_of, take_rows, tensor_names, tensors_in
+from pipeline.runtimes.free_axes import choices_of, example_for
+from pipeline.tensors import tensor_names, tensors_in
 from pipeline.workload import Workload
 
 FILE = "model.onnx"
@@ -99,7 +99,9 @@ def files_of(main: Path) -> tuple[Path, ...]:
 
 def calibration_feeds(exported: OnnxModel, calibration: Calibration) -> Iterator[dict[str, Any]]:
     """Arrays by input name, for a quantiser to take its ranges from. Real samples go alone, and so are not padded."""
-    size = exported.source.batch_size if BATCH not in exported.free_axes else 1 if calibration.is_real else RANDOM_SAMPLES
+    size = (
+        exported.source.batch_size if BATCH not in exported.free_axes else 1 if calibration.is_real else RANDOM_SAMPLES
+    )
     total = min(len(calibration), CALIBRATION_SAMPLES)
     for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
         progress.report("calibrating", seen, total)

@@ -1,9 +1,7 @@
 """An engine that PyTorch itself runs, and the export of such a model."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 

@@ -70,7 +70,9 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
 def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
     batch = next(dataset.batches(SAMPLES, None if among else 0, among))
     # Answers at padded positions mean nothing, and calibration has seen none.
-    if source.lengths_vary and (source.source.probe.padding_matters or source.source.task in ("other", "transcription")):
+    if source.lengths_vary and (
+        source.source.probe.padding_matters or source.source.task in ("other", "transcription")
+    ):
         samples = list(dataset.load(batch.indices))
         shortest = min(length_of(dataset.collate([sample]), source.length_axes) or 1 for sample in samples)
         alone = [padded_to(dataset.collate([sample]), source.length_axes, shortest) for sample in samples]

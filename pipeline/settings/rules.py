@@ -30,9 +30,7 @@ def _check_prune(settings: Settings) -> None:
     if settings.prune_method == "2of4" and settings.prune not in (0, 0.5):
         raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
     if settings.prune and settings.recovery != "none" and not settings.data.calibration:
-        raise UserError(
-            f"recovery={settings.recovery} needs samples. Set data.calibration; it needs no labels."
-        )
+        raise UserError(f"recovery={settings.recovery} needs samples. Set data.calibration; it needs no labels.")
     finetune = settings.stage.get("pruning", {}).get("finetune")
     seconds = finetune.get("max_seconds") if settings.recovery == "finetune" and isinstance(finetune, dict) else None
     if isinstance(seconds, int | float) and seconds >= (settings.timeout_seconds or math.inf):
@@ -43,7 +41,9 @@ def _check_model(settings: Settings) -> None:
     if settings.baseline.tolerance != Settings.baseline.tolerance and not settings.of_baseline():
         raise UserError("baseline.tolerance needs a version to compare with. Set baseline.model or baseline.weights.")
     if settings.input_shape and settings.model.startswith("hf/") and ".py:" not in settings.model:
-        raise UserError(f"{settings.model} has its own tokenizer or processor. Drop input_shape; length fixes a length.")
+        raise UserError(
+            f"{settings.model} has its own tokenizer or processor. Drop input_shape; length fixes a length."
+        )
     if settings.input_shape is not None and min(settings.input_shape, default=0) < 1:
         raise UserError("input_shape must list one sample's sizes, each above 0: 'input_shape=[3,224,224]'.")
 
@@ -93,7 +93,9 @@ def _check_data(settings: Settings) -> None:
         raise UserError("data.text_column takes one column, or two for pairs: 'data.text_column=[premise,hypothesis]'.")
     for key in ("transform", "limit", "text_column"):
         if getattr(data, key) and not (reads_eval or data.calibration):
-            raise UserError(f"data.{key} applies to the samples of data.eval and data.calibration. Set one, or drop it.")
+            raise UserError(
+                f"data.{key} applies to the samples of data.eval and data.calibration. Set one, or drop it."
+            )
 
 
 def check_grid(cells: Sequence[Settings]) -> None:

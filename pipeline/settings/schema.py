@@ -97,7 +97,14 @@ class Settings:
     def model_settings(self) -> ModelSettings:
         """What building the model depends on."""
         return ModelSettings(
-            self.model, self.model_args, self.weights, self.trust_checkpoint, self.seed, self.weights_key, self.task, bool(self.inputs)
+            self.model,
+            self.model_args,
+            self.weights,
+            self.trust_checkpoint,
+            self.seed,
+            self.weights_key,
+            self.task,
+            bool(self.inputs),
         )
 
     @property

@@ -49,7 +49,12 @@ def run_job(
                         f"{settings.weights} has changed since the sweep began. Sweep a copy that stays as it is."
                     )
                 original_weights = sum(layer.weights for layer in count_layers(workload.model))
-                if not settings.inputs and isinstance(workload.inputs, torch.Tensor) and not workload.real_batches and not workload.length:
+                if (
+                    not settings.inputs
+                    and isinstance(workload.inputs, torch.Tensor)
+                    and not workload.real_batches
+                    and not workload.length
+                ):
                     shape = {"input_shape": list(workload.inputs.shape[1:])}
                     progress.send(replace(environment, settings=environment.settings | shape))
             if alone:

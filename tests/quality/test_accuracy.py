@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-
 from pipeline.data.images import read_image
+
 from pipeline.errors import UserError
 from pipeline.quality.top_classes import likeliest
 from pipeline.stats.proportions import paired_drop

@@ -1,0 +1,1 @@
+"""Writing a measured model in a form that runs without this package."""

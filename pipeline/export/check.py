@@ -1,0 +1,133 @@
+"""Trying an export in a new process: on the timed inputs, at other sizes, and on raw inputs."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pipeline.data.raw_samples import Encoder
+from pipeline.data.synthetic import random_samples
+from pipeline.engine import BATCH, LENGTH
+from pipeline.errors import ModelFault, UserError
+from pipeline.export import trial
+from pipeline.export.raw_inputs import RawInputs
+from pipeline.lengths import length_of
+from pipeline.models.probe import call_model
+from pipeline.quality.predictions import Predictor
+from pipeline.runtimes.verification import TOLERANCES, VARIATIONS, timed_outputs
+from pipeline.tensors import relative_error, tensors_in
+from pipeline.workload import Workload
+
+RAW = "raw"
+
+
+@dataclass(frozen=True)
+class Check:
+    """The figures that load.py printed; and what was wrong, by BATCH, LENGTH or RAW."""
+
+    figures: dict[str, float]
+    faults: dict[str, str]
+
+
+def as_array(tensor: torch.Tensor) -> Any:
+    """On the host, in a type that NumPy has."""
+    return tensor.to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None).contiguous().numpy()
+
+
+def check_export(
+    folder: Path,
+    workload: Workload,
+    precision: str,
+    free_axes: frozenset[str],
+    raw: tuple[RawInputs, Encoder] | None,
+    environment: Mapping[str, str],
+) -> Check:
+    """Raises UserError if it does not run, or is wrong on the timed inputs."""
+    calls: dict[str, Any] = {}
+    wanted: dict[str, Any] = {}
+    for axis in free_axes:
+        with suppress(ModelFault):  # then the model does not take that size either
+            inputs = workload.resized(**_another_size(workload, axis))
+            wanted[axis] = [tensor.cpu() for tensor in tensors_in(call_model(workload, inputs))]
+            calls[axis] = list(map(as_array, tensors_in(inputs)))
+    with TemporaryDirectory() as scratch:
+        if raw:
+            calls[RAW], wanted[RAW] = _raw_call(workload, *raw, Path(scratch))
+        figures, answers = _in_new_process(folder, calls, environment, Path(scratch, "calls"))
+    # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
+    rounding = precision if precision in ("fp16", "bf16") else "fp32" if workload.device.type == "cpu" else "tf32"
+    variation = workload.source.probe.variation
+    if not figures["relative_error"] <= TOLERANCES[rounding] + VARIATIONS * variation:
+        fix = "The model answers differently on each call; mend that." if variation else "Export another runtime's run."
+        raise UserError(f"The written model's outputs are off by {figures['relative_error']:.3g}. {fix}")
+    # Other sizes are held against PyTorch, from which the conversion differs at the timed size too.
+    converted = relative_error(timed_outputs(workload), timed_outputs(workload.replace(engine=None))) or 0
+    allowed = TOLERANCES["int8" if precision == "int8" else rounding] + VARIATIONS * max(variation, converted)
+    faults = {name: _fault(answers[name], wanted[name], allowed) for name in calls}
+    return Check(figures, {name: fault for name, fault in faults.items() if fault})
+
+
+def _another_size(workload: Workload, axis: str) -> dict[str, int]:
+    if axis == BATCH:
+        return {"batch_size": 5 if workload.batch_size == 3 else 3}
+    assert axis == LENGTH
+    length = length_of(workload.inputs, workload.length_axes) or 0
+    return {"length": length * 2 // 3 if length > 12 else min(length + 5, workload.source.longest_input or length + 5)}
+
+
+def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Path) -> tuple[list[Any], Any]:
+    """One made-up sample, and what the measured workload answers when it comes the way that scored samples do."""
+    processor, item = encoder.processor, scratch / "sample.png"
+    if processor and raw.modality == "text":
+        (item,) = random_samples(processor, [9], 0)
+    elif processor and raw.modality == "audio":
+        import soundfile
+
+        rate = processor.sampling_rate
+        soundfile.write(item := scratch / "sample.wav", random_samples(processor, [rate], 0)[0], rate)
+    else:
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(41, 57, 3), dtype=np.uint8)).save(item)
+    outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], workload.length))
+    answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
+    return [item], None if processor and processor.decoder else [answer]
+
+
+def _in_new_process(
+    folder: Path, calls: dict[str, Any], environment: Mapping[str, str], file: Path
+) -> tuple[dict[str, float], dict[str, Any]]:
+    file.write_bytes(pickle.dumps(calls))
+    done = subprocess.run(
+        [sys.executable, "-B", "-P", trial.__file__, file],
+        cwd=folder,
+        env={**os.environ, **environment, "HF_HUB_OFFLINE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise UserError(
+            f"The written model does not run in a new process: {done.stderr.strip().rpartition(chr(10))[2]}"
+        )
+    printed = next(line for line in done.stdout.splitlines() if line.startswith('{"relative_error"'))
+    return json.loads(printed), pickle.loads(file.read_bytes())
+
+
+def _fault(answer: Any, wanted: list[torch.Tensor] | None, allowed: float) -> str | None:
+    if isinstance(answer, str):
+        return answer
+    if wanted is None:  # what noise spells is a matter of rounding
+        return None
+    if isinstance(answer, np.ndarray):  # the rows of a model that squeezes have lost their axes of one
+        answer, wanted = [answer.squeeze()], [wanted[0].squeeze()]
+    error = relative_error([torch.as_tensor(array) for array in answer], wanted) or 0
+    return None if error <= allowed else f"its outputs are off by {error:.3g}"

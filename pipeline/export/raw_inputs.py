@@ -1,0 +1,98 @@
+"""The tokenizer, processor or transform that an export takes along, for `load(raw=True)`."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pipeline.raw
+from pipeline.data.image_preprocessing import preprocessing_of
+from pipeline.models.code import load_callable
+from pipeline.project import Project
+from pipeline.quality.class_scores import USUAL_NAMES
+from pipeline.quality.closeness import EMBEDDING_NAMES
+from pipeline.quality.predictions import output_axes
+from pipeline.raw.predictor import CODE, PROCESSOR, SETTINGS
+from pipeline.tensors import tensor_names, tensors_in
+from pipeline.workload import Workload
+
+FOLDER = "raw"
+_PACKAGES = {
+    "text": ("transformers",),
+    "image": ("transformers", "pillow", "torch", "torchvision"),
+    "audio": ("transformers", "soundfile", "soxr"),
+}
+_EXAMPLES = {"text": '["a text", "another"]', "image": '["a.jpg", "b.png"]', "audio": '["a.wav", "b.flac"]'}
+_NO_PREPROCESSING = (
+    "This export knows no preprocessing, so it takes tensors only. "
+    "For images, measure the model with data.transform; for text or audio, as model=hf/NAME."
+)
+
+
+@dataclass(frozen=True)
+class RawInputs:
+    """What `load(raw=True)` takes and needs, and where the answer is among the model's outputs."""
+
+    modality: str
+    packages: tuple[str, ...]
+    output: int
+    output_axis: int
+
+    @property
+    def example(self) -> str:
+        return _EXAMPLES[self.modality]
+
+
+def write_raw_inputs(
+    workload: Workload, transform: str | None, scored_output: str | None, project: Project, export: Path
+) -> RawInputs | str:
+    """Fill the export's `raw` folder; or else say why the model cannot take raw inputs."""
+    info, tensors, folder = workload.source, tensors_in(workload.inputs), export / FOLDER
+    processor, images = None if transform else info.processor, preprocessing_of(info, transform)
+    takes_images = len(tensors) == 1 and (transform or (images and tensors[0].shape[1:2] == (len(images.mean),)))
+    if not (processor or takes_images):
+        return _NO_PREPROCESSING
+    with workload.active():
+        outputs = workload.bind()()
+    names, axes = tensor_names(outputs, "output"), output_axes(workload, outputs) or ()
+    with_rows = [index for index, known in enumerate(axes) if known.rows == 1]
+    if not with_rows:
+        return "This model's outputs have no row for each sample, so it takes tensors only."
+    usual = [index for index in with_rows if names[index].lower() in (*USUAL_NAMES, *EMBEDDING_NAMES)]
+    output = int(scored_output) if scored_output else (usual or with_rows)[0]
+    one_by_one = info.probe.padding_matters or (workload.length_axes and info.task in ("transcription", "other"))
+    settings: dict[str, Any] = {
+        "batch_size": 1 if one_by_one else workload.batch_size,
+        "length": workload.length,
+        "output": output,
+        "output_axis": axes[output].axis or 0,
+        "output_rank": len(axes[output].shape),
+    }
+    shutil.copytree(Path(pipeline.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    packages: tuple[str, ...] = ("pillow",)
+    if processor:
+        processor.save(folder / PROCESSOR)
+        packages = _PACKAGES[processor.modality]
+    elif images:
+        settings["images"] = asdict(images) | {"shape": list(tensors[0].shape[1:])}
+    elif transform:
+        mode = "L" if tensors[0].shape[1:2] == (1,) else "RGB"
+        settings["own_transform"] = _copy_code(transform, project, folder / CODE) | {"mode": mode}
+        packages = ("pillow", "torch", "torchvision")
+    (folder / SETTINGS).write_text(json.dumps(settings, indent=2))
+    return RawInputs(processor.modality if processor else "image", packages, output, settings["output_axis"])
+
+
+def _copy_code(spec: str, project: Project, target: Path) -> dict[str, str]:
+    """The modules that were imported from the transform's folder. Returns which of them has it, under what name."""
+    where, _, name = spec.rpartition(":" if ":" in spec else ".")
+    target.mkdir()
+    for module_name, module in load_callable("data.transform", spec, project)[1].modules.items():
+        if file := module.__dict__.get("__file__"):
+            place = target.joinpath(*module_name.split("."))
+            place = place / "__init__.py" if Path(file).stem == "__init__" else place.with_suffix(Path(file).suffix)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, place)
+            where = module_name if where.endswith(".py") and Path(file) == project.path(where).resolve() else where
+    return {"module": where, "name": name}

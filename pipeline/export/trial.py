@@ -1,0 +1,25 @@
+"""Run as a script in an export's folder: its own check, then the calls that a file lists. It imports none of ours."""
+
+import pickle
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def main(calls_file: Path) -> None:
+    """Replace the calls in the file with their answers, or with the words of what each raised."""
+    loader, answers = runpy.run_path("load.py", run_name="__main__"), dict[str, Any]()
+    for name, given in pickle.loads(calls_file.read_bytes()).items():
+        try:
+            if name == "raw":
+                answers[name] = loader["load"](raw=True)(given)
+            else:
+                answers[name] = list(map(loader["to_array"], loader["predict"](*loader["from_arrays"](given))))
+        except Exception as error:
+            answers[name] = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+    calls_file.write_bytes(pickle.dumps(answers))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
