@@ -1,4 +1,4 @@
-"""A text model with two inputs. Needs `pip install transformers`.
+"""A builder and `inputs` for a model with two inputs. For this very model, `model=hf/NAME` needs neither.
 
 python -m pipeline model=examples/distilbert.py:build inputs=examples/distilbert.py:inputs batch_size=4
 """

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import pytest
 
@@ -70,6 +71,15 @@ def digits(tmp_path_factory):
     from tests.support.digits import Digits
 
     return Digits(tmp_path_factory.mktemp("digits"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """From a name in support/tiny_hf.py to the folder of such a model."""
+    from tests.support.tiny_hf import save
+
+    root = tmp_path_factory.mktemp("hf")
+    return cache(lambda name: save(name, root / name))
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
     launcher = Launcher(composer, grid)
 
-    with fork_server():
+    with fork_server(any(cell.settings.model.startswith("hf/") for cell in grid.cells)):
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
         from pipeline.report.terminal import print_results
         from pipeline.study.result_writer import DiskTrouble, ResultWriter

@@ -85,8 +85,8 @@ def with_lengths(workload: Workload, settings: InputSettings, seed: int, project
         return workload.noting(facts={"timed_on": digest(dataset.key)[:16]})
     if processor and not length:
         unit = "tokens" if processor.modality == "text" else "audio samples or frames"
-        note = f"It was timed on random inputs of {length_of(workload.inputs, axes):,} {unit}; data.eval or length changes that."
-        return workload.noting(note)
+        size = f"{length_of(workload.inputs, axes):,} {unit}"
+        return workload.noting(f"It was timed on random inputs of {size}; data.eval or length changes that.")
     return workload
 
 

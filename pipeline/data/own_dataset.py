@@ -222,7 +222,8 @@ class OwnDataset(Dataset):
             ]
             keys = f" under the keys {', '.join(nesting)}" if isinstance(nesting, dict) else ""
             raise UserError(
-                f"Sample {index} of {self.name} does not fit the model, which takes {some(list(map(str, shapes)))}{keys}. "
+                f"Sample {index} of {self.name} does not fit the model, which takes "
+                f"{some(list(map(str, shapes)))}{keys}. "
                 "Return tensors of such shapes, without a batch axis; or change inputs or input_shape."
             )
         return with_tensors(nesting, tensors)

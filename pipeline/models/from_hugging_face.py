@@ -68,7 +68,7 @@ def _locate(settings: ModelSettings, project: Project) -> tuple[str, dict[str, A
     if not isinstance(options["trust_remote_code"], bool):
         raise UserError("model_args.trust_remote_code must be true or false.")
     if (folder := project.path(name)).exists():
-        if not Path(folder, options.get("subfolder", ""), "config.json").is_file():
+        if not Path(folder, str(options.get("subfolder", "")), "config.json").is_file():
             raise UserError(
                 f"model={settings.model}: {folder} has no config.json. Give a folder that save_pretrained wrote."
             )
@@ -170,7 +170,7 @@ def _sentence_transformer(
 
 
 def _check_nothing_is_random(model: Any, missing: set[str], task: str, name: str) -> None:
-    """transformers fills missing weights with noise. Vectors that only training reads, and a text's pooler, may lack."""
+    """transformers fills missing weights with noise. Only those that are never read may be missing."""
     has_unused_pooler = task == "embedding" and model.main_input_name != "pixel_values"
     weights = [key for key in sorted(missing) if not key.endswith("masked_spec_embed") and "pooler" not in key]
     if weights:

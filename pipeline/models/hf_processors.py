@@ -32,7 +32,8 @@ def processor_of(model: Any, source: str, options: dict[str, Any], is_ctc: bool)
         decoder = transformers.AutoTokenizer.from_pretrained(source, **options) if is_ctc else None
     except (OSError, ValueError, TypeError, ImportError) as error:
         raise UserError(
-            f"The {'tokenizer' if modality == 'text' else 'processor'} of {source} cannot be loaded ({one_line(error)}). "
+            f"The {'tokenizer' if modality == 'text' else 'processor'} of {source} cannot be loaded "
+            f"({one_line(error)}). "
             "Save it beside the model with save_pretrained, or set inputs=file.py:callable."
         ) from None
     processor = Processor(

@@ -20,14 +20,16 @@ _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 
 
 @contextmanager
-def fork_server() -> Iterator[None]:
+def fork_server(with_transformers: bool = False) -> Iterator[None]:
     """Start importing torch in the background, once for all workers."""
     server: Any = forkserver._forkserver
     is_running = server._forkserver_pid is not None
     if not _CAN_FORK or is_running:
         yield
         return
-    forkserver.set_forkserver_preload(["pipeline.worker.preload"])
+    forkserver.set_forkserver_preload(
+        ["pipeline.worker.preload_hf" if with_transformers else "pipeline.worker.preload"]
+    )
     # An ignored signal is inherited, so Ctrl-C during its imports prints no traceback.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:

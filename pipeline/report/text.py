@@ -154,7 +154,8 @@ def accuracy_words(result: Result) -> str | None:
         return f"Your evaluation: {', '.join(scores)}."
     samples, name = f"On {figures['eval_images']:,.0f} samples", headline.name
     if headline.is_relative:
-        return f"{samples}{' without labels' * headline.is_share}, against the unoptimised model: {headline.in_words(figures[name])}."
+        samples += " without labels" if headline.is_share else ""
+        return f"{samples}, against the unoptimised model: {headline.in_words(figures[name])}."
     scores = (m.in_words(figures[m.name]) for m in QUALITY if m.name in figures and not m.is_relative)
     words = f"{samples}: {', '.join(scores)}"
     if result.speedup and (result.speedup.verdict != "unchanged" or "length_changes_answers" in result.facts):

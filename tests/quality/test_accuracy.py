@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from pipeline.data.images import read_image
 
 from pipeline.errors import UserError
 from pipeline.quality.top_classes import likeliest
+from pipeline.raw.decoding import read_image
 from pipeline.stats.proportions import paired_drop
 from tests.support.commands import UNTRACKED, results_in
 from tests.support.jobs import measured

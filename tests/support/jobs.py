@@ -1,5 +1,6 @@
 """Small models and settings, for jobs that run inside the test's own process."""
 
+import runpy
 from dataclasses import replace
 
 import torch
@@ -7,7 +8,7 @@ from torch import nn
 
 from pipeline.models.sources import forget_imports
 from pipeline.settings import Settings
-from pipeline.settings.sections import MeasureSettings
+from pipeline.settings.sections import DataSettings, MeasureSettings
 from pipeline.workload import Workload
 
 BRIEF = MeasureSettings(max_seconds=0.05)
@@ -48,3 +49,22 @@ def measured(settings, folder=None):
     forget_imports()  # as in a process of its own
     with torch.no_grad():  # a job switches gradients off for its process, and this one goes on
         return run_job(settings, folder)
+
+
+def settings_in(folder, model, data=(), **changes):
+    """Of a Hugging Face model's folder, or of a `model=` value, with paths that start from `folder`."""
+    model = model if isinstance(model, str) else f"hf/{model}"
+    return settings_with(model=model, data=DataSettings(**dict(data)), start_folder=str(folder), **changes)
+
+
+def exported(settings, folder):
+    """A job's measurement, its export's manifest, and the names in that export's load.py."""
+    from pipeline.results.result import Environment
+    from pipeline.study.jobs import Job, make_result
+    from pipeline.worker.export import export
+
+    folder.mkdir(parents=True)
+    job, about = measured(settings), Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)
+    with torch.no_grad():
+        manifest = export(make_result(about, "done", None, 0, Environment(settings.plain(), {}, {}), job), folder)
+    return job, manifest, runpy.run_path(str(folder / "load.py"))

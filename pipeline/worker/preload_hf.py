@@ -1,0 +1,11 @@
+"""What the fork server imports for a sweep of Hugging Face models, each of whose jobs would spend seconds on it."""
+
+import gc
+from contextlib import suppress
+
+import pipeline.worker.preload  # noqa: F401
+
+with suppress(Exception):  # a job will say what is wrong
+    from transformers import AutoConfig, AutoTokenizer, PreTrainedModel  # noqa: F401
+
+gc.freeze()
