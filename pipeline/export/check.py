@@ -63,7 +63,8 @@ def check_export(
             calls[axis] = list(map(as_array, tensors_in(inputs)))
     with TemporaryDirectory() as scratch:
         if raw:
-            calls[RAW], wanted[RAW] = _raw_call(workload, *raw, Path(scratch))
+            with suppress(UserError):  # a transform that takes only images of some size is tried on none
+                calls[RAW], wanted[RAW] = _raw_call(workload, *raw, Path(scratch))
         figures, answers = _in_new_process(folder, calls, environment, Path(scratch, "calls"))
     # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
     rounding = precision if precision in ("fp16", "bf16") else "fp32" if workload.device.type == "cpu" else "tf32"
@@ -97,7 +98,9 @@ def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Pat
         rate = processor.sampling_rate
         soundfile.write(item := scratch / "sample.wav", random_samples(processor, [rate], 0)[0], rate)
     else:
-        Image.fromarray(np.random.default_rng(0).integers(256, size=(41, 57, 3), dtype=np.uint8)).save(item)
+        # A transform of the user's may not resize.
+        size = (*tensors_in(workload.inputs)[0].shape[2:], 41, 57)[:2]
+        Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)).save(item)
     outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], workload.length))
     answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
     return [item], None if processor and processor.decoder else [answer]

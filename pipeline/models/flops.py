@@ -9,11 +9,17 @@ from pipeline.workload import Workload
 
 def count_gmacs(workload: Workload) -> float | None:
     """Billions of multiply-adds in convolutions and matrix products, per sample; None if uncountable."""
-    # Fused attention hides its products from the counter.
+    # Fused attention and fused recurrent layers hide their products from the counter.
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with workload.active(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        with (
+            workload.active(),
+            sdpa_kernel(SDPBackend.MATH),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
+            torch.backends.cudnn.flags(enabled=False),
+            FlopCounterMode(display=False) as counter,
+        ):
             workload.bind()()
     except Exception:  # the model has been timed, so it runs: it is the counter that cannot follow it
         return None

@@ -112,4 +112,4 @@ def int8_share(optimised: Path) -> float:
 
     kinds = [node.op_type for node in onnx.load(optimised, load_external_data=False).graph.node]
     heavy = [kind for kind in kinds if _is_heavy(kind)]
-    return sum(kind.startswith("Q") or "Integer" in kind for kind in heavy) / max(len(heavy), 1)
+    return sum(kind.startswith("Q") or "Integer" in kind or "Quantize" in kind for kind in heavy) / max(len(heavy), 1)

@@ -110,10 +110,10 @@ class OpenVinoEngine(Engine):
 
     @cached_property
     def _for_any_shape(self) -> Any:
-        return _library().Core().compile_model(self.files[0], "CPU", self.properties)
+        return _core().compile_model(self.files[0], "CPU", self.properties)
 
     def _compile(self) -> Any:
-        core = _library().Core()
+        core = _core()
         model = core.read_model(self.files[0])
         model.reshape({port: self.timed_shapes[_name(port, self._buffers)] for port in model.inputs})
         return core.compile_model(model, "CPU", self.properties)
@@ -128,6 +128,8 @@ def properties(precision: str, threads: int) -> dict[str, Any]:
         "ENABLE_HYPER_THREADING": threads > (psutil.cpu_count(logical=False) or 0),
         # Left alone, it runs an fp32 model in bf16 on a CPU that has that.
         "INFERENCE_PRECISION_HINT": {"fp16": "f16", "bf16": "bf16"}.get(precision, "f32"),
+        # On one thread, the fused attention of OpenVINO 2026.5 gives garbage in an int8 model.
+        **({"SNIPPETS_MODE": "DISABLE"} if (precision, threads) == ("int8", 1) else {}),
     }
 
 
@@ -137,15 +139,23 @@ def _library() -> Any:
     return engine
 
 
+@cache
+def _core() -> Any:
+    """One for the process: see `keeping_the_signal_stack`."""
+    core = _library().Core()
+    core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")  # loads the plug-in now, before any that NNCF loads
+    return core
+
+
 def _native_precisions() -> list[str]:
-    types = _library().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    types = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return [name.lower() for name in ("FP32", "FP16", "BF16", "INT8") if name in types]
 
 
 def _converted(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
     def fill(entry: Path) -> None:
         with converting("converting for OpenVINO"):
-            model = _library().Core().read_model(exported.file)
+            model = _core().read_model(exported.file)
             if target.needs_calibration:
                 model = with_static_int8(model, list(calibration_feeds(exported, calibration)))
             elif target.precision == "int8":

@@ -1,10 +1,31 @@
 """Static and dynamic int8 quantisation for OpenVINO, by NNCF, and reading back how much of a model it reached."""
 
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pipeline.runtimes.conversion import converting
 
 _HEAVY_LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
+
+
+@contextmanager
+def keeping_the_signal_stack() -> Iterator[None]:
+    """Each of OpenVINO's Cores installs a stack for signal handlers, and when it ends puts the one before it back.
+
+    That may have been freed by then. The next signal, such as that of a DataLoader's worker ending, kills the process.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    libc, stack = ctypes.CDLL(None), (ctypes.c_void_p * 3)()
+    libc.sigaltstack(None, stack)
+    try:
+        yield
+    finally:
+        libc.sigaltstack(stack, None)
 
 
 def with_static_int8(model: Any, feeds: list[dict[str, Any]]) -> Any:
@@ -16,7 +37,7 @@ def with_static_int8(model: Any, feeds: list[dict[str, Any]]) -> Any:
     kind = nncf.ModelType.TRANSFORMER if has_attention else None
     # By default a range is the mean of the samples' extremes, which clips the answers that lie furthest out.
     ranges = nncf.AdvancedQuantizationParameters(activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX)
-    with converting("quantising"):
+    with converting("quantising"), keeping_the_signal_stack():
         return nncf.quantize(
             model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind, advanced_parameters=ranges
         )
@@ -26,7 +47,7 @@ def with_int8_weights(model: Any) -> Any:
     """On a CPU with int8 units, OpenVINO then quantises the inputs of its linear layers on each call."""
     import nncf
 
-    with converting("quantising"):
+    with converting("quantising"), keeping_the_signal_stack():
         return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
 
 

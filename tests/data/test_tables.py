@@ -18,6 +18,7 @@ from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 from tests.support.jobs import settings_in
 
 ROWS = [('"good" film , é', 1), ('a "dull story', 0), ('"fine"', 1), ("NA", 0), ("bad; very bad", 0)]
+CHARACTERS = 'ab ,;é"\n\t'
 
 
 def delimited(rows, **dialect):
@@ -54,7 +55,7 @@ def test_every_form_gives_the_same_samples(tiny, folder, name):
 @pytest.mark.parametrize("seed", range(40))
 def test_what_a_spreadsheet_writes_is_read_back(tmp_path, seed):
     rng = random.Random(seed)
-    rows = [(f"a{''.join(rng.choices(list('ab ,;é') + [chr(34), chr(10), chr(9)], k=6))}z", "1") for _ in range(5)]
+    rows = [(f"a{''.join(rng.choices(CHARACTERS, k=6))}z", "1") for _ in range(5)]
     suffix, delimiter = rng.choice([(".csv", ","), (".csv", ";"), (".tsv", "\t")])
     (file := tmp_path / f"table{suffix}").write_bytes(delimited(rows, delimiter=delimiter).encode("utf-8-sig"))
     assert [tuple(row.values()) for row in read_rows(file, set())] == rows

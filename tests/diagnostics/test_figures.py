@@ -56,3 +56,9 @@ def test_a_profile_has_a_trace_and_the_costliest_operators(tmp_path):
     assert costs == sorted(costs, reverse=True)
     assert any("conv" in row["operator"] for row in rows)
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+
+def test_a_recurrent_layers_products_are_counted():
+    steps, inputs, hidden = 5, 6, 8
+    workload = workload_of(torch.nn.LSTM(inputs, hidden, batch_first=True), (steps, inputs))
+    assert count_gmacs(workload) == pytest.approx(steps * 4 * hidden * (inputs + hidden) / 1e9)

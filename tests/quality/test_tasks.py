@@ -29,7 +29,7 @@ def test_texts_are_scored_and_timed_at_their_own_lengths(tiny, folder, runtime):
     assert job.figures["top1"] == job.figures["quality"] == pytest.approx(right)
     assert (job.facts["quality.metric"], job.figures["eval_cut"], job.figures["quality_drop"]) == ("top1", 1, 0)
     lengths = {tuple(timing.lengths) for timing in job.timings.values() if timing.batch_size == 3}
-    assert len(lengths) == 1 and 1 < len(set(*lengths)) and max(*lengths) <= LIMIT
+    assert len(lengths) == 1 and len(set(*lengths)) > 1 and max(*lengths) <= LIMIT
 
 
 def test_a_fixed_length_is_held_against_the_whole_texts(tiny, folder):

@@ -11,7 +11,18 @@ import torch
 import transformers as hf
 from PIL import Image
 
-WORDS = "good fine great bad dull poor the film is a story and very not cast".split()
+WORDS = [
+    *("good", "fine", "great", "bad", "dull", "poor"),
+    "the",
+    "film",
+    "is",
+    "a",
+    "story",
+    "and",
+    "very",
+    "not",
+    "cast",
+]
 LIMIT = 24
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 RATE = 16000
@@ -51,7 +62,9 @@ def _speech(kind, folder):
     config = hf.Wav2Vec2Config(
         vocab_size=10, num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2, **convolutions, **SIZES
     )
-    return kind(config), hf.Wav2Vec2FeatureExtractor(), hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
+    if hasattr(model := kind(config), "lm_head"):
+        model.lm_head.bias.data[1:4] = -100  # it spells letters only
+    return model, hf.Wav2Vec2FeatureExtractor(), hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))
 
 
 def _vit():
