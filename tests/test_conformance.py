@@ -28,7 +28,7 @@ MODELS = {
     "OneAtATime": dict.fromkeys(STEPS, r"model itself fails on an input of shape \[2, 3, 8, 8\]"),
     "AsArray": dict.fromkeys(ENGINES, "returns a ndarray without tensors"),
     "TimeMajor": {"compile": "compiled none of this model"},
-    "Noisy": {"openvino": "RandomNormal"},
+    "Noisy": {"openvino": "failed for: Dropout"},
 }
 
 

@@ -56,7 +56,7 @@ def _shards(index: Path) -> list[Path]:
 
 
 def read_checkpoint(files: Sequence[Path], trusted: bool) -> dict[str, State | torch.nn.Module]:
-    """Each set of weights or pickled model in a checkpoint, by its dotted key there. The likeliest meant comes first."""
+    """Each set of weights or pickled model in a checkpoint, by its dotted key there, the likeliest first."""
     contents = [_content(file, trusted) for file in files]
     if len(contents) > 1 and not all(isinstance(shard, Mapping) for shard in contents):
         raise _unreadable(files[0], "a shard is no state dict")
