@@ -35,7 +35,7 @@ test-cluster: $(VENV)/.dev
 test-zoo: $(VENV)/.dev
 	$(PY) -m pytest -q -n 2 -m zoo -rP tests/zoo
 
-# Those on real photos need ARGS="--photos FOLDER".
+# Those on real data need ARGS="--photos FOLDER" or ARGS="--text FOLDER".
 bench-%: $(VENV)/.dev
 	$(PY) -m benchmarks.$* $(ARGS)
 

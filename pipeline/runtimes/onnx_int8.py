@@ -1,21 +1,28 @@
 """Static and dynamic int8 quantisation for ONNX Runtime, and reading back how much of a model it reached."""
 
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.int8_sensitivity import Sensitive, sensitive_nodes
 from pipeline.runtimes.onnx_export import FILE, OnnxModel, calibration_feeds
 
 # Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
 _OPERATORS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "GlobalAveragePool", "Concat"]
 _OPERATORS_WITHOUT_CONVOLUTIONS = ["Gemm", "MatMul"]
+# In a transformer, a product's result goes on in float anyway, and attention's own products gain little.
+_ONLY_BEFORE_WEIGHTS = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _OPERATORS_WITHOUT_CONVOLUTIONS}
+# The power of a channel's excess that is moved into its weights.
+SMOOTHING = 0.5
 
 
 class _Reader:
@@ -37,7 +44,8 @@ def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache
         with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             # The quantiser writes beside its input, which other jobs may be reading.
             source, result = Path(scratch, FILE), Path(scratch, "int8.onnx")
-            convolutional, last_nodes = _copy_model(exported.file, source)
+            sensitive = Sensitive([], {}) if calibration is None else sensitive_nodes(exported, calibration)
+            convolutional, last_nodes = _copy_model(exported.file, source, sensitive)
             options = {
                 "per_channel": True,
                 "reduce_range": seven_bits,
@@ -53,7 +61,8 @@ def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache
                     _Reader(calibration_feeds(exported, calibration)),
                     op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
                     activation_type=quantization.QuantType.QUInt8,
-                    nodes_to_exclude=last_nodes,
+                    nodes_to_exclude=[*last_nodes, *sensitive.convolutions],
+                    extra_options={} if convolutional else _ONLY_BEFORE_WEIGHTS,
                     **options,
                 )
             _with_float_outputs(result, entry / FILE)
@@ -79,16 +88,34 @@ def _after_the_last_layers(graph: Any) -> list[Any]:
     return last
 
 
-def _copy_model(source: Path, target: Path) -> tuple[bool, list[str]]:
+def _copy_model(source: Path, target: Path, sensitive: Sensitive) -> tuple[bool, list[str]]:
     """Returns whether it has more convolutions than matrix products, and the nodes that are to stay in float."""
     import onnx
 
     model = onnx.load(source)
     kinds = [node.op_type for node in model.graph.node]
     last_nodes = [node.name for node in _after_the_last_layers(model.graph)]
+    _smooth(model.graph, sensitive.products)
     del model.graph.value_info[:]  # the quantiser transposes weights, and would trip over their recorded shapes
     onnx.save(model, target, save_as_external_data=True)
     return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
+
+
+def _smooth(graph: Any, peaks_by_node: Mapping[str, Any]) -> None:
+    """SmoothQuant (Xiao et al., 2023): divide the input's largest channels, and multiply their weights by as much."""
+    from onnx import helper, numpy_helper
+
+    weights = {weight.name: weight for weight in graph.initializer}
+    readers = Counter(name for node in graph.node for name in node.input)
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.name in peaks_by_node and node.input[1] in weights and readers[node.input[1]] == 1:
+            matrix, peaks = numpy_helper.to_array(weights[node.input[1]]), peaks_by_node[node.name]
+            scales = np.maximum(peaks / (np.median(peaks) or peaks.max()), 1) ** SMOOTHING
+            weights[node.input[1]].CopyFrom(numpy_helper.from_array(matrix * scales[:, None], node.input[1]))
+            factors, smoothed = f"{node.name}_smoothing", f"{node.name}_smoothed"
+            graph.initializer.append(numpy_helper.from_array(1 / scales, factors))
+            given, node.input[0] = node.input[0], smoothed
+            graph.node.insert(index, helper.make_node("Mul", [given, factors], [smoothed], smoothed))
 
 
 def _with_float_outputs(source: Path, target: Path) -> None:

@@ -18,6 +18,7 @@ from pipeline.engine import LENGTH, Engine, Loader, Session
 from pipeline.errors import Unsupported, import_extra
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.int8_sensitivity import sensitive_nodes
 from pipeline.runtimes.onnx_export import OnnxModel, calibration_feeds, export_onnx, files_of
 from pipeline.runtimes.openvino_int8 import int8_share, with_int8_weights, with_static_int8
 from pipeline.runtimes.precision import check_hardware, in_precision
@@ -157,7 +158,8 @@ def _converted(exported: OnnxModel, target: Target, calibration: Calibration, ca
         with converting("converting for OpenVINO"):
             model = _core().read_model(exported.file)
             if target.needs_calibration:
-                model = with_static_int8(model, list(calibration_feeds(exported, calibration)))
+                in_float = sensitive_nodes(exported, calibration).convolutions
+                model = with_static_int8(model, list(calibration_feeds(exported, calibration)), in_float)
             elif target.precision == "int8":
                 model = with_int8_weights(model)
             _library().save_model(model, entry / FILE, compress_to_fp16=False)

@@ -28,8 +28,8 @@ def keeping_the_signal_stack() -> Iterator[None]:
         libc.sigaltstack(stack, None)
 
 
-def with_static_int8(model: Any, feeds: list[dict[str, Any]]) -> Any:
-    """With the ranges that these inputs reach."""
+def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str]) -> Any:
+    """With the ranges that these inputs reach, but for the nodes that are to stay `in_float`."""
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
@@ -37,9 +37,15 @@ def with_static_int8(model: Any, feeds: list[dict[str, Any]]) -> Any:
     kind = nncf.ModelType.TRANSFORMER if has_attention else None
     # By default a range is the mean of the samples' extremes, which clips the answers that lie furthest out.
     ranges = nncf.AdvancedQuantizationParameters(activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX)
+    ignored = nncf.IgnoredScope(names=in_float, validate=False)
     with converting("quantising"), keeping_the_signal_stack():
         return nncf.quantize(
-            model, nncf.Dataset(feeds), subset_size=len(feeds), model_type=kind, advanced_parameters=ranges
+            model,
+            nncf.Dataset(feeds),
+            subset_size=len(feeds),
+            model_type=kind,
+            ignored_scope=ignored,
+            advanced_parameters=ranges,
         )
 
 
