@@ -34,6 +34,9 @@ recovery: none
 runtime: eager
 precision: default
 quantization: static
+int8:
+  ranges: extremes
+  float_share: 0
 channels_last: false
 
 data:
@@ -47,6 +50,7 @@ data:
   lower_is_better: []
   text_column: null
   label_column: null
+  holdout: 0
 
 baseline:
   model: null
@@ -55,6 +59,7 @@ baseline:
 
 stages: [setup, gpu_move, batching, pruning, runtime, timing_audit]
 cells: []
+screening: false
 profile: false
 seed: 0
 repeat: 0
@@ -81,7 +86,7 @@ hydra:
         python -m pipeline [key=value ...]                    one job
         python -m pipeline -m batch_size=1,8,32 prune=0,0.6   a sweep
         python -m pipeline COMMAND --help                     a command:
-            ui, report, compare, recommend, export, sync, doctor
+            optimize, ui, report, compare, recommend, export, sync, doctor
 
       Groups (group=option):
 

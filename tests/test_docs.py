@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -55,9 +56,12 @@ def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store)
 
 
 @pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page, "console")], ids=" ".join)
-def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words, digits, monkeypatch):
-    monkeypatch.chdir(digits.folder)
-    assert Composer().grid([word for word in words if word != "-m"], "-m" in words).cells
+def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words, digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(digits.folder, tmp_path / "here"))
+    for table in ("eval.tsv", "calibration.tsv"):
+        Path(table).touch()
+    overrides = takewhile(lambda word: not word.startswith("--"), (w for w in words if w not in ("-m", "optimize")))
+    assert Composer().grid(list(overrides), words[0] in ("-m", "optimize")).cells
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

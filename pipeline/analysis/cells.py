@@ -19,6 +19,7 @@ _UNSAID_ALONE = ("measure.", "stage", "data.", "baseline.", "inputs")
 _SAID_ONLY_IF_SET = (
     *("weights_key", "task", "length", "quantization"),
     *("data.higher_is_better", "data.lower_is_better", "data.text_column", "data.label_column"),
+    *("data.holdout", "int8.ranges", "int8.float_share", "screening", "stage.pruning.timed_in"),
 )
 _DEFAULTS = flatten(Settings().plain())
 
@@ -37,7 +38,7 @@ def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
     return {
         key: _short(value)
         for key, value in flat.items()
-        if key not in BOOKKEEPING_KEYS and not (key in _SAID_ONLY_IF_SET and value in (None, _DEFAULTS[key]))
+        if key not in BOOKKEEPING_KEYS and not (key in _SAID_ONLY_IF_SET and value in (None, _DEFAULTS.get(key)))
     }
 
 

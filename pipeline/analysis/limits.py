@@ -1,7 +1,8 @@
 """The user's limits, and what each has against a candidate. A figure that was not measured never passes."""
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.loss import Drop, Loss
@@ -15,6 +16,9 @@ from pipeline.stats.proportions import samples_to_settle
 HEADLINE = "*"
 # With no limit given, the measured drop may be this many points.
 DEFAULT_DROP = 1.0
+# A few hundred labels cannot tell a loss of one point from one of two, and a search picks the luckiest. Up to
+# 40% of the answers that pruning changes are a net loss, so it may change only this many times the limit.
+CHANGES_PER_POINT = 2.5
 # Times the audit's matmul rate. A finding warns far below this, where a disturbed audit can be the cause.
 IMPOSSIBLE_RATE = 200
 # A score is a sum of floats, so a drop of exactly the limit can read a hair over it.
@@ -30,6 +34,15 @@ class Limits:
     max_memory_mb: float | None = None
     min_throughput: float | None = None
     max_drop: Mapping[str, float | None] = field(default_factory=dict)  # by metric or HEADLINE; None lifts it
+    strict: bool = True  # a given limit on a drop holds for its whole interval, and not only for its estimate
+
+    @property
+    def points(self) -> float:
+        """What the task's own metric may lose."""
+        named = [limit for name, limit in self.max_drop.items() if name != HEADLINE and metric_named(name).is_headline]
+        return min(
+            (math.inf if limit is None else limit) for limit in named or [self.max_drop.get(HEADLINE, DEFAULT_DROP)]
+        )
 
 
 def violations(candidate: Candidate, limits: Limits) -> list[str]:
@@ -47,8 +60,27 @@ def non_timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]
     elif candidate.result.figures.get("matmul_share", 0) > IMPOSSIBLE_RATE:
         yield "its calls are too quick to have done the model's work"
     else:
-        yield from _loss_violations(candidate.loss, limits.max_drop)
+        yield from _loss_violations(candidate.loss, limits)
     yield from _at_most("peak memory", candidate.figure("peak_memory_mb"), limits.max_memory_mb, "MB")
+
+
+def is_accurate(candidate: Candidate, limits: Limits) -> bool:
+    """Whether nothing but its speed and memory could stand against it."""
+    return not any(non_timing_violations(candidate, replace(limits, max_memory_mb=None)))
+
+
+def overshoot(candidate: Candidate, limits: Limits) -> float:
+    """How many times over the limits on speed and memory it is, at worst; 1 if it is within them."""
+    latency, memory = (
+        candidate.percentile_ms(limits.percentile) or candidate.latency_ms,
+        candidate.figure("peak_memory_mb"),
+    )
+    pairs = [
+        (latency.estimate, limits.max_latency_ms),
+        (memory and memory.estimate, limits.max_memory_mb),
+        (limits.min_throughput, candidate.throughput.estimate),
+    ]
+    return max([1.0, *(figure / max(most, _ROUNDING) for figure, most in pairs if figure and most is not None)])
 
 
 def may_qualify(candidate: Candidate, limits: Limits) -> bool:
@@ -60,11 +92,19 @@ def may_qualify(candidate: Candidate, limits: Limits) -> bool:
     return not (is_too_slow or any(non_timing_violations(candidate, limits)))
 
 
-def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterator[str]:
+def _loss_violations(loss: Loss, limits: Limits) -> Iterator[str]:
+    max_drop, changed = limits.max_drop, loss.changed_answers
+    if loss.is_screened and not loss.keeps(None) and set(max_drop.values()) != {None}:
+        yield "it was only screened, and not scored"
+        return
+    if loss.is_searched and loss.accuracy and changed and changed.points > (most := CHANGES_PER_POINT * limits.points):
+        yield f"it changes {changed.points:.1f}% of the answers, and at this limit a pruned model may change {most:g}%"
     for metric, limit in max_drop.items():
         if metric != HEADLINE and limit is not None and not loss.keeps(drop := loss.drops.get(metric)):
             yield from (
-                _drop_violation(drop, limit, True) if drop else [f"its {metric_named(metric).label} was not measured"]
+                _drop_violation(drop, limit, limits.strict)
+                if drop
+                else [f"its {metric_named(metric).label} was not measured"]
             )
     # A limit on one headline metric takes the default's place, unless the labels tell nothing.
     is_replaced = not loss.is_at_chance and any(max_drop.get(drop.metric) is not None for drop in loss.headline)
@@ -76,7 +116,7 @@ def _loss_violations(loss: Loss, max_drop: Mapping[str, float | None]) -> Iterat
         yield "its accuracy was not measured; set data.eval or data.evaluate"
     for drop in loss.headline:
         if drop.metric not in max_drop and not loss.keeps(drop):
-            yield from _drop_violation(drop, points * drop.point, whole_interval=HEADLINE in max_drop)
+            yield from _drop_violation(drop, points * drop.point, whole_interval=limits.strict and HEADLINE in max_drop)
 
 
 def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[str]:

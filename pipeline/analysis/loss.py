@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pipeline.analysis.cells import cell_of, grouped
@@ -71,6 +71,8 @@ class Loss:
     outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
     drops: dict[str, Drop]
     is_at_chance: bool = False  # a score no better than guessing cannot fall, so agreement must hold too
+    is_searched: bool = False  # it was pruned with `data.holdout`, as by a search that had many to choose from
+    is_screened: bool = False  # with `screening`, so that it was never scored
 
     @property
     def headline(self) -> list[Drop]:
@@ -82,6 +84,11 @@ class Loss:
     def accuracy(self) -> Drop | None:
         """The headline drop, if it is scored against labels, and so compares between models."""
         return next((d for d in self.headline if not (d.is_own or metric_named(d.metric).is_relative)), None)
+
+    @property
+    def changed_answers(self) -> Drop | None:
+        """The drop that is scored against the unoptimised model's answers."""
+        return next((drop for drop in self.drops.values() if metric_named(drop.metric).is_relative), None)
 
     @property
     def is_exact(self) -> bool:
@@ -114,11 +121,12 @@ def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
             if _is_shortened(result, results):
                 changes, match = changes + 1, False
             if result.settings.get("input_shape") == brought.settings.get("input_shape"):
-                losses[result.id] = Loss(
-                    changes, match, _drops(result), any(f.name == "chance_accuracy" for f in result.findings)
-                )
+                is_at_chance = any(finding.name == "chance_accuracy" for finding in result.findings)
+                is_searched = bool(result.settings["prune"] and result.settings["data"].get("holdout"))
+                loss = Loss(changes, match, _drops(result), is_at_chance, is_searched)
             else:
-                losses[result.id] = Loss(changes + 1, False, _drops_across_sizes(result, brought))
+                loss = Loss(changes + 1, False, _drops_across_sizes(result, brought))
+            losses[result.id] = replace(loss, is_screened=result.settings.get("screening", False))
     return losses
 
 

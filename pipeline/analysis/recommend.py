@@ -6,7 +6,7 @@ from typing import Literal
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped, threshold_of
-from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits, may_qualify, violations
+from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits, is_accurate, may_qualify, overshoot, violations
 from pipeline.analysis.standings import timed_again
 from pipeline.errors import UserError
 from pipeline.results.race import Race
@@ -60,6 +60,16 @@ def confirm(
     Raises UserError if none could be built again.
     """
     return _with_last_resort(lambda limits, among: _race_for_it(among, limits, objective, race), candidates, limits)
+
+
+def nearest_miss(advice: Advice, limits: Limits) -> tuple[Candidate, str] | None:
+    """Of the rejected, the one nearest to the limits, with what stands against it. Accuracy comes first."""
+
+    def distance(rejected: tuple[Candidate, str]) -> tuple[float, float]:
+        candidate = rejected[0]
+        return 0 if is_accurate(candidate, limits) else 1 + candidate.loss.points, overshoot(candidate, limits)
+
+    return min(advice.rejected, key=distance, default=None)
 
 
 def heats_to_link(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:

@@ -1,26 +1,19 @@
 """Write the model that a run measured, with a manifest and a few lines that run it without this package."""
 
-import json
-import os
-import tempfile
 from pathlib import Path
-from typing import Any
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits, non_timing_violations
 from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
-from pipeline.cli.display import Display, out, relative, warn
+from pipeline.cli.display import out, warn
+from pipeline.cli.exporting import print_export, write_export
 from pipeline.errors import UserError, did_you_mean
-from pipeline.processes.workers import call_in_worker, fork_server
-from pipeline.report import flat
+from pipeline.processes.workers import fork_server
 from pipeline.report.text import full_name
-from pipeline.results.formatting import number
 from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.registry import register
-
-MANIFEST_FORMAT = 1
 
 
 def main(arguments: list[str]) -> int:
@@ -40,7 +33,7 @@ def main(arguments: list[str]) -> int:
             raise UserError(f"That job was {result.outcome}, so there is no measured model. Choose another run.")
         run_id = reader.run_ids[result.id]
         folder = (args.output or Path("exports", run_id)).expanduser().absolute()
-        manifest = _write(result, run_id, _standing(reader, result), folder)
+        manifest = write_export(result, run_id, reader.runs[result.id].data.metrics, reader.races, folder)
     if not manifest["fit_to_ship"]:
         warn("This int8 model was calibrated on random inputs, and is not fit to ship. Set data.calibration.")
     elif "damage" in manifest:
@@ -54,18 +47,7 @@ def main(arguments: list[str]) -> int:
     if args.json:
         options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest})
         return exit_codes.DONE
-    check, held = manifest["check"], dict.fromkeys("".join(name.partition("/")[:2]) for name in manifest["files"])
-    measured_ms = manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
-    out.print(f"Wrote {full_name(result)} to {relative(folder)}", soft_wrap=True)
-    out.print(
-        f"It holds {', '.join(held)} and manifest.json, "
-        f"and needs {' and '.join(manifest['requirements'])}. "
-        f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
-        f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms in the sweep)."
-    )
-    if raw := manifest["raw"]:
-        takes = "texts" if raw["takes"] == "text" else f"{raw['takes']} files"
-        out.print(f"load(raw=True) takes {takes}, and also needs {', '.join(raw['requirements'])}.")
+    print_export(result, folder, manifest)
     if uri:
         out.print(f"Registered as {uri}", soft_wrap=True)
     return exit_codes.DONE
@@ -82,48 +64,3 @@ def _by_name(reader: Reader, name: str, sweeps: list[str]) -> Result:
         hint = did_you_mean(name, by_name) or " `recommend` and MLflow's UI show the ids."
         raise UserError(f"{name} is neither a run's id nor the name of a job in sweep {', '.join(sweeps)}.{hint}")
     return by_name[name]
-
-
-def _standing(reader: Reader, result: Result) -> dict[str, Any]:
-    """What the manifest says of the job's figures, with those that its sweep added to the run."""
-    logged = reader.runs[result.id].data.metrics
-    races = [race for race in sorted(reader.races, key=lambda race: race.ended_at) if result.id in race.timings]
-    return {
-        "figures": flat.metrics(result) | {key: logged[key] for key in sorted(logged) if key.startswith("adjusted.")},
-        "races": [flat.race_summary(race) for race in races],
-    }
-
-
-def _write(result: Result, run_id: str, standing: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The folder appears whole and checked, or not at all."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{relative(folder)} is there already. Remove it, or give another --output.")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    display = Display()
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
-        (partial := Path(scratch, "model")).mkdir()
-        try:
-            written = call_in_worker(
-                "pipeline.worker.export:export", result, partial, log=Path(os.devnull), on_message=display.message
-            )
-        finally:
-            display.clear()
-        manifest = {
-            "format_version": MANIFEST_FORMAT,
-            "run_id": run_id,
-            "name": result.name,
-            "fit_to_ship": result.facts.get("fit_to_ship") != "false",
-            **written,
-            "settings": flat.settings(result),
-            **standing,
-            "facts": result.facts,
-            "hardware": result.hardware,
-            "versions": result.versions,
-        }
-        (partial / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
-        if folder.exists():
-            for file in partial.iterdir():  # it may be someone's working directory, so it stays
-                file.rename(folder / file.name)
-        else:
-            partial.rename(folder)
-    return manifest

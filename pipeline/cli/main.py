@@ -13,7 +13,7 @@ from pipeline.printable import printable
 from pipeline.processes.child import Crash
 from pipeline.redaction import redact, remember_arguments
 
-COMMANDS = ("ui", "report", "compare", "recommend", "export", "sync", "doctor")
+COMMANDS = ("optimize", "ui", "report", "compare", "recommend", "export", "sync", "doctor")
 
 
 def main(arguments: list[str]) -> int:

@@ -3,28 +3,24 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
-from typing import get_args
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import HEADLINE, Limits
+from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import Advice, Objective, confirm, objective_for, recommend
 from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
-from pipeline.errors import UserError, did_you_mean
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of
+from pipeline.errors import UserError
 from pipeline.processes.workers import fork_server
 from pipeline.report.advice import LEFT_OUT, advice_json, print_advice
 from pipeline.report.flat import race_summary
-from pipeline.results.metrics import OWN, QUALITY, metric_named
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
 from pipeline.study.races import Heat, run_race
 from pipeline.tracking.reading import ALL, Reader
 from pipeline.tracking.standings import log_race, log_standings
-
-HIGHEST_PERCENTILE = 99.9
 
 
 def main(arguments: list[str]) -> int:
@@ -34,7 +30,7 @@ def main(arguments: list[str]) -> int:
         reader = options.reader_for(args)
         sweeps = options.sweeps_of(args, reader)
         results = reader.sweeps(sweeps)
-        limits = _limits(args, results)
+        limits = limits_of(args, (name for result in results for name in result.figures))
         objective = args.objective or objective_for(limits)
         standings = standings_of(results, reader.races)
         races = list(standings.races)
@@ -54,7 +50,7 @@ def main(arguments: list[str]) -> int:
         options.print_json(
             {
                 "sweeps": sweeps,
-                "limits": asdict(limits) | {"max_top1_drop": limits.max_drop.get("top1")},
+                "limits": limits_json(limits),
                 "objective": objective,
                 "machines": machines,
                 "races": [race_summary(race) for race in races],
@@ -74,54 +70,12 @@ def main(arguments: list[str]) -> int:
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = options.command_parser("recommend", __doc__)
-    for flag, metavar, words in (
-        ("--max-latency-ms", "MS", "of one batch: the median, unless --percentile is given"),
-        ("--percentile", "P", f"hold this percentile to the latency limit, from 50 to {HIGHEST_PERCENTILE}"),
-        ("--max-memory-mb", "MB", "at the peak of a call"),
-        ("--min-throughput", "RATE", "samples per second"),
-        ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
-    ):
-        parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
-    parser.add_argument(
-        "--max-drop",
-        metavar="[NAME=]X",
-        type=_drop_limit,
-        action="append",
-        default=[],
-        help="against the unoptimised model: X points of accuracy (percent of your own metrics), or X of the metric "
-        "NAME in its own unit, or none; it can be repeated; default: a measured drop of one point",
-    )
-    parser.add_argument(
-        "--objective", choices=get_args(Objective), help="default: throughput, or latency if only throughput is limited"
-    )
+    add_limit_flags(parser)
     parser.add_argument("--confirm", action="store_true", help="race the finalists: time them again, together")
     options.add_reading_flags(parser)
     args = parser.parse_args(arguments)
-    if args.percentile is not None and not 50 <= args.percentile <= HIGHEST_PERCENTILE:
-        raise UserError(f"--percentile {args.percentile:g} must be from 50 to {HIGHEST_PERCENTILE}, such as 99.")
-    if args.percentile is not None and args.max_latency_ms is None:
-        raise UserError("--percentile says which latency --max-latency-ms limits. Give that too.")
+    check_limit_flags(args)
     return args
-
-
-def _drop_limit(text: str) -> tuple[str, float | None]:
-    name, _, limit = text.rpartition("=")
-    return name.strip() or HEADLINE, None if limit.strip().lower() == "none" else options.not_negative(limit)
-
-
-def _limits(args: argparse.Namespace, results: Sequence[Result]) -> Limits:
-    own = [metric_named(key) for key in sorted({k for result in results for k in result.figures if k.startswith(OWN)})]
-    # The user's own name wins, since data.evaluate replaces the built-in scoring.
-    metrics = {HEADLINE: HEADLINE} | {spelling: m.name for m in (*QUALITY, *own) for spelling in (m.name, m.label)}
-    max_drop: dict[str, float | None] = {}
-    for name, limit in [*args.max_drop, *([] if args.max_top1_drop is None else [("top1", args.max_top1_drop)])]:
-        if name not in metrics:
-            known = [metric.label for metric in own] or [metric.name for metric in QUALITY]
-            hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
-            raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
-        if max_drop.setdefault(metrics[name], limit) != limit:
-            raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
-    return Limits(args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, max_drop)
 
 
 def _confirmed(

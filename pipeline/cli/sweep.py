@@ -16,7 +16,7 @@ from pipeline.tracking.store import open_store
 from pipeline.tracking.view import runs_link
 
 if TYPE_CHECKING:
-    from pipeline.study.sweep import Sweep
+    from pipeline.study.loop import Study
 
 
 def main(arguments: list[str]) -> int:
@@ -57,7 +57,7 @@ def main(arguments: list[str]) -> int:
             if sweep.results:
                 out.print()
                 print_results(out, sweep.standings())
-                _say_where(sweep)
+                say_where(sweep)
     if trouble:
         display.say(
             f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
@@ -74,7 +74,8 @@ def _exit_code(results: list[Result]) -> int:
     return exit_codes.TOO_NOISY if "undecided" in gates else exit_codes.DONE
 
 
-def _say_where(sweep: "Sweep") -> None:
+def say_where(sweep: "Study") -> None:
+    """Print where the report is, and how to open the runs."""
     folder, store = relative(sweep.launcher.folder), sweep.writer.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
     flags = store_words(store, sweep.grid.tracking.experiment) if store else []

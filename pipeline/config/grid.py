@@ -98,7 +98,7 @@ class Composer:
                     same = (
                         cell.settings
                         if cell.settings.precision == "int8"
-                        else replace(cell.settings, quantization="static")
+                        else replace(cell.settings, quantization="static", int8=Settings.int8)
                     )
                     cells.setdefault(repr((same, launcher)), cell)
                     trackings.add(tracking)

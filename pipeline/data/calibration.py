@@ -1,19 +1,25 @@
 """The unlabelled samples that recovery and quantisation learn from."""
 
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, islice
 
 import torch
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
+from pipeline.data.subset import Subset
 from pipeline.data.synthetic import Synthetic
+from pipeline.errors import UserError
 from pipeline.models.identity import with_identity
 from pipeline.project import Project
 from pipeline.settings.sections import DataSettings
 from pipeline.tensors import Inputs, to_device
 from pipeline.workload import Workload
+
+# So many batches' samples are sorted by length together.
+SORTED_BATCHES = 16
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,16 @@ class Calibration:
     device: torch.device
     seed: int
     held_out: frozenset[int] = frozenset()  # samples that it keeps back, so that a result can be checked on them
+    holdout: int = 0  # how many of those `data.holdout` asks for
 
     @property
     def key(self) -> object:
         """For the cache: it changes whenever the batches would."""
-        return (*self.dataset.key, self.seed, *filter(None, [self.dataset.length]))
+        return (
+            *self.dataset.key,
+            self.seed,
+            *filter(None, [self.dataset.length, self.holdout and f"holdout {self.holdout}"]),
+        )
 
     @property
     def is_real(self) -> bool:
@@ -47,19 +58,35 @@ class Calibration:
         return len(self.dataset) - len(self.held_out)
 
     def holding_out(self, most: int) -> "Calibration":
-        """Without up to this many samples, and at most a quarter of all."""
+        """Without up to this many samples and at most a quarter of all, or else without `holdout` if that is more."""
         order = self.dataset.order(self.seed)
-        return replace(self, held_out=frozenset(order[len(order) - min(most, len(order) // 4) :]))
+        return replace(self, held_out=frozenset(order[len(order) - max(min(most, len(order) // 4), self.holdout) :]))
+
+    def unseen(self, start: int = 0, end: int | None = None) -> Dataset:
+        """The samples that it keeps back, or a slice of them."""
+        return Subset(
+            self.dataset, [index for index in self.dataset.order(self.seed) if index in self.held_out][start:end]
+        )
 
     def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
         """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
         for batch in self.dataset.batches(size, self.seed + epoch, _AllBut(self.held_out)):
             yield to_device(batch.inputs, self.device)
 
+    def by_length(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
+        """As `once`, but a batch's samples are of like lengths, so that little of the work goes into padding."""
+        dataset, shuffler = self.dataset, random.Random(self.seed + epoch)
+        order = [index for index in dataset.order(self.seed + epoch) if index not in self.held_out]
+        samples = (sample for sample in dataset.load(order) if sample is not None)
+        while pool := sorted(islice(samples, SORTED_BATCHES * size), key=dataset.length_of):
+            starts = range(0, len(pool), size)
+            for start in shuffler.sample(starts, len(starts)):
+                yield to_device(dataset.collate(pool[start : start + size]), self.device)
+
     def forever(self, size: int) -> Iterator[Inputs]:
         """Pass after pass, each in another order."""
         for epoch in count():
-            yield from self.once(size, epoch)
+            yield from self.by_length(size, epoch)
 
 
 def calibrated_on(workload: Workload, calibration: Calibration) -> Workload:
@@ -74,4 +101,8 @@ def open_calibration(workload: Workload, data: DataSettings, seed: int, project:
     dataset: Dataset = Synthetic(workload.make_inputs)
     if data.calibration:
         dataset = open_dataset("data.calibration", data.calibration, workload, data, project)
-    return Calibration(dataset, workload.device, seed)
+    if data.holdout >= len(dataset):
+        raise UserError(
+            f"data.holdout={data.holdout} leaves none of the {len(dataset):,} samples of data.calibration. Lower it."
+        )
+    return Calibration(dataset, workload.device, seed, holdout=data.holdout).holding_out(0)

@@ -15,6 +15,7 @@ from PIL import Image
 from pipeline.cache import digest, file_digest
 from pipeline.data.image_augmentation import random_views
 from pipeline.data.image_preprocessing import preprocessor_for
+from pipeline.data.text_augmentation import spliced
 from pipeline.errors import UserError
 from pipeline.project import Project
 from pipeline.raw.decoding import read_audio, read_image
@@ -49,7 +50,9 @@ class Encoder:
         )
 
     def augment(self, model: torch.nn.Module, inputs: Inputs) -> Callable[[Inputs], Inputs]:
-        """Random views of photos, for a model whose inputs are nested as these. Any other sample stays as it is."""
+        """Spliced texts, or random views of photos for a model whose inputs are nested as these. Not for clips."""
+        if self.modality == "text":
+            return spliced
         if self.modality != "image" or len(tensors_in(inputs)) > 1:
             return lambda batch: batch
         views = random_views(lambda images: bind_module(model, with_tensors(inputs, [images]))())

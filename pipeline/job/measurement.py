@@ -12,10 +12,11 @@ from pipeline.errors import UserError, is_out_of_memory
 from pipeline.identity import as_baseline
 from pipeline.job.chain import final_workload, reference_of
 from pipeline.job.diagnosis import diagnose
-from pipeline.job.quality import output_error, quality
+from pipeline.job.quality import closeness, output_error, quality
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers, sparsity
 from pipeline.models.probe import call_model
+from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
@@ -34,7 +35,7 @@ ONLY_ZEROS_SHARE = 0.5
 
 
 def measure_together(
-    chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool = False
+    chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool, cutoffs: Cutoffs
 ) -> Measurement:
     """Time every stage's workload and any baseline in the same rounds, then diagnose and score the last."""
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
@@ -57,7 +58,8 @@ def measure_together(
             call_model(reference, reference.inputs)  # says so, if the model fails as it was brought
         raise
     gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
-    measurement = replace(_summarise(rounds, chain, others), speedup=rounds.speedup(reference, final))
+    speedup = rounds.speedup(reference, final)
+    measurement = replace(_summarise(rounds, chain, others), speedup=speedup)
     if baseline:
         measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
         measurement = measurement.plus(Measurement(identity=as_baseline(baseline.source.identity)))
@@ -65,6 +67,7 @@ def measure_together(
 
     measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
     measurement = measurement.plus(output_error(final, reference, settings))
+    measurement = measurement.plus(closeness(chain["setup"], final, reference, settings, speedup, cutoffs))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
     return measurement.plus(Measurement(notes=notes))

@@ -32,9 +32,17 @@ def _weight_names(module: nn.Module) -> tuple[str, ...]:
     if isinstance(module, nn.RNNBase):
         parts = product(range(module.num_layers), ("", "_reverse"), ("ih", "hh", "hr"))
         return tuple(f"weight_{kind}_l{layer}{direction}" for layer, direction, kind in parts)
-    # Hugging Face's Conv1D, in GPT-2, is a linear layer that does not derive from nn.Linear.
-    is_layer = isinstance(module, (*_CONVOLUTIONS, nn.Linear, nn.Bilinear)) or type(module).__name__ == "Conv1D"
-    return ("weight",) if is_layer else ()
+    return ("weight",) if isinstance(module, (*_CONVOLUTIONS, nn.Bilinear)) or is_linear(module) else ()
+
+
+def is_linear(module: nn.Module) -> bool:
+    """Hugging Face's Conv1D, in GPT-2, is a linear layer too, with its weight transposed."""
+    return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
+
+
+def matrix_of(layer: Any) -> torch.Tensor:
+    """A view of a linear or convolution layer's weight, with its outputs first."""
+    return layer.weight.data.T if is_linear(layer) and not isinstance(layer, nn.Linear) else layer.weight.data
 
 
 def count_layers(model: nn.Module) -> list[Layer]:

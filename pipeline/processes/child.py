@@ -39,7 +39,9 @@ class Crash(UserError):
 class OutOfMemory(Crash):
     """A worker ran out of memory, or was killed as the kernel kills for that."""
 
-    pass
+
+class TimedOut(Crash):
+    """A worker was stopped for taking too long."""
 
 
 def serve(target: str, args: tuple[Any, ...], log: Path, messages: Connection, lifeline: Connection) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from pipeline.processes.child import Crash, OutOfMemory, Raised, Returned, serve
+from pipeline.processes.child import Crash, OutOfMemory, Raised, Returned, TimedOut, serve
 from pipeline.progress import Step
 
 _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
@@ -78,7 +78,7 @@ def _await_outcome(
     while True:
         start = time.monotonic()
         if not wait([messages, process.sentinel], None if waiting or left is None else max(left, 0)):
-            raise Crash(f"It was stopped after {timeout_seconds:g} s. If it needs longer, raise timeout_seconds.")
+            raise TimedOut(f"It was stopped after {timeout_seconds:g} s. If it needs longer, raise timeout_seconds.")
         if left is not None and not waiting:
             left -= time.monotonic() - start
         try:

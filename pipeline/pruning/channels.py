@@ -19,7 +19,7 @@ from pipeline.tensors import bind_module, tensors_in
 
 
 class Channels(Method):
-    """`prune_method=channels`. It is the only built-in method that changes the model's shapes."""
+    """`prune_method=channels`."""
 
     def zero(self, fraction: float) -> None:
         """Cut the channels off from the layers that read them, which keeps every shape."""

@@ -14,8 +14,6 @@ from pipeline.tensors import Inputs, bind_module, tensors_in
 
 WARMUP_SHARE = 0.05
 MEAN_MOMENTUM = 0.05
-# Against the layers' errors, which are many figures per sample and so overfit far less.
-OUTPUT_WEIGHT = 0.1
 TEMPERATURE = 2
 
 
@@ -28,9 +26,10 @@ def distil(
     kept_inputs: dict[str, list[int]],
     learning_rate: float,
     spent: Callable[[], float],
+    output_weight: float,
 ) -> Iterator[float]:
     """Yields each step's loss. The student stays in eval mode: small batches would spoil its statistics."""
-    parameters = [parameter for parameter in student.parameters() if parameter.is_floating_point()]
+    parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
     scales = [_scale_of(parameter.detach()) for parameter in parameters]
     means: dict[torch.Tensor, torch.Tensor] = {}
     optimiser = torch.optim.Adam(parameters, fused=True)
@@ -45,7 +44,7 @@ def distil(
                 for name in learnt
             ]
             outer = [
-                OUTPUT_WEIGHT * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()
+                output_weight * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()
             ]
             loss = sum(torch.stack(errors).mean() for errors in (inner, outer) if errors)
             assert isinstance(loss, torch.Tensor)

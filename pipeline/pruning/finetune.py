@@ -1,6 +1,5 @@
 """Recovery by learning from the dense model: prune by degrees and refit, then distil."""
 
-import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -14,12 +13,14 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pipeline import progress
+from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import UserError
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.distillation import distil
 from pipeline.pruning.method import Method
 from pipeline.pruning.reconstruction import collect_moments
+from pipeline.pruning.structures import Structures
 from pipeline.settings.sections import FinetuneOptions
 from pipeline.tensors import Inputs
 
@@ -27,6 +28,9 @@ from pipeline.tensors import Inputs
 WATCHING_ENDS, REFITTING_ENDS = 0.15, 0.4
 ITERATIONS_PER_STEP, ITERATIONS_AT_THE_END = 6, 20
 MAX_CURVE_POINTS = 500
+# Of the outputs' error against the layers', which are many figures per sample and so overfit far less. Where structures
+# were chosen for what the outputs need, the layers cannot match, and need not.
+OUTPUT_WEIGHT, STRUCTURES_OUTPUT_WEIGHT = 0.1, 1.0
 
 
 @dataclass
@@ -55,13 +59,29 @@ class Budget:
             yield next(batches)
 
 
-def finetune(
-    method: Method, calibration: Calibration, options: FinetuneOptions, train: Callable[..., Any] | None
+def refit(
+    method: Method, original: nn.Module, calibration: Calibration, options: FinetuneOptions, cache: Cache
 ) -> None:
-    """Prune `method.model` in place and train it towards its dense self, by `train` if that is given."""
+    """Prune `method.model` in place, and refit what is left by least squares."""
+    if not isinstance(method, Structures):
+        _prune_by_degrees(method, calibration, options, time.monotonic())
+    elif options.reconstruct:
+        method.fit(original, calibration, cache, options.max_seconds)
+    else:
+        method.finish()
+
+
+def finetune(
+    method: Method,
+    teacher: nn.Module,
+    calibration: Calibration,
+    options: FinetuneOptions,
+    cache: Cache,
+    train: Callable[..., Any] | None,
+) -> None:
+    """Prune `method.model` in place and train it towards the dense teacher, by `train` if that is given."""
     start, student = time.monotonic(), method.model
-    teacher = copy.deepcopy(student)
-    _prune_by_degrees(method, calibration, options, start)
+    refit(method, teacher, calibration, options, cache)
 
     budget = Budget(time.monotonic(), start + options.max_seconds, options.max_steps)
     train = train or partial(
@@ -70,6 +90,7 @@ def finetune(
         kept_inputs=method.kept_inputs,
         learning_rate=options.learning_rate,
         spent=budget.spent,
+        output_weight=STRUCTURES_OUTPUT_WEIGHT if isinstance(method, Structures) else OUTPUT_WEIGHT,
     )
     with _trainable_with_zeros_held(student):
         returned = train(student, teacher, budget.ration(calibration.forever(options.batch_size)))
@@ -112,6 +133,9 @@ def _trainable_with_zeros_held(model: nn.Module) -> Iterator[None]:
 
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):  # few of its rows are ever seen, and a step through all of them is slow
+            module.requires_grad_(False)
     # After any optimiser's step, the user's too: momentum and weight decay move even a weight with no gradient.
     hook = register_optimizer_step_post_hook(hold)
     try:

@@ -20,7 +20,7 @@ class Report:
     facts: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
-    removed: list[tuple[str, list[int]]] = field(default_factory=list)  # channels, by a layer that makes them
+    removed: list[tuple[str, list[int]]] = field(default_factory=list)  # channels or neurons, by their layer
 
 
 @dataclass(eq=False)

@@ -64,7 +64,7 @@ def collect_moments(
 ) -> list[LayerFit]:
     """Watch the model, still dense, on the samples: all of them, or as many as there is time for."""
     included = {id(weight) for weight in weights}
-    layers = [layer for layer in model.modules() if _can_refit(layer) and id(layer.weight) in included]
+    layers = [layer for layer in model.modules() if can_refit(layer) and id(layer.weight) in included]
     sums: dict[Any, torch.Tensor] = {}
     hooks = [layer.register_forward_pre_hook(partial(_add_moments, sums, len(calibration))) for layer in layers]
     try:
@@ -84,19 +84,23 @@ def collect_moments(
     return fits
 
 
-def _can_refit(layer: Any) -> bool:
+def can_refit(layer: Any) -> bool:
+    """Whether it is a plain 2-D convolution or linear layer, with few enough inputs."""
     is_plain_convolution = (
         type(layer).forward is nn.Conv2d.forward and layer.groups == 1 and not isinstance(layer.padding, str)
     )
     return (is_plain_convolution or isinstance(layer, nn.Linear)) and layer.weight[0].numel() <= MAX_INPUTS
 
 
-def _add_moments(sums: dict[Any, torch.Tensor], samples: int, layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-    width = layer.weight[0].numel()
+def rows_of(layer: Any, given: torch.Tensor) -> torch.Tensor:
+    """For each sample, the rows that the layer multiplies by its weight: its patches, or its positions."""
     if layer.weight.ndim == 4:
-        patches = functional.unfold(inputs[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT
-    else:
-        patches = inputs[0].reshape(len(inputs[0]), -1, width)
+        return functional.unfold(given, layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT
+    return given.reshape(len(given), -1, given.shape[-1])
+
+
+def _add_moments(sums: dict[Any, torch.Tensor], samples: int, layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+    width, patches = layer.weight[0].numel(), rows_of(layer, inputs[0])
     rows_per_sample = max(ROWS_PER_INPUT * width, MIN_ROWS) // samples + 1
     if rows_per_sample < patches.shape[1]:
         patches = patches[:, torch.randperm(patches.shape[1])[:rows_per_sample]]

@@ -1,5 +1,6 @@
 """Pruning with the recovery that was asked for, done once for each distinct model."""
 
+import copy
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -7,13 +8,13 @@ from pathlib import Path
 import msgspec
 import torch
 
-from pipeline.cache import Cache
+from pipeline.cache import Cache, digest
 from pipeline.data.calibration import Calibration
 from pipeline.models.code import code_digest, load_callable
 from pipeline.models.identity import workload_digest
 from pipeline.project import Project
 from pipeline.pruning.batchnorm import reestimate_batchnorm
-from pipeline.pruning.finetune import finetune
+from pipeline.pruning.finetune import finetune, refit
 from pipeline.pruning.method import Method, Report
 from pipeline.settings.sections import FinetuneOptions
 from pipeline.workload import Workload
@@ -35,12 +36,13 @@ def prune_and_recover(
 
     `name` is the method's, and `dense` the workload that the model is a copy of.
     """
-    options = method.options if recovery == "finetune" else replace(method.options, finetune=FinetuneOptions())
-    own = options.finetune.train
+    options = replace(method.options, finetune=FinetuneOptions()) if recovery == "batchnorm" else method.options
+    own, source = options.finetune.train, (workload_digest(dense), calibration.key)
     key = (
-        *(workload_digest(dense), calibration.key, method.share, name, recovery),
-        *(options, own and code_digest(_TRAIN_KEY, own, project)),
+        *(*source, method.share, name, recovery),
+        *(options, own and code_digest(_TRAIN_KEY, own, project), *filter(None, [options.timed_in])),
     )
+    shared = replace(cache, salt=digest(cache.salt, source))
     made_here = False
 
     def fill(entry: Path) -> None:
@@ -50,12 +52,14 @@ def prune_and_recover(
         if recovery == "batchnorm":
             method.finish()
             reestimate_batchnorm(method.model, calibration)
+        elif recovery == "refit":
+            refit(method, dense.model, calibration, options.finetune, shared)
         elif own:
             train, folder = load_callable(_TRAIN_KEY, own, project)
-            with folder.active():
-                finetune(method, calibration, options.finetune, train)
+            with folder.active():  # with a copy of the teacher, since the user's code may change it
+                finetune(method, copy.deepcopy(dense.model), calibration, options.finetune, shared, train)
         else:
-            finetune(method, calibration, options.finetune, None)
+            finetune(method, dense.model, calibration, options.finetune, shared, None)
         method.report.figures["recovery.seconds"] = time.monotonic() - start
         torch.save(method.model.state_dict(), entry / "weights.pt")
         (entry / "report.json").write_bytes(msgspec.json.encode(method.report))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pipeline.cache import Cache
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
+from pipeline.quality.class_scores import find_class_scores
 from pipeline.quality.dataset_task import DatasetTask
 from pipeline.quality.predictions import Predictor
 from pipeline.quality.task import Scores
@@ -79,6 +80,27 @@ class Embedding(Closeness):
         ours, theirs = got.astype(np.float64), wanted.astype(np.float64)
         norms = np.linalg.norm(ours) * np.linalg.norm(theirs)
         return min(float(ours @ theirs / norms), 1.0) if 0 < norms < np.inf else 0.0
+
+
+class Probabilities(Closeness):
+    """The probability that a classifier's two answers share. It tells two models apart long before a label would."""
+
+    metric = Metric("probability_match", "probability match", "%", "higher", is_relative=True)
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+        self._scores = find_class_scores(model, dataset)
+        super().__init__(dataset, model, cache, calibration)
+
+    def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        return self._scores.of(outputs, samples).float().numpy()
+
+    def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float:
+        ours, theirs = torch.from_numpy(got), torch.from_numpy(wanted)
+        if self._scores.threshold == 0.5:
+            return 1 - float((ours - theirs).abs().sum().nan_to_num(1).clamp(max=1))
+        if theirs.min() < 0 or abs(float(theirs.sum()) - 1) > 1e-3:  # they are no probabilities yet
+            ours, theirs = ours.softmax(dim=0), theirs.softmax(dim=0)
+        return 1 - float(((ours - theirs).abs().sum() / 2).nan_to_num(1).clamp(max=1))
 
 
 class OutputMatch(Closeness):

@@ -1,7 +1,7 @@
 """What a sweep found, in a few sentences."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits
@@ -13,11 +13,11 @@ from pipeline.report.text import gate_words, which
 MAX_LEFT_OUT_NAMED = 3
 
 
-def conclusion(standings: Standings) -> dict[str, list[str]]:
+def conclusion(standings: Standings, answers: Mapping[str, list[str]] | None = None) -> dict[str, list[str]]:
     """Sentences by machine. Those under "" concern the whole sweep."""
     results, done = standings.results, standings.done
     found = {
-        name: [*_on_one_machine(candidates), *race_words(standings.races, candidates)]
+        name: [*((answers or {}).get(name) or _on_one_machine(candidates)), *race_words(standings.races, candidates)]
         for name, candidates in standings.machines.items()
     }
     counts = Counter(result.outcome for result in results)

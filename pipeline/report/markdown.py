@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from pipeline.analysis.standings import Standings
-from pipeline.report.conclusion import conclusion
 from pipeline.report.tables import Table, gate_table, results_table
 from pipeline.report.text import remarks, unfinished_jobs, which
 
@@ -14,9 +13,9 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(standings: Standings, title: str) -> str:
+def markdown(standings: Standings, title: str, sentences: dict[str, list[str]]) -> str:
     """The conclusion, tables and remarks, with users' text escaped."""
-    results, done, sentences = standings.results, standings.done, conclusion(standings)
+    results, done = standings.results, standings.done
     blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
     for name in standings.machines:
         table = results_table(standings.rows(name))

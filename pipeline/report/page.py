@@ -11,11 +11,10 @@ from pipeline.analysis.cells import grouped
 from pipeline.analysis.standings import Standings
 from pipeline.report import tables
 from pipeline.report.charts import charts
-from pipeline.report.conclusion import conclusion
 from pipeline.report.text import machine, remarks, unfinished_jobs, which
 
 
-def page(standings: Standings, title: str) -> str:
+def page(standings: Standings, title: str, sentences: dict[str, list[str]]) -> str:
     """The page's HTML, with its script and styles inside it."""
     results, done = standings.results, standings.done
     machines = grouped(done, machine)
@@ -29,7 +28,7 @@ def page(standings: Standings, title: str) -> str:
         models=", ".join(dict.fromkeys(str(result.settings.get("model")) for result in results)),
         jobs=len(results),
         date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(max(result.ended_at for result in results))),
-        conclusion=conclusion(standings),
+        conclusion=sentences,
         gate=tables.gate_table(done),
         results={name: tables.results_table(standings.rows(name)) for name in machines},
         side_by_side=tables.machines_table(done) if len(machines) > 1 else None,

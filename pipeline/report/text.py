@@ -20,7 +20,14 @@ _BARE_KEYS = (
     "quantization",
     "device",
 )
-_UNSAID = ("prune_method=magnitude", "recovery=none", "precision=default", "quantization=static", "channels_last=false")
+_UNSAID = (
+    "prune_method=magnitude",
+    "recovery=none",
+    "precision=default",
+    "quantization=static",
+    "channels_last=false",
+    "screening=true",
+)
 
 
 def speedup_words(speedup: Speedup | None) -> str:

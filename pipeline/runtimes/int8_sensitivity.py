@@ -1,6 +1,7 @@
 """Finding the layers that static int8 would ruin: those whose inputs have a few values far beyond the others."""
 
 import ast
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,7 @@ from pipeline.engine import BATCH
 from pipeline.lengths import repeated_to
 from pipeline.models.probe import call_model
 from pipeline.runtimes.onnx_export import OnnxModel
+from pipeline.runtimes.runtime import Target
 from pipeline.tensors import Inputs
 from pipeline.workload import Workload
 
@@ -33,25 +35,27 @@ _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 class Sensitive:
     """By the names of ONNX nodes."""
 
-    convolutions: list[str]  # to leave in float
+    in_float: list[str]
     products: dict[str, NDArray[np.float32]]  # to smooth, with the largest value in each channel of the input
 
 
-def sensitive_nodes(exported: OnnxModel, calibration: Calibration) -> Sensitive:
+def sensitive_nodes(exported: OnnxModel, target: Target, calibration: Calibration) -> Sensitive:
     """By how far a layer's output moves, at a typical position, when only its input is rounded to 8 bits."""
-    if not calibration.is_real:
+    if not (calibration.is_real and target.reads_calibration):
         return Sensitive([], {})
     workload = exported.source
     size = 1 if BATCH in exported.free_axes else workload.batch_size
     batches = islice(calibration.once(size), max(SAMPLES // size, 1))
     errors, peaks = _rounding_errors(workload, [repeated_to(batch, workload.input_axes, size) for batch in batches])
-    convolutions, products = [], {}
+    worst = sorted(errors, key=errors.__getitem__, reverse=True)[: math.ceil(target.int8.float_share * len(errors))]
+    in_float, products = [], {}
     for node, kind, layer in _nodes_of_layers(exported.file):
-        if kind == "Conv" and errors.get(layer, 0) > RUINED:
-            convolutions.append(node)
-        elif kind == "MatMul" and errors.get(layer, 0) > WORTH_SMOOTHING:
+        error = errors.get(layer, 0) if target.needs_calibration else 0
+        if (layer in worst and kind in ("Conv", "Gemm", "MatMul")) or (kind == "Conv" and error > RUINED):
+            in_float.append(node)
+        elif kind == "MatMul" and error > WORTH_SMOOTHING:
             products[node] = peaks[layer].numpy()
-    return Sensitive(convolutions, products)
+    return Sensitive(in_float, products)
 
 
 def _nodes_of_layers(file: Path) -> Iterator[tuple[str, str, str]]:

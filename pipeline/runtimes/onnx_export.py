@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
-from pipeline.tensors import tensor_names, tensors_in
+from pipeline.tensors import tensor_names, tensors_in, with_tensors
 from pipeline.workload import Workload
 
 FILE = "model.onnx"
@@ -90,6 +91,21 @@ def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:
             if any(str(value.shape and value.shape[at]) != name for at, name in axes.items()):
                 raise Unsupported("The model fixes the size of an axis.")
         program.save(entry / FILE, external_data=True)
+        if LENGTH in free and any(isinstance(module, torch.nn.RNNBase) for module in workload.model.modules()):
+            _call_at_another_length(workload, free, entry / FILE)
+
+
+def _call_at_another_length(workload: Workload, free: frozenset[str], file: Path) -> None:
+    """The exporter can write the traced length into a recurrent layer, and still call that axis free."""
+    if find_spec("onnxruntime") is None:  # the check of the conversion then refuses such a model
+        return
+    import onnxruntime
+
+    traced = with_tensors(workload.inputs, example_for(workload, free))
+    longer = repeated_to(traced, workload.length_axes, (length_of(traced, workload.length_axes) or 0) + 1)
+    feed = {name: tensor.cpu().numpy() for name, tensor in Buffers.like(longer, None).inputs.items()}
+    session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+    session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
 
 
 def files_of(main: Path) -> tuple[Path, ...]:

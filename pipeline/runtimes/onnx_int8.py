@@ -15,12 +15,14 @@ from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.int8_sensitivity import Sensitive, sensitive_nodes
 from pipeline.runtimes.onnx_export import FILE, OnnxModel, calibration_feeds
+from pipeline.runtimes.runtime import Target
 
 # Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
 _OPERATORS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "GlobalAveragePool", "Concat"]
 _OPERATORS_WITHOUT_CONVOLUTIONS = ["Gemm", "MatMul"]
 # In a transformer, a product's result goes on in float anyway, and attention's own products gain little.
 _ONLY_BEFORE_WEIGHTS = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _OPERATORS_WITHOUT_CONVOLUTIONS}
+_RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
 # The power of a channel's excess that is moved into its weights.
 SMOOTHING = 0.5
 
@@ -33,8 +35,8 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache) -> Path:
-    """The int8 model's file, from the cache if it is there. Without a calibration, it finds its ranges on each call."""
+def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
+    """The int8 model's file, from the cache if it is there."""
     # An x86 CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow.
     seven_bits = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
 
@@ -44,7 +46,7 @@ def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache
         with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             # The quantiser writes beside its input, which other jobs may be reading.
             source, result = Path(scratch, FILE), Path(scratch, "int8.onnx")
-            sensitive = Sensitive([], {}) if calibration is None else sensitive_nodes(exported, calibration)
+            sensitive = sensitive_nodes(exported, target, calibration)
             convolutional, last_nodes = _copy_model(exported.file, source, sensitive)
             options = {
                 "per_channel": True,
@@ -52,8 +54,14 @@ def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache
                 "weight_type": quantization.QuantType.QInt8,
                 "use_external_data_format": True,
             }
-            if calibration is None:  # its dynamic convolution is slower than the one in float
-                quantization.quantize_dynamic(source, result, op_types_to_quantize=["MatMul"], **options)
+            if not target.needs_calibration:  # its dynamic convolution is slower than the one in float
+                quantization.quantize_dynamic(
+                    source,
+                    result,
+                    op_types_to_quantize=["MatMul"],
+                    nodes_to_exclude=[*_with_products_of_gemms(sensitive.in_float)],
+                    **options,
+                )
             else:
                 quantization.quantize_static(
                     source,
@@ -61,15 +69,19 @@ def quantised(exported: OnnxModel, calibration: Calibration | None, cache: Cache
                     _Reader(calibration_feeds(exported, calibration)),
                     op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
                     activation_type=quantization.QuantType.QUInt8,
-                    nodes_to_exclude=[*last_nodes, *sensitive.convolutions],
-                    extra_options={} if convolutional else _ONLY_BEFORE_WEIGHTS,
+                    nodes_to_exclude=[*last_nodes, *sensitive.in_float],
+                    extra_options=({} if convolutional else _ONLY_BEFORE_WEIGHTS) | _RANGES[target.int8.ranges],
                     **options,
                 )
             _with_float_outputs(result, entry / FILE)
 
-    ranges = "dynamic" if calibration is None else calibration.key
-    key = (exported.file.parent.name, ranges, seven_bits, metadata.version("onnx"))
+    key = (exported.file.parent.name, target.int8_key(calibration), seven_bits, metadata.version("onnx"))
     return cache.entry("onnx_int8", key, fill) / FILE
+
+
+def _with_products_of_gemms(names: list[str]) -> Iterator[str]:
+    """The dynamic quantiser first turns a Gemm into a MatMul of another name."""
+    return (name + ending for name in names for ending in ("", "_MatMul"))
 
 
 def _is_heavy(kind: str) -> bool:

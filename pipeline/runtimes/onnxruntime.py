@@ -65,8 +65,7 @@ class OnnxRuntime(Runtime):
         """The workload in a session, and the options that were read back from its first provider."""
         providers, exported = self.providers(workload, target, cache), export_onnx(workload, cache)
         is_int8 = target.precision == "int8"
-        ranges_from = calibration if target.needs_calibration else None
-        file = quantised(exported, ranges_from, cache) if is_int8 else exported.file
+        file = quantised(exported, target, calibration, cache) if is_int8 else exported.file
         with converting("loading into ONNX Runtime"):
             engine = OnnxEngine(file, exported, providers, target, self.loader)
             engine.check_provider()

@@ -157,15 +157,15 @@ def _converted(exported: OnnxModel, target: Target, calibration: Calibration, ca
     def fill(entry: Path) -> None:
         with converting("converting for OpenVINO"):
             model = _core().read_model(exported.file)
+            in_float = sensitive_nodes(exported, target, calibration).in_float
             if target.needs_calibration:
-                in_float = sensitive_nodes(exported, calibration).convolutions
-                model = with_static_int8(model, list(calibration_feeds(exported, calibration)), in_float)
+                feeds = list(calibration_feeds(exported, calibration))
+                model = with_static_int8(model, feeds, in_float, target.int8.ranges)
             elif target.precision == "int8":
-                model = with_int8_weights(model)
+                model = with_int8_weights(model, in_float)
             _library().save_model(model, entry / FILE, compress_to_fp16=False)
 
-    ranges = calibration.key if target.needs_calibration else "dynamic"
-    int8 = target.precision == "int8" and (ranges, metadata.version("nncf"))
+    int8 = target.precision == "int8" and (target.int8_key(calibration), metadata.version("nncf"))
     return cache.entry("openvino", (exported.file.parent.name, _library().__version__, int8), fill) / FILE
 
 

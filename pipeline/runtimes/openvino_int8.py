@@ -28,33 +28,40 @@ def keeping_the_signal_stack() -> Iterator[None]:
         libc.sigaltstack(stack, None)
 
 
-def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str]) -> Any:
-    """With the ranges that these inputs reach, but for the nodes that are to stay `in_float`."""
+def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str) -> Any:
+    """With the ranges that these inputs reach, but for the ONNX nodes that are to stay `in_float`."""
     import nncf
-    from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+    from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Ranges
 
     has_attention = any(op.get_type_name() in ("Softmax", "ScaledDotProductAttention") for op in model.get_ops())
-    kind = nncf.ModelType.TRANSFORMER if has_attention else None
-    # By default a range is the mean of the samples' extremes, which clips the answers that lie furthest out.
-    ranges = nncf.AdvancedQuantizationParameters(activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX)
-    ignored = nncf.IgnoredScope(names=in_float, validate=False)
+    estimator = Ranges.MINMAX if ranges == "extremes" else Ranges.MEAN_MINMAX
     with converting("quantising"), keeping_the_signal_stack():
         return nncf.quantize(
             model,
             nncf.Dataset(feeds),
             subset_size=len(feeds),
-            model_type=kind,
-            ignored_scope=ignored,
-            advanced_parameters=ranges,
+            model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+            ignored_scope=_scope(model, in_float),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(activations_range_estimator_params=estimator),
         )
 
 
-def with_int8_weights(model: Any) -> Any:
+def with_int8_weights(model: Any, in_float: list[str]) -> Any:
     """On a CPU with int8 units, OpenVINO then quantises the inputs of its linear layers on each call."""
     import nncf
 
     with converting("quantising"), keeping_the_signal_stack():
-        return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
+        return nncf.compress_weights(
+            model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=_scope(model, in_float)
+        )
+
+
+def _scope(model: Any, onnx_nodes: list[str]) -> Any:
+    """One ONNX node can become several, such as NAME/WithoutBiases and NAME."""
+    import nncf
+
+    names = (op.get_friendly_name() for op in model.get_ops())
+    return nncf.IgnoredScope(names=[name for name in names if name.partition("/")[0] in onnx_nodes], validate=False)
 
 
 def int8_share(compiled: Any) -> float:

@@ -9,6 +9,7 @@ import torch
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported
+from pipeline.settings.sections import Int8Settings
 from pipeline.workload import Workload
 
 LOADERS = Path(__file__).with_name("loaders")
@@ -23,12 +24,25 @@ class Target:
     threads: int
     precision: str = "default"
     quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
+    int8: Int8Settings = Int8Settings()
     channels_last: bool = False
     prune_method: str = "magnitude"  # which pattern of zeros the weights may have
 
     @property
     def needs_calibration(self) -> bool:
         return self.precision == "int8" and self.quantization == "static"
+
+    @property
+    def reads_calibration(self) -> bool:
+        """Dynamic int8 does too, to find the layers that stay in float."""
+        return self.needs_calibration or (self.precision == "int8" and self.int8.float_share > 0)
+
+    def int8_key(self, calibration: Calibration) -> object:
+        """For the cache: all that its quantisation depends on."""
+        ranges = calibration.key if self.needs_calibration else "dynamic"
+        return (
+            ranges if self.int8 == Int8Settings() else (ranges, self.int8, self.reads_calibration and calibration.key)
+        )
 
 
 class Runtime(ABC):

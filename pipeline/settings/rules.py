@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, get_args, get_type_hints
 
 from pipeline import entry_points
 from pipeline.errors import UserError, did_you_mean
@@ -12,6 +14,7 @@ from pipeline.settings.sections import names_code
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
+STRUCTURE_METHODS = ("feedforward+layers", "feedforward", "layers")
 
 
 def check(settings: Settings) -> None:
@@ -31,10 +34,29 @@ def _check_prune(settings: Settings) -> None:
         raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
     if settings.prune and settings.recovery != "none" and not settings.data.calibration:
         raise UserError(f"recovery={settings.recovery} needs samples. Set data.calibration; it needs no labels.")
+    if isinstance(timed_in := settings.stage.get("pruning", {}).get("timed_in"), str):
+        timed_settings(settings, timed_in)
+        if settings.prune and (
+            settings.prune_method not in STRUCTURE_METHODS or settings.recovery not in ("refit", "finetune")
+        ):
+            raise UserError(
+                "stage.pruning.timed_in is for prune_method=feedforward or layers, "
+                "with recovery=refit or finetune. Drop it."
+            )
     finetune = settings.stage.get("pruning", {}).get("finetune")
     seconds = finetune.get("max_seconds") if settings.recovery == "finetune" and isinstance(finetune, dict) else None
     if isinstance(seconds, int | float) and seconds >= (settings.timeout_seconds or math.inf):
         raise UserError("Fine-tuning would outlast the job's time-out. Raise timeout_seconds, or set it to null.")
+
+
+def timed_settings(settings: Settings, timed_in: str) -> Settings:
+    """With the runtime, precision and quantization that `stage.pruning.timed_in` names, in that order."""
+    words, hints = timed_in.split("/"), get_type_hints(Settings)
+    named: dict[str, Any] = dict(zip(("runtime", "precision", "quantization"), words, strict=False))
+    if len(words) > len(named) or any(named[key] not in get_args(hints[key]) for key in list(named)[1:]):
+        raise UserError(f"stage.pruning.timed_in={timed_in} names no engine. Write it like onnxruntime/int8/dynamic.")
+    entry_points.find("runtime", words[0])
+    return replace(settings.unoptimised(), **named)
 
 
 def _check_model(settings: Settings) -> None:
@@ -87,6 +109,10 @@ def _check_data(settings: Settings) -> None:
     reads_eval = data.eval and not data.evaluate
     if data.classes and not reads_eval:
         raise UserError("data.classes names the classes of data.eval. Set that, without data.evaluate, or drop it.")
+    if data.holdout and not data.calibration:
+        raise UserError("data.holdout keeps samples of data.calibration back. Set that, or drop it.")
+    if settings.precision == "int8" and settings.int8.float_share and not data.calibration:
+        raise UserError("int8.float_share needs samples to find the sensitive layers. Set data.calibration.")
     if data.label_column and not reads_eval:
         raise UserError("data.label_column is a column of data.eval. Set that, without data.evaluate, or drop it.")
     if isinstance(data.text_column, tuple) and len(data.text_column) not in (1, 2):
@@ -106,6 +132,11 @@ def check_grid(cells: Sequence[Settings]) -> None:
                 raise UserError(f"{key}={value} does nothing while prune=0. Add prune=0.5, or drop {key}.")
     if cells[-1].quantization == "dynamic" and not any(cell.precision == "int8" for cell in cells):
         raise UserError("quantization=dynamic does nothing without precision=int8. Add that, or drop quantization.")
+    int8 = [cell for cell in cells if cell.precision == "int8"]
+    if cells[-1].int8.float_share and not int8:
+        raise UserError("int8.float_share does nothing without precision=int8. Add that, or drop it.")
+    if cells[-1].int8.ranges == "mean" and not any(cell.quantization == "static" for cell in int8):
+        raise UserError("int8.ranges does nothing without precision=int8 quantization=static. Add those, or drop it.")
 
 
 def check_paths(settings: Settings) -> None:

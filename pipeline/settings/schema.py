@@ -14,6 +14,7 @@ from pipeline.settings.sections import (
     BaselineSettings,
     DataSettings,
     InputSettings,
+    Int8Settings,
     MeasureSettings,
     ModelSettings,
     PruningOptions,
@@ -25,7 +26,7 @@ STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
-OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "quantization", "channels_last")
+OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "quantization", "int8", "channels_last")
 # Fields of Settings that the driver fills in; they are not keys of conf/.
 DRIVER_KEYS = ("preset", "start_folder", "config_folder")
 # These have no bearing on what is measured.
@@ -58,10 +59,11 @@ class Settings:
     batch_size: BatchSize = 32
     prune: Share = 0.0
     prune_method: str = "magnitude"  # this and `runtime` name entry points
-    recovery: Literal["none", "batchnorm", "finetune"] = "none"
+    recovery: Literal["none", "batchnorm", "refit", "finetune"] = "none"
     runtime: str = "eager"
     precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
     quantization: Literal["static", "dynamic"] = "static"
+    int8: Int8Settings = Int8Settings()
     channels_last: bool = False
 
     data: DataSettings = DataSettings()
@@ -70,6 +72,7 @@ class Settings:
     stages: tuple[str, ...] = STAGES
     stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
     measure: MeasureSettings = MeasureSettings()
+    screening: bool = False
     profile: bool = False
     seed: Index = 0
     repeat: Index = 0

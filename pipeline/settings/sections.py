@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from pipeline.settings.ranges import Count, Index, LearningRate, Seconds, Tolerance
+from pipeline.settings.ranges import Count, Index, LearningRate, Seconds, Share, Tolerance
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class DataSettings:
     lower_is_better: tuple[str, ...] = ()
     text_column: str | tuple[str, ...] | None = None
     label_column: str | None = None
+    holdout: Index = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class InputSettings:
     input_shape: tuple[int, ...] | None
     length: int | None
     data: DataSettings
+
+
+@dataclass(frozen=True)
+class Int8Settings:
+    """`int8.*`: ways to mend an int8 model that loses too much."""
+
+    ranges: Literal["extremes", "mean"] = "extremes"
+    float_share: Share = 0.0
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,8 @@ class PruningOptions:
     exclude: tuple[str, ...] = ()
     round_to: Count = 16
     finetune: FinetuneOptions = FinetuneOptions()
+    # Stored runs find their cache entries by the repr of the others.
+    timed_in: str | None = field(default=None, repr=False)
 
 
 def names_code(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,10 +12,15 @@ from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.errors import Unsupported, some
 from pipeline.pruning.method import Method
 from pipeline.pruning.parametrizations import fold_parametrizations
+from pipeline.pruning.part_costs import PartTimer
 from pipeline.pruning.proof import prove
 from pipeline.pruning.recovery import prune_and_recover
+from pipeline.pruning.structures import Structures
+from pipeline.runtimes.part_timing import time_parts
 from pipeline.settings import Settings
+from pipeline.settings.rules import timed_settings
 from pipeline.settings.sections import PruningOptions
+from pipeline.stages.runtime import checked_runtime, target_of
 from pipeline.workload import Workload
 
 
@@ -32,6 +38,8 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
             raise Unsupported(
                 "This model has no convolution, linear, recurrent or attention weight to prune, outside those excluded."
             )
+        if isinstance(method, Structures) and method.options.timed_in:
+            method.timer = _timer(workload, timed_settings(settings, method.options.timed_in))
         if settings.recovery == "none":
             method.finish()
             report = method.report
@@ -55,3 +63,8 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
             f"{some(folded)} became plain weights, so that zeros last. Not computing them is a speed-up of its own."
         )
     return pruned.noting(*notes, figures=report.figures, facts=report.facts)
+
+
+def _timer(workload: Workload, engine: Settings) -> PartTimer:
+    runtime, target = checked_runtime(engine, workload.device), target_of(engine, workload.device)
+    return partial(time_parts, runtime, target, engine.project.cache)

@@ -24,7 +24,7 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
-    if target.needs_calibration or registered.package:
+    if target.reads_calibration or registered.package:
         workload = calibrated_on(workload, calibration)
     expected = expected_of(workload, calibration, _evaluation_set(workload, settings))
     # Format 1 quantised in another way, so its int8 models can be found in the cache, but not made again.
@@ -67,6 +67,7 @@ def target_of(settings: Settings, device: torch.device) -> Target:
         threads=torch.get_num_threads(),
         precision=settings.precision,
         quantization=settings.quantization,
+        int8=settings.int8,
         channels_last=settings.channels_last,
         prune_method=settings.prune_method,
     )

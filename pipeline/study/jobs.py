@@ -1,5 +1,6 @@
 """One job as the driver sees it: whatever happens to its worker, it ends in a result."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable
@@ -13,16 +14,18 @@ from pipeline.errors import Unsupported, UserError
 from pipeline.files import write_atomically
 from pipeline.identity import Identity
 from pipeline.printable import printable
-from pipeline.processes.child import OutOfMemory
+from pipeline.processes.child import OutOfMemory, TimedOut
 from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
+from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.result import FORMAT_VERSION, Environment, Finding, Measurement, Outcome, Result, write_result
 from pipeline.settings import Settings
 from pipeline.settings.schema import DRIVER_KEYS
 
 LOG_FILE = "job.log"
 CONFIG_FILE = "config.yaml"
+OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +41,15 @@ class Job:
     command: str = ""  # an id that only the jobs of one command line share; a resumed sweep keeps its own
     identity: Identity = field(default_factory=Identity)  # as it was when the sweep began
     pooled: bool = False  # an optimised job of the sweep times the same unoptimised model
+    cutoffs: Cutoffs = Cutoffs()
+    seconds: float = math.inf  # all that a search can spare for it
 
 
 def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
     """Measure it in a worker. A failure, a skip or an interruption comes back as a result too."""
     started_at = time.time()
     environment = Environment(job.settings.plain(), {}, {})
+    is_hurried = job.seconds < (job.settings.timeout_seconds or math.inf)
 
     def on_message(message: Any) -> None:
         nonlocal environment
@@ -55,10 +61,10 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
     def measure(alone: bool) -> Measurement:
         return call_in_worker(
             "pipeline.worker.job:run_job",
-            *(job.settings, folder, job.command, alone, job.pooled, job.identity.hashes.get("weights")),
+            *(job.settings, folder, job.command, alone, job.pooled, job.identity.hashes.get("weights"), job.cutoffs),
             log=folder / LOG_FILE,
             on_message=on_message,
-            timeout_seconds=job.settings.timeout_seconds,
+            timeout_seconds=job.seconds if is_hurried else job.settings.timeout_seconds,
             fresh=fresh,
         )
 
@@ -75,6 +81,8 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
         outcome = "done"
     except UserError as error:
         outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
+        if is_hurried and isinstance(error, TimedOut):
+            outcome, reason = "skipped", OUT_OF_TIME
     except KeyboardInterrupt:
         reason, interrupted = "It was interrupted.", True
     return make_result(job, outcome, reason, started_at, environment, measurement, interrupted)

@@ -37,12 +37,16 @@ def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[Conten
         largest = max((settings for _, settings in alike), key=lambda settings: settings.batch_size)
         with suppress(Crash):  # not a matter of settings: the cell's own job will fail, and say why
             digests[key] = _ask("check_cell", largest, on_this_machine)
-    plug_ins = {}
-    for names, (first, *_) in grouped(cells, _plug_in_names).items():
-        with suppress(UserError):  # a broken plug-in must cost only the jobs that use it
-            plug_ins[names] = _ask("check_plug_ins", first)
+    plug_ins = {names: check_plug_ins(first) for names, (first, *_) in grouped(cells, _plug_in_names).items()}
     found = [(digests.get(key), plug_ins.get(_plug_in_names(cell))) for key, cell in zip(keys, cells, strict=True)]
     return [Content(*checked, used) if checked and used is not None else None for checked, used in found]
+
+
+def check_plug_ins(cell: Settings) -> list[str | None] | None:
+    """The versions and hashes of its runtime and pruning method. None for a broken plug-in."""
+    with suppress(UserError):
+        return _ask("check_plug_ins", cell)
+    return None
 
 
 def _plug_in_names(cell: Settings) -> tuple[str, str | None]:

@@ -1,5 +1,6 @@
 """A race as the driver sees it: an entrant that cannot be built is left out, and the others run."""
 
+import math
 import os
 import time
 import uuid
@@ -9,11 +10,13 @@ from pathlib import Path
 
 from pipeline.errors import UserError
 from pipeline.printable import printable
+from pipeline.processes.child import TimedOut
 from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact
 from pipeline.results.race import Building, Entrant, Race
 from pipeline.results.result import Result, Timing
+from pipeline.study.jobs import OUT_OF_TIME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,7 @@ class Heat:
     min_calls: int = 0
     min_entrants: int = 1  # with fewer left, it is not worth running
     timeout_seconds: float | None = None
+    seconds: float = math.inf  # all that a search can spare for it
 
 
 def run_race(heat: Heat, on_step: Callable[[Step], None], fresh: bool = False) -> Race:
@@ -31,6 +35,7 @@ def run_race(heat: Heat, on_step: Callable[[Step], None], fresh: bool = False) -
     reasons: dict[str, str] = {}
     timings: dict[str, Timing] = {}
     building: str | None = None
+    deadline = time.monotonic() + heat.seconds
 
     def on_message(message: Step | Building) -> None:
         nonlocal building
@@ -40,18 +45,21 @@ def run_race(heat: Heat, on_step: Callable[[Step], None], fresh: bool = False) -
             on_step(message)
 
     while not timings and len(running := [r for r in heat.results if r.id not in reasons]) >= heat.min_entrants:
-        building = None
+        building, left = None, deadline - time.monotonic()
+        is_hurried = left < (heat.timeout_seconds or math.inf)
         try:
             measured = call_in_worker(
                 "pipeline.worker.race:time_together",
                 *(running, heat.min_calls),
                 log=Path(os.devnull),
                 on_message=on_message,
-                timeout_seconds=heat.timeout_seconds,
+                timeout_seconds=left if is_hurried else heat.timeout_seconds,
                 fresh=fresh,
             )
             timings = {result.id: timing for result, timing in zip(running, measured, strict=True)}
         except UserError as error:
+            if is_hurried and isinstance(error, TimedOut):
+                raise UserError(OUT_OF_TIME) from None
             if building is None:
                 raise
             reasons[building] = printable(redact(str(error)))

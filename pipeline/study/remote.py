@@ -15,9 +15,9 @@ from pipeline.config.launcher import Launcher
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
 from pipeline.results.race import RACE_FILES, Race, read_race
-from pipeline.results.result import RESULT_FILE, Environment, Measurement, Result, read_result
+from pipeline.results.result import RESULT_FILE, Environment, Measurement, Outcome, Result, read_result
 from pipeline.study import slurm
-from pipeline.study.jobs import LOG_FILE, Job, make_result
+from pipeline.study.jobs import LOG_FILE, OUT_OF_TIME, Job, make_result
 from pipeline.study.node import JOB_FILE, leave_job, run_on_node
 from pipeline.study.races import Heat, called_off
 
@@ -41,20 +41,24 @@ def run_remotely(
     say: Callable[[str], None],
     on_result: Callable[[Result, Path], None],
 ) -> None:
-    """Submit the jobs, and pass on each result as it appears. An interruption cancels those that are left."""
+    """Submit the jobs, and pass on each result as it appears. An interruption cancels those that are left.
+
+    So does the end of the time that a search has given them, which their wait in the queue counts towards.
+    """
     waiting = [Sent(cell, job, launcher.folder_of(cell, job.index)) for cell, job in planned]
     if len({sent.folder for sent in waiting}) < len(waiting):
         raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
     queue, started_at, everything = slurm.Queue(), time.time(), list(waiting)
 
-    def collect(sent: Sent[Job], interrupted: bool = False) -> None:
+    def collect(sent: Sent[Job], interrupted: bool = False, is_late: bool = False) -> None:
         if (sent.folder / RESULT_FILE).exists():
             result = read_result(sent.folder)
         else:
             node = queue.nodes.get(sent.handle.job_id) if sent.handle else None
             where = Environment(sent.job.settings.plain(), {"node": node} if node else {}, {})
-            reason = "It was interrupted." if interrupted else _why_it_died(sent)
-            result = make_result(sent.job, "failed", reason, started_at, where, Measurement(), interrupted)
+            reason = "It was interrupted." if interrupted else OUT_OF_TIME if is_late else _why_it_died(sent)
+            outcome: Outcome = "skipped" if is_late else "failed"
+            result = make_result(sent.job, outcome, reason, started_at, where, Measurement(), interrupted)
         waiting.remove(sent)
         on_result(result, sent.folder)
 
@@ -67,6 +71,9 @@ def run_remotely(
             for sent in list(waiting):
                 if not sent.handle or queue.has_ended(sent.handle) or (sent.folder / RESULT_FILE).exists():
                     collect(sent)
+                elif time.time() > started_at + sent.job.seconds:
+                    slurm.cancel([sent.handle])
+                    collect(sent, is_late=True)
             time.sleep(LOOK_EVERY_S if waiting else 0)
     except BaseException:
         slurm.cancel([sent.handle for sent in waiting if sent.handle])
@@ -81,10 +88,14 @@ def run_remotely(
 
 def race_remotely(launcher: Launcher, cell: Cell, heat: Heat) -> Race:
     """Run the race on a node that is asked for as `cell`'s was. One that dies comes back called off."""
+    deadline = time.time() + heat.seconds
     sent, queue = Sent(cell, heat, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()
     try:
         _submit(launcher, [sent])
         while sent.handle and not any(sent.folder.glob(RACE_FILES)) and not queue.has_ended(sent.handle):
+            if time.time() > deadline:
+                slurm.cancel([sent.handle])
+                return called_off(heat, OUT_OF_TIME)
             time.sleep(LOOK_EVERY_S)
         file = next(sent.folder.glob(RACE_FILES), None)
         return read_race(file) if file else called_off(heat, _why_it_died(sent))

@@ -17,6 +17,7 @@ from pipeline.tracking.view import VIEW_TAG, view_state
 ADJUSTED_TAG = "adjusted"
 # Reading a sweep takes a while, so only this many are brought up to date unasked.
 NEWEST_SWEEPS = 20
+_LATE_TAGS = ("machine", "raced", "search.stage", "search.dropped")
 
 
 def log_standings(store: Store, standings: Standings, runs: Mapping[str, Any]) -> None:
@@ -26,10 +27,10 @@ def log_standings(store: Store, standings: Standings, runs: Mapping[str, Any]) -
     for race in standings.races:
         log_race(store, race, runs)
     now = int(1000 * time.time())
-    for result in (result for result in standings.done if result.id in runs):
+    for result in (result for result in standings.results if result.id in runs):
         run = runs[result.id]
         figures = {key: value for key, value in flat.metrics(result).items() if key.startswith("adjusted.")}
-        facts = {key: value for key, value in result.facts.items() if key in ("machine", "raced")}
+        facts = {key: value for key, value in result.facts.items() if key in _LATE_TAGS}
         metrics = [Metric(key, value, now, 0) for key, value in figures.items() if run.data.metrics.get(key) != value]
         tags = [RunTag(key, value) for key, value in facts.items() if run.data.tags.get(key) != value]
         if metrics or tags:

@@ -17,6 +17,7 @@ from pipeline.job.measurement import measure_alone, measure_together
 from pipeline.job.plug_ins import check_usable
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import count_layers
+from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.result import Measurement
 from pipeline.settings import Settings
 from pipeline.workload import Workload
@@ -29,6 +30,7 @@ def run_job(
     alone: bool = False,
     pooled: bool = False,
     weights: str | None = None,
+    cutoffs: Cutoffs = Cutoffs(),
 ) -> Measurement:
     """Measure one job. A profile, if one is asked for, goes into `folder`.
 
@@ -64,7 +66,7 @@ def run_job(
         if alone:
             measurement = measure_alone(chain, original_weights, settings, sweep)
         else:
-            measurement = measure_together(chain, original_weights, settings, sweep, pooled)
+            measurement = measure_together(chain, original_weights, settings, sweep, pooled, cutoffs)
         if settings.profile:
             save_profile(workload, folder)
     return measurement

@@ -42,8 +42,7 @@ def sentences(size):
 
 
 class Sentences(Dataset):
-    described_as, key = "a file of sentences", ("sentences",)
-    holds = staticmethod(lambda path: path.suffix == ".sentences")
+    key = ("sentences",)
 
     def __init__(self, name, *_):
         self.name = name
@@ -81,9 +80,9 @@ def test_batches_hold_each_readable_sample_once(size, seed):
 
 
 @pytest.mark.parametrize("recovery", ["batchnorm", "finetune"])
-def test_one_registration_serves_every_use(tagger, tmp_path, monkeypatch, recovery):
-    monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, Sentences))
-    data = DataSettings(eval="a.sentences", calibration="b.sentences")
+def test_one_dataset_serves_every_use(tagger, tmp_path, monkeypatch, recovery):
+    monkeypatch.setattr(kinds, "OwnDataset", Sentences)
+    data = DataSettings(eval="data.py:a", calibration="data.py:b")
     settings = settings_with(
         data=data, prune=0.5, recovery=recovery, runtime="onnxruntime", precision="fp32", cache_folder=str(tmp_path)
     )

@@ -25,7 +25,7 @@ def test_accuracy_stands_beside_latency_and_each_model_is_evaluated_once(cli, fo
     assert (dense["top1_drop"], dense["agreement"], dense["eval_images"]) == (0, 100, 300)
     assert pruned["top1_drop"] == pruned_7["top1_drop"] == pytest.approx(dense["top1"] - pruned["top1"])
     assert 20 < pruned["top1_drop_low"] < pruned["top1_drop"] < pruned["top1_drop_high"]
-    assert len(list(folder.glob(".pipeline_cache/predictions/*/top.npy"))) == 2
+    assert len(list(folder.glob(".pipeline_cache/predictions/*/answers"))) == 2
     assert any("prune=0.9" in line and f"{pruned['top1']:.1f}" in line for line in done.stdout.splitlines())
     assert max(map(len, done.stdout.splitlines())) <= 80
 

@@ -1,0 +1,72 @@
+"""The limits that `recommend` and `optimize` take."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, get_args
+
+from pipeline.analysis.limits import HEADLINE, Limits
+from pipeline.analysis.recommend import Objective
+from pipeline.cli import options
+from pipeline.errors import UserError, did_you_mean
+from pipeline.results.metrics import OWN, QUALITY, metric_named
+
+HIGHEST_PERCENTILE = 99.9
+
+
+def add_limit_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the limits and `--objective`."""
+    for flag, metavar, words in (
+        ("--max-latency-ms", "MS", "of one batch: the median, unless --percentile is given"),
+        ("--percentile", "P", f"hold this percentile to the latency limit, from 50 to {HIGHEST_PERCENTILE}"),
+        ("--max-memory-mb", "MB", "at the peak of a call"),
+        ("--min-throughput", "RATE", "samples per second"),
+        ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
+    ):
+        parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
+    parser.add_argument(
+        "--max-drop",
+        metavar="[NAME=]X",
+        type=_drop_limit,
+        action="append",
+        default=[],
+        help="against the unoptimised model: X points of accuracy (percent of your own metrics), or X of the metric "
+        "NAME in its own unit, or none; it can be repeated; default: a measured drop of one point",
+    )
+    parser.add_argument(
+        "--objective", choices=get_args(Objective), help="default: throughput, or latency if only throughput is limited"
+    )
+
+
+def check_limit_flags(args: argparse.Namespace) -> None:
+    """Raise UserError for flags that make no sense, whatever was measured."""
+    if args.percentile is not None and not 50 <= args.percentile <= HIGHEST_PERCENTILE:
+        raise UserError(f"--percentile {args.percentile:g} must be from 50 to {HIGHEST_PERCENTILE}, such as 99.")
+    if args.percentile is not None and args.max_latency_ms is None:
+        raise UserError("--percentile says which latency --max-latency-ms limits. Give that too.")
+
+
+def limits_json(limits: Limits) -> dict[str, Any]:
+    """As `--json` gives them."""
+    return asdict(limits) | {"max_top1_drop": limits.max_drop.get("top1")}
+
+
+def _drop_limit(text: str) -> tuple[str, float | None]:
+    name, _, limit = text.rpartition("=")
+    return name.strip() or HEADLINE, None if limit.strip().lower() == "none" else options.not_negative(limit)
+
+
+def limits_of(args: argparse.Namespace, measured: Iterable[str]) -> Limits:
+    """`measured` are the names of the figures at hand, which tell the user's own metrics."""
+    own = [metric_named(key) for key in sorted({name for name in measured if name.startswith(OWN)})]
+    # The user's own name wins, since data.evaluate replaces the built-in scoring.
+    metrics = {HEADLINE: HEADLINE} | {spelling: m.name for m in (*QUALITY, *own) for spelling in (m.name, m.label)}
+    max_drop: dict[str, float | None] = {}
+    for name, limit in [*args.max_drop, *([] if args.max_top1_drop is None else [("top1", args.max_top1_drop)])]:
+        if name not in metrics:
+            known = [metric.label for metric in own] or [metric.name for metric in QUALITY]
+            hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
+            raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
+        if max_drop.setdefault(metrics[name], limit) != limit:
+            raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
+    return Limits(args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, max_drop)

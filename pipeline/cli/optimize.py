@@ -1,0 +1,157 @@
+"""Search for the fastest configuration within your limits, in the time that you give, and export it."""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits
+from pipeline.analysis.recommend import objective_for
+from pipeline.cli import exit_codes, options
+from pipeline.cli.display import Display, out, warn
+from pipeline.cli.exporting import check_output, print_export, write_export
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of
+from pipeline.cli.sweep import say_where
+from pipeline.config.grid import Composer
+from pipeline.config.launcher import Launcher
+from pipeline.config.search_space import TrialComposer
+from pipeline.errors import UserError
+from pipeline.processes.child import Crash
+from pipeline.processes.workers import fork_server
+from pipeline.report.advice import LEFT_OUT, advice_json
+from pipeline.report.flat import race_summary
+from pipeline.report.search import certainty_json, print_search
+from pipeline.results.metrics import metric_named
+from pipeline.study.optimisation import Optimisation
+from pipeline.study.result_writer import DiskTrouble, ResultWriter
+from pipeline.tracking.location import locate
+from pipeline.tracking.reading import runs_of
+from pipeline.tracking.store import open_store
+
+
+def main(arguments: list[str]) -> int:
+    """Returns 3 if nothing meets the limits, and 1 if nothing could be measured or exported."""
+    started, args, display = time.monotonic(), _parse(arguments), Display()
+    composer = Composer("config", args.config_dir.expanduser().absolute() if args.config_dir else None)
+    trials = TrialComposer(composer, args.overrides)
+    grid = trials.base
+    if args.output:
+        check_output(args.output.expanduser().absolute())
+    location, launcher = locate(grid.tracking.uri) if grid.tracking.enabled else None, Launcher(composer, grid)
+
+    with fork_server(grid.cells[0].settings.model.startswith("hf/")):
+        display.say(f"Searching for up to {args.minutes:g} minute{'s' * (args.minutes != 1)} ({grid.sweep})")
+        store = open_store(location, grid.tracking.experiment, create=True) if location else None
+        writer, seconds = ResultWriter(store, display.warn), 60 * args.minutes
+        search = Optimisation(
+            grid, launcher, writer, display, grid.sweep, composer=trials, seconds=seconds, started=started
+        )
+        try:
+            limits = _limits(args, search.prepare().metrics)
+            search.aim_at(limits, args.objective or objective_for(limits))
+            search.run()
+        except DiskTrouble as error:
+            raise Crash(
+                f"{error} Free some space or mend the folder; the same command with resume=true goes on."
+            ) from None
+        except KeyboardInterrupt:
+            display.say("Interrupted. The same command with resume=true goes on.")
+            _tell(search, args, export=False)
+            raise
+        finally:
+            display.clear()
+        _tell(search, args, export=True)
+    if writer.pending_uploads or not search.standings().done:
+        return exit_codes.FAILED
+    return exit_codes.DONE if search.outcome and search.outcome.advice.best else exit_codes.NOT_GOOD_ENOUGH
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = options.command_parser("optimize", __doc__)
+    parser.add_argument(
+        "overrides", metavar="key=value", nargs="*", help="one value is fixed; a list is the set to choose from"
+    )
+    add_limit_flags(parser)
+    parser.add_argument("--strict", action="store_true", help="hold the drop's whole 95%% interval to its limit")
+    parser.add_argument("--minutes", type=options.not_negative, default=10, help="for everything; default: %(default)s")
+    parser.add_argument("--output", metavar="FOLDER", type=Path, help="a new or empty one; default: exports/RUN")
+    parser.add_argument("--config-dir", metavar="FOLDER", type=Path, help="with stages of your own")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_intermixed_args(arguments)
+    check_limit_flags(args)
+    if not args.minutes:
+        raise UserError("--minutes must be above 0. Try --minutes 10.")
+    return args
+
+
+def _limits(args: argparse.Namespace, metrics: list[str]) -> Limits:
+    limits = limits_of(args, metrics)
+    for name in limits.max_drop.keys() - {HEADLINE, *metrics}:
+        fix = f"Choose from {', '.join(metrics)}." if metrics else "Set data.eval."
+        raise UserError(
+            f"--max-drop limits {metric_named(name).label}, which this model and its data do not have. {fix}"
+        )
+    if not metrics and limits.points < float("inf"):
+        warn("Without data.eval or data.calibration no loss can be measured, so only exact conversions can win.")
+    return replace(limits, max_drop=limits.max_drop or {HEADLINE: DEFAULT_DROP}, strict=args.strict)
+
+
+def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
+    """The answer is told even if its export then fails."""
+    if (outcome := search.outcome) is None:
+        return
+    standings, store, best = search.standings(), search.writer.store, outcome.advice.best
+    runs = runs_of(store, search.id) if store and not search.writer.pending_uploads else []
+    run_ids = {result.id: result.id for result in search.results} | {
+        r.data.tags.get("result_id"): r.info.run_id for r in runs
+    }
+    exported: dict[str, Any] | None = None
+    if not args.json:
+        out.print()
+        print_search(out, standings, outcome)
+    try:
+        if best and export:
+            result = next(result for result in standings.results if result.id == best.result.id)
+            folder = (args.output or Path("exports", run_ids[result.id])).expanduser().absolute()
+            manifest = write_export(result, run_ids[result.id], result.figures, standings.races, folder)
+            exported = {"folder": str(folder), "manifest": manifest}
+            for limit in manifest["limits"]:
+                warn(limit)
+            if not args.json:
+                out.print()
+                print_export(result, folder, manifest)
+        elif best and store and not args.json:
+            words = (run_ids[best.result.id], *options.store_words(store, search.grid.tracking.experiment))
+            out.print(f"To ship it as it is: {options.command_line('export', *words)}", soft_wrap=True)
+    except UserError as error:
+        raise Crash(f"The best configuration cannot be exported. {error}") from None
+    finally:
+        if args.json:
+            options.print_json(_json(search, run_ids) | {"export": exported})
+        else:
+            say_where(search)
+
+
+def _json(search: Optimisation, run_ids: dict[str, str]) -> dict[str, Any]:
+    assert search.outcome
+    outcome, standings = search.outcome, search.standings()
+    advice = advice_json(outcome.advice, outcome.limits, run_ids) | certainty_json(outcome)
+    return {
+        "sweeps": [search.id],
+        "limits": limits_json(outcome.limits),
+        "objective": outcome.advice.objective,
+        "machines": [{"machine": name} | advice for name in list(standings.machines)[:1]],
+        "races": [race_summary(race) for race in standings.races],
+        "left_out": LEFT_OUT,
+        "trials": [
+            {
+                "name": r.name,
+                "run_id": run_ids[r.id],
+                "stage": r.facts.get("search.stage"),
+                "dropped": outcome.dropped.get(r.id),
+            }
+            for r in standings.results
+        ],
+        "seconds": time.monotonic() - search.started,
+    }

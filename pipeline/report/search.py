@@ -1,0 +1,101 @@
+"""A search's progress and its answer, in words."""
+
+from dataclasses import replace
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import non_timing_violations
+from pipeline.analysis.recommend import nearest_miss
+from pipeline.analysis.standings import Standings
+from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
+from pipeline.report.terminal import make_table
+from pipeline.report.text import adjusted_ms, label, quality_metric, quality_words, ratio_words, without_defaults
+from pipeline.results.formatting import number
+from pipeline.results.metrics import metric_named
+from pipeline.results.result import Result
+from pipeline.search.outcome import Outcome
+from pipeline.stats.proportions import samples_to_settle
+
+_SCREENING = " screening=true"
+
+
+def trial_words(name: str) -> str:
+    """A job's name for the line of progress."""
+    return without_defaults(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
+
+
+def best_so_far(best: Candidate) -> str:
+    """One line, for when the leader changes."""
+    gain = f"{ratio_words(best.speedup)} as fast" if best.speedup else pace_words(best)
+    return f"Best so far: {name_of(best)}, {gain}, {loss_words(best)}"
+
+
+def search_sentences(outcome: Outcome) -> list[str]:
+    """The answer first, and then how sure it is; or else the nearest miss."""
+    advice, best = outcome.advice, outcome.advice.best
+    if best is None:
+        miss = nearest_miss(advice, outcome.limits)
+        nearest = [f"The nearest miss is {name_of(miss[0])}, at {pace_words(miss[0])}: {miss[1]}."] if miss else []
+        return [answer(advice), *nearest]
+    said = [answer(advice)]
+    if not best.speedup or best.speedup.low <= 1:
+        said.insert(0, "Nothing within the limits is faster than the original model.")
+    if doubts := _beyond_the_estimate(outcome):
+        said.append(
+            f"The limit holds for the estimate, but not for its whole interval: {doubts}. --strict demands that."
+        )
+    elif not best.loss.is_exact and best.loss.headline and all(drop.samples for drop in best.loss.headline):
+        said.append("The whole 95% interval of its loss is within the limit.")
+    if not advice.confirmed:
+        said.append("The finalists were not raced, so these are each job's own brief times.")
+    return [*said, *caveats(advice)]
+
+
+def certainty_json(outcome: Outcome) -> dict[str, Any]:
+    """What `optimize --json` adds to a machine's entry."""
+    best, limits = outcome.advice.best, outcome.limits
+    if best is None:
+        miss = nearest_miss(outcome.advice, limits)
+        return {"nearest_miss": miss and {"name": miss[0].name, "reason": miss[1]}}
+    doubts, needed = _beyond_the_estimate(outcome), None
+    if doubts and (drop := best.loss.headline[0] if best.loss.headline else None):
+        limit = limits.max_drop.get(drop.metric) or limits.points * drop.point
+        needed = samples_to_settle(drop.amount, drop.samples or 0, limit, metric_named(drop.metric).is_share)
+    return {"interval_within_limit": not doubts, "samples_needed": needed}
+
+
+def print_search(console: Console, standings: Standings, outcome: Outcome) -> None:
+    """A row for each trial that was measured, and then the answer."""
+    done = [result for result in standings.done if "as a finalist" not in outcome.dropped.get(result.id, "")]
+    columns = {
+        "trial": [label(replace(result, name=result.name.removesuffix(_SCREENING))) for result in done],
+        "ms": [number(adjusted_ms(result)) for result in done],
+        "speed-\nup": [f"{result.speedup.estimate:.2f}×" if result.speedup else "–" for result in done],
+    }
+    if metric := quality_metric(done):
+        columns[f"{metric.label[:9]}\n{metric.unit}".strip()] = [quality_words(result, metric) for result in done]
+    if done:
+        console.print(
+            make_table(columns | {"dropped, since": [_why(r, outcome) for r in done]}, ("trial", "dropped, since"))
+        )
+    for result in (result for result in standings.results if result.outcome != "done"):
+        console.print(Text(f"{result.outcome.capitalize()}: {trial_words(result.name)}. {result.reason}"))
+    first, *rest = search_sentences(outcome)
+    console.print()
+    console.print(Text(first), style="bold green" if outcome.advice.best else "bold red")
+    everyone = [candidate for here in standings.machines.values() for candidate in here]
+    notes = outcome.advice.best.result.notes if outcome.advice.best else []
+    for line in (*rest, *race_words(standings.races[-1:], everyone), *(f"Note: {note}" for note in notes)):
+        console.print(Text(line))
+
+
+def _why(result: Result, outcome: Outcome) -> str:
+    return outcome.dropped.get(result.id, "– the best").removeprefix("it is ").removeprefix("it ")
+
+
+def _beyond_the_estimate(outcome: Outcome) -> str:
+    best = outcome.advice.best
+    return "; ".join(non_timing_violations(best, replace(outcome.limits, strict=True))) if best else ""

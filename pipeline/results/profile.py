@@ -1,0 +1,20 @@
+"""What a search needs to know of a model and its data before the first trial."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    """Its times are rough, and serve only to plan."""
+
+    build_seconds: float
+    sample_seconds: float  # for the unoptimised model to answer one
+    threads: int
+    calibration_samples: int
+    eval_samples: int
+    own_evaluation_seconds: float  # of `data.evaluate`, on the unoptimised model
+    metrics: list[str]  # of quality, that a finalist will have
+    convolution_share: float  # this and the next two are shares of the prunable weights
+    feedforward_share: float
+    block_share: float
+    smaller_input: list[int] | None  # for an image model that takes one

@@ -1,0 +1,69 @@
+"""A search's time: how much is left, and about how long its steps will take."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pipeline.results.profile import Profile
+
+# The rounds of a trial, and of a finalist; a race takes twice the finalist's.
+TRIAL_SECONDS, FINALIST_SECONDS = 1.5, 2.5
+# Rounds and their warm-up call a workload at least this often.
+FEWEST_CALLS = 10
+# Starting a job, and storing its result.
+JOB_SECONDS = 1.5
+# An export's check starts Python and imports an engine, and perhaps transformers.
+CHECK_SECONDS = 9
+MOST_HELD_OUT = 500
+# The unoptimised model may take these shares of the time to answer the held-out samples, and those of data.eval.
+HOLDOUT_SHARE, EVALUATION_SHARE = 0.04, 0.3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Estimates err on the long side, since being early costs little."""
+
+    seconds: float
+    profile: Profile
+    started: float
+    given_holdout: int | None = None
+    clock: Callable[[], float] = time.monotonic
+
+    @property
+    def left(self) -> float:
+        return self.seconds - (self.clock() - self.started)
+
+    @property
+    def holdout(self) -> int:
+        """How many calibration samples to keep back."""
+        if self.given_holdout is not None:
+            return self.given_holdout
+        affordable = max(int(HOLDOUT_SHARE * self.seconds / self.profile.sample_seconds), 32)
+        return min(self.profile.calibration_samples // 4, MOST_HELD_OUT, affordable)
+
+    @property
+    def most_eval_samples(self) -> int:
+        """How many there is time to score, but no fewer than would tell anything."""
+        return max(int(EVALUATION_SHARE * self.seconds / self.profile.sample_seconds), 300)
+
+    def timing(self, batch_size: int = 1) -> float:
+        """A trial whose conversion is in the cache."""
+        calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
+        return JOB_SECONDS + 2 * self.profile.build_seconds + max(FINALIST_SECONDS, calls)
+
+    def scoring(self, batch_size: int, speedup: float, with_reference: bool) -> float:
+        """A finalist's job."""
+        profile = self.profile
+        unoptimised = profile.own_evaluation_seconds or 1.2 * profile.sample_seconds * profile.eval_samples
+        return self.timing(batch_size) + unoptimised * (
+            1.2 / speedup + (with_reference and not profile.own_evaluation_seconds)
+        )
+
+    def race(self, batch_size: int) -> float:
+        """Of two finalists and the unoptimised model."""
+        calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
+        return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * FINALIST_SECONDS, calls)
+
+    def export(self, batch_size: int) -> float:
+        """With the report."""
+        return CHECK_SECONDS + 3 * self.profile.build_seconds + FEWEST_CALLS * batch_size * self.profile.sample_seconds

@@ -1,0 +1,65 @@
+"""What a search ends with, and why each other trial was dropped."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import Limits
+from pipeline.analysis.recommend import Advice
+from pipeline.results.formatting import number
+from pipeline.search.trials import Trial, Trials
+
+# The race has at most this many of the best, and the unoptimised model.
+RACED = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The advice is among the contenders alone."""
+
+    advice: Advice
+    limits: Limits
+    dropped: dict[str, str]  # by result id
+
+
+def entrants(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Those of the accurate ones that are to be raced."""
+    accurate = [trial for trial in trials.accurate if trial.result]
+    chosen = [*accurate[:RACED], *(t for t in accurate if not trials.candidates[t].loss.changes)][: RACED + 1]
+    ids = {trial.result.id for trial in chosen if trial.result}
+    return [candidate for candidate in candidates if candidate.result.id in ids]
+
+
+def outcome_of(trials: Trials, advice: Advice) -> Outcome:
+    """With a reason for every trial but the best."""
+    said = {candidate.result.id: reason for candidate, reason in advice.losers}
+    said |= {tie.result.id: "it ties with the best, which loses no more" for tie in advice.ties}
+    dropped = {
+        trial.result.id: next(_reasons(trials, trial, said.get(trial.result.id)))
+        for trial in trials.ended
+        if trial.result and not (advice.best and advice.best.result.id == trial.result.id)
+    }
+    return Outcome(advice, trials.limits, dropped)
+
+
+def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[str]:
+    assert trial.result
+    if trial not in trials.candidates:
+        yield trial.result.reason or "it ran on another kind of machine"
+    loss, leader = trial.holdout_loss, trials.leader
+    if loss is not None and loss > trials.most_loss:
+        samples = trial.result.figures["holdout.samples"]
+        yield f"it is {number(loss)} points from the original on {samples:.0f} held-out samples"
+    if trial.dropped:
+        yield trial.dropped
+    if not trial.is_finalist and trials.find(trial.values, True) in trials.candidates:
+        yield "it went on as a finalist"
+    if trial not in trials.accurate and not trial.is_finalist:
+        if leader and not trials.beats(trial, leader):
+            yield "it is no faster than the best, so it was not scored"
+        if not trials.budget.profile.metrics:
+            yield "nothing can tell its loss; set data.eval or data.calibration"
+        if trial in trials.hopefuls():
+            yield "the search ended before it could be scored"
+        yield "it is no closer to the original than a finalist that lost too much"
+    yield by_advice or "it is slower than the finalists"

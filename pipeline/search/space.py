@@ -1,0 +1,72 @@
+"""The values that a search may choose from: those that the user gave, or else its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from pipeline import entry_points
+from pipeline.results.profile import Profile
+
+# Keys and their values, as a trial's overrides. A key that is absent has its default.
+Values = dict[str, Any]
+
+ENGINE = {"runtime": "eager", "precision": "default", "quantization": "static", "channels_last": False}
+INT8 = {"int8.ranges": "extremes", "int8.float_share": 0}
+PRUNING = {"prune": 0, "prune_method": "magnitude", "recovery": "none"}
+DEFAULTS: dict[str, Any] = {**ENGINE, **INT8, **PRUNING, "threads": None, "input_shape": None}
+SEARCHED_KEYS = (*DEFAULTS, "batch_size")
+# With less of its weights in convolutions, a model is worth quantising dynamically, which reaches linear layers alone.
+MOSTLY_CONVOLUTIONS = 0.8
+
+
+@dataclass(frozen=True)
+class Space:
+    """`given` has the values of each searched key that the user set, and of any other key that was given a list."""
+
+    given: Mapping[str, Sequence[Any]]
+
+    def values(self, key: str, own: Sequence[Any]) -> Sequence[Any]:
+        """The user's, or else these."""
+        return self.given.get(key, own)
+
+    def permits(self, values: Values) -> bool:
+        """Whether it keeps to what the user set. Keys that have no effect on it do not count."""
+        idle = [*(() if values.get("precision") == "int8" else ("quantization", *INT8))]
+        idle += [] if values.get("prune") else ["prune_method", "recovery"]
+        idle += ["int8.ranges"] if values.get("quantization") == "dynamic" else []
+        given = ((key, allowed) for key, allowed in self.given.items() if key not in idle)
+        return all(values.get(key, DEFAULTS.get(key)) in allowed for key, allowed in given)
+
+    def engines(self, profile: Profile) -> list[Values]:
+        """Every runtime, precision, kind of int8 and layout that could suit the model, whatever the machine."""
+        runtimes = self.values("runtime", [name for name in entry_points.names("runtime") if name != "sparse"])
+        precisions = self.values("precision", ["default", "int8", "fp16", "bf16", "tf32"])
+        kinds = ["static"] * bool(profile.calibration_samples) + ["dynamic"] * (
+            profile.convolution_share < MOSTLY_CONVOLUTIONS
+        )
+        layouts = self.values("channels_last", [False, True] if profile.convolution_share > 0.5 else [False])
+        found = []
+        for precision, runtime, layout in product(precisions, runtimes, layouts):
+            engine = {"runtime": runtime, "precision": precision, "channels_last": layout}
+            for kind in self.values("quantization", kinds) if precision == "int8" else [None]:
+                options = {key: self.given[key][0] for key in INT8 if kind and key in self.given}
+                if kind == "dynamic":
+                    options.pop("int8.ranges", None)
+                found.append(engine | ({"quantization": kind} if kind else {}) | options)
+        return found
+
+
+def without_defaults(values: Values) -> dict[str, Any]:
+    """The same trial, in the fewest words."""
+    return {key: value for key, value in values.items() if key not in DEFAULTS or value != DEFAULTS[key]}
+
+
+def engine_of(values: Values) -> dict[str, Any]:
+    """Those of the values that say how the model is converted."""
+    return {key: value for key, value in values.items() if key in ENGINE or key in INT8}
+
+
+def is_narrow(values: Values) -> bool:
+    """Whether it computes in fewer bits than fp32."""
+    return values.get("precision", "default") not in ("default", "fp32")

@@ -1,0 +1,148 @@
+"""The trials that a search has run, and what they show."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.limits import CHANGES_PER_POINT, Limits, is_accurate, overshoot
+from pipeline.analysis.recommend import Objective
+from pipeline.analysis.standings import standings_of
+from pipeline.results.cutoffs import Cutoffs
+from pipeline.results.metrics import metric_named
+from pipeline.results.result import Result
+from pipeline.search.budget import Budget
+from pipeline.search.space import Space, Values
+
+# A trial is a clear loser once its interval lies below this share of the leader's speed-up.
+CLEARLY_SLOWER = 0.9
+# On the held-out samples, a model is ruined at this many times the loss that would pass; and never under one point.
+RUINED = 5
+# Speeds within this ratio are a tie, until a race says more.
+TIE = 1.03
+
+
+@dataclass(eq=False)
+class Trial:
+    """One job. A finalist is scored on the evaluation data; any other is screened on the held-out samples."""
+
+    stage: str
+    values: Values
+    is_finalist: bool = False
+    result: Result | None = None
+    dropped: str | None = None  # where its figures do not show why
+
+    @property
+    def batch_size(self) -> int:
+        return self.values["batch_size"]
+
+    @property
+    def holdout_loss(self) -> float | None:
+        return self.result.figures.get("holdout.loss") if self.result else None
+
+    @property
+    def speedup(self) -> float:
+        return self.result.speedup.estimate if self.result and self.result.speedup else 1.0
+
+
+@dataclass
+class Trials:
+    """All that the stages of a search decide by."""
+
+    space: Space
+    budget: Budget
+    limits: Limits
+    objective: Objective
+    ended: list[Trial] = field(default_factory=list)
+    candidates: dict[Trial, Candidate] = field(default_factory=dict)  # of those that are done
+
+    def tell(self, trial: Trial, result: Result) -> None:
+        """Record how the trial ended. Only those on the first one's kind of machine compete."""
+        trial.result = result
+        self.ended.append(trial)
+        machines = standings_of([t.result for t in self.ended if t.result]).machines.values()
+        by_id = {result.id: candidate for candidate in next(iter(machines), ()) for result in candidate.results}
+        self.candidates = {t: by_id[t.result.id] for t in self.ended if t.result and t.result.id in by_id}
+
+    def find(self, values: Values, is_finalist: bool = False) -> Trial | None:
+        """The trial that had these values."""
+        return next((t for t in self.ended if (t.values, t.is_finalist) == (values, is_finalist)), None)
+
+    def rank(self, trial: Trial) -> tuple[float, float]:
+        """Lower is better: first the way to the limits on speed and memory, and then the objective."""
+        candidate = self.candidates[trial]
+        time = 1 / candidate.throughput.estimate if self.objective == "throughput" else candidate.latency_ms.estimate
+        return overshoot(candidate, self.limits), time
+
+    def beats(self, trial: Trial, other: Trial | None, by: float = TIE) -> bool:
+        """Whether it is nearer to the limits, or else better by this ratio."""
+        if other is None:
+            return True
+        (over, time), (other_over, other_time) = self.rank(trial), self.rank(other)
+        return over < other_over if over != other_over else by * time < other_time
+
+    @property
+    def contenders(self) -> list[Trial]:
+        """Those that keep to what the user set, the best first. A finalist stands for the trial that screened it."""
+        scored = [trial.values for trial in self.candidates if trial.is_finalist]
+        left = (trial for trial in self.candidates if trial.is_finalist or trial.values not in scored)
+        return sorted((trial for trial in left if self.space.permits(trial.values)), key=self.rank)
+
+    @property
+    def accurate(self) -> list[Trial]:
+        """The contenders that are known to be accurate enough."""
+        return [trial for trial in self.contenders if is_accurate(self.candidates[trial], self.limits)]
+
+    @property
+    def leader(self) -> Trial | None:
+        return next(iter(self.accurate), None)
+
+    def hopefuls(self) -> Iterator[Trial]:
+        """Contenders that are accurate enough, or not yet scored and likely to be."""
+        accurate, failed = self.accurate, self._failed_finalists()
+        nearest_failure = min((t.holdout_loss for t in failed if t.holdout_loss), default=math.inf)
+        for trial in self.contenders:
+            is_open = not (trial.is_finalist or trial.dropped or self.find(trial.values, True))
+            is_screened = trial.holdout_loss is not None or not self.budget.holdout
+            # A model that is further from the original than one that failed could pass only by luck.
+            is_close = (trial.holdout_loss or 0) < min(self.most_loss, 1.2 * nearest_failure)
+            is_fit = self.candidates[trial].result.facts.get("fit_to_ship") != "false"
+            if trial in accurate or (is_open and is_screened and is_close and is_fit and self.budget.profile.metrics):
+                yield trial
+
+    def _failed_finalists(self) -> list[Trial]:
+        accurate = self.accurate
+        return [t for t in self.contenders if t.is_finalist and t not in accurate and not t.values.get("prune")]
+
+    @property
+    def passing_loss(self) -> float:
+        """About how much a model may lose on the held-out samples."""
+        has_labels = any(not metric_named(name).is_relative for name in self.budget.profile.metrics)
+        return self.limits.points * (CHANGES_PER_POINT if has_labels else 1)
+
+    @property
+    def most_loss(self) -> float:
+        return max(RUINED * self.passing_loss, 1)
+
+    def cutoffs(self, trial: Trial) -> Cutoffs:
+        """Speed-ups compare only at one batch size and thread count."""
+        leader, keys = self.leader, ("batch_size", "threads", "input_shape")
+        is_comparable = leader and all(leader.values.get(key) == trial.values.get(key) for key in keys)
+        is_for_speed = not trial.is_finalist and trial.stage != "pruning level" and self.limits.max_memory_mb is None
+        return Cutoffs(
+            CLEARLY_SLOWER * leader.speedup if leader and is_comparable and is_for_speed else 0, self.most_loss
+        )
+
+    def scoring_seconds(self, trial: Trial) -> float:
+        """What it would take to make it a finalist."""
+        return self.budget.scoring(trial.batch_size, trial.speedup, not any(t.is_finalist for t in self.candidates))
+
+    def seconds_for(self, trial: Trial) -> float:
+        """What is left for it, after all that must still follow: scoring the best hopeful, the race and the export."""
+        best = next(self.hopefuls(), trial)
+        spare = self.budget.left - self.budget.export(best.batch_size)
+        if trial.is_finalist:  # worth more than the race
+            return spare
+        if self.budget.profile.metrics and (not best.is_finalist or trial.values.get("prune")):
+            spare -= self.scoring_seconds(best)
+        return spare - self.budget.race(best.batch_size)

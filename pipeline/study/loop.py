@@ -1,0 +1,150 @@
+"""What a sweep and a search both do: run jobs and races, keep each result, and sum them up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from pipeline.analysis.standings import Standings, standings_of
+from pipeline.config.grid import Cell, Grid
+from pipeline.config.launcher import JobFolder, Launcher
+from pipeline.errors import UserError
+from pipeline.identity import Identity
+from pipeline.progress import Step
+from pipeline.report.files import write_report
+from pipeline.results.race import Race, write_race
+from pipeline.results.result import RESULT_FILE, Result
+from pipeline.study.jobs import Job, run_job
+from pipeline.study.preflight import Content
+from pipeline.study.races import Heat, called_off, race_or_reason
+from pipeline.study.remote import race_remotely, run_remotely
+from pipeline.study.result_writer import ResultWriter
+from pipeline.study.resume import cell_key, finished, races_on_disk
+from pipeline.tracking.reading import Reader
+from pipeline.tracking.summary import attach_summary
+from pipeline.tracking.upload import mark_reused
+
+
+class Watcher(Protocol):
+    """Is told of a sweep's progress. The command line's display is one."""
+
+    def started(self, title: str) -> None: ...
+    def step(self, step: Step) -> None: ...
+    def ended(self, title: str, result: Result, folder: Path | None) -> None: ...
+    def say(self, message: str) -> None: ...
+    def warn(self, message: str) -> None: ...
+
+
+Planned = tuple[Cell, Job]
+
+
+@dataclass
+class Study(ABC):
+    """`results` and `races` fill as it runs, so that an interrupted one can still be shown."""
+
+    grid: Grid
+    launcher: Launcher
+    writer: ResultWriter
+    watcher: Watcher
+    id: str
+    results: list[Result] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    report: Path | None = None
+
+    @abstractmethod
+    def run(self) -> None:
+        """Check the settings, run the jobs and races, and write the report."""
+
+    @abstractmethod
+    def _title(self, index: int, name: str) -> str: ...
+
+    def standings(self) -> Standings:
+        """What has been measured so far, on one scale."""
+        return standings_of(self.results, self.races)
+
+    def _job(self, cell: Cell, content: Content | None, index: int, name: str) -> Job:
+        return Job(
+            sweep=self.id,
+            command=self.grid.sweep,
+            experiment=self.grid.tracking.experiment,
+            index=index,
+            name=name,
+            cell=cell_key(cell, content),
+            identity=content.identity if content else Identity(),
+            settings=cell.settings,
+        )
+
+    def _run_jobs(self, planned: Sequence[Planned]) -> None:
+        if self.launcher.is_local:
+            for cell, job in planned:
+                self.watcher.started(self._title(job.index, job.name))
+                result, folder = self.launcher.run_here(cell, job.index, partial(self._run_here, job))
+                self._ended(result, folder)
+                if result.interrupted:
+                    raise KeyboardInterrupt
+        elif planned:
+            run_remotely(self.launcher, planned, self.watcher.say, self._ended)
+
+    def _finished(self, planned: Sequence[Planned]) -> list[tuple[Job, Result]]:
+        """The jobs that have a finished result already, each with it. Earlier races are read too."""
+        store, keys = self.writer.store, {job.cell: job.identity for _, job in planned if job.cell}
+        reader = Reader(store, self.watcher.warn) if store else None
+        found = {result.cell: _thinned(result) for result in finished(keys, self.launcher.folder, reader)}
+        self.races += [*races_on_disk(self.launcher.folder), *(reader.races if reader else ())]
+        return [(job, found[job.cell]) for _, job in planned if job.cell in found]
+
+    def _reuse(self, job: Job, result: Result) -> None:
+        if self.writer.store and result.sweep != self.id:
+            mark_reused(self.writer.store, result, self.id)
+        self.results.append(replace(result, index=job.index, name=job.name))
+
+    def _run_here(self, job: Job, place: JobFolder) -> tuple[Result, Path]:
+        folder = place.folder
+        if (folder / RESULT_FILE).exists():  # hydra.sweep.subdir gives several jobs one name
+            (folder := folder / str(job.index)).mkdir()
+        # The fork server's environment was fixed when it started.
+        return run_job(job, folder, self.watcher.step, fresh=place.has_own_environment), folder
+
+    def _ended(self, result: Result, folder: Path) -> None:
+        self.results.append(_thinned(result))
+        self.results.sort(key=lambda result: result.index)
+        self.writer.keep(result, folder)
+        self.watcher.ended(self._title(result.index, result.name), result, folder)
+
+    def _race(self, heat: Heat, cells: Sequence[Cell]) -> Race:
+        """`cells` are the entrants'. On a cluster, the race asks for a node as the first did."""
+        self.watcher.started("race")
+        if any(cell.environment for cell in cells):
+            race = called_off(heat, "hydra.job.env_set gave it an environment that a race would not have.")
+        elif self.launcher.is_local:
+            race = race_or_reason(heat, self.watcher.step)
+        else:
+            race = race_remotely(self.launcher, cells[0], heat)
+        self.races.append(race)
+        self.launcher.folder.mkdir(parents=True, exist_ok=True)
+        write_race(race, self.launcher.folder)
+        return race
+
+    def _sum_up(self, standings: Standings, title: str, answers: Mapping[str, list[str]] | None = None) -> None:
+        self.writer.catch_up()
+        files = write_report(standings, title, self.launcher.folder, answers)
+        self.report = files[0]
+        if (store := self.writer.store) and not self.writer.pending_uploads:
+            try:
+                attach_summary(store, self.id, standings, files, self.grid.cells[0].settings.resume)
+            except UserError as error:
+                self.watcher.warn(f"{error} The report is on disk only.")
+
+
+def _thinned(result: Result) -> Result:
+    """With percentiles in place of the samples, so that the driver's memory stays flat."""
+    if result.outcome != "done":
+        return result
+    timings = {name: replace(timing, turns_ms=[], warmup_ms=[]) for name, timing in result.timings.items()}
+    final, percentiles = result.stages[-1].timing, np.percentile(result.final.calls_ms, range(0, 101, 5)).tolist()
+    timings[final] = replace(timings[final], turns_ms=[percentiles])
+    return replace(result, timings=timings, curve=[], figures=result.figures | {"rounds": len(result.final.turns_ms)})

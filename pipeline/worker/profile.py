@@ -1,0 +1,96 @@
+"""Looking a model and its data over, so that a search can be planned."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import msgspec
+import torch
+
+from pipeline.data.calibration import open_calibration
+from pipeline.data.kinds import open_dataset
+from pipeline.errors import UserError
+from pipeline.job.chain import final_workload
+from pipeline.job.environment import prepare_process
+from pipeline.job.quality import task_of
+from pipeline.models.layers import prunable_weights
+from pipeline.models.probe import call_model
+from pipeline.pruning.structures import Structures
+from pipeline.results.metrics import QUALITY
+from pipeline.results.profile import Profile
+from pipeline.settings import Settings
+from pipeline.settings.sections import PruningOptions
+from pipeline.stages.runtime import checked_runtime
+from pipeline.timing.clocks import clock_for
+from pipeline.workload import Workload
+
+# The next size down is a multiple of this, as a network's strides want it.
+IMAGE_STEP = 32
+
+
+def profile(settings: Settings, sweep: str) -> Profile:
+    """Of the unoptimised model at batch 1. What `data.evaluate` gives it is kept for the jobs of this sweep."""
+    settings, _ = prepare_process(replace(settings.unoptimised(), batch_size=1))
+    start, data = time.monotonic(), settings.data
+    workload = final_workload(settings)
+    build_seconds, clock = time.monotonic() - start, clock_for(workload.device, own_streams=True, cold_cache=False)
+    with workload.active():
+        sample_ms = min(clock.time_ms(workload.bind()) for _ in range(2))
+    calibration = open_calibration(workload, data, settings.seed, settings.project)
+    evaluation = None
+    if data.eval and not data.evaluate:
+        evaluation = open_dataset("data.eval", data.eval, workload, data, settings.project)
+    start, has_labels = time.monotonic(), bool(evaluation and evaluation.class_count())
+    if data.evaluate and (task := task_of(workload, settings, sweep)):
+        metrics = [metric.name for metric in task.score(workload, workload)]
+    else:
+        tasks = [workload.source.task] if workload.source.task else ["classification", "other"]
+        metrics = [m.name for m in QUALITY if m.task in tasks and (has_labels or m.is_relative)]
+    weights = prunable_weights(workload.model).values()
+    feedforward_share, block_share = _shares_of_structures(workload, settings)
+    return Profile(
+        own_evaluation_seconds=time.monotonic() - start if data.evaluate else 0,
+        build_seconds=build_seconds,
+        sample_seconds=sample_ms / 1000,
+        threads=torch.get_num_threads(),
+        calibration_samples=len(calibration) if calibration.is_real else 0,
+        eval_samples=len(evaluation) if evaluation else 0,
+        metrics=metrics if evaluation or data.evaluate or calibration.is_real else [],
+        convolution_share=sum(w.numel() for w in weights if w.ndim > 2) / max(sum(w.numel() for w in weights), 1),
+        feedforward_share=feedforward_share,
+        block_share=block_share,
+        smaller_input=_smaller_input(workload) if has_labels else None,
+    )
+
+
+def refusals(cells: list[Settings]) -> list[str | None]:
+    """For each, why its runtime cannot do what it asks on this machine; None if it can."""
+    device, reasons = torch.device(prepare_process(cells[0])[0].device), list[str | None]()
+    for settings in cells:
+        try:
+            checked_runtime(settings, device)
+            reasons.append(None)
+        except UserError as error:
+            reasons.append(str(error))
+    return reasons
+
+
+def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:
+    options = msgspec.convert(settings.options("pruning"), PruningOptions)
+    with suppress(UserError, RuntimeError), workload.active():  # a model that cannot be followed is not pruned
+        return Structures(workload.model, 0, options, workload.inputs).removable_shares()
+    return 0, 0
+
+
+def _smaller_input(workload: Workload) -> list[int] | None:
+    image = workload.inputs
+    if (
+        workload.source.preprocessing
+        and isinstance(image, torch.Tensor)
+        and min(image.shape[2:], default=0) > 2 * IMAGE_STEP
+    ):
+        height, width = ((size - 1) // IMAGE_STEP * IMAGE_STEP for size in image.shape[-2:])
+        with suppress(UserError):
+            call_model(workload, image[..., :height, :width].contiguous())
+            return [image.shape[1], height, width]
+    return None
