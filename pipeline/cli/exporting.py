@@ -43,7 +43,12 @@ def write_export(
         (partial := Path(scratch, "model")).mkdir()
         try:
             written = call_in_worker(
-                "pipeline.worker.export:export", result, partial, log=Path(os.devnull), on_message=display.message
+                "pipeline.worker.export:export",
+                result,
+                partial,
+                log=Path(os.devnull),
+                on_message=display.message,
+                timeout_seconds=result.settings.get("timeout_seconds"),
             )
         finally:
             display.clear()

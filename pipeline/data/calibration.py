@@ -62,7 +62,7 @@ class Calibration:
         order = self.dataset.order(self.seed)
         return replace(self, held_out=frozenset(order[len(order) - max(min(most, len(order) // 4), self.holdout) :]))
 
-    def unseen(self, start: int = 0, end: int | None = None) -> Dataset:
+    def unseen(self, start: int = 0, end: int | None = None) -> Subset:
         """The samples that it keeps back, or a slice of them."""
         return Subset(
             self.dataset, [index for index in self.dataset.order(self.seed) if index in self.held_out][start:end]

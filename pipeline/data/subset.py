@@ -1,5 +1,6 @@
 """Some of a dataset's samples, without their labels."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -39,8 +40,45 @@ class Subset(Dataset):
         """Of the whole dataset."""
         return self._whole.cut_count()
 
+    def spliced(self) -> "SplicedTexts":
+        """With its texts mixed."""
+        return SplicedTexts(self._whole, self._indices)
+
     def identity(self, setting: str) -> Identity:
         return self._whole.identity("data.calibration")
 
     def sample_name(self, index: int) -> str:
         return self._whole.sample_name(self._indices[index])
+
+
+class SplicedTexts(Subset):
+    """Each text has the second half of the next one's words.
+
+    Calibration texts often come from a classifier's training set, on which even a damaged model is sure and right.
+    These lie near the class boundaries as new texts do. Samples that are not text stay as they are.
+    """
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return *super().key, "spliced"
+
+    def sample(self, index: int) -> Any:
+        return next(self.load([index]))
+
+    def load(self, indices: Sequence[int]) -> Iterator[Any]:
+        for sample, index in zip(super().load(indices), indices, strict=True):
+            yield (
+                _spliced(sample, Subset.sample(self, (index + 1) % len(self)))
+                if isinstance(sample, str | tuple)
+                else sample
+            )
+
+
+def _spliced(sample: Any, following: Any) -> Any:
+    if isinstance(sample, tuple) and isinstance(following, tuple):  # of a pair, the last text
+        return *sample[:-1], _spliced(sample[-1], following[-1])
+    if not (isinstance(sample, str) and isinstance(following, str)):
+        return sample
+    # A script without spaces is cut between its characters.
+    start, end = (re.findall(r"\S+\s*", text) if " " in text else list(text) for text in (sample, following))
+    return "".join([*start[: (len(start) + 1) // 2], *end[len(end) // 2 :]])

@@ -41,7 +41,7 @@ class Skipped(nn.Module):
             ]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        given: dict[object, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         return given[self._input] if self._others is None else (given[self._input], *map(given.get, self._others))
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from pipeline.pruning.channel_choice import is_plain
-from pipeline.tensors import Inputs, bind_module, tensors_in
+from pipeline.tensors import Inputs, tensors_in
 
 WARMUP_SHARE = 0.05
 MEAN_MOMENTUM = 0.05
@@ -27,6 +27,7 @@ def distil(
     learning_rate: float,
     spent: Callable[[], float],
     output_weight: float,
+    bind: Callable[[nn.Module, Inputs], Callable[[], Any]],
 ) -> Iterator[float]:
     """Yields each step's loss. The student stays in eval mode: small batches would spoil its statistics."""
     parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
@@ -37,14 +38,16 @@ def distil(
         for batch in batches:
             batch = augment(batch)
             with torch.no_grad():
-                wanted = tensors_in(bind_module(teacher, batch)())
-            got = tensors_in(bind_module(student, batch)())
+                wanted = tensors_in(bind(teacher, batch)())
+            got = tensors_in(bind(student, batch)())
             inner = [
                 _error(learnt[name], _kept(taught[name], student.get_submodule(name), kept_inputs.get(name)))
                 for name in learnt
             ]
             outer = [
-                output_weight * _output_error(a, b) for a, b in zip(got, wanted, strict=True) if a.is_floating_point()
+                output_weight * _output_error(a.float(), b.float())
+                for a, b in zip(got, wanted, strict=True)
+                if a.is_floating_point()
             ]
             loss = sum(torch.stack(errors).mean() for errors in (inner, outer) if errors)
             assert isinstance(loss, torch.Tensor)
@@ -129,7 +132,7 @@ def _layer_inputs(model: nn.Module) -> Iterator[dict[str, torch.Tensor]]:
     seen: dict[str, torch.Tensor] = {}
 
     def keep(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-        seen[name] = inputs[0]
+        seen[name] = inputs[0].float()
 
     hooks = [
         layer.register_forward_pre_hook(partial(keep, name)) for name, layer in model.named_modules() if is_plain(layer)

@@ -19,18 +19,21 @@ from pipeline.errors import UserError
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.distillation import distil
 from pipeline.pruning.method import Method
+from pipeline.pruning.quick_calls import quick_call
 from pipeline.pruning.reconstruction import collect_moments
 from pipeline.pruning.structures import Structures
 from pipeline.settings.sections import FinetuneOptions
-from pipeline.tensors import Inputs
+from pipeline.tensors import Inputs, bind_module
 
 # By these shares of the time budget, watching and then refitting are over, finished or not.
 WATCHING_ENDS, REFITTING_ENDS = 0.15, 0.4
 ITERATIONS_PER_STEP, ITERATIONS_AT_THE_END = 6, 20
 MAX_CURVE_POINTS = 500
-# Of the outputs' error against the layers', which are many figures per sample and so overfit far less. Where structures
-# were chosen for what the outputs need, the layers cannot match, and need not.
-OUTPUT_WEIGHT, STRUCTURES_OUTPUT_WEIGHT = 0.1, 1.0
+# Of the outputs' error against the layers', which are many figures per sample and so overfit far less.
+OUTPUT_WEIGHT = 0.1
+# Structures were chosen for what the outputs need, so the layers cannot match and need not. And the refitted model
+# starts so near the original that the usual rate would only shake it.
+STRUCTURES_OUTPUT_WEIGHT, STRUCTURES_RATE_SHARE = 1.0, 0.25
 
 
 @dataclass
@@ -84,13 +87,15 @@ def finetune(
     refit(method, teacher, calibration, options, cache)
 
     budget = Budget(time.monotonic(), start + options.max_seconds, options.max_steps)
+    is_structures = isinstance(method, Structures)
     train = train or partial(
         distil,
         augment=calibration.dataset.augment(student),
         kept_inputs=method.kept_inputs,
-        learning_rate=options.learning_rate,
+        learning_rate=options.learning_rate * (STRUCTURES_RATE_SHARE if is_structures else 1),
         spent=budget.spent,
-        output_weight=STRUCTURES_OUTPUT_WEIGHT if isinstance(method, Structures) else OUTPUT_WEIGHT,
+        bind=quick_call if is_structures else bind_module,
+        output_weight=STRUCTURES_OUTPUT_WEIGHT if is_structures else OUTPUT_WEIGHT,
     )
     with _trainable_with_zeros_held(student):
         returned = train(student, teacher, budget.ration(calibration.forever(options.batch_size)))

@@ -17,7 +17,8 @@ from torch import nn
 from pipeline import progress
 from pipeline.models.layers import matrix_of
 from pipeline.pruning.feedforward_graph import FeedForward
-from pipeline.tensors import Inputs, bind_module, tensors_in
+from pipeline.pruning.quick_calls import quick_call
+from pipeline.tensors import Inputs, tensors_in
 
 # More rows than this add cost and little else.
 ROWS_PER_NEURON, MIN_ROWS = 8, 20_000
@@ -100,7 +101,7 @@ def _neurons_and_gradients(
     with ExitStack() as hooks, torch.enable_grad():
         for part in parts:
             hooks.enter_context(model.get_submodule(part.reader).register_forward_hook(partial(watch, part.reader)))
-        outputs = [output for output in tensors_in(bind_module(model, batch)()) if output.requires_grad]
+        outputs = [output for output in tensors_in(quick_call(model, batch)()) if output.requires_grad]
         # Along a random direction of the outputs, the gradient's square has the mean that G needs.
         directions = [torch.randn_like(output) / output.detach().square().mean().sqrt() for output in outputs]
         gradients: Sequence[torch.Tensor] = [torch.randn_like(added) for _, _, added in calls]

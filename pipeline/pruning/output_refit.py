@@ -13,6 +13,7 @@ from torch import nn
 from pipeline import progress
 from pipeline.models.layers import is_linear, matrix_of
 from pipeline.pruning.blocks import Skipped
+from pipeline.pruning.quick_calls import quick_call
 from pipeline.pruning.reconstruction import DAMPING, MIN_ROWS, can_refit, rows_of
 from pipeline.tensors import Inputs, bind_module
 
@@ -53,9 +54,15 @@ def refit_to_original(
     def keep(name: str, layer: nn.Module, args: Any, output: torch.Tensor) -> None:
         wanted[name] = output.clone()
 
+    @torch.autocast("cpu", enabled=False)
     def add(name: str, layer: Any, args: Any, output: torch.Tensor) -> None:
         rows = rows_of(layer, args[0]).flatten(0, 1).float()
-        missing = (wanted[name] - output).movedim(1 if layer.weight.ndim > 2 else -1, -1).reshape(len(rows), -1).float()
+        missing = (
+            (wanted[name].float() - output)
+            .movedim(1 if layer.weight.ndim > 2 else -1, -1)
+            .reshape(len(rows), -1)
+            .float()
+        )
         if layer.bias is not None:
             rows = torch.cat([rows, rows.new_ones(len(rows), 1)], dim=1)
         count, products, pulls = sums[name]
@@ -70,8 +77,8 @@ def refit_to_original(
             hooks.enter_context(original.get_submodule(name).register_forward_hook(partial(keep, name)))
             hooks.enter_context(layer.register_forward_hook(partial(add, name)))
         for batch in batches if layers else ():
-            bind_module(original, batch)()
-            bind_module(model, batch)()
+            quick_call(original, batch)()
+            quick_call(model, batch)()
             progress.report("refitting to the original's outputs", seen := min(map(share_seen, layers)), 1)
             if seen >= 1 or time.monotonic() > deadline:
                 break

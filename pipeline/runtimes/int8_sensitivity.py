@@ -59,13 +59,15 @@ def sensitive_nodes(exported: OnnxModel, target: Target, calibration: Calibratio
 
 
 def _nodes_of_layers(file: Path) -> Iterator[tuple[str, str, str]]:
-    """Each node's name and operator, and the innermost module that the exporter says it came from."""
+    """Each node's name and operator, and the module that it came from."""
     import onnx
 
     for node in onnx.load(file, load_external_data=False).graph.node:
-        for entry in node.metadata_props:
-            if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := ast.literal_eval(entry.value)) > 1:
-                yield node.name, node.op_type, scopes[-2].partition(".")[2]
+        scopes = [entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"]
+        # A convolution that has taken in its BatchNorm has that one's scope; a transposed weight has lost its name.
+        by_weight = [name.removesuffix(".weight") for name in node.input[1:2] if name.endswith(".weight")]
+        for path in by_weight or [path for text in scopes for path in ast.literal_eval(text)[-2:-1]]:
+            yield node.name, node.op_type, path.partition(".")[2]
 
 
 def _rounding_errors(workload: Workload, batches: Sequence[Inputs]) -> tuple[dict[str, float], dict[str, torch.Tensor]]:

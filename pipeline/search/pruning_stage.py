@@ -17,7 +17,7 @@ LEAST_LEVEL, LEVEL_STEP = 0.08, 0.02
 # The loss grows about as this power of the share that is removed, until two trials say otherwise.
 GROWTH = 2.5
 # The share of the passing loss that is aimed at, and the share of a refitted model's loss that distillation leaves.
-AIM, DISTILLED = 0.8, 0.75
+AIM, DISTILLED = 0.85, 0.9
 MOST_LEVELS, MOST_SCORED = 3, 3
 SHORTEST_DISTILLATION_SECONDS, DISTILLATION_STEP_SECONDS = 60, 20
 # Removing channels costs several points for a tenth of the time, so it is tried only where that much may be lost.
@@ -117,16 +117,21 @@ class _Levels:
             is_last_chance = spare < SHORTEST_DISTILLATION_SECONDS + self._converting_seconds()
             distils = self._may_distil and spare >= SHORTEST_DISTILLATION_SECONDS
             distils &= bool(attempt) or is_last_chance or self._level() < LEAST_LEVEL
-            level = self._level(1 / DISTILLED if distils else 1)
-            level = level if distils else min(level, round(failed - 2 * LEVEL_STEP, 2))
-            if spare < 0 or level < max(LEAST_LEVEL, passed + 2 * LEVEL_STEP):
+            if distils:
+                level = min(max(self._level(1 / DISTILLED), round(passed + 2 * LEVEL_STEP, 2) if passed else 0), failed)
+            else:
+                level = min(self._level(), round(failed - 2 * LEVEL_STEP, 2))
+            if spare < 0 or not max(LEAST_LEVEL, passed + LEVEL_STEP) - 1e-9 <= level <= self._most:
                 return
             values = self._values(level, "finetune" if distils else self._recovery)
             if distils:
                 seconds = min(spare, trials.budget.seconds / 2) // DISTILLATION_STEP_SECONDS * DISTILLATION_STEP_SECONDS
-                values |= {SECONDS: int(max(seconds, SHORTEST_DISTILLATION_SECONDS)), BATCH_SIZE: 16}
+                values |= {SECONDS: int(max(seconds, SHORTEST_DISTILLATION_SECONDS)), BATCH_SIZE: 32}
                 self._may_distil = False
-            yield from new_trials(trials, "distillation" if distils else "pruning", [values])
+            for stage in new_trials(trials, "distillation" if distils else "pruning", [values]):
+                yield stage
+                if passed and (stage[0].holdout_loss or 0) > self._passing:
+                    stage[0].dropped = "it is further from the original than is likely to pass"
             yield from finalists(trials)
             if (finalist := trials.find(without_defaults(values), True)) not in trials.candidates or not finalist:
                 return  # it failed, or was no faster

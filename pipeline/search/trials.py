@@ -101,11 +101,12 @@ class Trials:
         """Contenders that are accurate enough, or not yet scored and likely to be."""
         accurate, failed = self.accurate, self._failed_finalists()
         nearest_failure = min((t.holdout_loss for t in failed if t.holdout_loss), default=math.inf)
+        # A model that is no closer to the original than those that failed could pass only by luck. It gets one try.
+        further = min(self.most_loss, (1.2 if len(failed) < 2 else 0.8) * nearest_failure)
         for trial in self.contenders:
             is_open = not (trial.is_finalist or trial.dropped or self.find(trial.values, True))
             is_screened = trial.holdout_loss is not None or not self.budget.holdout
-            # A model that is further from the original than one that failed could pass only by luck.
-            is_close = (trial.holdout_loss or 0) < min(self.most_loss, 1.2 * nearest_failure)
+            is_close = (trial.holdout_loss or 0) < further
             is_fit = self.candidates[trial].result.facts.get("fit_to_ship") != "false"
             if trial in accurate or (is_open and is_screened and is_close and is_fit and self.budget.profile.metrics):
                 yield trial

@@ -118,3 +118,20 @@ def test_the_interval_of_scores_by_sample_covers_the_change(kind):
         change = paired_change(before, after)
         covered.append(change.low <= truth <= change.high)
     assert np.mean(covered) >= 0.92
+
+
+def test_without_scores_a_shorter_length_is_no_free_gain():
+    short, long = (paired(f"length={n}", load=n / 32, settings={"length": n}) for n in (32, 128))
+    best, _, reasons = outcome_of([short, long])
+    assert best == "length=128" and "not measured" in reasons["length=32"]
+
+
+def test_a_searched_pruning_must_keep_the_answers_too_and_the_estimate_alone_counts_unless_strict():
+    def pruned(agreement):
+        scores = {"top1": 90, "top1_drop": 0.5, "top1_drop_low": -1, "top1_drop_high": 2, "eval_images": 900}
+        chosen = {"prune": 0.3, "data": DataSettings(holdout=100)}
+        return [paired("plain"), paired("pruned", gain=2, settings=chosen, figures=scores | {"agreement": agreement})]
+
+    assert outcome_of(pruned(98), max_drop={"*": 1}, strict=False)[0] == "pruned"
+    assert outcome_of(pruned(98), max_drop={"*": 1})[0] == "plain"
+    assert "changes 4.0% of the answers" in outcome_of(pruned(96), max_drop={"*": 1}, strict=False)[2]["pruned"]

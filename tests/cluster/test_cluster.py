@@ -66,3 +66,10 @@ def test_cells_that_share_no_workload_are_raced_on_a_node(cli, folder):
     (file,) = folder.glob("multirun/*/race-*.json")
     assert set(read_race(file).timings) == {result.id for result in results_in(folder)}
     assert "Race of" in done.stdout and "unconfirmed" not in done.stdout
+
+
+def test_the_trials_of_a_searchs_stage_are_submitted_together(cli, folder):
+    space = ("runtime=eager", "precision=default", "batch_size=1,3,4", "threads=1")
+    done = cli("optimize", *SLURM[1:], *faulty(), *space, UNTRACKED, "--output", "shipped")
+    assert done.returncode == 0 and "Submitted 2 jobs" in done.stderr, done.stderr + done.stdout
+    assert (folder / "shipped/load.py").exists()

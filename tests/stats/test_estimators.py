@@ -7,6 +7,7 @@ from scipy import stats
 from pipeline.results.result import Interval
 from pipeline.stats.location import calls_needed, percentile, quantile_interval, rate_interval
 from pipeline.stats.paired import paired_ratio
+from pipeline.stats.proportions import error_rate_change
 from pipeline.stats.verdict import verdict
 
 TIME = st.floats(0.01, 1e4)
@@ -64,3 +65,13 @@ def test_a_verdict_needs_a_difference_that_is_both_real_and_large(interval, expe
 def test_even_noiseless_rounds_leave_room_for_placement(call_ms, share):
     ratio = paired_ratio([call_ms] * 100, [call_ms] * 100)
     assert (ratio.low, ratio.high) == pytest.approx((1 - share, 1 + share), abs=1e-4)
+
+
+def test_the_interval_of_a_word_error_rate_covers_the_change_although_errors_come_together():
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(400):
+        words = rng.integers(4, 30, size=50)
+        before = rng.binomial(words, 0.1)
+        change = error_rate_change(before, before + rng.binomial(words, 0.15 * (rng.random(50) < 0.3)), words)
+        covered += change.low <= 0.15 * 0.3 <= change.high
+    assert covered >= 0.9 * 400

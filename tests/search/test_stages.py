@@ -1,0 +1,128 @@
+"""The search's decisions, on a made-up machine whose speeds and losses are known."""
+
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.analysis.limits import HEADLINE, Limits
+from pipeline.results.profile import Profile
+from pipeline.search.budget import Budget
+from pipeline.search.space import Space
+from pipeline.search.stages import search
+from pipeline.search.trials import Trials
+from pipeline.settings.sections import DataSettings, Int8Settings
+from tests.support.results import paired
+
+TRANSFORMER = Profile(
+    **{"build_seconds": 1, "sample_seconds": 0.015, "threads": 1, "own_evaluation_seconds": 0, "smaller_input": None},
+    **{"calibration_samples": 2000, "eval_samples": 1000, "metrics": ["top1", "agreement"]},
+    **{"convolution_share": 0, "feedforward_share": 0.66, "block_share": 0.98},
+)
+GAINS = {"eager": 1, "onnxruntime": 2, "openvino": 1.8}
+JOB_SECONDS = 15
+
+
+class Machine:
+    """int8 doubles the speed and changes `int8_loss` percent of the answers; pruning changes 60 times its cube."""
+
+    def __init__(self, given=(), int8_loss=0.5, seconds=900, profile=TRANSFORMER, **limits):
+        self.now, self.int8_loss, space = 0.0, int8_loss, Space({"batch_size": [1], **dict(given)})
+        budget = Budget(seconds, profile, 0, clock=lambda: self.now)
+        self.trials = Trials(
+            space, budget, Limits(**{"max_drop": {HEADLINE: 1}, "strict": False} | limits), "throughput"
+        )
+        engines = [e for e in space.engines(profile) if e["runtime"] in GAINS and e["precision"] in ("default", "int8")]
+        engines = [e for e in engines if (e["runtime"], e["precision"]) != ("eager", "int8")]
+        for stage in search(self.trials, engines):
+            for trial in stage:
+                if self.trials.ended and self.trials.seconds_for(trial) < JOB_SECONDS:
+                    trial.dropped = "no time"
+                    self.trials.ended.append(trial)
+                else:
+                    self.trials.tell(trial, self.measured(trial))
+            assert len(self.trials.ended) < 60
+
+    def measured(self, trial):
+        values, is_int8 = trial.values, trial.values.get("precision") == "int8"
+        pruned, in_float = values.get("prune", 0), values.get("int8.float_share", 0)
+        gain = GAINS[values.get("runtime", "eager")] * (1 + is_int8 * (1 - in_float)) / (1 - 0.8 * pruned)
+        gain *= 0.8 if values.get("quantization") == "dynamic" else 1
+        changed = math.hypot(is_int8 * self.int8_loss * 0.1 ** (10 * in_float), 60 * pruned**3)
+        figures = {"runtime.relative_error": 0.05 if is_int8 else 1e-6}
+        if gain != 1 and gain >= self.trials.cutoffs(trial).least_speedup:
+            figures |= {"holdout.loss": changed, "holdout.samples": 500}
+        if trial.is_finalist:
+            figures |= {"top1": 90 - changed / 4, "reference.top1": 90, "agreement": 100 - changed, "eval_images": 1000}
+        distilling = values.get("recovery") == "finetune" and not trial.is_finalist
+        took = JOB_SECONDS + distilling * values.get("stage.pruning.finetune.max_seconds", 0)
+        self.now += took
+        chosen = {key: value for key, value in values.items() if "." not in key}
+        chosen |= {"screening": not trial.is_finalist, "data": DataSettings(holdout=500)}
+        chosen["int8"] = Int8Settings(values.get("int8.ranges", "extremes"), in_float)
+        facts = {"holdout.metric": "probability_match", "model_sha256": repr(values)}
+        made = paired(repr(values), gain=None if gain == 1 else gain, settings=chosen, figures=figures, facts=facts)
+        return replace(made, ended_at=made.started_at + took)
+
+    @property
+    def best(self):
+        return self.trials.leader.values
+
+    def scored(self):
+        return [trial.values for trial in self.trials.candidates if trial.is_finalist]
+
+
+def test_it_prunes_as_far_as_the_changed_answers_allow_and_scores_few():
+    machine = Machine()
+    # 2.5% of the answers may change, which a share of 0.34 does.
+    assert (machine.best["runtime"], machine.best["precision"]) == ("onnxruntime", "int8")
+    assert 0.28 <= machine.best["prune"] <= 0.34 and len(machine.scored()) <= 4
+    assert machine.best["stage.pruning.timed_in"] == "onnxruntime/int8/static"
+
+
+def test_an_int8_that_loses_too_much_is_repaired():
+    assert Machine({"prune": [0]}, int8_loss=8).best["int8.float_share"] == 0.1
+
+
+def test_with_no_room_for_a_loss_an_exact_conversion_wins():
+    assert Machine(max_drop={HEADLINE: 0}).best == {"batch_size": 1, "runtime": "onnxruntime"}
+
+
+def test_without_data_nothing_lossy_wins_or_is_scored():
+    machine = Machine(profile=replace(TRANSFORMER, calibration_samples=0, eval_samples=0, metrics=[]))
+    assert machine.best == {"batch_size": 1, "runtime": "onnxruntime"} and not machine.scored()
+
+
+@pytest.mark.parametrize(("limits", "size"), [({}, 32), ({"max_latency_ms": 14}, 8)])
+def test_the_batch_size_follows_the_limits(limits, size):
+    machine = Machine({"prune": [0], "batch_size": [1, 8, 32]}, **limits)
+    assert machine.best["batch_size"] == size and machine.trials.leader.is_finalist
+
+
+CHOICES = {
+    "runtime": [["openvino"], ["eager", "onnxruntime"]],
+    "precision": [["int8"], ["default"]],
+    "quantization": [["dynamic"]],
+    "prune": [[0], [0.2], [0, 0.1, 0.5]],
+    "prune_method": [["layers"], ["magnitude", "feedforward"]],
+    "recovery": [["finetune"], ["none"]],
+    "batch_size": [[4], [2, 16]],
+    "threads": [[1, 2]],
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.fixed_dictionaries({}, optional={key: st.sampled_from(options) for key, options in CHOICES.items()}),
+    st.sampled_from([0.1, 3, 50]),
+    st.sampled_from([60, 200, 900]),
+)
+def test_every_trial_keeps_to_what_the_user_set_and_to_the_time(given, int8_loss, seconds):
+    machine = Machine(given, int8_loss, seconds)
+    for values in (trial.values for trial in machine.trials.candidates):
+        for key, default in {"runtime": "eager", "precision": "default", "prune": 0, "batch_size": None}.items():
+            assert values.get(key, default) in given.get(key, [values.get(key, default)])
+        assert not values.get("prune") or values.get("recovery", "none") in given.get("recovery", ["refit", "finetune"])
+    assert machine.now <= seconds or given.get("recovery") == ["finetune"]
