@@ -22,6 +22,7 @@ class Candidate:
     loss: Loss
     races: Sequence[Race] = ()  # that it ran in, oldest first
     confirmed: bool = False  # its times are those of the last race alone
+    raced_speedup: Interval | None = None  # if the unoptimised model ran in that race too
 
     @property
     def result(self) -> Result:
@@ -47,7 +48,7 @@ class Candidate:
     def speedup(self) -> Interval | None:
         """Over the unoptimised model at the same batch size; None if it is that model, or was measured alone."""
         speedups = [r.speedup for r in self.results if r.speedup and r.speedup.verdict != "unchanged"]
-        return _hull(speedups) if speedups else None
+        return (self.raced_speedup or _hull(speedups)) if speedups else None
 
     def is_linked_to(self, other: "Candidate") -> bool:
         """Whether paired ratios connect the two, so that their order does not rest on raw times."""

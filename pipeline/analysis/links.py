@@ -39,7 +39,7 @@ def of_jobs(done: Sequence[Result]) -> list[Process]:
     """One process for each job, with the workloads that jobs have in common under one key."""
     return [
         _of_job(result, (key, version))
-        for key, alike in grouped(done, _unoptimised_model).items()
+        for key, alike in grouped(done, unoptimised_model).items()
         for version, results in _by_version(alike).items()
         for result in results
     ]
@@ -59,7 +59,8 @@ def of_race(race: Race, finals: Mapping[str, Hashable]) -> Process | None:
     return Process(timings, links, disturbed, entered)
 
 
-def _unoptimised_model(result: Result) -> str:
+def unoptimised_model(result: Result) -> str:
+    """A key that is the same for jobs that time the same unoptimised model, at whatever batch size."""
     cell = cell_of(result.settings)
     settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
     libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]

@@ -10,7 +10,7 @@ from pipeline.analysis.loss import Loss, losses_of
 from pipeline.analysis.machines import by_machine
 from pipeline.analysis.scale import Scale
 from pipeline.results.race import Race
-from pipeline.results.result import Result, is_same_machine
+from pipeline.results.result import UNCHANGED, Interval, Result, is_same_machine
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,19 @@ def timed_again(candidates: Sequence[Candidate], race: Race) -> list[Candidate]:
     if (process := links.of_race(race, {candidate.result.id: candidate for candidate in ran})) is None:
         return []
     scale = Scale([process])
-    return [replace(candidate, scale=scale, races=[*candidate.races, race], confirmed=True) for candidate in ran]
+    unoptimised = {_model_and_batch(c.result): c.result for c in ran if c.result.speedup == UNCHANGED}
+
+    def speedup(result: Result) -> Interval | None:
+        original = unoptimised.get(_model_and_batch(result))
+        return scale.advantage(result, original, in_throughput=False) if original else None
+
+    return [
+        replace(c, scale=scale, races=[*c.races, race], confirmed=True, raced_speedup=speedup(c.result)) for c in ran
+    ]
+
+
+def _model_and_batch(result: Result) -> tuple[str, int]:
+    return links.unoptimised_model(result), result.final.batch_size
 
 
 def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[str, Loss]) -> list[Candidate]:

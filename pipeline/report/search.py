@@ -27,10 +27,11 @@ def trial_words(name: str) -> str:
     return without_defaults(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
 
 
-def best_so_far(best: Candidate) -> str:
+def best_so_far(best: Candidate, seconds_left: float) -> str:
     """One line, for when the leader changes."""
     gain = f"{ratio_words(best.speedup)} as fast" if best.speedup else pace_words(best)
-    return f"Best so far: {name_of(best)}, {gain}, {loss_words(best)}"
+    minutes, seconds = divmod(max(int(seconds_left), 0), 60)
+    return f"Best so far, with {minutes}:{seconds:02} left: {name_of(best)}, {gain}, {loss_words(best)}"
 
 
 def search_sentences(outcome: Outcome) -> list[str]:

@@ -23,6 +23,7 @@ _OPERATORS_WITHOUT_CONVOLUTIONS = ["Gemm", "MatMul"]
 # In a transformer, a product's result goes on in float anyway, and attention's own products gain little.
 _ONLY_BEFORE_WEIGHTS = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _OPERATORS_WITHOUT_CONVOLUTIONS}
 _RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
+_OWN_OPERATORS = "com.microsoft"
 # The power of a channel's excess that is moved into its weights.
 SMOOTHING = 0.5
 
@@ -142,7 +143,36 @@ def _with_float_outputs(source: Path, target: Path) -> None:
             model.graph.node.remove(node)
         elif node.op_type == "DequantizeLinear" and node.input[0] in originals:
             node.CopyFrom(onnx.helper.make_node("Identity", [originals[node.input[0]]], list(node.output), node.name))
+    _fuse_products(model)
     onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
+
+
+def _fuse_products(model: Any) -> None:
+    """Write each int8 product that gives floats as one node.
+
+    Left to itself, ONNX Runtime first joins a product of fixed shapes with its bias, and then no longer sees the int8.
+    It dequantises the weights on every call, which takes 30 times as long.
+    """
+    from onnx import helper
+
+    graph, weights = model.graph, {weight.name: weight for weight in model.graph.initializer}
+    sources = {node.output[0]: node.input for node in graph.node if node.op_type == "DequantizeLinear"}
+    quantised_again = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    for node in graph.node:
+        if node.op_type == "MatMul" and {*node.input} <= sources.keys() and node.output[0] not in quantised_again:
+            given, weight = (sources[name] for name in node.input)
+            if given[0] not in weights and weight[0] in weights and len(weights[weight[0]].dims) == 2:
+                inputs = [name for pair in zip(given, weight, strict=True) for name in pair]
+                node.CopyFrom(
+                    helper.make_node(
+                        "MatMulIntegerToFloat", inputs, list(node.output), node.name, domain=_OWN_OPERATORS
+                    )
+                )
+    used = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
+    for node in [node for node in graph.node if node.op_type == "DequantizeLinear" and node.output[0] not in used]:
+        graph.node.remove(node)
+    if _OWN_OPERATORS not in {opset.domain for opset in model.opset_import}:
+        model.opset_import.append(helper.make_opsetid(_OWN_OPERATORS, 1))
 
 
 def int8_share(optimised: Path) -> float:

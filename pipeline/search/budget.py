@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from pipeline.results.profile import Profile
 
-# The rounds of a trial, and of a finalist; a race takes twice the finalist's.
-TRIAL_SECONDS, FINALIST_SECONDS = 1.5, 2.5
+# A trial's rounds get this share of the time, within these bounds. A race takes twice as long.
+ROUNDS_SHARE, SHORTEST_ROUNDS, LONGEST_ROUNDS = 1 / 120, 1.0, 6.0
 # Rounds and their warm-up call a workload at least this often.
 FEWEST_CALLS = 10
 # Starting a job, and storing its result.
@@ -34,6 +34,10 @@ class Budget:
         return self.seconds - (self.clock() - self.started)
 
     @property
+    def rounds_seconds(self) -> float:
+        return round(min(max(ROUNDS_SHARE * self.seconds, SHORTEST_ROUNDS), LONGEST_ROUNDS), 1)
+
+    @property
     def holdout(self) -> int:
         """How many calibration samples to keep back."""
         if self.given_holdout is not None:
@@ -49,7 +53,7 @@ class Budget:
     def timing(self, batch_size: int = 1) -> float:
         """A trial whose conversion is in the cache."""
         calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
-        return JOB_SECONDS + 2 * self.profile.build_seconds + max(FINALIST_SECONDS, calls)
+        return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
 
     def scoring(self, batch_size: int, speedup: float, with_reference: bool) -> float:
         """A finalist's job."""
@@ -62,7 +66,7 @@ class Budget:
     def race(self, batch_size: int) -> float:
         """Of two finalists and the unoptimised model."""
         calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
-        return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * FINALIST_SECONDS, calls)
+        return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 
     def export(self, batch_size: int) -> float:
         """With the report."""

@@ -56,7 +56,7 @@ def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[st
         yield "it went on as a finalist"
     if trial not in trials.accurate and not trial.is_finalist:
         if leader and not trials.beats(trial, leader):
-            yield "it is no faster than the best, so it was not scored"
+            yield "it is no faster than the best"
         if not trials.budget.profile.metrics:
             yield "nothing can tell its loss; set data.eval or data.calibration"
         if trial in trials.hopefuls():

@@ -17,7 +17,7 @@ LEAST_LEVEL, LEVEL_STEP = 0.08, 0.02
 # The loss grows about as this power of the share that is removed, until two trials say otherwise.
 GROWTH = 2.5
 # The share of the passing loss that is aimed at, and the share of a refitted model's loss that distillation leaves.
-AIM, DISTILLED = 0.85, 0.9
+AIM, DISTILLED = 0.95, 0.85
 MOST_LEVELS, MOST_SCORED = 3, 3
 SHORTEST_DISTILLATION_SECONDS, DISTILLATION_STEP_SECONDS = 60, 20
 # Removing channels costs several points for a tenth of the time, so it is tried only where that much may be lost.

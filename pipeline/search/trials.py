@@ -12,7 +12,7 @@ from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
 from pipeline.search.budget import Budget
-from pipeline.search.space import Space, Values
+from pipeline.search.space import Space, Values, is_narrow
 
 # A trial is a clear loser once its interval lies below this share of the leader's speed-up.
 CLEARLY_SLOWER = 0.9
@@ -105,10 +105,9 @@ class Trials:
         further = min(self.most_loss, (1.2 if len(failed) < 2 else 0.8) * nearest_failure)
         for trial in self.contenders:
             is_open = not (trial.is_finalist or trial.dropped or self.find(trial.values, True))
-            is_screened = trial.holdout_loss is not None or not self.budget.holdout
             is_close = (trial.holdout_loss or 0) < further
             is_fit = self.candidates[trial].result.facts.get("fit_to_ship") != "false"
-            if trial in accurate or (is_open and is_screened and is_close and is_fit and self.budget.profile.metrics):
+            if trial in accurate or (is_open and is_close and is_fit and self.budget.profile.metrics):
                 yield trial
 
     def _failed_finalists(self) -> list[Trial]:
@@ -126,13 +125,16 @@ class Trials:
         return max(RUINED * self.passing_loss, 1)
 
     def cutoffs(self, trial: Trial) -> Cutoffs:
-        """Speed-ups compare only at one batch size and thread count."""
-        leader, keys = self.leader, ("batch_size", "threads", "input_shape")
-        is_comparable = leader and all(leader.values.get(key) == trial.values.get(key) for key in keys)
-        is_for_speed = not trial.is_finalist and trial.stage != "pruning level" and self.limits.max_memory_mb is None
-        return Cutoffs(
-            CLEARLY_SLOWER * leader.speedup if leader and is_comparable and is_for_speed else 0, self.most_loss
-        )
+        """A trial is not compared with the original if it is exact, or clearly slower than one that is likely to pass."""
+        if not (is_narrow(trial.values) or trial.values.get("prune")):
+            return Cutoffs(math.inf)
+        if trial.is_finalist or trial.stage == "pruning level" or self.limits.max_memory_mb is not None:
+            return Cutoffs(0, self.most_loss)
+        # Speed-ups compare only at one batch size and thread count.
+        keys, accurate = ("batch_size", "threads", "input_shape"), self.accurate
+        alike = (t for t in self.hopefuls() if all(t.values.get(key) == trial.values.get(key) for key in keys))
+        speedups = [t.speedup for t in alike if t in accurate or (t.holdout_loss or math.inf) <= self.passing_loss]
+        return Cutoffs(CLEARLY_SLOWER * max(speedups, default=0), self.most_loss)
 
     def scoring_seconds(self, trial: Trial) -> float:
         """What it would take to make it a finalist."""

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,7 @@ from pipeline.report.search import best_so_far, search_sentences, trial_words
 from pipeline.results.profile import Profile
 from pipeline.results.race import Race
 from pipeline.results.result import Result
-from pipeline.search.budget import FINALIST_SECONDS, TRIAL_SECONDS, Budget
+from pipeline.search.budget import Budget
 from pipeline.search.outcome import Outcome, entrants, outcome_of
 from pipeline.search.space import Values
 from pipeline.search.stages import search
@@ -153,11 +152,11 @@ class Optimisation(Study):
                 by_index[result.index].dropped = OUT_OF_TIME if result.reason == OUT_OF_TIME else None
                 self._trials.tell(by_index[result.index], result)
         if (best := self._trials.leader) and best is not leader:
-            self.watcher.say(best_so_far(self._trials.candidates[best]))
+            self.watcher.say(best_so_far(self._trials.candidates[best], self._budget.left))
 
     def _planned(self, trial: Trial) -> Planned:
         own: dict[str, Any] = {"screening": not trial.is_finalist, **self._data}
-        own["measure.max_seconds"] = FINALIST_SECONDS if trial.is_finalist else TRIAL_SECONDS
+        own["measure.max_seconds"] = self._budget.rounds_seconds
         self._cells.append(cell := self.composer.grid({**trial.values, **own}).cells[0])
         content = None
         if self._content and (plug_ins := check_plug_ins(cell.settings)) is not None:
@@ -220,5 +219,4 @@ class Optimisation(Study):
             self._sum_up(standings, f"Search {self.id}", answers)
 
     def _title(self, index: int, name: str) -> str:
-        left = max(self.seconds - (time.monotonic() - self.started), 0)
-        return f"[{left // 60:.0f}:{int(left % 60):02} left] {trial_words(name)}"
+        return f"[{index + 1}] {trial_words(name)}"

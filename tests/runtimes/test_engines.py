@@ -183,3 +183,10 @@ def test_what_cannot_work_here_is_skipped_and_the_sweep_goes_on(cli, folder, dig
 def test_an_engine_before_batching_is_refused(cli):
     done = cli("stages=[setup,runtime,batching]", "runtime=openvino")
     assert (done.returncode, "Put batching before runtime" in done.stderr) == (2, True)
+
+
+def test_int8_products_of_fixed_shapes_run_in_int8(tmp_path):
+    torch.manual_seed(0)
+    layers = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.GELU(), torch.nn.Linear(64, 32))
+    asked = settings_with(runtime="onnxruntime", precision="int8", cache_folder=str(tmp_path))
+    assert runtime(workload_of(layers, (5, 32)), asked).figures["runtime.int8_share"] == 1
