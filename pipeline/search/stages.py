@@ -56,7 +56,7 @@ def _start(trials: Trials) -> dict[str, Any]:
 
 def _worth_narrowing(trials: Trials, engines: list[Values]) -> list[Values]:
     """Without runtimes that could not take the model at all. Static int8 first, and the faster runtime first."""
-    in_fp32 = {trial.values.get("runtime", "eager"): trial for trial in reversed(trials.ended)}
+    in_fp32 = {trial.values.get("runtime", "eager"): trial for trial in reversed(trials.ended) if not is_narrow(trial.values)}
 
     def promise(engine: Values) -> tuple[bool, bool, float]:
         speedup = in_fp32[engine["runtime"]].speedup if engine["runtime"] in in_fp32 else 1
@@ -71,7 +71,8 @@ def _worth_narrowing(trials: Trials, engines: list[Values]) -> list[Values]:
 def _repair_int8(trials: Trials) -> Iterator[list[Trial]]:
     """For the fastest int8 that lost too much: other ranges, and then ever more sensitive layers in float."""
     int8 = [trial for trial in trials.ended if trial.values.get("precision") == "int8" and not trial.is_finalist]
-    lossy = [t for t in int8 if t.holdout_loss is not None and trials.beats(t, trials.leader, by=1.1)]
+    unpassed = [t for t in int8 if t.holdout_loss is not None and trials.find(t.values, True) not in trials.accurate]
+    lossy = [t for t in unpassed if trials.beats(t, trials.leader, by=1.1)]
     damaged = [t for t in int8 if t.result and "wrong answers" in (t.result.reason or "")]
     if trials.leader and trials.leader.values.get("precision") == "int8":
         damaged = []

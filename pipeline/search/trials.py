@@ -125,7 +125,7 @@ class Trials:
         return max(RUINED * self.passing_loss, 1)
 
     def cutoffs(self, trial: Trial) -> Cutoffs:
-        """A trial is not compared with the original if it is exact, or clearly slower than one that is likely to pass."""
+        """A trial's closeness is not scored if it is exact, or clearly slower than one that is likely to pass."""
         if not (is_narrow(trial.values) or trial.values.get("prune")):
             return Cutoffs(math.inf)
         if trial.is_finalist or trial.stage == "pruning level" or self.limits.max_memory_mb is not None:
