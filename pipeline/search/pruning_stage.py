@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from pipeline.search.finalists import finalists, new_trials
-from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, engine_of, without_defaults
+from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, without_defaults
 from pipeline.search.trials import Trial, Trials
 from pipeline.settings.rules import STRUCTURE_METHODS
 
@@ -173,11 +173,5 @@ class _Levels:
         return round(level // LEVEL_STEP * LEVEL_STEP, 2)
 
     def _converting_seconds(self) -> float:
-        """Refitting, exporting and quantising one more model: about what the same steps have taken so far."""
-        runtime = self._base.values.get("runtime")
-        exported = next((trial for trial in self._trials.ended if trial.stage == "exact conversions"), None)
-        converted = next(
-            (t for t in self._trials.ended if engine_of(t.values) == engine_of(self._base.values) and runtime), None
-        )
-        steps = {trial for trial in (exported if runtime else None, converted, *self._screened[1:2]) if trial}
-        return sum(t.result.ended_at - t.result.started_at for t in steps if t.result)
+        """With the refit, which the second level shows without the work that all levels share."""
+        return self._trials.converting_seconds(self._base) + sum(trial.seconds for trial in self._screened[1:2])

@@ -56,7 +56,9 @@ def _start(trials: Trials) -> dict[str, Any]:
 
 def _worth_narrowing(trials: Trials, engines: list[Values]) -> list[Values]:
     """Without runtimes that could not take the model at all. Static int8 first, and the faster runtime first."""
-    in_fp32 = {trial.values.get("runtime", "eager"): trial for trial in reversed(trials.ended) if not is_narrow(trial.values)}
+    in_fp32 = {
+        trial.values.get("runtime", "eager"): trial for trial in reversed(trials.ended) if not is_narrow(trial.values)
+    }
 
     def promise(engine: Values) -> tuple[bool, bool, float]:
         speedup = in_fp32[engine["runtime"]].speedup if engine["runtime"] in in_fp32 else 1
@@ -131,6 +133,9 @@ def _smaller_input(trials: Trials) -> Iterator[list[Trial]]:
         converted = {key: value for key, value in leader.values.items() if key not in PRUNING and "." not in key}
         converted |= engine_of(leader.values) | {"input_shape": shape}
         plain = converted | {key: DEFAULTS[key] for key in (*ENGINE, *INT8)}
+        needed = trials.budget.scoring(leader.batch_size, 1, False) + trials.scoring_seconds(leader)
+        if trials.seconds_for(Trial("", converted, True)) < needed + trials.converting_seconds(leader):
+            return
         for values in (plain, converted):
             for stage in new_trials(trials, "smaller input", [values], is_finalist=True):
                 yield stage

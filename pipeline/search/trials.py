@@ -12,7 +12,7 @@ from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
 from pipeline.search.budget import Budget
-from pipeline.search.space import Space, Values, is_narrow
+from pipeline.search.space import Space, Values, engine_of, is_narrow
 
 # A trial is a clear loser once its interval lies below this share of the leader's speed-up.
 CLEARLY_SLOWER = 0.9
@@ -39,6 +39,10 @@ class Trial:
     @property
     def holdout_loss(self) -> float | None:
         return self.result.figures.get("holdout.loss") if self.result else None
+
+    @property
+    def seconds(self) -> float:
+        return self.result.ended_at - self.result.started_at if self.result else 0
 
     @property
     def speedup(self) -> float:
@@ -140,12 +144,22 @@ class Trials:
         """What it would take to make it a finalist."""
         return self.budget.scoring(trial.batch_size, trial.speedup, not any(t.is_finalist for t in self.candidates))
 
+    def converting_seconds(self, like: Trial) -> float:
+        """What it would take to convert another model as this one's was: as long as the same steps have taken."""
+        exported = (t for t in self.ended if t.stage == "exact conversions" and like.values.get("runtime"))
+        converted = (t for t in self.ended if engine_of(t.values) == engine_of(like.values))
+        return sum(trial.seconds for trial in {next(exported, None), next(converted, None)} if trial)
+
     def seconds_for(self, trial: Trial) -> float:
         """What is left for it, after all that must still follow: scoring the best hopeful, the race and the export."""
         best = next(self.hopefuls(), trial)
         spare = self.budget.left - self.budget.export(best.batch_size)
-        if trial.is_finalist:  # worth more than the race
+        if trial.is_finalist and self.find(trial.values):  # one that was screened is worth more than the race
             return spare
-        if self.budget.profile.metrics and (not best.is_finalist or trial.values.get("prune")):
+        if (
+            self.budget.profile.metrics
+            and not trial.is_finalist
+            and (not best.is_finalist or trial.values.get("prune"))
+        ):
             spare -= self.scoring_seconds(best)
         return spare - self.budget.race(best.batch_size)
