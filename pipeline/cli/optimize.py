@@ -94,7 +94,11 @@ def _limits(args: argparse.Namespace, metrics: list[str]) -> Limits:
         )
     if not metrics and limits.points < float("inf"):
         warn("Without data.eval or data.calibration no loss can be measured, so only exact conversions can win.")
-    return replace(limits, max_drop=limits.max_drop or {HEADLINE: DEFAULT_DROP}, strict=args.strict)
+    # The default is made a given limit, so that --strict applies to it and no last resort passes it by.
+    headline = next((name for name in metrics if metric_named(name).is_headline), None)
+    has_default = not limits.max_drop or (headline and headline not in limits.max_drop)
+    max_drop = {HEADLINE: DEFAULT_DROP, **limits.max_drop} if has_default else limits.max_drop
+    return replace(limits, max_drop=max_drop, strict=args.strict)
 
 
 def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
@@ -114,6 +118,8 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
         if best and export:
             result = next(result for result in standings.results if result.id == best.result.id)
             folder = (args.output or Path("exports", run_ids[result.id])).expanduser().absolute()
+            if not args.output and folder.exists():  # a resumed search has come to the same answer
+                folder = folder.with_name(f"{folder.name}-{search.id}")
             manifest = write_export(result, run_ids[result.id], result.figures, standings.races, folder)
             exported = {"folder": str(folder), "manifest": manifest}
             for limit in manifest["limits"]:

@@ -9,11 +9,20 @@ import yaml
 from pipeline.config import overrides as words
 from pipeline.config.grid import Composer, Grid, hydra_errors
 from pipeline.errors import UserError
-from pipeline.search.space import SEARCHED_KEYS, Space, Values
+from pipeline.search.space import PRUNING, SEARCHED_KEYS, Space, Values
 
 # A list for these would ask which of several models, data or machines is best, which is a sweep's question.
 _ONE_VALUE = ("model", "weights", "inputs", "task", "seed", "repeat", "device", "allocator", "resume", "stages")
-_ONE_VALUE_PREFIXES = ("model_args.", "data.", "hydra", "tracking.", "measure", "weights_key", "cache_folder")
+_ONE_VALUE_PREFIXES: tuple[str, ...] = (
+    "model_args.",
+    "data.",
+    "hydra",
+    "tracking.",
+    "measure",
+    "weights_key",
+    "cache_folder",
+)
+_ONE_VALUE_PREFIXES += ("stage.pruning.", "stage.timing_audit.", "timeout_seconds", "profile")
 _REFUSED = {
     "preset": "plans its own jobs",
     "cells": "plans its own jobs",
@@ -43,9 +52,15 @@ class TrialComposer:
         for key, values in given.items():
             # Beside what gives the key an effect, so that a wrong value is refused now, and nothing else is.
             beside: dict[str, Any] = {"precision": "int8"} if key.startswith(("int8", "quantization")) else {}
-            beside |= {"prune": 0.5} if key in ("prune_method", "recovery") else {}
+            if key in PRUNING:
+                shares = [share for share in given.get("prune", ()) if share]
+                beside = {"prune": 0.5 if 0.5 in shares or not shares else shares[0], "prune_method": "feedforward"}
+                beside |= {"recovery": "refit"} if self.base.cells[0].settings.data.calibration else {}
+                beside |= {
+                    name: given[name][0] for name in ("prune_method", "recovery") if name in given and key != "prune"
+                }
             for value in values:
-                self.grid(beside | {key: value})
+                self.grid({key: value} if (key, value) == ("prune", 0) else beside | {key: value})
 
     def is_fixed(self, key: str) -> bool:
         """Whether the user gave this key, or the group that it is in, one value."""

@@ -42,13 +42,14 @@ def search_sentences(outcome: Outcome) -> list[str]:
         nearest = [f"The nearest miss is {name_of(miss[0])}, at {pace_words(miss[0])}: {miss[1]}."] if miss else []
         return [answer(advice), *nearest]
     said = [answer(advice)]
-    if not best.speedup or best.speedup.low <= 1:
+    is_limited = best.loss.headline and None not in outcome.limits.max_drop.values()
+    if not best.loss.changes or (best.speedup and best.speedup.low <= 1):
         said.insert(0, "Nothing within the limits is faster than the original model.")
     if doubts := _beyond_the_estimate(outcome):
         said.append(
             f"The limit holds for the estimate, but not for its whole interval: {doubts}. --strict demands that."
         )
-    elif not best.loss.is_exact and best.loss.headline and all(drop.samples for drop in best.loss.headline):
+    elif is_limited and not best.loss.is_exact and all(drop.samples for drop in best.loss.headline):
         said.append("The whole 95% interval of its loss is within the limit.")
     if not advice.confirmed:
         said.append("The finalists were not raced, so these are each job's own brief times.")

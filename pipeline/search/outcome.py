@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import Limits
+from pipeline.analysis.limits import Limits, may_qualify
 from pipeline.analysis.recommend import Advice
 from pipeline.results.formatting import number
 from pipeline.search.trials import Trial, Trials
@@ -23,11 +23,10 @@ class Outcome:
 
 
 def entrants(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those of the accurate ones that are to be raced."""
-    accurate = [trial for trial in trials.accurate if trial.result]
-    chosen = [*accurate[:RACED], *(t for t in accurate if not trials.candidates[t].loss.changes)][: RACED + 1]
-    ids = {trial.result.id for trial in chosen if trial.result}
-    return [candidate for candidate in candidates if candidate.result.id in ids]
+    """Of these, the best few that could meet the limits, and the original."""
+    by_id = {candidate.result.id: candidate for candidate in candidates if may_qualify(candidate, trials.limits)}
+    ranked = [by_id[trial.result.id] for trial in trials.accurate if trial.result and trial.result.id in by_id]
+    return [*ranked[:RACED], *(candidate for candidate in ranked[RACED:] if not candidate.loss.changes)][: RACED + 1]
 
 
 def outcome_of(trials: Trials, advice: Advice) -> Outcome:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from pipeline.search.finalists import finalists, new_trials
-from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, without_defaults
+from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, is_narrow, without_defaults
 from pipeline.search.trials import Trial, Trials
 from pipeline.settings.rules import STRUCTURE_METHODS
 
@@ -18,6 +18,8 @@ LEAST_LEVEL, LEVEL_STEP = 0.08, 0.02
 GROWTH = 2.5
 # The share of the passing loss that is aimed at, and the share of a refitted model's loss that distillation leaves.
 AIM, DISTILLED = 0.95, 0.85
+# Removing a share of the weights saves about this much of that share of the time.
+TIME_PER_WEIGHT = 0.8
 MOST_LEVELS, MOST_SCORED = 3, 3
 SHORTEST_DISTILLATION_SECONDS, DISTILLATION_STEP_SECONDS = 60, 20
 # Removing channels costs several points for a tenth of the time, so it is tried only where that much may be lost.
@@ -48,7 +50,7 @@ def pruning_stage(trials: Trials) -> Iterator[list[Trial]]:
     unpruned = {key: value for key, value in base.values.items() if key not in (*PRUNING, SECONDS)}
     can_adapt = trials.budget.holdout and trials.limits.points < math.inf and "2of4" not in _methods(trials)
     if "prune" in given or (not can_adapt and given.keys() & PRUNING.keys()):
-        yield from new_trials(trials, "pruning", [unpruned | pruning for pruning in given_pruning(trials)])
+        yield from new_trials(trials, "pruning", [_on_top(unpruned, pruning) for pruning in given_pruning(trials)])
         yield from finalists(trials)
     elif trials.budget.holdout:
         for method in _methods(trials):
@@ -73,6 +75,13 @@ def _pruning(trials: Trials, share: float, method: str, recovery: str) -> dict[s
     )
 
 
+def _on_top(base: Values, pruning: Values) -> Values:
+    """Structures are weighed by their time in the base's engine."""
+    engine = "/".join(base.get(key, DEFAULTS[key]) for key in ("runtime", "precision", "quantization"))
+    is_timed = pruning["prune_method"] in STRUCTURE_METHODS and pruning["recovery"] in ("refit", "finetune")
+    return without_defaults(base | pruning | ({TIMED_IN: engine} if is_timed else {}))
+
+
 class _Levels:
     """The search for one method's share. Shares are screened in PyTorch, which spares a conversion each."""
 
@@ -90,7 +99,7 @@ class _Levels:
 
     def search(self) -> Iterator[list[Trial]]:
         trials, level = self._trials, min(0.3 if "feedforward" in self._method else 0.1, self._rounded(self._most))
-        for _ in range(MOST_LEVELS):
+        for _ in range(MOST_LEVELS if level else 0):
             values = self._values(level, self._recovery)
             plain = without_defaults(values | {key: DEFAULTS[key] for key in (*ENGINE, *INT8)})
             trial = Trial("pruning level", plain if trials.space.permits(plain) else values)
@@ -105,7 +114,24 @@ class _Levels:
             if level < LEAST_LEVEL or any(abs(level - t.values["prune"]) < 3 * LEVEL_STEP for t in self._screened):
                 break
         if self._screened:
+            self._base = self._best_base()
             yield from self._convert_and_score()
+
+    def _best_base(self) -> Trial:
+        """A slower conversion that loses less can end up faster, since it leaves more room for pruning."""
+
+        def rest_of(trial: Trial) -> Values:
+            return {key: value for key, value in trial.values.items() if key not in (*ENGINE, *INT8)}
+
+        def speedup(trial: Trial) -> float:
+            return trial.speedup / (1 - TIME_PER_WEIGHT * self._level(base=trial))
+
+        alike = (t for t in self._trials.hopefuls() if rest_of(t) == rest_of(self._base) and t.holdout_loss is not None)
+        return max([self._base, *alike], key=speedup) if not self._is_screened_in_engine else self._base
+
+    @property
+    def _is_screened_in_engine(self) -> bool:
+        return is_narrow(self._screened[0].values)
 
     def _convert_and_score(self) -> Iterator[list[Trial]]:
         trials, passed, failed = self._trials, 0.0, 1.0
@@ -146,20 +172,14 @@ class _Levels:
             self._passing = math.sqrt(self._passing * min(found, 4 * self._passing))
 
     def _values(self, level: float, recovery: str) -> dict[str, Any]:
-        base = self._base.values
-        engine = "/".join(base.get(key, DEFAULTS[key]) for key in ("runtime", "precision", "quantization"))
-        is_timed = self._method in STRUCTURE_METHODS and recovery in ("refit", "finetune")
-        return without_defaults(
-            {**base, **_pruning(self._trials, level, self._method, recovery)} | ({TIMED_IN: engine} if is_timed else {})
-        )
+        return _on_top(self._base.values, _pruning(self._trials, level, self._method, recovery))
 
-    def _level(self, allowance: float = 1) -> float:
+    def _level(self, allowance: float = 1, base: Trial | None = None) -> float:
         """The share at which the loss would be the one aimed at, by a power law through the nearest trials."""
         first = self._screened[0]
-        aim, spent = AIM * self._passing, self._base.holdout_loss or 0
+        aim, spent = AIM * self._passing, (base or self._base).holdout_loss or 0
         power = 1 if first.result and first.result.facts["holdout.metric"] in _ADDITIVE else 2
-        is_converted = first.values.get("precision") == self._base.values.get("precision")
-        room = allowance * max(aim**power - (0 if is_converted else spent**power), 0) ** (1 / power)
+        room = allowance * max(aim**power - (0 if self._is_screened_in_engine else spent**power), 0) ** (1 / power)
         if room in (0, math.inf):
             return self._rounded(min(room, self._most, 0.5))
         points = [(trial.values["prune"], max(trial.holdout_loss or 0, 1e-6)) for trial in self._screened]
@@ -170,7 +190,7 @@ class _Levels:
 
     @staticmethod
     def _rounded(level: float) -> float:
-        return round(level // LEVEL_STEP * LEVEL_STEP, 2)
+        return round((level + 1e-9) // LEVEL_STEP * LEVEL_STEP, 2)
 
     def _converting_seconds(self) -> float:
         """With the refit, which the second level shows without the work that all levels share."""

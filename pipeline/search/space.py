@@ -32,10 +32,7 @@ class Space:
 
     def permits(self, values: Values) -> bool:
         """Whether it keeps to what the user set. Keys that have no effect on it do not count."""
-        idle = [*(() if values.get("precision") == "int8" else ("quantization", *INT8))]
-        idle += [] if values.get("prune") else ["prune_method", "recovery"]
-        idle += ["int8.ranges"] if values.get("quantization") == "dynamic" else []
-        given = ((key, allowed) for key, allowed in self.given.items() if key not in idle)
+        given = ((key, allowed) for key, allowed in self.given.items() if key not in idle_keys(values))
         return all(values.get(key, DEFAULTS.get(key)) in allowed for key, allowed in given)
 
     def engines(self, profile: Profile) -> list[Values]:
@@ -55,6 +52,13 @@ class Space:
                     options.pop("int8.ranges", None)
                 found.append(engine | ({"quantization": kind} if kind else {}) | options)
         return found
+
+
+def idle_keys(values: Values) -> list[str]:
+    """Those that have no effect on a trial with these values."""
+    idle = [] if values.get("precision") == "int8" else ["quantization", *INT8]
+    idle += [] if values.get("prune") else ["prune_method", "recovery"]
+    return idle + (["int8.ranges"] if values.get("quantization") == "dynamic" else [])
 
 
 def without_defaults(values: Values) -> dict[str, Any]:

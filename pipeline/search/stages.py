@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.search.finalists import finalists, last_finalists, new_trials
 from pipeline.search.pruning_stage import given_pruning, pruning_stage
-from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, engine_of, is_narrow
+from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, engine_of, idle_keys, is_narrow
 from pipeline.search.trials import Trial, Trials
 
 # On a CPU these are slow to try, and seldom beat an engine; they come last, and only if no narrow precision has passed.
@@ -16,7 +16,7 @@ _SELDOM_BEST_ON_A_CPU = ("eager", "compile")
 SLOW_SAMPLE_SECONDS = 0.06
 # A batch size is not tried if timing it would take more than this share of the budget.
 TIMING_SHARE = 0.15
-REPAIRS: tuple[Values, ...] = ({"int8.ranges": "mean"}, {"int8.float_share": 0.1}, {"int8.float_share": 0.3})
+FLOAT_SHARES = (0.1, 0.3)
 
 
 def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
@@ -73,7 +73,8 @@ def _worth_narrowing(trials: Trials, engines: list[Values]) -> list[Values]:
 def _repair_int8(trials: Trials) -> Iterator[list[Trial]]:
     """For the fastest int8 that lost too much: other ranges, and then ever more sensitive layers in float."""
     int8 = [trial for trial in trials.ended if trial.values.get("precision") == "int8" and not trial.is_finalist]
-    unpassed = [t for t in int8 if t.holdout_loss is not None and trials.find(t.values, True) not in trials.accurate]
+    screened = [t for t in int8 if t in trials.candidates and t.holdout_loss is not None]
+    unpassed = [t for t in screened if trials.find(t.values, True) not in trials.accurate]
     lossy = [t for t in unpassed if trials.beats(t, trials.leader, by=1.1)]
     damaged = [t for t in int8 if t.result and "wrong answers" in (t.result.reason or "")]
     if trials.leader and trials.leader.values.get("precision") == "int8":
@@ -81,7 +82,9 @@ def _repair_int8(trials: Trials) -> Iterator[list[Trial]]:
     if not (broken := [*sorted(lossy, key=trials.rank), *damaged]) or not trials.budget.profile.calibration_samples:
         return
     values, least = dict(broken[0].values), broken[0].holdout_loss or math.inf
-    for repair in REPAIRS:
+    repairs: list[Values] = [{"int8.ranges": ranges} for ranges in trials.space.values("int8.ranges", ["mean"])]
+    repairs += [{"int8.float_share": share} for share in sorted(trials.space.values("int8.float_share", FLOAT_SHARES))]
+    for repair in repairs:
         if "int8.ranges" in repair and values.get("quantization") == "dynamic":
             continue
         for stage in new_trials(trials, "int8 repair", [values | dict(repair)]):
@@ -107,7 +110,7 @@ def _tune(trials: Trials) -> Iterator[list[Trial]]:
     others = {key: values for key, values in trials.space.given.items() if key not in (*ENGINE, *PRUNING, "batch_size")}
     for key, values in (own | others).items():
         for best in islice(trials.hopefuls(), 1):
-            if key not in INT8 or best.values.get("precision") == "int8":
+            if key not in idle_keys(best.values):
                 yield from new_trials(trials, key, [{**best.values, key: value} for value in values])
     yield from finalists(trials)
 

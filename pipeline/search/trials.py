@@ -68,6 +68,11 @@ class Trials:
         by_id = {result.id: candidate for candidate in next(iter(machines), ()) for result in candidate.results}
         self.candidates = {t: by_id[t.result.id] for t in self.ended if t.result and t.result.id in by_id}
 
+    def leave_out(self, trial: Trial, reason: str) -> None:
+        """Record a trial that was never run, so that it is not asked for again."""
+        trial.dropped = reason
+        self.ended.append(trial)
+
     def find(self, values: Values, is_finalist: bool = False) -> Trial | None:
         """The trial that had these values."""
         return next((t for t in self.ended if (t.values, t.is_finalist) == (values, is_finalist)), None)

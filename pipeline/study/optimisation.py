@@ -25,6 +25,7 @@ from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.search.budget import Budget
 from pipeline.search.outcome import Outcome, entrants, outcome_of
+from pipeline.search.pruning_stage import SECONDS
 from pipeline.search.space import Values
 from pipeline.search.stages import search
 from pipeline.search.trials import Trial, Trials
@@ -134,7 +135,14 @@ class Optimisation(Study):
     def _run_trials(self, trials: Sequence[Trial]) -> None:
         by_index, planned = {}, []
         for trial in trials:
-            cell, job = self._planned(trial)
+            try:
+                cell, job = self._planned(trial)
+            except UserError as error:  # the user's fixed keys rule it out, as `stages` without pruning does
+                if not self._trials.ended:
+                    raise
+                self.watcher.say(f"A trial of {trial.stage} was left out. {error}")
+                self._trials.leave_out(trial, str(error))
+                continue
             by_index[job.index] = trial
             if reused := self._finished([(cell, job)]) if cell.settings.resume else None:
                 self._reuse(*reused[0])
@@ -142,8 +150,7 @@ class Optimisation(Study):
             elif job.seconds > self._budget.timing(trial.batch_size) / 2:
                 planned.append((cell, job))
             else:
-                trial.dropped = OUT_OF_TIME
-                self._trials.ended.append(trial)
+                self._trials.leave_out(trial, OUT_OF_TIME)
         leader = self._trials.leader
         try:
             self._run_jobs(planned)
@@ -157,6 +164,8 @@ class Optimisation(Study):
     def _planned(self, trial: Trial) -> Planned:
         own: dict[str, Any] = {"screening": not trial.is_finalist, **self._data}
         own["measure.max_seconds"] = self._budget.rounds_seconds
+        if SECONDS in trial.values and (timeout := self.grid.cells[0].settings.timeout_seconds):
+            own[SECONDS] = min(trial.values[SECONDS], timeout / 2)
         self._cells.append(cell := self.composer.grid({**trial.values, **own}).cells[0])
         content = None
         if self._content and (plug_ins := check_plug_ins(cell.settings)) is not None:
@@ -185,8 +194,7 @@ class Optimisation(Study):
         return recommend(self._candidates(), self._trials.limits, self._trials.objective)
 
     def _raced(self) -> Advice:
-        trials, limits, unraced = self._trials, self._trials.limits, self._advice()
-        finalists = entrants(trials, self._candidates())
+        trials, limits = self._trials, self._trials.limits
 
         def race(candidates: Sequence[Candidate]) -> Race:
             cells = [self._cells[candidate.result.index] for candidate in candidates]
@@ -197,19 +205,18 @@ class Optimisation(Study):
             calls = calls_needed(limits.percentile) if limits.percentile else 0
             return self._race(Heat(results=[c.result for c in candidates], min_calls=calls, seconds=seconds), cells)
 
-        with suppress(UserError):  # the answer then says that its order is unconfirmed
-            advice = confirm(finalists, limits, trials.objective, race)
-            ids = {finalist.result.id for finalist in finalists}
-            slower = [
-                *unraced.slower,
-                *((tie, "not among the finalists") for tie in [*unraced.ties, *filter(None, [unraced.best])]),
-            ]
-            return replace(
-                advice,
-                slower=[*advice.slower, *(loser for loser in slower if loser[0].result.id not in ids)],
-                rejected=[*advice.rejected, *(loser for loser in unraced.rejected if loser[0].result.id not in ids)],
-            )
-        return unraced
+        left, rejected = self._candidates(), list[tuple[Candidate, str]]()
+        with suppress(UserError):  # without a race, the answer says that its order is unconfirmed
+            while finalists := entrants(trials, left):
+                advice = confirm(finalists, limits, trials.objective, race)
+                left, rejected = [c for c in left if c not in finalists], [*rejected, *advice.rejected]
+                if advice.best:
+                    rest = recommend(left, limits, trials.objective)
+                    slower = [*filter(None, [rest.best]), *rest.ties, *(candidate for candidate, _ in rest.slower)]
+                    unraced = [(candidate, "it is slower than the finalists") for candidate in slower]
+                    return replace(advice, slower=[*advice.slower, *unraced], rejected=[*rejected, *rest.rejected])
+        rest = recommend(left, limits, trials.objective)
+        return replace(rest, rejected=[*rejected, *rest.rejected])
 
     def _conclude(self, advice: Advice) -> None:
         self.outcome = outcome_of(self._trials, advice)

@@ -77,6 +77,8 @@ def refusals(cells: list[Settings]) -> list[str | None]:
 
 def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:
     options = msgspec.convert(settings.options("pruning"), PruningOptions)
+    if "pruning" not in settings.stages:
+        return 0, 0
     with suppress(UserError, RuntimeError), workload.active():  # a model that cannot be followed is not pruned
         return Structures(workload.model, 0, options, workload.inputs).removable_shares()
     return 0, 0

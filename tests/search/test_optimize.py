@@ -65,6 +65,12 @@ def test_an_impossible_limit_exits_3_with_the_nearest_miss(cli, folder):
     assert not (folder / "exports").exists()
 
 
+def test_a_trial_that_the_users_stages_rule_out_costs_only_itself(cli):
+    space = ("stages=[setup,batching]", "runtime=eager", "batch_size=1", "prune=0")
+    done = cli("optimize", *faulty(), UNTRACKED, *space, "--max-latency-ms", "0")
+    assert done.returncode == 3 and "needs the runtime stage" in done.stderr
+
+
 def test_it_says_so_if_nothing_beats_the_original_and_ships_that(cli, folder):
     done = cli("optimize", *faulty(), UNTRACKED, "runtime=eager", "batch_size=1", "--output", "shipped")
     assert done.returncode == 0 and "Nothing within the limits is faster than the original" in done.stdout
@@ -99,6 +105,7 @@ def test_an_interrupt_keeps_the_best_so_far_and_resume_goes_on(cli, folder, hang
         (["--output", "/"], "is there already"),
         (["--max-drop", "wer=1"], "this model and its data do not have"),
         (["runtime=cuda_graph"], "needs a CUDA device"),
+        (["prune=0.3", "prune_method=2of4"], "two weights in four"),
         (["recovery=refit"], "Set data.calibration"),
     ],
 )

@@ -39,8 +39,7 @@ class Machine:
         for stage in search(self.trials, engines):
             for trial in stage:
                 if self.trials.ended and self.trials.seconds_for(trial) < JOB_SECONDS:
-                    trial.dropped = "no time"
-                    self.trials.ended.append(trial)
+                    self.trials.leave_out(trial, "no time")
                 else:
                     self.trials.tell(trial, self.measured(trial))
             assert len(self.trials.ended) < 60
@@ -86,6 +85,10 @@ def test_an_int8_that_loses_too_much_is_repaired():
     assert Machine({"prune": [0]}, int8_loss=8).best["int8.float_share"] == 0.1
 
 
+def test_a_repair_keeps_to_the_users_list():
+    assert Machine({"prune": [0], "int8.float_share": [0, 0.2]}, int8_loss=8).best["int8.float_share"] == 0.2
+
+
 def test_with_no_room_for_a_loss_an_exact_conversion_wins():
     assert Machine(max_drop={HEADLINE: 0}).best == {"batch_size": 1, "runtime": "onnxruntime"}
 
@@ -110,6 +113,7 @@ CHOICES = {
     "recovery": [["finetune"], ["none"]],
     "batch_size": [[4], [2, 16]],
     "threads": [[1, 2]],
+    "int8.ranges": [["mean"], ["extremes", "mean"]],
 }
 
 
