@@ -22,6 +22,7 @@ class Candidate:
     loss: Loss
     races: Sequence[Race] = ()  # that it ran in, oldest first
     confirmed: bool = False  # its times are those of the last race alone
+    screened: Sequence[Result] = ()  # a search's trials of it, which were timed but not scored
     raced_speedup: Interval | None = None  # if the unoptimised model ran in that race too
 
     @property
@@ -30,7 +31,9 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return re.sub(r"\s*\brepeat=\d+", "", self.result.name).strip() or self.result.settings["model"]
+        return (
+            re.sub(r"\s*\b(repeat=\d+|screening=true)", "", self.result.name).strip() or self.result.settings["model"]
+        )
 
     @cached_property
     def latency_ms(self) -> Interval:

@@ -44,7 +44,9 @@ def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
 
 def configuration_of(result: Result) -> tuple[str, str | None]:
     """A key that is the same for the repeats of a cell, and differs for any other."""
-    return repr(sorted((cell_of(result.settings) | {"repeat": ""}).items())), result.facts.get("model_sha256")
+    return repr(sorted((cell_of(result.settings) | {"repeat": "", "screening": ""}).items())), result.facts.get(
+        "model_sha256"
+    )
 
 
 def threshold_of(results: Sequence[Result]) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, takewhile
 
 from pipeline.analysis.cells import cell_of, configuration_of, grouped
@@ -85,8 +85,7 @@ def _of_job(result: Result, model: Hashable) -> Process:
     # Where the rounds were not watched, the job's finding is all that tells of other work.
     was_shared = final.disturbed_rounds is None and any(finding.name == "shared_cpu" for finding in result.findings)
     disturbed = was_shared or _is_disturbed(final)
-    # A finalist of a search is the very workload that its trial screened.
-    own = configuration_of(replace(result, settings=result.settings | {"screening": False}))
+    own = configuration_of(result)
     if speedup is None or (reference := _reference(result)) is None:
         return Process({own: final}, [], disturbed, {result.id: own})
 

@@ -41,7 +41,7 @@ def standings_of(results: Sequence[Result], races: Sequence[Race] = ()) -> Stand
         result.id: _placed(result, candidate, name)
         for name, candidates in machines.items()
         for candidate in candidates
-        for result in candidate.results
+        for result in (*candidate.results, *candidate.screened)
     }
     return Standings([placed.get(result.id) or _with_machine(result, machines) for result in results], machines, races)
 
@@ -71,15 +71,15 @@ def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[s
     processes = links.of_jobs(done)
     finals = {id_: workload for process in processes for id_, workload in process.finals.items()}
     scale = Scale([*processes, *filter(None, (links.of_race(race, finals) for race in races))])
-    return [
-        Candidate(
-            repeats,
-            scale,
-            max((losses[result.id] for result in repeats), key=lambda loss: loss.points),
-            [race for race in races if any(result.id in race.timings for result in repeats)],
-        )
-        for repeats in grouped(done, configuration_of).values()
-    ]
+    candidates = []
+    for alike in grouped(done, configuration_of).values():
+        # A search's finalist stands for the trial that screened it.
+        repeats = [result for result in alike if not result.settings.get("screening")] or alike
+        loss = max((losses[result.id] for result in repeats), key=lambda loss: loss.points)
+        own_races = [race for race in races if any(result.id in race.timings for result in repeats)]
+        screened = [result for result in alike if repeats is not alike and result.settings.get("screening")]
+        candidates.append(Candidate(repeats, scale, loss, own_races, screened=screened))
+    return candidates
 
 
 def _with_machine(unfinished: Result, machines: Mapping[str, Sequence[Candidate]]) -> Result:

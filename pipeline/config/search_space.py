@@ -43,6 +43,10 @@ class TrialComposer:
                     raise UserError(f"optimize {why}. Drop {key}, or run a sweep with -m.")
                 if len(choices) > 1 and (key in _ONE_VALUE or key.startswith(_ONE_VALUE_PREFIXES)):
                     raise UserError(f"optimize takes one value of {key}. Run it once for each, or sweep them with -m.")
+                if key in SEARCHED_KEYS and key != "input_shape" and isinstance(_value(choices[0]), list):
+                    raise UserError(
+                        f"Give the values of {key} without brackets: {key}={choices[0].partition('=')[2].strip('[]')}"
+                    )
                 if key in SEARCHED_KEYS or len(choices) > 1:
                     given[key] = [_value(word) for word in choices]
                 else:

@@ -12,7 +12,7 @@ from pipeline.analysis.recommend import nearest_miss
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
 from pipeline.report.terminal import make_table
-from pipeline.report.text import adjusted_ms, label, quality_metric, quality_words, ratio_words, without_defaults
+from pipeline.report.text import label, quality_metric, quality_words, ratio_words, without_defaults
 from pipeline.results.formatting import number
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
@@ -27,11 +27,12 @@ def trial_words(name: str) -> str:
     return without_defaults(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
 
 
-def best_so_far(best: Candidate, seconds_left: float) -> str:
+def best_so_far(best: Candidate, seconds_left: float, meets_the_limits: bool) -> str:
     """One line, for when the leader changes."""
     gain = f"{ratio_words(best.speedup)} as fast" if best.speedup else pace_words(best)
     minutes, seconds = divmod(max(int(seconds_left), 0), 60)
-    return f"Best so far, with {minutes}:{seconds:02} left: {name_of(best)}, {gain}, {loss_words(best)}"
+    rank = "Best" if meets_the_limits else "Nearest"
+    return f"{rank} so far, with {minutes}:{seconds:02} left: {name_of(best)}, {gain}, {loss_words(best)}"
 
 
 def search_sentences(outcome: Outcome) -> list[str]:
@@ -40,7 +41,7 @@ def search_sentences(outcome: Outcome) -> list[str]:
     if best is None:
         miss = nearest_miss(advice, outcome.limits)
         nearest = [f"The nearest miss is {name_of(miss[0])}, at {pace_words(miss[0])}: {miss[1]}."] if miss else []
-        return [answer(advice), *nearest]
+        return [answer(advice), *nearest, *_lack_of_time(outcome)]
     said = [answer(advice)]
     is_limited = best.loss.headline and None not in outcome.limits.max_drop.values()
     if not best.loss.changes or (best.speedup and best.speedup.low <= 1):
@@ -53,7 +54,14 @@ def search_sentences(outcome: Outcome) -> list[str]:
         said.append("The whole 95% interval of its loss is within the limit.")
     if not advice.confirmed:
         said.append("The finalists were not raced, so these are each job's own brief times.")
-    return [*said, *caveats(advice)]
+    return [*said, *_lack_of_time(outcome), *caveats(advice)]
+
+
+def _lack_of_time(outcome: Outcome) -> list[str]:
+    stages = ", ".join(dict.fromkeys(outcome.short_of_time))
+    return (
+        [f"There was no time for some trials ({stages}), so more --minutes may find a better answer."] if stages else []
+    )
 
 
 def certainty_json(outcome: Outcome) -> dict[str, Any]:
@@ -61,24 +69,33 @@ def certainty_json(outcome: Outcome) -> dict[str, Any]:
     best, limits = outcome.advice.best, outcome.limits
     if best is None:
         miss = nearest_miss(outcome.advice, limits)
-        return {"nearest_miss": miss and {"name": miss[0].name, "reason": miss[1]}}
+        return {"nearest_miss": miss and {"name": miss[0].name, "reason": miss[1]}, "caveats": _lack_of_time(outcome)}
     doubts, needed = _beyond_the_estimate(outcome), None
     if doubts and (drop := best.loss.headline[0] if best.loss.headline else None):
         limit = limits.max_drop.get(drop.metric) or limits.points * drop.point
         needed = samples_to_settle(drop.amount, drop.samples or 0, limit, metric_named(drop.metric).is_share)
-    return {"interval_within_limit": not doubts, "samples_needed": needed}
+    return {
+        "interval_within_limit": not doubts,
+        "samples_needed": needed,
+        "caveats": [*_lack_of_time(outcome), *caveats(outcome.advice)],
+    }
 
 
 def print_search(console: Console, standings: Standings, outcome: Outcome) -> None:
     """A row for each trial that was measured, and then the answer."""
-    done = [result for result in standings.done if "as a finalist" not in outcome.dropped.get(result.id, "")]
+    advice, rows = outcome.advice, [row for machine in standings.machines for row in standings.rows(machine)]
+    judged = (*filter(None, [advice.best]), *advice.ties, *(candidate for candidate, _ in advice.losers))
+    raced = {candidate.result.id: candidate for candidate in judged if candidate.confirmed}
+    done, shown = [result for result, _ in rows], [raced.get(result.id, candidate) for result, candidate in rows]
     columns = {
         "trial": [label(replace(result, name=result.name.removesuffix(_SCREENING))) for result in done],
-        "ms": [number(adjusted_ms(result)) for result in done],
-        "speed-\nup": [f"{result.speedup.estimate:.2f}×" if result.speedup else "–" for result in done],
+        "ms": [number(candidate.latency_ms.estimate) for candidate in shown],
+        "speed-\nup": [f"{candidate.speedup.estimate:.2f}×" if candidate.speedup else "–" for candidate in shown],
     }
     if metric := quality_metric(done):
-        columns[f"{metric.label[:9]}\n{metric.unit}".strip()] = [quality_words(result, metric) for result in done]
+        columns[f"{metric.label.split()[-1][:9]}\n{metric.unit}".strip()] = [
+            quality_words(result, metric) for result in done
+        ]
     if done:
         console.print(
             make_table(columns | {"dropped, since": [_why(r, outcome) for r in done]}, ("trial", "dropped, since"))

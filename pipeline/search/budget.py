@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pipeline.results.profile import Profile
 
+OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
 # A trial's rounds get this share of the time, within these bounds. A race takes twice as long.
 ROUNDS_SHARE, SHORTEST_ROUNDS, LONGEST_ROUNDS = 1 / 120, 1.0, 6.0
 # Rounds and their warm-up call a workload at least this often.

@@ -7,6 +7,7 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits, may_qualify
 from pipeline.analysis.recommend import Advice
 from pipeline.results.formatting import number
+from pipeline.search.budget import OUT_OF_TIME
 from pipeline.search.trials import Trial, Trials
 
 # The race has at most this many of the best, and the unoptimised model.
@@ -20,6 +21,7 @@ class Outcome:
     advice: Advice
     limits: Limits
     dropped: dict[str, str]  # by result id
+    short_of_time: list[str]  # the stages of trials that were stopped or left out for that
 
 
 def entrants(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -38,7 +40,9 @@ def outcome_of(trials: Trials, advice: Advice) -> Outcome:
         for trial in trials.ended
         if trial.result and not (advice.best and advice.best.result.id == trial.result.id)
     }
-    return Outcome(advice, trials.limits, dropped)
+    return Outcome(
+        advice, trials.limits, dropped, [trial.stage for trial in trials.ended if trial.dropped == OUT_OF_TIME]
+    )
 
 
 def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[str]:
@@ -58,7 +62,9 @@ def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[st
             yield "it is no faster than the best"
         if not trials.budget.profile.metrics:
             yield "nothing can tell its loss; set data.eval or data.calibration"
-        if trial in trials.hopefuls():
+        if trial in trials.hopefuls() or trials.find(trial.values, True):
             yield "the search ended before it could be scored"
+        if trials.candidates[trial].result.facts.get("fit_to_ship") == "false":
+            yield "its int8 was not calibrated; set data.calibration"
         yield "it is no closer to the original than a finalist that lost too much"
     yield by_advice or "it is slower than the finalists"

@@ -65,7 +65,7 @@ class Trials:
         trial.result = result
         self.ended.append(trial)
         machines = standings_of([t.result for t in self.ended if t.result]).machines.values()
-        by_id = {result.id: candidate for candidate in next(iter(machines), ()) for result in candidate.results}
+        by_id = {result.id: c for c in next(iter(machines), ()) for result in (*c.results, *c.screened)}
         self.candidates = {t: by_id[t.result.id] for t in self.ended if t.result and t.result.id in by_id}
 
     def leave_out(self, trial: Trial, reason: str) -> None:

@@ -20,12 +20,12 @@ from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
 from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.result import FORMAT_VERSION, Environment, Finding, Measurement, Outcome, Result, write_result
+from pipeline.search.budget import OUT_OF_TIME
 from pipeline.settings import Settings
 from pipeline.settings.schema import DRIVER_KEYS
 
 LOG_FILE = "job.log"
 CONFIG_FILE = "config.yaml"
-OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
 
 
 @dataclass(frozen=True, kw_only=True)

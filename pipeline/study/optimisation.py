@@ -23,14 +23,13 @@ from pipeline.report.search import best_so_far, search_sentences, trial_words
 from pipeline.results.profile import Profile
 from pipeline.results.race import Race
 from pipeline.results.result import Result
-from pipeline.search.budget import Budget
+from pipeline.search.budget import OUT_OF_TIME, Budget
 from pipeline.search.outcome import Outcome, entrants, outcome_of
 from pipeline.search.pruning_stage import SECONDS
 from pipeline.search.space import Values
 from pipeline.search.stages import search
 from pipeline.search.trials import Trial, Trials
 from pipeline.stats.location import calls_needed
-from pipeline.study.jobs import OUT_OF_TIME
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import Content, check_cells, check_plug_ins
 from pipeline.study.races import Heat
@@ -159,7 +158,9 @@ class Optimisation(Study):
                 by_index[result.index].dropped = OUT_OF_TIME if result.reason == OUT_OF_TIME else None
                 self._trials.tell(by_index[result.index], result)
         if (best := self._trials.leader) and best is not leader:
-            self.watcher.say(best_so_far(self._trials.candidates[best], self._budget.left))
+            self.watcher.say(
+                best_so_far(self._trials.candidates[best], self._budget.left, self._trials.rank(best)[0] == 1)
+            )
 
     def _planned(self, trial: Trial) -> Planned:
         own: dict[str, Any] = {"screening": not trial.is_finalist, **self._data}
@@ -170,12 +171,13 @@ class Optimisation(Study):
         content = None
         if self._content and (plug_ins := check_plug_ins(cell.settings)) is not None:
             content = Content(self._content.digest, self._content.identity, plug_ins)
-        keys = [
-            key
-            for key in ("batch_size", "runtime", *trial.values, "screening")
-            if not key.startswith("stage.") or key in self.composer.space.given
-        ]
-        name = name_by(dict.fromkeys(keys), cell_of(cell.settings.plain()))
+        given = self.composer.space.given
+        unsaid = [key for key in ("input_shape", "threads") if len(given.get(key, ())) == 1]
+        unsaid += [key for key in trial.values if key.startswith("stage.") and key not in given]
+        keys = (
+            key for key in dict.fromkeys(("batch_size", "runtime", *trial.values, "screening")) if key not in unsaid
+        )
+        name = name_by(keys, cell_of(cell.settings.plain()))
         seconds = self._trials.seconds_for(trial)
         if trial.stage in ("exact conversions", "narrow precisions", "PyTorch's runtimes", "int8 repair"):
             seconds = min(seconds, CONVERSION_SHARE * self.seconds)

@@ -16,7 +16,7 @@ from pipeline.progress import Step
 from pipeline.redaction import redact
 from pipeline.results.race import Building, Entrant, Race
 from pipeline.results.result import Result, Timing
-from pipeline.study.jobs import OUT_OF_TIME
+from pipeline.search.budget import OUT_OF_TIME
 
 
 @dataclass(frozen=True, kw_only=True)

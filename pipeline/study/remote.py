@@ -16,8 +16,9 @@ from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, Environment, Measurement, Outcome, Result, read_result
+from pipeline.search.budget import OUT_OF_TIME
 from pipeline.study import slurm
-from pipeline.study.jobs import LOG_FILE, OUT_OF_TIME, Job, make_result
+from pipeline.study.jobs import LOG_FILE, Job, make_result
 from pipeline.study.node import JOB_FILE, leave_job, run_on_node
 from pipeline.study.races import Heat, called_off
 

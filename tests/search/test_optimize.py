@@ -56,6 +56,8 @@ def test_a_text_model_goes_to_a_checked_export_and_every_trial_to_mlflow(cli, fo
     assert all(
         ("top1" in run.data.metrics) == (run.data.params["screening"] == "false") for run in runs if run.data.metrics
     )
+    later = json.loads(cli("recommend", "--json").stdout)["machines"][0]
+    assert len(names := [c["name"] for c in (later["best"], *later["ties"], *later["others"])]) == len(set(names))
     assert machine["answer"].split(":")[0] in next(folder.glob("multirun/*/report.md")).read_text()
 
 
@@ -98,6 +100,7 @@ def test_an_interrupt_keeps_the_best_so_far_and_resume_goes_on(cli, folder, hang
     ("words", "message"),
     [
         (["runtime=eager,onnx"], "runtime=onnx is not one of"),
+        (["batch_size=[1,3]"], "without brackets: batch_size=1,3"),
         (["seed=1,2"], "takes one value of seed"),
         (["preset=runtimes"], "plans its own jobs"),
         (["batch_size=1,0"], "batch_size=0 must be"),
