@@ -35,7 +35,12 @@ ONLY_ZEROS_SHARE = 0.5
 
 
 def measure_together(
-    chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str, pooled: bool, cutoffs: Cutoffs
+    chain: dict[str, Workload],
+    original_weights: int,
+    settings: Settings,
+    sweep: str,
+    pooled: bool = False,
+    cutoffs: Cutoffs = Cutoffs(),
 ) -> Measurement:
     """Time every stage's workload and any baseline in the same rounds, then diagnose and score the last."""
     final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
