@@ -123,11 +123,11 @@ class _Levels:
         def rest_of(trial: Trial) -> Values:
             return {key: value for key, value in trial.values.items() if key not in (*ENGINE, *INT8)}
 
-        def speedup(trial: Trial) -> float:
-            return trial.speedup / (1 - TIME_PER_WEIGHT * self._level(base=trial))
+        def pruned_ms(trial: Trial) -> float:
+            return self._trials.candidates[trial].latency_ms.estimate * (1 - TIME_PER_WEIGHT * self._level(base=trial))
 
         alike = (t for t in self._trials.hopefuls() if rest_of(t) == rest_of(self._base) and t.holdout_loss is not None)
-        return max([self._base, *alike], key=speedup) if not self._is_screened_in_engine else self._base
+        return min([self._base, *alike], key=pruned_ms) if not self._is_screened_in_engine else self._base
 
     @property
     def _is_screened_in_engine(self) -> bool:
