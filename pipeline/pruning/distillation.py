@@ -30,6 +30,9 @@ def distil(
     bind: Callable[[nn.Module, Inputs], Callable[[], Any]],
 ) -> Iterator[float]:
     """Yields each step's loss. The student stays in eval mode: small batches would spoil its statistics."""
+    for module in student.modules():
+        if isinstance(module, nn.Embedding):  # few of its rows are ever seen, and a step through all of them is slow
+            module.requires_grad_(False)
     parameters = [parameter for parameter in student.parameters() if parameter.requires_grad]
     scales = [_scale_of(parameter.detach()) for parameter in parameters]
     means: dict[torch.Tensor, torch.Tensor] = {}

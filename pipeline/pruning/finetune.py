@@ -138,9 +138,6 @@ def _trainable_with_zeros_held(model: nn.Module) -> Iterator[None]:
 
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
-    for module in model.modules():
-        if isinstance(module, nn.Embedding):  # few of its rows are ever seen, and a step through all of them is slow
-            module.requires_grad_(False)
     # After any optimiser's step, the user's too: momentum and weight decay move even a weight with no gradient.
     hook = register_optimizer_step_post_hook(hold)
     try:
