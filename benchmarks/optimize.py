@@ -33,7 +33,6 @@ class Search:
     best: Result
     trials: list[Result]
     seconds: float
-    peak_mb: float
 
     @property
     def original(self) -> Result:
@@ -52,7 +51,7 @@ def optimize(folder: Path, minutes: int, targets: Targets, *arguments: object) -
     trials = sorted(map(read_result, folder.glob("multirun/*/*/result.json")), key=lambda result: result.index)
     share = cost.seconds / 60 / minutes
     targets.add(f"{folder.name}: time used", f"{share:.0%}; at most {cost.peak_mb:,.0f} MB", "110%", share <= 1.1)
-    return Search(next(trial for trial in trials if trial.name == name), trials, cost.seconds, cost.peak_mb)
+    return Search(next(trial for trial in trials if trial.name == name), trials, cost.seconds)
 
 
 def speedups(original: Result, others: Sequence[Result]) -> list[float]:

@@ -18,12 +18,9 @@ from pipeline import progress
 from pipeline.models.layers import matrix_of
 from pipeline.pruning.feedforward_graph import FeedForward
 from pipeline.pruning.quick_calls import quick_call
+from pipeline.pruning.reconstruction import DAMPING, MIN_ROWS, ROWS_PER_INPUT
 from pipeline.tensors import Inputs, tensors_in
 
-# More rows than this add cost and little else.
-ROWS_PER_NEURON, MIN_ROWS = 8, 20_000
-# Pulls towards the original weights in directions that the samples say little about.
-DAMPING = 0.01
 # The neurons go in this many steps, after each of which the others are weighed again.
 STEPS = 24
 
@@ -73,7 +70,7 @@ def neuron_orders(
 ) -> dict[str, NeuronOrder]:
     """By the reader's name, from as many of the batches as are needed and there is time for."""
     moments = {part.reader: _Moments() for part in parts}
-    wanted, rows = max(MIN_ROWS, *(ROWS_PER_NEURON * part.width for part in parts)), 0
+    wanted, rows = max(MIN_ROWS, *(ROWS_PER_INPUT * part.width for part in parts)), 0
     for batch in batches:
         seen = _neurons_and_gradients(model, parts, batch)
         for name, neurons, gradient in seen:

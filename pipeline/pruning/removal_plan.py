@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-# A step that would remove this much more than was asked gives way to finer ones, if there are any.
-OVERSHOOT = 0.03
+from pipeline.pruning.channel_plan import OVERSHOOT
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Part:
 
 
 def plan_removal(parts: Sequence[Part], weights_to_remove: float) -> dict[str, int]:
-    """The units to remove from each part. It falls short of the weights only if all that can go does."""
+    """The units to remove from each part. It stops short if nothing is left, or the next step is further off."""
     gone = dict.fromkeys((part.name for part in parts), 0)
     inner = {part.name: [other for other in parts if part.holds(other)] for part in parts}
     # By name and units gone, the next step; worked out once, as a wide layer has hundreds.
@@ -41,8 +40,8 @@ def plan_removal(parts: Sequence[Part], weights_to_remove: float) -> dict[str, i
                 error -= other.errors.get(gone[other.name], 0)
                 weights -= gone[other.name] / other.units * other.weights
                 cost -= gone[other.name] / other.units * other.cost
-            excess = max(weights - left - OVERSHOOT * weights_to_remove, 0)
-            steps.append((excess > 0, error / max(cost, 1e-6 * part.cost, 1e-30), weights, part.name, then))
+            is_too_much = weights - left > OVERSHOOT * weights_to_remove
+            steps.append((is_too_much, error / max(cost, 1e-6 * part.cost, 1e-30), weights, part.name, then))
         if not steps:
             break
         _, _, weights, name, then = min(steps)

@@ -26,9 +26,8 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     first = next((engine for engine in exact if engine["runtime"] == "eager"), (exact or engines)[0])
     yield from new_trials(trials, "start", [start | first])
 
-    on_cpu = all(candidate.result.final.device == "cpu" for candidate in trials.candidates.values())
     has_engine = any(engine["runtime"] not in _SELDOM_BEST_ON_A_CPU for engine in engines)
-    last = [e for e in engines if on_cpu and has_engine and e["runtime"] in _SELDOM_BEST_ON_A_CPU]
+    last = [e for e in engines if trials.on_cpu and has_engine and e["runtime"] in _SELDOM_BEST_ON_A_CPU]
     yield from new_trials(trials, "exact conversions", [start | engine for engine in exact if engine not in last])
     narrow = _worth_narrowing(trials, [engine for engine in engines if is_narrow(engine) and engine not in last])
     yield from new_trials(trials, "narrow precisions", [start | engine for engine in narrow])
@@ -105,8 +104,7 @@ def _tune(trials: Trials) -> Iterator[list[Trial]]:
     yield from new_trials(
         trials, "batch sizes", [{**t.values, "batch_size": size} for t in two for size in _batch_sizes(trials, t)]
     )
-    on_cpu = all(candidate.result.final.device == "cpu" for candidate in trials.candidates.values())
-    own: dict[str, Any] = {"threads": [None, *filter(None, [on_cpu and trials.budget.profile.threads // 2])]}
+    own: dict[str, Any] = {"threads": [None, *filter(None, [trials.on_cpu and trials.budget.profile.threads // 2])]}
     others = {key: values for key, values in trials.space.given.items() if key not in (*ENGINE, *PRUNING, "batch_size")}
     for key, values in (own | others).items():
         for best in islice(trials.hopefuls(), 1):

@@ -103,6 +103,11 @@ class Trials:
         return [trial for trial in self.contenders if is_accurate(self.candidates[trial], self.limits)]
 
     @property
+    def on_cpu(self) -> bool:
+        """Where the trials ran, which on a cluster is not known beforehand."""
+        return all(candidate.result.final.device == "cpu" for candidate in self.candidates.values())
+
+    @property
     def leader(self) -> Trial | None:
         return next(iter(self.accurate), None)
 
