@@ -23,7 +23,7 @@ from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline.machine.allocator import pin_allocator
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.verdict import verdict
 from pipeline.timing.together import Rounds

@@ -38,6 +38,11 @@ int8:
   ranges: extremes
   float_share: 0
 channels_last: false
+streams: 1
+
+scenario: rounds
+rate: null
+latency_limit_ms: null
 
 data:
   eval: null

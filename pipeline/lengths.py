@@ -40,3 +40,13 @@ def joined(samples: Sequence[Inputs], batch_axes: Axes) -> Inputs:
     """Batches of one length as one batch. A tensor without a batch axis is taken from the first."""
     by_input = zip(zip(*map(tensors_in, samples), strict=True), batch_axes, strict=True)
     return with_tensors(samples[0], (parts[0] if axis is None else torch.cat(parts, axis) for parts, axis in by_input))
+
+
+def split(inputs: Inputs, batch_axes: Axes, size: int) -> list[Inputs]:
+    """One batch as several of this size. A tensor without a batch axis goes with each."""
+    pairs = list(zip(tensors_in(inputs), batch_axes, strict=False))
+    count = next((tensor.shape[axis] for tensor, axis in pairs if axis is not None), size)
+    return [
+        with_tensors(inputs, (tensor if axis is None else tensor.narrow(axis, start, size) for tensor, axis in pairs))
+        for start in range(0, count - size + 1, size)
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Protocol
 
@@ -66,6 +66,7 @@ class Workload:
     make_inputs: Callable[[int], Inputs]  # from a batch size to seeded inputs on the CPU
     device: torch.device = CPU
     batch_size: int = 1
+    streams: int = 1  # how many calls are in flight at once
     flags: Flags = Flags()
     source: ModelInfo = ModelInfo()
     engine: Engine | None = None
@@ -94,9 +95,9 @@ class Workload:
     def does_same_work_as(self, other: "Workload") -> bool:
         """Whether both call the very same model, inputs and engine under the same flags."""
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
-        return same_parts and self.flags == other.flags and self.length == other.length
+        return same_parts and (self.flags, self.length, self.streams) == (other.flags, other.length, other.streams)
 
-    @property
+    @cached_property
     def input_axes(self) -> list[int | None]:
         """Each input tensor's batch axis, or None where it has none. Unprobed inputs must lead with the batch."""
         tensors, probed = tensors_in(self.inputs), self.source.probe.input_axes or ()
@@ -104,7 +105,7 @@ class Workload:
             return [known.axis for known in probed]
         return [0 if tensor.shape[:1] == (self.batch_size,) else None for tensor in tensors]
 
-    @property
+    @cached_property
     def length_axes(self) -> tuple[int | None, ...]:
         """Each input tensor's length axis. Empty if the model takes one length, or a stage has changed its inputs."""
         probe = self.source.probe
@@ -135,13 +136,14 @@ class Workload:
 
     def fits(self, tensors: Sequence[torch.Tensor], free: Container[str] = (BATCH, LENGTH)) -> bool:
         """Whether the tensors have the shapes of its inputs, but for the `free` axes."""
+        return len(tensors) == len(self._shapes) and all(
+            tensor.ndim == len(shape) and all(tensor.shape[at] == size or at in axes for at, size in enumerate(shape))
+            for tensor, shape, axes in zip(tensors, self._shapes, self.named_axes(free), strict=True)
+        )
 
-        def fixed_sizes(of: Sequence[torch.Tensor]) -> list[list[int | None]]:
-            pairs = zip(of, self.named_axes(free), strict=True)
-            return [[None if at in axes else size for at, size in enumerate(t.shape)] for t, axes in pairs]
-
-        own = tensors_in(self.inputs)
-        return len(tensors) == len(own) and fixed_sizes(tensors) == fixed_sizes(own)
+    @cached_property
+    def _shapes(self) -> list[torch.Size]:
+        return [tensor.shape for tensor in tensors_in(self.inputs)]
 
     @property
     def timed_sizes(self) -> dict[str, int]:

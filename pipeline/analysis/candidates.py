@@ -1,15 +1,17 @@
 """A configuration on one machine: its speed on the machine's scale, and what it loses."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
+from pipeline.analysis.cells import REPEAT_KEYS
 from pipeline.analysis.loss import Loss
 from pipeline.analysis.scale import Scale
+from pipeline.results.interval import Interval
+from pipeline.results.load import Serving
 from pipeline.results.race import Race
-from pipeline.results.result import Interval, Result
+from pipeline.results.result import Result
 from pipeline.stats.location import percentile
 
 
@@ -31,9 +33,19 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return (
-            re.sub(r"\s*\b(repeat=\d+|screening=true)", "", self.result.name).strip() or self.result.settings["model"]
-        )
+        words = [word for word in self.result.name.split(" ") if word.partition("=")[0] not in REPEAT_KEYS]
+        return " ".join(words) or self.result.settings["model"]
+
+    @cached_property
+    def serving(self) -> Serving | None:
+        """The runs under load of all its jobs; None if it had none."""
+        servers = [result.server for result in self.results if result.server]
+        runs = [run for server in servers for run in server.runs]
+        return Serving(_hull([server.capacity for server in servers]), runs) if servers else None
+
+    def result_at(self, rate: float | str | None) -> Result:
+        """The job that was asked for this rate, or else its first."""
+        return next((result for result in self.results if rate and result.settings.get("rate") == rate), self.result)
 
     @cached_property
     def latency_ms(self) -> Interval:

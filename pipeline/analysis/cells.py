@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pipeline.redaction import redact_tree
 from pipeline.results.result import Result, like_hardware
 from pipeline.settings import Settings, flatten
-from pipeline.settings.schema import BOOKKEEPING_KEYS
+from pipeline.settings.schema import BOOKKEEPING_KEYS, LOAD_KEYS
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -20,7 +20,10 @@ _SAID_ONLY_IF_SET = (
     *("weights_key", "task", "length", "quantization"),
     *("data.higher_is_better", "data.lower_is_better", "data.text_column", "data.label_column"),
     *("data.holdout", "int8.ranges", "int8.float_share", "screening", "stage.pruning.timed_in"),
+    *("streams", *LOAD_KEYS),
 )
+# Jobs that differ only in these measure one configuration.
+REPEAT_KEYS = ("repeat", "screening", *LOAD_KEYS)
 _DEFAULTS = flatten(Settings().plain())
 
 
@@ -43,10 +46,9 @@ def cell_of(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def configuration_of(result: Result) -> tuple[str, str | None]:
-    """A key that is the same for the repeats of a cell, and differs for any other."""
-    return repr(sorted((cell_of(result.settings) | {"repeat": "", "screening": ""}).items())), result.facts.get(
-        "model_sha256"
-    )
+    """A key that is the same for the repeats of a cell, under whatever load, and differs for any other."""
+    cell = {key: value for key, value in cell_of(result.settings).items() if key not in REPEAT_KEYS}
+    return repr(sorted(cell.items())), result.facts.get("model_sha256")
 
 
 def threshold_of(results: Sequence[Result]) -> float:
@@ -70,7 +72,9 @@ def name_cells(cells: Sequence[Mapping[str, str]]) -> list[str]:
     keys = varying(cells)
     if len(cells) == 1:
         keys = [k for k in varying([*cells, cell_of(Settings().plain())]) if not k.startswith(_UNSAID_ALONE)]
-    return [name_by(keys, cell) for cell in cells]
+    # A key that is said only if set must still tell this cell from those that set it.
+    unset = {key: _short(_DEFAULTS[key]) for key in ("streams",)}
+    return [name_by(keys, unset | dict(cell)) for cell in cells]
 
 
 def named_together(results: Sequence[Result]) -> list[Result]:

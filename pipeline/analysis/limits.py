@@ -1,14 +1,17 @@
 """The user's limits, and what each has against a candidate. A figure that was not measured never passes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.load import highest_rate, load_violations
 from pipeline.analysis.loss import Drop, Loss
 from pipeline.results.formatting import number
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import metric_named
-from pipeline.results.result import Interval
+from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
 from pipeline.stats.proportions import samples_to_settle
 
@@ -34,6 +37,8 @@ class Limits:
     max_memory_mb: float | None = None
     min_throughput: float | None = None
     max_drop: Mapping[str, float | None] = field(default_factory=dict)  # by metric or HEADLINE; None lifts it
+    # Requests per second, or `max` for as many as can be. With it, `max_latency_ms` is a request's 99th percentile.
+    rate: float | Literal["max"] | None = None
     strict: bool = True  # a given limit on a drop holds for its whole interval, and not only for its estimate
 
     @property
@@ -43,6 +48,19 @@ class Limits:
         return min(
             (math.inf if limit is None else limit) for limit in named or [self.max_drop.get(HEADLINE, DEFAULT_DROP)]
         )
+
+
+def with_own_load(limits: Limits, results: Sequence[Result]) -> Limits:
+    """A server sweep has asked its question already: its rate and limit stand in for those that were not given."""
+    done = [result.settings for result in results if result.outcome == "done"]
+    served = [settings for settings in done if settings.get("scenario") == "server"]
+    is_about_calls = limits.max_latency_ms is not None or limits.min_throughput is not None or len(served) < len(done)
+    if not served or (limits.rate is None and is_about_calls):
+        return limits
+    rates, given_ms = {settings["rate"] for settings in served} - {"max"}, limits.max_latency_ms
+    own_ms = min(filter(None, (settings["latency_limit_ms"] for settings in served)), default=None)
+    rate = limits.rate or (rates.pop() if len(rates) == 1 else "max")
+    return replace(limits, rate=rate, max_latency_ms=own_ms if given_ms is None else given_ms)
 
 
 def violations(candidate: Candidate, limits: Limits) -> list[str]:
@@ -71,6 +89,10 @@ def is_accurate(candidate: Candidate, limits: Limits) -> bool:
 
 def overshoot(candidate: Candidate, limits: Limits) -> float:
     """How many times over the limits on speed and memory it is, at worst; 1 if it is within them."""
+    if limits.rate:
+        most = highest_rate(candidate.serving, limits.max_latency_ms).estimate
+        under_load = 1.0 if limits.rate == "max" else limits.rate / most
+        return max(under_load, overshoot(candidate, replace(limits, rate=None, max_latency_ms=None)))
     latency, memory = (
         candidate.percentile_ms(limits.percentile) or candidate.latency_ms,
         candidate.figure("peak_memory_mb"),
@@ -85,6 +107,8 @@ def overshoot(candidate: Candidate, limits: Limits) -> float:
 
 def may_qualify(candidate: Candidate, limits: Limits) -> bool:
     """Whether timing it again could show that it meets the limits."""
+    if limits.rate:  # a race has no load
+        return not violations(candidate, limits)
     latency = candidate.percentile_ms(limits.percentile) or candidate.latency_ms
     too_slow = limits.max_latency_ms is not None and latency.low > limits.max_latency_ms
     too_few = limits.min_throughput is not None and candidate.throughput.high < limits.min_throughput
@@ -140,7 +164,9 @@ def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[
 
 
 def _timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]:
-    if percent := limits.percentile:
+    if limits.rate:
+        yield from load_violations(candidate.serving, limits.rate, limits.max_latency_ms)
+    elif percent := limits.percentile:
         fix = f"; it needs {calls_needed(percent)} calls, which --confirm takes"
         yield from _at_most(f"p{percent:g} latency", candidate.percentile_ms(percent), limits.max_latency_ms, "ms", fix)
     else:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import combinations, takewhile
 
 from pipeline.analysis.cells import cell_of, configuration_of, grouped
+from pipeline.results.interval import Interval
 from pipeline.results.race import Race
-from pipeline.results.result import UNCHANGED, Interval, Result, Timing
+from pipeline.results.result import UNCHANGED, Result, Timing
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.location import half_width
 from pipeline.stats.network import Link
@@ -99,7 +100,7 @@ def _of_job(result: Result, model: Hashable) -> Process:
         return Process(timings, links, disturbed, {result.id: unoptimised})
     timings[own] = final
     if speedup.verdict != "unpaired":
-        links.append(_link(unoptimised, own, speedup, final.batch_size / reference.batch_size, disturbed))
+        links.append(_link(unoptimised, own, speedup, final.samples_at_once / reference.batch_size, disturbed))
         return Process(timings, links, disturbed, {result.id: own})
     return Process({own: final}, [], disturbed, {result.id: own})
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pipeline.analysis.cells import cell_of, grouped
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
-from pipeline.results.result import Interval, Result
+from pipeline.results.result import Result
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.proportions import share_interval, unpaired_drop
 

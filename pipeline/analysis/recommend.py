@@ -1,19 +1,31 @@
 """The best configuration that meets the limits on one machine, and why the others lost."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped, threshold_of
-from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits, is_accurate, may_qualify, overshoot, violations
+from pipeline.analysis.limits import (
+    DEFAULT_DROP,
+    HEADLINE,
+    Limits,
+    is_accurate,
+    may_qualify,
+    overshoot,
+    violations,
+    with_own_load,
+)
+from pipeline.analysis.load import highest_rate
 from pipeline.analysis.standings import timed_again
 from pipeline.errors import UserError
+from pipeline.results.interval import Interval
 from pipeline.results.race import Race
-from pipeline.results.result import Interval
+from pipeline.results.result import Result
 from pipeline.stats.verdict import verdict
 
-Objective = Literal["throughput", "latency"]
+Objective = Literal["throughput", "latency", "headroom"]
 # So many are timed together at once: all of them must fit in memory.
 FINALISTS = 4
 
@@ -23,6 +35,7 @@ class Advice:
     """The choice on one machine. Each candidate is the best, a tie, slower or rejected."""
 
     objective: Objective
+    limits: Limits
     best: Candidate | None
     ties: list[Candidate]
     slower: list[tuple[Candidate, str]]  # they meet the limits, and this says how far behind they are
@@ -33,18 +46,37 @@ class Advice:
     unraced: Sequence[Candidate] = ()  # after a race, those outside it that the best is not known to beat
 
     @property
+    def shipped(self) -> Result | None:
+        """The job to export."""
+        return self.best.result_at(self.limits.rate) if self.best else None
+
+    @property
     def losers(self) -> list[tuple[Candidate, str]]:
         return [*self.slower, *self.rejected]
 
 
 def objective_for(limits: Limits) -> Objective:
-    """Latency if only throughput is limited, and else throughput."""
+    """Headroom under load; latency if only throughput is limited; and else throughput."""
+    if limits.rate:
+        return "headroom"
     return "latency" if limits.min_throughput is not None and limits.max_latency_ms is None else "throughput"
 
 
-def advantage(candidate: Candidate, other: Candidate, objective: Objective) -> Interval:
+def advantage(candidate: Candidate, other: Candidate, objective: Objective, limits: Limits) -> Interval:
     """How many times better the candidate is than the other, by the objective."""
+    if objective == "headroom":  # each ran alone, so neither's error cancels
+        one, two = (highest_rate(c.serving, limits.max_latency_ms) for c in (candidate, other))
+        below = math.hypot(math.log(one.estimate / one.low), math.log(two.high / two.estimate))
+        above = math.hypot(math.log(one.high / one.estimate), math.log(two.estimate / two.low))
+        ratio = one.estimate / two.estimate
+        return Interval(ratio, ratio / math.exp(below), ratio * math.exp(above))
     return candidate.scale.advantage(candidate.result, other.result, in_throughput=objective == "throughput")
+
+
+def default_advice(candidates: Sequence[Candidate]) -> Advice:
+    """What `recommend` says when it is given no flag."""
+    limits = with_own_load(Limits(), [result for candidate in candidates for result in candidate.results])
+    return recommend(candidates, limits, objective_for(limits))
 
 
 def recommend(candidates: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
@@ -77,7 +109,9 @@ def heats_to_link(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
     unlimited = Limits(max_drop={HEADLINE: None})
     groups = grouped(candidates, lambda candidate: candidate.scale.group(candidate.result)).values()
     bests = [recommend(g, Limits(), "throughput").best or recommend(g, unlimited, "throughput").best for g in groups]
-    for leader, *others in grouped(_ranked([*filter(None, bests)], "throughput"), _process_settings).values():
+    for leader, *others in grouped(
+        _ranked([*filter(None, bests)], "throughput", unlimited), _process_settings
+    ).values():
         for start in range(0, len(others), FINALISTS - 1):
             yield [leader, *others[start : start + FINALISTS - 1]]
 
@@ -98,21 +132,21 @@ def _with_last_resort(
         return advice
     ids = {candidate.result.id for candidate in tried}
     rejected = [*fallback.rejected, *(loser for loser in advice.rejected if loser[0].result.id not in ids)]
-    return replace(fallback, rejected=rejected, warning="; ".join(violations(fallback.best, Limits())))
+    return replace(fallback, limits=limits, rejected=rejected, warning="; ".join(violations(fallback.best, Limits())))
 
 
 def _choose(candidates: Sequence[Candidate], limits: Limits, objective: Objective) -> Advice:
-    reasons = {candidate: violations(candidate, limits) for candidate in _ranked(candidates, objective)}
+    reasons = {candidate: violations(candidate, limits) for candidate in _ranked(candidates, objective, limits)}
     rejected = [(candidate, "; ".join(against)) for candidate, against in reasons.items() if against]
     if not (qualified := [candidate for candidate, against in reasons.items() if not against]):
-        return Advice(objective, None, [], [], rejected)
+        return Advice(objective, limits, None, [], [], rejected)
     threshold = threshold_of([candidate.result for candidate in candidates])
-    leads = {candidate: advantage(qualified[0], candidate, objective) for candidate in qualified}
+    leads = {candidate: advantage(qualified[0], candidate, objective, limits) for candidate in qualified}
     # One that is surely slower still ties if a tie's estimate is worse, or the noisier measurement would win.
     last = max(place for place, c in enumerate(qualified) if verdict(leads[c], threshold) != "faster")
     best, *ties = _by_loss(qualified[: last + 1])
-    slower = [(c, _behind(advantage(best, c, objective).estimate, objective)) for c in qualified[last + 1 :]]
-    return Advice(objective, best, ties, slower, rejected)
+    slower = [(c, _behind(advantage(best, c, objective, limits).estimate, objective)) for c in qualified[last + 1 :]]
+    return Advice(objective, limits, best, ties, slower, rejected)
 
 
 def _by_loss(tied: Sequence[Candidate]) -> list[Candidate]:
@@ -132,8 +166,8 @@ def _race_for_it(
     hopeless = _choose([candidate for candidate in candidates if candidate not in hopeful], limits, objective).rejected
     # What would be chosen without a race is always a finalist, so that a tie can go to it again.
     favourite = _choose(hopeful, limits, objective).best
-    hopeful = sorted(_ranked(hopeful, objective), key=lambda candidate: candidate is not favourite)
-    advice, rejected, ran = Advice(objective, None, [], [], []), [], False
+    hopeful = sorted(_ranked(hopeful, objective, limits), key=lambda candidate: candidate is not favourite)
+    advice, rejected, ran = Advice(objective, limits, None, [], [], []), [], False
     while hopeful and advice.best is None:
         finalists = [c for c in hopeful if _process_settings(c) == _process_settings(hopeful[0])][:FINALISTS]
         hopeful = [candidate for candidate in hopeful if candidate not in finalists]
@@ -153,19 +187,21 @@ def _race_for_it(
         unraced = [
             c
             for c in hopeful
-            if not before.is_linked_to(c) or verdict(advantage(before, c, objective), threshold) != "faster"
+            if not before.is_linked_to(c) or verdict(advantage(before, c, objective, limits), threshold) != "faster"
         ]
     return replace(advice, slower=slower, rejected=[*rejected, *hopeless], confirmed=True, unraced=unraced)
 
 
-def _ranked(candidates: Sequence[Candidate], objective: Objective) -> list[Candidate]:
+def _ranked(candidates: Sequence[Candidate], objective: Objective, limits: Limits) -> list[Candidate]:
+    if objective == "headroom":
+        return sorted(candidates, key=lambda c: -highest_rate(c.serving, limits.max_latency_ms).estimate)
     return sorted(
         candidates, key=lambda c: -c.throughput.estimate if objective == "throughput" else c.latency_ms.estimate
     )
 
 
 def _behind(lead: float, objective: Objective) -> str:
-    return f"{1 - 1 / lead:.0%} less throughput" if objective == "throughput" else f"{lead:.2f} times the latency"
+    return f"{lead:.2f} times the latency" if objective == "latency" else f"{1 - 1 / lead:.0%} less {objective}"
 
 
 def _process_settings(candidate: Candidate) -> tuple[str, bool]:

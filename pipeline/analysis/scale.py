@@ -13,7 +13,8 @@ import numpy as np
 
 from pipeline.analysis.cells import grouped
 from pipeline.analysis.links import Process
-from pipeline.results.result import Interval, Result, Timing
+from pipeline.results.interval import Interval
+from pipeline.results.result import Result, Timing
 from pipeline.stats.location import around, half_width
 from pipeline.stats.network import Network
 
@@ -103,10 +104,10 @@ def _rate(timings: Sequence[Timing]) -> Interval:
 
 
 def _rate_of(timing: Timing) -> Interval:
-    plain = 1000.0 * timing.batch_size
+    plain = 1000.0 * timing.samples_at_once
     latency = timing.steady_latency_ms
-    # An accelerator overlaps back-to-back calls, so its throughput is a measurement of its own.
-    throughput = timing.throughput if timing.bursts_ms else timing.undisturbed_throughput
+    # Where back-to-back calls overlap, throughput is a measurement of its own.
+    throughput = timing.undisturbed_throughput or (timing.throughput if timing.bursts_ms else None)
     # So is that on samples of many lengths, whose mean time is not their median.
     if lengths_vary := len(set(timing.lengths)) > 1:
         throughput = throughput or timing.throughput

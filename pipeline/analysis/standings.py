@@ -9,8 +9,9 @@ from pipeline.analysis.cells import configuration_of, grouped
 from pipeline.analysis.loss import Loss, losses_of
 from pipeline.analysis.machines import by_machine
 from pipeline.analysis.scale import Scale
+from pipeline.results.interval import Interval
 from pipeline.results.race import Race
-from pipeline.results.result import UNCHANGED, Interval, Result, is_same_machine
+from pipeline.results.result import UNCHANGED, Result, is_same_machine
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def timed_again(candidates: Sequence[Candidate], race: Race) -> list[Candidate]:
 
     def speedup(result: Result) -> Interval | None:
         original = unoptimised.get(_model_and_batch(result))
-        return scale.advantage(result, original, in_throughput=False) if original else None
+        return scale.advantage(result, original, in_throughput=result.final.streams > 1) if original else None
 
     return [
         replace(c, scale=scale, races=[*c.races, race], confirmed=True, raced_speedup=speedup(c.result)) for c in ran
@@ -75,6 +76,7 @@ def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[s
     for alike in grouped(done, configuration_of).values():
         # A search's finalist stands for the trial that screened it.
         repeats = [result for result in alike if not result.settings.get("screening")] or alike
+        repeats.sort(key=lambda result: result.server is None)
         loss = max((losses[result.id] for result in repeats), key=lambda loss: loss.points)
         own_races = [race for race in races if any(result.id in race.timings for result in repeats)]
         screened = [result for result in alike if repeats is not alike and result.settings.get("screening")]

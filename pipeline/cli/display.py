@@ -89,6 +89,8 @@ class Display:
         self.clear()
         if result.outcome == "done":
             words = f"{number(result.final.latency_ms.estimate)} ms per batch"
+            if p99 := result.figures.get("server.latency_p99_ms"):
+                words = f"p99 {number(p99)} ms at {number(result.figures['server.rate'])}/s"
         else:
             words = (
                 f"failed, see {relative(folder / 'job.log')}"

@@ -11,6 +11,7 @@ from pipeline.cli.display import Display, out, relative
 from pipeline.errors import UserError
 from pipeline.processes.workers import call_in_worker
 from pipeline.report import flat
+from pipeline.report.load import manifest_entry
 from pipeline.report.text import full_name
 from pipeline.results.formatting import number
 from pipeline.results.race import Race
@@ -58,6 +59,8 @@ def write_export(
             "name": result.name,
             "fit_to_ship": result.facts.get("fit_to_ship") != "false",
             **written,
+            "streams": result.final.streams,
+            "server": manifest_entry(result),
             "settings": flat.settings(result),
             "figures": flat.metrics(result)
             | {key: adjusted[key] for key in sorted(adjusted) if key.startswith("adjusted.")},
@@ -90,6 +93,11 @@ def print_export(result: Result, folder: Path, manifest: dict[str, Any]) -> None
         f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
         f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms in the sweep)."
     )
+    if server := manifest["server"]:
+        threads = f"{server['streams']} thread{'s' * (server['streams'] > 1)}"
+        out.print(f"Serve it from {threads}, each taking the requests that wait, up to {server['largest_batch']}.")
+    elif manifest["streams"] > 1:
+        out.print(f"For the measured throughput, call it from {manifest['streams']} threads at once.")
     if raw := manifest["raw"]:
         takes = "texts" if raw["takes"] == "text" else f"{raw['takes']} files"
         out.print(f"load(raw=True) takes {takes}, and also needs {', '.join(raw['requirements'])}.")

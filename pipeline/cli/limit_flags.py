@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any, get_args
 
 from pipeline.analysis.limits import HEADLINE, Limits
-from pipeline.analysis.recommend import Objective
+from pipeline.analysis.load import Rate
+from pipeline.analysis.recommend import Objective, objective_for
 from pipeline.cli import options
 from pipeline.errors import UserError, did_you_mean
 from pipeline.results.metrics import OWN, QUALITY, metric_named
@@ -25,6 +26,12 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
     parser.add_argument(
+        "--rate",
+        metavar="R",
+        type=_rate,
+        help="requests per second that arrive at random, or max; --max-latency-ms is then a request's 99th percentile",
+    )
+    parser.add_argument(
         "--max-drop",
         metavar="[NAME=]X",
         type=_drop_limit,
@@ -34,7 +41,9 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
         "NAME in its own unit, or none; it can be repeated; default: a measured drop of one point",
     )
     parser.add_argument(
-        "--objective", choices=get_args(Objective), help="default: throughput, or latency if only throughput is limited"
+        "--objective",
+        choices=get_args(Objective),
+        help="default: throughput; latency if only throughput is limited; headroom with --rate",
     )
 
 
@@ -44,11 +53,30 @@ def check_limit_flags(args: argparse.Namespace) -> None:
         raise UserError(f"--percentile {args.percentile:g} must be from 50 to {HIGHEST_PERCENTILE}, such as 99.")
     if args.percentile is not None and args.max_latency_ms is None:
         raise UserError("--percentile says which latency --max-latency-ms limits. Give that too.")
+    if args.rate and args.percentile not in (None, 99):
+        raise UserError("With --rate, --max-latency-ms is always the 99th percentile. Drop --percentile.")
+    if args.rate and args.max_latency_ms == 0:
+        raise UserError("No request finishes within --max-latency-ms 0. Give a limit above 0.")
+
+
+def objective_of(args: argparse.Namespace, limits: Limits) -> Objective:
+    """The one that was asked for, or else that which the limits imply."""
+    if args.objective == "headroom" and not limits.rate:
+        raise UserError("--objective headroom is for a rate of requests. Add --rate.")
+    return args.objective or objective_for(limits)
 
 
 def limits_json(limits: Limits) -> dict[str, Any]:
     """As `--json` gives them."""
     return asdict(limits) | {"max_top1_drop": limits.max_drop.get("top1")}
+
+
+def _rate(text: str) -> Rate:
+    if text == "max":
+        return "max"
+    if not (rate := options.not_negative(text)):
+        raise argparse.ArgumentTypeError("0 is no rate. Give requests per second, such as 50.")
+    return rate
 
 
 def _drop_limit(text: str) -> tuple[str, float | None]:
@@ -69,4 +97,5 @@ def limits_of(args: argparse.Namespace, measured: Iterable[str]) -> Limits:
             raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
         if max_drop.setdefault(metrics[name], limit) != limit:
             raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
-    return Limits(args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, max_drop)
+    percentile = None if args.rate else args.percentile
+    return Limits(args.max_latency_ms, percentile, args.max_memory_mb, args.min_throughput, max_drop, args.rate)

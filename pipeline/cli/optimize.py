@@ -3,26 +3,27 @@
 import argparse
 import time
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits
-from pipeline.analysis.recommend import objective_for
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
 from pipeline.cli.exporting import check_output, print_export, write_export
-from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of, objective_of
 from pipeline.cli.sweep import say_where
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.config.search_space import TrialComposer
-from pipeline.errors import UserError
+from pipeline.errors import UserError, import_extra
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import fork_server
-from pipeline.report.advice import LEFT_OUT, advice_json
+from pipeline.report.advice import advice_json, left_out
 from pipeline.report.flat import race_summary
 from pipeline.report.search import certainty_json, print_search
 from pipeline.results.metrics import metric_named
+from pipeline.search.load_stage import run_seconds
 from pipeline.study.optimisation import Optimisation
 from pipeline.study.result_writer import DiskTrouble, ResultWriter
 from pipeline.tracking.location import locate
@@ -49,7 +50,7 @@ def main(arguments: list[str]) -> int:
         )
         try:
             limits = _limits(args, search.prepare().metrics)
-            search.aim_at(limits, args.objective or objective_for(limits))
+            search.aim_at(limits, objective_of(args, limits))
             search.run()
         except DiskTrouble as error:
             raise Crash(
@@ -82,6 +83,15 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     check_limit_flags(args)
     if not args.minutes:
         raise UserError("--minutes must be above 0. Try --minutes 10.")
+    if args.rate and args.max_latency_ms is None:
+        raise UserError("--rate needs a limit for 99% of the requests. Add one, such as --max-latency-ms 100.")
+    if args.rate and (seconds := run_seconds(Limits(rate=args.rate))) > 0.7 * 60 * args.minutes:
+        raise UserError(
+            f"A valid run at --rate {args.rate} takes about {seconds:,.0f} s, which leaves no time to search. "
+            "Raise --minutes, or use --rate max."
+        )
+    if args.rate and find_spec("mlperf_loadgen") is None:
+        import_extra("mlperf_loadgen", "server")
     return args
 
 
@@ -149,7 +159,7 @@ def _json(search: Optimisation, run_ids: dict[str, str]) -> dict[str, Any]:
         "objective": outcome.advice.objective,
         "machines": [{"machine": name} | advice for name in list(standings.machines)[:1]],
         "races": [race_summary(race) for race in standings.races],
-        "left_out": LEFT_OUT,
+        "left_out": left_out(outcome.limits),
         "trials": [
             {
                 "name": r.name,

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import Advice, Objective, confirm, objective_for, recommend
+from pipeline.analysis.limits import Limits, with_own_load
+from pipeline.analysis.recommend import Advice, Objective, confirm, recommend
 from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
-from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of, objective_of
 from pipeline.errors import UserError
 from pipeline.processes.workers import fork_server
-from pipeline.report.advice import LEFT_OUT, advice_json, print_advice
+from pipeline.report.advice import advice_json, left_out, print_advice
 from pipeline.report.flat import race_summary
 from pipeline.results.race import Race
 from pipeline.results.result import Result
@@ -31,7 +31,10 @@ def main(arguments: list[str]) -> int:
         sweeps = options.sweeps_of(args, reader)
         results = reader.sweeps(sweeps)
         limits = limits_of(args, (name for result in results for name in result.figures))
-        objective = args.objective or objective_for(limits)
+        limits = with_own_load(limits, results)
+        if limits.rate and args.confirm:
+            raise UserError("--confirm races single calls, which tests no rate. Drop it, and sweep 'repeat=range(3)'.")
+        objective = objective_of(args, limits)
         standings = standings_of(results, reader.races)
         races = list(standings.races)
         by_machine = {
@@ -54,17 +57,17 @@ def main(arguments: list[str]) -> int:
                 "objective": objective,
                 "machines": machines,
                 "races": [race_summary(race) for race in races],
-                "left_out": LEFT_OUT,
+                "left_out": left_out(limits),
             }
         )
     else:
         for name, advice in by_machine.items():
             out.print(f"On {name}, by {objective}", style="bold")
             print_advice(out, advice, limits, races)
-            if advice.best and not advice.warning:
-                words = (reader.run_ids[advice.best.result.id], *options.store_words(reader.store, args.experiment))
+            if advice.shipped and not advice.warning:
+                words = (reader.run_ids[advice.shipped.id], *options.store_words(reader.store, args.experiment))
                 out.print(f"Next: {options.command_line('export', *words)}\n", soft_wrap=True)
-        out.print(LEFT_OUT if by_machine else "No job of this sweep measured anything.")
+        out.print(left_out(limits) if by_machine else "No job of this sweep measured anything.")
     return exit_codes.DONE if any(advice.best for advice in by_machine.values()) else exit_codes.NOT_GOOD_ENOUGH
 
 

@@ -94,13 +94,7 @@ class Composer:
                 for full in self._with_listed_cells(line, base):
                     cell, tracking = self._cell(full)
                     launcher = [word for word in full if word.lstrip("+").startswith("hydra")]
-                    # Without int8, the kinds of quantisation are one cell.
-                    same = (
-                        cell.settings
-                        if cell.settings.precision == "int8"
-                        else replace(cell.settings, quantization="static", int8=Settings.int8)
-                    )
-                    cells.setdefault(repr((same, launcher)), cell)
+                    cells.setdefault(repr((_without_idle_keys(cell.settings), launcher)), cell)
                     trackings.add(tracking)
                     if say and len(cells) % CELLS_PER_LINE == 0:
                         say(f"Checked the settings of {len(cells):,} cells")
@@ -180,6 +174,13 @@ class Composer:
         )
         check_paths(settings)
         return Cell((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
+
+
+def _without_idle_keys(settings: Settings) -> Settings:
+    """Without int8 the kinds of quantisation are one cell, and without a server so are the rates."""
+    if settings.precision != "int8":
+        settings = replace(settings, quantization="static", int8=Settings.int8)
+    return settings if settings.scenario == "server" else replace(settings, rate=None, latency_limit_ms=None)
 
 
 def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pipeline.config import overrides as words
 from pipeline.config.grid import Composer, Grid, hydra_errors
 from pipeline.errors import UserError
 from pipeline.search.space import PRUNING, SEARCHED_KEYS, Space, Values
+from pipeline.settings.schema import LOAD_KEYS
 
 # A list for these would ask which of several models, data or machines is best, which is a sweep's question.
 _ONE_VALUE = ("model", "weights", "inputs", "task", "seed", "repeat", "device", "allocator", "resume", "stages")
@@ -41,6 +42,8 @@ class TrialComposer:
                 key, choices = override.key_or_group, [word for (word,) in words.expand([override])]
                 if why := _REFUSED.get(key.partition(".")[0]):
                     raise UserError(f"optimize {why}. Drop {key}, or run a sweep with -m.")
+                if key in LOAD_KEYS:
+                    raise UserError(f"optimize takes its load as --rate 50 --max-latency-ms 100. Drop {key}.")
                 if len(choices) > 1 and (key in _ONE_VALUE or key.startswith(_ONE_VALUE_PREFIXES)):
                     raise UserError(f"optimize takes one value of {key}. Run it once for each, or sweep them with -m.")
                 if key in SEARCHED_KEYS and key != "input_shape" and isinstance(_value(choices[0]), list):

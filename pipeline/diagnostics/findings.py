@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.diagnostics.audit import ThreeClocks
 from pipeline.machine.nvml import GpuState
+from pipeline.results.load import OTHERS_CPU_SHARE
 from pipeline.results.result import Finding
 from pipeline.stats.trend import drift
 from pipeline.tensors import tensors_in
@@ -13,7 +14,6 @@ NAIVE_SHARE = 0.8  # a naive time below this share of the real one misleads
 LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
 CLOCK_GAP_SHARE, CLOCK_GAP_MS = 0.1, 0.1  # a synchronize itself costs some tens of microseconds
 DRIFT_SHARE = 0.15
-OTHERS_CPU_SHARE = 0.1
 FAULT_COST_MS, FAULT_SHARE = 0.001, 0.05  # mapping and clearing one page takes about a microsecond
 DENORMAL_SHARE = 0.001
 # Winograd convolutions beat the audit's matmul, but not by this much.

@@ -1,7 +1,9 @@
 """The peak memory of one workload alone, although others live in the same process."""
 
 import gc
+import operator
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
 
@@ -17,13 +19,13 @@ _CHANGED_API = (ImportError, AttributeError, TypeError, RuntimeError)
 
 
 def peak_memory(workload: Workload) -> tuple[float | None, Any]:
-    """Megabytes of weights and inputs plus the most that one call allocates; and that call's outputs."""
+    """Megabytes of weights and inputs plus the most that a call in each stream allocates; and that call's outputs."""
     module, measure = workload.module, {"cpu": _on_cpu, "cuda": _on_cuda}.get(workload.device.type)
     with workload.active():
         peak = workload.engine.peak_bytes() if workload.engine else None
         if peak is None and module is not None and measure:
             allocated, outputs = measure(workload.bind(), workload.device)
-            peak = None if allocated is None else held_bytes(module, workload.inputs) + allocated
+            peak = None if allocated is None else held_bytes(module, workload.inputs) + workload.streams * allocated
         else:
             outputs = workload.bind()()
     return None if peak is None else peak / BYTES_PER_MB, outputs
@@ -34,8 +36,8 @@ def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
     return size_bytes([*model.parameters(), *model.buffers(), *tensors_in(inputs)])
 
 
-def footprint_bytes(load: Callable[[], Callable[[], Any]], device: torch.device) -> int | None:
-    """What loading and calling a second copy of an engine takes. Engines keep their peak in an arena."""
+def footprint_bytes(load: Callable[[], list[Callable[[], Any]]], device: torch.device) -> int | None:
+    """What a second copy of an engine takes, with a call for each stream. Engines keep their peak in an arena."""
 
     def used() -> int:
         gc.collect()
@@ -45,9 +47,10 @@ def footprint_bytes(load: Callable[[], Callable[[], Any]], device: torch.device)
         return psutil.Process().memory_info().rss
 
     before = used()
-    call = load()
-    for _ in range(2):  # ONNX Runtime plans its memory on the first call
-        call()
+    calls = load()
+    with ThreadPoolExecutor(len(calls)) as threads:
+        for _ in range(2):  # ONNX Runtime plans its memory on the first call
+            list(threads.map(operator.call, calls))
     growth = used() - before
     return growth if growth > 0 else None
 

@@ -21,8 +21,10 @@ def axes_taken(loader: Loader, workload: Workload) -> frozenset[str]:
     return loader.free_axes | ({BATCH} if _pieces(loader, workload) else set())
 
 
-def write_loader(loader: Loader, workload: Workload, target: Target, raw: RawInputs | str, folder: Path) -> None:
-    """`raw` is what `load(raw=True)` takes, or else why there is no such thing."""
+def write_loader(
+    loader: Loader, workload: Workload, target: Target, raw: RawInputs | str, folder: Path, served: bool
+) -> None:
+    """`raw` is what `load(raw=True)` takes, or else why there is no such thing. `served`: it ran under load."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([loader.template.parent, LOADERS]),
         undefined=jinja2.StrictUndefined,
@@ -48,6 +50,7 @@ def write_loader(loader: Loader, workload: Workload, target: Target, raw: RawInp
         pieces=_pieces(loader, workload),
         raw=raw if isinstance(raw, RawInputs) else None,
         why_not_raw=raw,
+        served=served,
     )
     (folder / LOADER).write_text(text, encoding="utf-8")
 

@@ -32,6 +32,8 @@ UNOPTIMISED_SHARE = 0.3
 POOLED_SHARE = 0.1
 # Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
 ONLY_ZEROS_SHARE = 0.5
+# A server is judged by its runs under load.
+SERVER_SHARE = 0.15
 
 
 def measure_together(
@@ -55,6 +57,8 @@ def measure_together(
     progress.report("timing")
     share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
     measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
+    if settings.scenario == "server":
+        measure = replace(measure, min_calls=0)  # which counts its requests
     rounds = Rounds([*others.values(), *chain.values()], measure)
     try:
         rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
@@ -80,6 +84,8 @@ def measure_together(
 
 def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
     final = chain[settings.active_stages[-1]]
+    if settings.scenario == "server":
+        return SERVER_SHARE
     if final.does_same_work_as(reference):
         return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
     changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]

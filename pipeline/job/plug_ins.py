@@ -34,6 +34,7 @@ def packages_of(runtime: Registered) -> tuple[str, ...]:
 def packages_to_record(settings: Settings) -> list[str]:
     """Those of every built-in runtime, and the plug-ins that the job uses with theirs."""
     packages = [package for runtime in entry_points.built_in("runtime") for package in packages_of(runtime)]
+    packages += ["mlcommons-loadgen"] if settings.scenario == "server" else []
     with suppress(UserError):  # a broken plug-in fails its job, which should still say where it ran
         packages += filter(None, (registered.package for registered in used_by(settings)))
         packages += packages_of(entry_points.find("runtime", settings.runtime))

@@ -15,8 +15,9 @@ from pipeline.quality.class_scores import find_class_scores
 from pipeline.quality.dataset_task import DatasetTask
 from pipeline.quality.predictions import Predictor
 from pipeline.quality.task import Scores
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import METRICS, Metric
-from pipeline.results.result import Interval, Measurement
+from pipeline.results.result import Measurement
 from pipeline.stats.location import mean_error
 from pipeline.tensors import relative_error, tensor_names, tensors_in
 from pipeline.workload import Workload

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.identity import Identity
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import QUALITY, Metric
-from pipeline.results.result import Interval, Measurement
+from pipeline.results.result import Measurement
 from pipeline.stats.proportions import paired_change, share_interval
 from pipeline.workload import Workload
 

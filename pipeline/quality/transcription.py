@@ -12,8 +12,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError, import_extra
 from pipeline.quality.dataset_task import DatasetTask
 from pipeline.quality.task import Scores
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import METRICS, Metric
-from pipeline.results.result import Finding, Interval, Measurement
+from pipeline.results.result import Finding, Measurement
 from pipeline.stats.proportions import error_rate_change
 from pipeline.tensors import tensors_in
 from pipeline.workload import Workload

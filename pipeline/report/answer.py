@@ -7,6 +7,7 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import DEFAULT_DROP, Limits, non_timing_violations
 from pipeline.analysis.loss import Drop
 from pipeline.analysis.recommend import Advice, advantage
+from pipeline.report.load import load_words
 from pipeline.report.text import full_name, ratio_words, without_defaults
 from pipeline.results.formatting import number
 from pipeline.results.metrics import metric_named
@@ -37,6 +38,8 @@ def answer(advice: Advice) -> str:
     if (best := advice.best) is None:
         return "Nothing meets the limits."
     speed = ", ".join(filter(None, [pace_words(best), _gain(advice, best)]))
+    if advice.limits.rate:
+        speed = load_words(best, advice.limits)
     if advice.warning:
         return (
             f"Warning: nothing here is known to be accurate enough; the nearest is {name_of(best)}, "
@@ -56,7 +59,7 @@ def _gain(advice: Advice, best: Candidate) -> str:
     if rivals := [candidate for candidate, _ in advice.slower if candidate.scale is best.scale]:
         rival = next((candidate for candidate in rivals if not candidate.loss.changes), rivals[0])
         measure = "the throughput of" if advice.objective == "throughput" else "as quick as"
-        return f"{ratio_words(advantage(best, rival, advice.objective))} {measure} {name_of(rival)}"
+        return f"{ratio_words(advantage(best, rival, advice.objective, advice.limits))} {measure} {name_of(rival)}"
     return ""
 
 
@@ -87,6 +90,8 @@ def _drop_words(drop: Drop) -> str:
 def _certainty(advice: Advice, best: Candidate) -> str:
     rivals = [*advice.ties, *(candidate for candidate, _ in advice.slower)]
     apart = advice.unraced if advice.confirmed else [rival for rival in rivals if not best.is_linked_to(rival)]
+    if advice.objective == "headroom":  # runs under load are never paired, and their intervals say so
+        apart = []
     raced = f"in a race of {best.races[-1].rounds} rounds " if best.confirmed else ""
     if apart:
         return f"its order against {_some(apart)} is unconfirmed, as they were never timed together"
@@ -107,7 +112,7 @@ def caveats(advice: Advice) -> list[str]:
     if (best := advice.best) is None:
         return []
     said = [finding.message for finding in best.result.findings if finding.name not in _FINDINGS_ABOUT_LOAD]
-    if best.speedup and best.speedup.high < 1:
+    if best.speedup and best.speedup.high < 1 and not advice.limits.rate:
         said.append("It is slower than the unoptimised model, which this sweep lacks or ruled out.")
     if best.is_disturbed:
         said.append("Other work ran beside all of its rounds; measure it again on a quieter machine.")

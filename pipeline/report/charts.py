@@ -121,7 +121,7 @@ def _pareto(done: Sequence[Result]) -> Chart:
 
 def _scaling(done: Sequence[Result]) -> Chart:
     sizes = sorted({result.final.batch_size for result in done})
-    traces = _points(done, lambda r: r.final.batch_size, lambda r: adjusted_ms(r) / r.final.batch_size)
+    traces = _points(done, lambda r: r.final.batch_size, lambda r: adjusted_ms(r) / r.final.samples_at_once)
     for trace in traces:
         trace["mode"] = "lines+markers" if len(set(trace["x"])) == len(trace["x"]) else "markers"
     return Chart(

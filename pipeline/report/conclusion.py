@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import Advice, recommend
+from pipeline.analysis.recommend import Advice, default_advice, recommend
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
 from pipeline.report.text import gate_words, which
@@ -30,13 +30,21 @@ def conclusion(standings: Standings, answers: Mapping[str, list[str]] | None = N
 
 def default_answer(advice: Advice) -> str:
     """The answer's sentence, for advice that was given no limits."""
-    return answer(advice) if advice.best else "No job here is fit to ship; see the findings and notes."
+    return (
+        answer(advice)
+        if advice.best or advice.limits.rate
+        else "No job here is fit to ship; see the findings and notes."
+    )
 
 
 def _on_one_machine(candidates: Sequence[Candidate]) -> list[str]:
-    by_rate, by_latency = (recommend(candidates, Limits(), objective) for objective in ("throughput", "latency"))
+    by_rate, by_latency = default_advice(candidates), recommend(candidates, Limits(), "latency")
     sentences = [default_answer(by_rate), *caveats(by_rate)]
-    if (quickest := by_latency.best) and quickest is not by_rate.best and not by_latency.warning:
+    if (
+        (quickest := by_latency.best)
+        and quickest is not by_rate.best
+        and not (by_latency.warning or by_rate.limits.rate)
+    ):
         sentences.append(f"Lowest latency: {name_of(quickest)}, at {pace_words(quickest)}, {loss_words(quickest)}.")
     sentences += [f"Left out: {name_of(c)}, since {reason}." for c, reason in by_rate.rejected[:MAX_LEFT_OUT_NAMED]]
     if more := len(by_rate.rejected[MAX_LEFT_OUT_NAMED:]):

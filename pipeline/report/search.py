@@ -44,7 +44,7 @@ def search_sentences(outcome: Outcome) -> list[str]:
         return [answer(advice), *nearest, *_lack_of_time(outcome)]
     said = [answer(advice)]
     is_limited = best.loss.headline and None not in outcome.limits.max_drop.values()
-    if not best.loss.changes or (best.speedup and best.speedup.low <= 1):
+    if not outcome.limits.rate and (not best.loss.changes or (best.speedup and best.speedup.low <= 1)):
         said.insert(0, "Nothing within the limits is faster than the original model.")
     if doubts := _beyond_the_estimate(outcome):
         said.append(
@@ -52,7 +52,7 @@ def search_sentences(outcome: Outcome) -> list[str]:
         )
     elif is_limited and not best.loss.is_exact and all(drop.samples for drop in best.loss.headline):
         said.append("The whole 95% interval of its loss is within the limit.")
-    if not advice.confirmed:
+    if not (advice.confirmed or outcome.limits.rate):
         said.append("The finalists were not raced, so these are each job's own brief times.")
     return [*said, *_lack_of_time(outcome), *caveats(advice)]
 

@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import recommend
+from pipeline.analysis.recommend import default_advice
 from pipeline.analysis.scale import steady_throughput
 from pipeline.analysis.standings import Standings
-from pipeline.report.answer import legend, marks, race_words
+from pipeline.report.answer import legend, marks, named, race_words
 from pipeline.report.conclusion import default_answer
+from pipeline.report.load import holds_word, max_rate_cell
 from pipeline.report.text import (
     accuracy_words,
     adjusted_ms,
@@ -49,10 +49,13 @@ def print_results(console: Console, standings: Standings) -> None:
             console.print(_stage_table(here[0]))
             console.print(Text("\n".join(_job_lines(here[0]))))
             continue
-        console.print(_sweep_table(rows, console.width))
+        is_served = any(result.server for result in here)
+        console.print(_server_table(rows) if is_served else _sweep_table(rows, console.width))
         console.print(Text("\n".join([*legend(candidates), ""])))
-        console.print(Text(default_answer(recommend(candidates, Limits(), "throughput")), style="bold"))
-        console.print(Text("\n".join([*race_words(standings.races, candidates), *_sweep_lines(here)])))
+        console.print(Text(default_answer(default_advice(candidates)), style="bold"))
+        console.print(
+            Text("\n".join([*race_words(standings.races, candidates), *([] if is_served else _sweep_lines(here))]))
+        )
     for kind, words, concerned in remarks(done):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
         console.print(
@@ -113,7 +116,7 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
         "batch": [str(r.final.batch_size) for r in results],
         "job": [f"{short_name(result)} {marks(candidate)}".strip() for result, candidate in rows],
         "latency\nms": [number(adjusted_ms(r)) for r in results],
-        "ms per\nsample": [number(adjusted_ms(r) / r.final.batch_size) for r in results],
+        "ms per\nsample": [number(adjusted_ms(r) / r.final.samples_at_once) for r in results],
         "samples\n/s": [number(adjusted_rate(r)) for r in results],
         "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
         "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
@@ -130,6 +133,26 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
         if _least_width(columns) > width:
             columns.pop(header, None)
     return make_table(columns)
+
+
+def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
+    results = [result for result, _ in rows]
+
+    def figure(name: str) -> list[str | Text]:
+        return [number(result.figures.get(f"server.{name}")) for result in results]
+
+    columns: dict[str, list[str | Text]] = {
+        "batch\nup to": [str(r.final.batch_size) for r in results],
+        "job": [f"{short_name(named(candidate))} {marks(candidate)}".strip() for _, candidate in rows],
+        "rate\n/s": figure("rate"),
+        "p50\nms": figure("latency_p50_ms"),
+        "p99\nms": figure("latency_p99_ms"),
+        "holds": list(map(holds_word, results)),
+        "highest rate, /s\n(95% interval)": list(map(max_rate_cell, results)),
+    }
+    return make_table(
+        {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(results)
+    )
 
 
 def _least_width(columns: dict[str, list[str | Text]]) -> int:
@@ -167,7 +190,9 @@ def _stage_table(result: Result) -> Table:
         {
             "stage": [stage.name for stage in stages],
             "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
-            "ms per\nsample": [number(timing.steady_latency_ms.estimate / timing.batch_size) for timing in timings],
+            "ms per\nsample": [
+                number(timing.steady_latency_ms.estimate / timing.samples_at_once) for timing in timings
+            ],
             "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
             "spar-\nsity": [_share(stage.sparsity) for stage in stages],
             "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
@@ -180,6 +205,13 @@ def _job_lines(result: Result) -> list[str]:
     figures = result.figures
     known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
     lines = ["", f"Batch of {result.final.batch_size}: {', '.join(known)}."]
+    if "server.rate" in figures:
+        mean, p50, p99 = (number(figures[f"server.latency_{name}_ms"]) for name in ("mean", "p50", "p99"))
+        lines.append(
+            f"At {number(figures['server.rate'])} requests/s: mean {mean}, p50 {p50} and p99 {p99} ms, in batches of "
+            f"{figures['server.mean_batch']:.1f} on average. Holds: {holds_word(result)}."
+            + (f" Highest rate: {max_rate_cell(result)} per second." if "server.max_rate" in figures else "")
+        )
     if accuracy := accuracy_words(result):
         lines.append(accuracy)
     if audit := audit_words(result):

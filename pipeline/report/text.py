@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from pipeline.analysis.cells import grouped
 from pipeline.results.formatting import number
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
-from pipeline.results.result import Interval, Result, Speedup
+from pipeline.results.result import Result, Speedup
 
 MAX_NAMES = 6
 # Keys whose values explain themselves.

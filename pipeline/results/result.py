@@ -11,6 +11,8 @@ import msgspec
 from pipeline.errors import UserError
 from pipeline.files import write_atomically
 from pipeline.identity import Identity
+from pipeline.results.interval import Interval
+from pipeline.results.load import Serving
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -18,15 +20,6 @@ RESULT_FILE = "result.json"
 Outcome = Literal["done", "skipped", "failed"]
 Gate = Literal["pass", "regression", "undecided"]
 Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"]
-
-
-@dataclass(frozen=True)
-class Interval:
-    """An estimate with its 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -46,11 +39,12 @@ class Timing:
     device: str
     clock: str
     batch_size: int
+    streams: int = 1  # each timed call is this many at once
     latency_ms: Interval
     throughput: Interval
     warmup_ms: list[float]
     turns_ms: list[list[float]]  # one list of calls a round
-    bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not on a CPU
+    bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not for one CPU stream
     lengths: list[int] = field(default_factory=list)  # of each round's batch, where real samples were timed
     # The rounds in which other processes held it up; None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
@@ -61,7 +55,7 @@ class Timing:
     @property
     def is_whole(self) -> bool:
         """False for what only a damaged file holds: no calls, or a time that is not above zero."""
-        figures = (self.batch_size, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
+        figures = (self.samples_at_once, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
         return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0
 
     @property
@@ -69,8 +63,12 @@ class Timing:
         return [call for turn in self.turns_ms for call in turn]
 
     @property
+    def samples_at_once(self) -> int:
+        return self.batch_size * self.streams
+
+    @property
     def latency_per_sample_ms(self) -> float:
-        return self.latency_ms.estimate / self.batch_size
+        return self.latency_ms.estimate / self.samples_at_once
 
     @property
     def steady_latency_ms(self) -> Interval:
@@ -133,6 +131,7 @@ class Measurement:
     curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    server: Serving | None = None
     identity: Identity | None = None  # of the model and data that the figures belong to
 
     def plus(self, other: "Measurement") -> "Measurement":
@@ -143,6 +142,7 @@ class Measurement:
             facts=self.facts | other.facts,
             findings=[*self.findings, *other.findings],
             notes=[*self.notes, *other.notes],
+            server=self.server or other.server,
             identity=self.identity | other.identity
             if self.identity and other.identity
             else self.identity or other.identity,

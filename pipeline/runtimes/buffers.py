@@ -25,6 +25,11 @@ class Buffers:
         named = dict(zip(tensor_names(inputs, "input"), tensors_in(inputs), strict=True))
         return cls(*map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), (named, outputs)))
 
+    def named(self, inputs: Inputs) -> dict[str, torch.Tensor]:
+        """Contiguous copies of other inputs, of any shape, under the names of these."""
+        copies = (tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors_in(inputs))
+        return dict(zip(self.inputs, copies, strict=True))
+
     def copy(self) -> "Buffers":
         """For one more session."""
         return self.like(self.inputs, self.outputs)
@@ -39,7 +44,7 @@ def through_buffers(buffers: list[torch.Tensor], call: Callable[[], Any]) -> Ses
         for buffer, tensor in zip(buffers, tensors_in(inputs), strict=True):
             buffer.copy_(tensor)
         if buffers[0].is_cuda:  # the engine may read them on a stream of its own
-            torch.cuda.synchronize(buffers[0].device)
+            torch.cuda.current_stream(buffers[0].device).synchronize()
         return held
 
     return bind

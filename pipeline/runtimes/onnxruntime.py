@@ -95,6 +95,7 @@ class OnnxEngine(Engine):
         self.files, self.free_axes = files_of(file), exported.free_axes
         self._source, self._buffers = exported.source, exported.buffers
         self._providers, self._target, self._loader = providers, target, loader
+        self._nest = nesting_of(exported.buffers.outputs)
         self._output_shapes: dict[object, list[tuple[int, ...]]] = {}
         self.identity = f"onnxruntime {library().__version__} {providers[0][0]} {target.precision} {file.parent.name}"
         self.loaded = self._load(self._options())
@@ -116,7 +117,16 @@ class OnnxEngine(Engine):
         return Loader("onnxruntime", LOADERS / f"{self._loader}.py.jinja", (package,), self.free_axes)
 
     def peak_bytes(self) -> int | None:
-        return footprint_bytes(lambda: _bound(self._load(self._options()), self._buffers), self._target.device)
+        def load() -> list[Callable[[], Any]]:
+            loaded = self._load(self._options())
+            return [_bound(loaded, self._buffers) for _ in range(self._target.streams)]
+
+        return footprint_bytes(load, self._target.device)
+
+    @property
+    def pool_threads(self) -> int:
+        """Streams share one session and its pool. Each calling thread works too, and the pool's size counts one."""
+        return self._target.streams * (self._target.threads - 1) + 1
 
     def check_provider(self) -> None:
         """Raise UserError if ONNX Runtime has fallen back from the first provider, which it does without a word."""
@@ -145,8 +155,7 @@ class OnnxEngine(Engine):
 
     def _at_own_shape(self, inputs: Inputs) -> Callable[[], Any]:
         loaded = self.loaded if self._source.is_timed_shape(inputs) else self._for_any_shape
-        given, nest = Buffers.like(inputs, None).inputs, nesting_of(self._buffers.outputs)
-        device = self._target.device
+        given, nest, device = self._buffers.named(inputs), self._nest, self._target.device
         feed = {value.name: given[value.name].cpu().numpy() for value in loaded.get_inputs()}
         if device.type == "cpu":
             return lambda: nest(map(torch.from_numpy, loaded.run(None, feed)))
@@ -160,7 +169,7 @@ class OnnxEngine(Engine):
 
     def _options(self, for_any_shape: bool = False) -> Any:
         options = library().SessionOptions()
-        options.intra_op_num_threads = self._target.threads
+        options.intra_op_num_threads = self.pool_threads
         for axis, size in () if for_any_shape else self._source.timed_sizes.items():
             options.add_free_dimension_override_by_name(axis, size)
         # Else its threads spin for 50 ms after each call, at the next workload's expense.

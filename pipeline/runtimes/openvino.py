@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU, tuned for latency, reading and writing tensors where they lie."""
+"""OpenVINO on the CPU, reading and writing tensors where they lie."""
 
 import shutil
 from collections.abc import Callable
@@ -54,11 +54,13 @@ class OpenVino(Runtime):
         exported = export_onnx(workload, cache)
         file = _converted(exported, target, calibration, cache)
         with converting("loading into OpenVINO"):
-            engine = OpenVinoEngine(file, exported, properties(target.precision, target.threads))
+            engine = OpenVinoEngine(file, exported, properties(target.precision, target.threads, target.streams))
             engine.session()(workload.inputs)()
         compiled, precision = engine.compiled, engine.precision
         if precision != engine.properties["INFERENCE_PRECISION_HINT"]:
             raise Unsupported(f"OpenVINO runs {target.precision} as {precision} on this CPU.")
+        if (streams := int(str(compiled.get_property("NUM_STREAMS")))) != target.streams:
+            raise Unsupported(f"OpenVINO makes only {streams} streams on this CPU. Lower streams.")
         facts = {
             "runtime.provider": ",".join(compiled.get_property("EXECUTION_DEVICES")),
             "runtime.precision": "int8" if is_int8 else {"f32": "fp32", "f16": "fp16"}.get(precision, precision),
@@ -75,7 +77,7 @@ class OpenVinoEngine(Engine):
 
     def __init__(self, file: Path, exported: OnnxModel, properties: dict[str, Any]) -> None:
         self.files, self.free_axes, self.properties = files_of(file), exported.free_axes, properties
-        self._source, self._buffers = exported.source, exported.buffers
+        self._source, self._buffers, self._streams = exported.source, exported.buffers, int(properties["NUM_STREAMS"])
         varying = self._source.named_axes((LENGTH,) if self._source.lengths_vary else ())
         self.timed_shapes = {
             name: [-1 if at in axes else size for at, size in enumerate(tensor.shape)]
@@ -86,19 +88,25 @@ class OpenVinoEngine(Engine):
         self.identity = f"openvino {self.precision} {file.parent.name}"
 
     def session(self) -> Session:
-        buffers, nest = self._buffers.copy(), nesting_of(self._buffers.outputs)
+        buffers, nest, tensor_of = self._buffers.copy(), nesting_of(self._buffers.outputs), _library().Tensor
 
         @cache
-        def request_for(is_timed_shape: bool) -> Any:
-            return (self.compiled if is_timed_shape else self._for_any_shape).create_infer_request()
+        def request_for(is_timed_shape: bool) -> tuple[Any, dict[str, Any]]:
+            request = (self.compiled if is_timed_shape else self._for_any_shape).create_infer_request()
+            return request, {_name(port, buffers): port for port in request.model_inputs}
 
         def at_own_shape(inputs: Inputs) -> Callable[[], Any]:
-            request, given = request_for(self._source.is_timed_shape(inputs)), Buffers.like(inputs, None)
-            for port in request.model_inputs:
-                request.set_tensor(port, _library().Tensor(given.inputs[_name(port, given)].numpy()))
-            return lambda: nest(map(torch.from_numpy, request.infer().to_tuple()))
+            (request, ports), given = request_for(self._source.is_timed_shape(inputs)), buffers.named(inputs)
+            for name, port in ports.items():
+                request.set_tensor(port, tensor_of(given[name].numpy()))
 
-        fixed = through_buffers(list(buffers.inputs.values()), _bound(self.compiled, buffers))
+            def call() -> Any:
+                self._infer(request)
+                return nest(torch.from_numpy(output.data.copy()) for output in request.output_tensors)
+
+            return call
+
+        fixed = through_buffers(list(buffers.inputs.values()), _bound(self.compiled, buffers, self._infer))
         return by_shape(self._source, fixed, at_own_shape)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
@@ -107,7 +115,18 @@ class OpenVinoEngine(Engine):
         return Loader("openvino", LOADERS / "openvino.py.jinja", ("openvino",), self.free_axes)
 
     def peak_bytes(self) -> int | None:
-        return footprint_bytes(lambda: _bound(self._compile(), self._buffers), CPU)
+        def load() -> list[Callable[[], Any]]:
+            compiled = self._compile()
+            return [_bound(compiled, self._buffers, self._infer) for _ in range(self._streams)]
+
+        return footprint_bytes(load, CPU)
+
+    def _infer(self, request: Any) -> None:
+        if self._streams == 1:
+            request.infer(share_outputs=True)
+        else:  # only an asynchronous request goes to whichever of OpenVINO's streams is free
+            request.start_async()
+            request.wait()
 
     @cached_property
     def _for_any_shape(self) -> Any:
@@ -120,13 +139,13 @@ class OpenVinoEngine(Engine):
         return core.compile_model(model, "CPU", self.properties)
 
 
-def properties(precision: str, threads: int) -> dict[str, Any]:
-    """OpenVINO's settings for one stream at the lowest latency, in exactly this precision."""
+def properties(precision: str, threads: int, streams: int = 1) -> dict[str, Any]:
+    """OpenVINO's settings for these streams with `threads` each, in exactly this precision."""
     return {
-        "PERFORMANCE_HINT": "LATENCY",
-        "NUM_STREAMS": "1",
-        "INFERENCE_NUM_THREADS": threads,
-        "ENABLE_HYPER_THREADING": threads > (psutil.cpu_count(logical=False) or 0),
+        "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
+        "NUM_STREAMS": str(streams),
+        "INFERENCE_NUM_THREADS": threads * streams,
+        "ENABLE_HYPER_THREADING": threads * streams > (psutil.cpu_count(logical=False) or 0),
         # Left alone, it runs an fp32 model in bf16 on a CPU that has that.
         "INFERENCE_PRECISION_HINT": {"fp16": "f16", "bf16": "bf16"}.get(precision, "f32"),
         # On one thread, the fused attention of OpenVINO 2026.5 gives garbage in an int8 model.
@@ -173,7 +192,7 @@ def _name(port: Any, buffers: Buffers) -> str:
     return next(name for name in buffers.inputs if name in port.get_names())
 
 
-def _bound(compiled: Any, buffers: Buffers) -> Callable[[], Any]:
+def _bound(compiled: Any, buffers: Buffers, infer: Callable[[Any], None]) -> Callable[[], Any]:
     def shared(tensor: torch.Tensor) -> Any:
         return _library().Tensor(tensor.numpy(), shared_memory=True)
 
@@ -184,7 +203,7 @@ def _bound(compiled: Any, buffers: Buffers) -> Callable[[], Any]:
         request.set_output_tensor(index, shared(tensor))
 
     def call() -> Any:
-        request.infer(share_outputs=True)
+        infer(request)
         return buffers.outputs
 
     return call

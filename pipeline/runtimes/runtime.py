@@ -21,7 +21,8 @@ class Target:
 
     runtime: str
     device: torch.device
-    threads: int
+    threads: int  # for each stream
+    streams: int = 1  # so many of its sessions are called at once, each from a thread of its own
     precision: str = "default"
     quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
     int8: Int8Settings = Int8Settings()

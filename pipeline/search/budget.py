@@ -29,6 +29,7 @@ class Budget:
     started: float
     given_holdout: int | None = None
     clock: Callable[[], float] = time.monotonic
+    load_seconds: float = 0.0  # kept for the trials under load, which take the race's place
 
     @property
     def left(self) -> float:
@@ -66,6 +67,8 @@ class Budget:
 
     def race(self, batch_size: int) -> float:
         """Of two finalists and the unoptimised model."""
+        if self.load_seconds:
+            return self.load_seconds
         calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
         return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 

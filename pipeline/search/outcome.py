@@ -41,7 +41,7 @@ def outcome_of(trials: Trials, advice: Advice) -> Outcome:
         if trial.result and not (advice.best and advice.best.result.id == trial.result.id)
     }
     return Outcome(
-        advice, trials.limits, dropped, [trial.stage for trial in trials.ended if trial.dropped == OUT_OF_TIME]
+        advice, advice.limits, dropped, [trial.stage for trial in trials.ended if trial.dropped == OUT_OF_TIME]
     )
 
 
@@ -57,6 +57,9 @@ def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[st
         yield trial.dropped
     if not trial.is_finalist and trials.find(trial.values, True) in trials.candidates:
         yield "it went on as a finalist"
+    if trial in trials.accurate and trials.budget.load_seconds and "scenario" not in trial.values:
+        went_on = any(trial.values.items() <= t.values.items() for t in trials.ended if "scenario" in t.values)
+        yield "it went on under load" if went_on else "it is no faster than the best"
     if trial not in trials.accurate and not trial.is_finalist:
         if leader and not trials.beats(trial, leader):
             yield "it is no faster than the best"

@@ -14,7 +14,7 @@ Values = dict[str, Any]
 ENGINE = {"runtime": "eager", "precision": "default", "quantization": "static", "channels_last": False}
 INT8 = {"int8.ranges": "extremes", "int8.float_share": 0}
 PRUNING = {"prune": 0, "prune_method": "magnitude", "recovery": "none"}
-DEFAULTS: dict[str, Any] = {**ENGINE, **INT8, **PRUNING, "threads": None, "input_shape": None}
+DEFAULTS: dict[str, Any] = {**ENGINE, **INT8, **PRUNING, "threads": None, "input_shape": None, "streams": 1}
 SEARCHED_KEYS = (*DEFAULTS, "batch_size")
 # With less of its weights in convolutions, a model is worth quantising dynamically, which reaches linear layers alone.
 MOSTLY_CONVOLUTIONS = 0.8

@@ -164,8 +164,8 @@ class Trials:
         """What is left for it, after all that must still follow: scoring the best hopeful, the race and the export."""
         best = next(self.hopefuls(), trial)
         spare = self.budget.left - self.budget.export(best.batch_size)
-        if trial.is_finalist and self.find(trial.values):  # one that was screened is worth more than the race
-            return spare
+        if "scenario" in trial.values or (trial.is_finalist and self.find(trial.values)):
+            return spare  # it is worth more than the race
         if (
             self.budget.profile.metrics
             and not trial.is_finalist

@@ -31,6 +31,8 @@ def parse_settings(config: Mapping[str, Any]) -> Settings:
         raise UserError(f"prune={prune} is not a share. Use prune={float(prune[:-1]) / 100:g}.")
     if isinstance(prune, float):  # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0
         config = {**config, "prune": round(prune, 6) + 0.0}
+    if isinstance(rate := config.get("rate"), str) and rate != "max":
+        raise UserError(f"rate={rate} is not a rate. Give requests per second, such as rate=50, or rate=max.")
     settings = convert(config, Settings)
     check(settings)
     for name in set(STAGES) & set(settings.stage):

@@ -14,3 +14,5 @@ Tolerance = Annotated[float, Meta(gt=0, lt=1, description="a share, above 0 and 
 BatchSize = Annotated[int, Meta(gt=0, le=2**24, description="above 0, up to the limit of 16,777,216", examples=[1])]
 Threads = Annotated[int, Meta(gt=0, le=1024, description="above 0, up to the limit of 1,024", examples=[1])]
 Length = Annotated[int, Meta(gt=1, le=2**24, description="above 1, up to the limit of 16,777,216", examples=[128])]
+Streams = Annotated[int, Meta(gt=0, le=256, description="above 0, up to the limit of 256", examples=[2])]
+Milliseconds = Annotated[float, Meta(gt=0, le=3.6e6, description="above 0, up to the limit of an hour", examples=[100])]

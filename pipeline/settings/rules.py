@@ -8,12 +8,13 @@ from typing import Any, get_args, get_type_hints
 
 from pipeline import entry_points
 from pipeline.errors import UserError, did_you_mean
-from pipeline.settings.schema import Settings
-from pipeline.settings.sections import names_code
+from pipeline.settings.schema import LOAD_KEYS, RUNTIME_KEYS, Settings
+from pipeline.settings.sections import LEAST_REQUESTS, names_code
 
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
+HIGHEST_RATE = 10**9
 STRUCTURE_METHODS = ("feedforward+layers", "feedforward", "layers")
 
 
@@ -26,6 +27,7 @@ def check(settings: Settings) -> None:
     _check_device(settings)
     _check_stages(settings)
     _check_data(settings)
+    _check_load(settings)
     _check_nothing_is_ignored(settings)
 
 
@@ -124,12 +126,36 @@ def _check_data(settings: Settings) -> None:
             )
 
 
+def _check_load(settings: Settings) -> None:
+    rate, timeout = settings.rate, settings.timeout_seconds
+    if settings.scenario != "server":
+        return
+    if rate is None:
+        raise UserError("scenario=server needs a rate: requests per second, such as rate=50, or rate=max.")
+    if rate == "max":
+        if settings.latency_limit_ms is None:
+            raise UserError("rate=max is the highest rate that holds a limit. Give one, such as latency_limit_ms=100.")
+    elif not 0 < rate <= HIGHEST_RATE:
+        raise UserError(f"rate={rate:g} must be above 0, up to the limit of {HIGHEST_RATE:,}. Try rate=50.")
+    elif timeout and (seconds := max(LEAST_REQUESTS, settings.measure.min_calls) / rate) > 0.9 * timeout:
+        raise UserError(
+            f"At rate={rate:g}, the {seconds * rate:,.0f} requests of a valid run take about {seconds:,.0f} s, "
+            f"and the job is stopped after {timeout:g} s. Raise the rate or timeout_seconds, or use rate=max."
+        )
+    if settings.measure.cold_cache:
+        raise UserError("measure.cold_cache is for single calls, and a server's caches are as they come. Drop it.")
+
+
 def check_grid(cells: Sequence[Settings]) -> None:
     """A sweep's unpruned cell may carry the others' method, but a method for no cell at all is a slip."""
     if not any(cell.prune for cell in cells):
         for key in ("prune_method", "recovery"):
             if (value := getattr(cells[-1], key)) != getattr(Settings, key):
                 raise UserError(f"{key}={value} does nothing while prune=0. Add prune=0.5, or drop {key}.")
+    if not any(cell.scenario == "server" for cell in cells):
+        for key in LOAD_KEYS[1:]:
+            if any(getattr(cell, key) is not None for cell in cells):
+                raise UserError(f"{key} does nothing without scenario=server. Add that, or drop {key}.")
     if cells[-1].quantization == "dynamic" and not any(cell.precision == "int8" for cell in cells):
         raise UserError("quantization=dynamic does nothing without precision=int8. Add that, or drop quantization.")
     int8 = [cell for cell in cells if cell.precision == "int8"]
@@ -152,9 +178,7 @@ def _check_nothing_is_ignored(settings: Settings) -> None:
         "gpu_move": {"device": settings.device not in ("auto", "cpu")},
         "batching": {"batch_size": settings.batch_size not in (1, Settings.batch_size)},
         "pruning": {"prune": settings.prune > 0},
-        "runtime": {
-            key: getattr(settings, key) != getattr(Settings, key) for key in ("runtime", "precision", "channels_last")
-        },
+        "runtime": {key: getattr(settings, key) != getattr(Settings, key) for key in RUNTIME_KEYS},
     }
     for stage, keys in asked.items():
         for key, is_set in keys.items():

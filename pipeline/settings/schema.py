@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from pipeline.project import Project
-from pipeline.settings.ranges import BatchSize, Index, Length, Seconds, Share, Threads
+from pipeline.settings.ranges import BatchSize, Index, Length, Milliseconds, Seconds, Share, Streams, Threads
 from pipeline.settings.sections import (
     AuditOptions,
     BaselineSettings,
@@ -26,7 +26,11 @@ STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
 PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
-OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "runtime", "precision", "quantization", "int8", "channels_last")
+# With all of these at their defaults, the runtime stage has nothing to do.
+RUNTIME_KEYS = ("runtime", "precision", "channels_last", "streams")
+OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "quantization", "int8", *RUNTIME_KEYS)
+# These say how requests arrive, and change nothing of what would ship.
+LOAD_KEYS = ("scenario", "rate", "latency_limit_ms")
 # Fields of Settings that the driver fills in; they are not keys of conf/.
 DRIVER_KEYS = ("preset", "start_folder", "config_folder")
 # These have no bearing on what is measured.
@@ -65,6 +69,11 @@ class Settings:
     quantization: Literal["static", "dynamic"] = "static"
     int8: Int8Settings = Int8Settings()
     channels_last: bool = False
+    streams: Streams = 1
+
+    scenario: Literal["rounds", "server"] = "rounds"
+    rate: float | Literal["max"] | None = None
+    latency_limit_ms: Milliseconds | None = None
 
     data: DataSettings = DataSettings()
     baseline: BaselineSettings = BaselineSettings()
@@ -87,7 +96,7 @@ class Settings:
     @property
     def active_stages(self) -> tuple[str, ...]:
         """The built-in runtime stage takes part only when something is asked of it."""
-        is_idle = (self.runtime, self.precision, self.channels_last) == ("eager", "default", False)
+        is_idle = all(getattr(self, key) == getattr(Settings, key) for key in RUNTIME_KEYS)
         is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
         return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
 

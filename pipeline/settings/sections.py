@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 from pipeline.settings.ranges import Count, Index, LearningRate, Seconds, Share, Tolerance
 
+# With fewer requests, LoadGen cannot be 99% sure of a 99th percentile, even if none of them was late.
+LEAST_REQUESTS = 459
+
 
 @dataclass(frozen=True)
 class ModelSettings:

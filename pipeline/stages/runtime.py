@@ -14,13 +14,14 @@ from pipeline.engine import LENGTH
 from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length
+from pipeline.runtimes.stream_check import check_streams
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
 from pipeline.settings import Settings
 from pipeline.workload import Workload
 
 
 def runtime(workload: Workload, settings: Settings) -> Workload:
-    """Convert the workload as `runtime`, `precision` and `channels_last` ask. Wrong answers fail the job."""
+    """Convert the workload as `runtime`, `precision`, `channels_last` and `streams` ask. Wrong answers fail the job."""
     registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
@@ -33,12 +34,13 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     cache = cache.of(workload.source.identity)
     before, start = state_of(workload) if registered.package else None, time.monotonic()
     with registered.blamed():
-        converted = chosen.build(workload, target, calibration, cache)
+        converted = chosen.build(_with_threads_of_a_stream(workload, target), target, calibration, cache)
         seconds = time.monotonic() - start
         if not isinstance(converted, Workload):
             raise TypeError(f"build returned {type(converted).__name__}, not a Workload")
         if registered.package and state_of(workload) != before:
             raise ValueError("build changed the workload that it was given, and not a copy")
+        converted = _in_streams(converted, workload, target)
         if converted.does_same_work_as(workload):
             return converted
         if LENGTH not in converted.free_axes:
@@ -47,9 +49,24 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
             converted = converted.noting(facts={"runtime.quantization": target.quantization})
         if registered.package:
             converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
-        return verified(
-            converted.noting(figures={"runtime.prepare_seconds": seconds}), expected, target, calibration.is_real
-        )
+        converted = converted.noting(figures={"runtime.prepare_seconds": seconds})
+        converted = verified(converted, expected, target, calibration.is_real)
+        check_streams(converted)
+        return converted
+
+
+def _with_threads_of_a_stream(workload: Workload, target: Target) -> Workload:
+    return workload.replace(flags=replace(workload.flags, threads=target.threads)) if target.streams > 1 else workload
+
+
+def _in_streams(converted: Workload, source: Workload, target: Target) -> Workload:
+    if target.streams == 1:
+        return converted
+    if converted.engine and converted.engine.has_own_threads:  # changing PyTorch's count would only empty its caches
+        converted = converted.replace(flags=replace(converted.flags, threads=source.flags.threads))
+    if target.device.type == "cpu" and (used := target.streams * target.threads) != (given := torch.get_num_threads()):
+        converted = converted.noting(f"{target.streams} streams cannot share {given} threads evenly, and use {used}.")
+    return converted.replace(streams=target.streams).noting(facts={"runtime.streams": str(target.streams)})
 
 
 def _evaluation_set(workload: Workload, settings: Settings) -> Dataset | None:
@@ -64,7 +81,8 @@ def target_of(settings: Settings, device: torch.device) -> Target:
     return Target(
         runtime=settings.runtime,
         device=device,
-        threads=torch.get_num_threads(),
+        threads=max(torch.get_num_threads() // settings.streams, 1),
+        streams=settings.streams,
         precision=settings.precision,
         quantization=settings.quantization,
         int8=settings.int8,

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 
 ALPHA = 0.05
 # With fewer rounds, not even their whole range holds the median 95% of the time.
@@ -35,6 +35,14 @@ def percentile(values: ArrayLike, percent: float) -> Interval | None:
     """A tail percentile, or None where there are too few calls to support it."""
     series = np.asarray(values, dtype=float)
     return quantile_interval(series, percent / 100) if len(series) >= calls_needed(percent) else None
+
+
+def percentile_bound(values: ArrayLike, percent: float) -> float | None:
+    """The least of the values that is 99% sure to lie above the percentile; None if there are too few for that."""
+    ordered = np.sort(np.asarray(values, dtype=float))
+    # Were the percentile higher than the value with this many above it, so few would lie there under once in 100.
+    rare = int(np.count_nonzero(special.bdtr(np.arange(len(ordered)), len(ordered), 1 - percent / 100) <= 0.01))
+    return float(ordered[-rare]) if rare else None
 
 
 def calls_needed(percent: float) -> int:

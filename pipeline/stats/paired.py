@@ -6,7 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval
 from pipeline.stats.stopping import undisturbed
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.stats.location import ALPHA, mean_error
 
 # Accuracy that guessing reaches this often, or more, is at chance level.

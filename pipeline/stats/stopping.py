@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.stats.location import half_width
 
 # Six rounds all fall one way by chance 3.1% of the time, seven 1.6%.

@@ -1,6 +1,7 @@
 """Whether a difference is real, and whether it is large enough to matter: two questions."""
 
-from pipeline.results.result import Gate, Interval, Speedup, Verdict
+from pipeline.results.interval import Interval
+from pipeline.results.result import Gate, Speedup, Verdict
 
 
 def verdict(ratio: Interval, threshold: float) -> Verdict:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from pipeline.results.profile import Profile
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.search.budget import OUT_OF_TIME, Budget
+from pipeline.search.load_stage import load_seconds, load_stage, run_seconds, without_load
 from pipeline.search.outcome import Outcome, entrants, outcome_of
 from pipeline.search.pruning_stage import SECONDS
 from pipeline.search.space import Values
@@ -36,6 +38,10 @@ from pipeline.study.races import Heat
 
 # No one conversion may take more than this share of the time, or it could leave none for a better one.
 CONVERSION_SHARE = 0.45
+# The most that is kept for the trials under load.
+LOAD_SHARE = 0.4
+# A queue takes longer to show its length than rounds take to show a ratio.
+LOAD_EFFORT = 3
 
 
 @dataclass(kw_only=True)
@@ -78,16 +84,22 @@ class Optimisation(Study):
 
     def aim_at(self, limits: Limits, objective: Objective) -> None:
         """Set what `run` searches for."""
+        self._limits, self._objective = limits, objective
+        if limits.rate:
+            wanted = max(min(load_seconds(limits), LOAD_SHARE * self.seconds), 1.2 * run_seconds(limits))
+            self._budget = replace(self._budget, load_seconds=wanted)
+            limits, objective = without_load(limits), "throughput" if objective == "headroom" else objective
         self._trials = Trials(self.composer.space, self._budget, limits, objective)
 
     def run(self) -> None:
         engines = self._usable_engines()
         try:
             with self.launcher.session():
-                for stage in search(self._trials, engines):
+                under_load = load_stage(self._trials, self._limits) if self._limits.rate else ()
+                for stage in chain(search(self._trials, engines), under_load):
                     for together in [[trial] for trial in stage] if self.launcher.is_local else [stage]:
                         self._run_trials(together)
-                advice = self._raced()
+                advice = self._advice() if self._limits.rate else self._raced()
         except KeyboardInterrupt:
             self._conclude(self._advice())
             raise
@@ -157,14 +169,15 @@ class Optimisation(Study):
             for result in (result for result in self.results if result.index in by_index):
                 by_index[result.index].dropped = OUT_OF_TIME if result.reason == OUT_OF_TIME else None
                 self._trials.tell(by_index[result.index], result)
-        if (best := self._trials.leader) and best is not leader:
+        if (best := self._trials.leader) and best is not leader and "scenario" not in best.values:
             self.watcher.say(
                 best_so_far(self._trials.candidates[best], self._budget.left, self._trials.rank(best)[0] == 1)
             )
 
     def _planned(self, trial: Trial) -> Planned:
         own: dict[str, Any] = {"screening": not trial.is_finalist, **self._data}
-        own["measure.max_seconds"] = self._budget.rounds_seconds
+        is_under_load = "scenario" in trial.values
+        own["measure.max_seconds"] = self._budget.rounds_seconds * (LOAD_EFFORT if is_under_load else 1)
         if SECONDS in trial.values and (timeout := self.grid.cells[0].settings.timeout_seconds):
             own[SECONDS] = min(trial.values[SECONDS], timeout / 2)
         self._cells.append(cell := self.composer.grid({**trial.values, **own}).cells[0])
@@ -174,6 +187,7 @@ class Optimisation(Study):
         given = self.composer.space.given
         unsaid = [key for key in ("input_shape", "threads") if len(given.get(key, ())) == 1]
         unsaid += [key for key in trial.values if key.startswith("stage.") and key not in given]
+        unsaid += ["scenario", "latency_limit_ms"]
         keys = (
             key for key in dict.fromkeys(("batch_size", "runtime", *trial.values, "screening")) if key not in unsaid
         )
@@ -186,6 +200,7 @@ class Optimisation(Study):
         is_needed = not self._trials.ended or (
             trial.is_finalist and not self._trials.leader and not any(t.is_finalist for t in self._trials.ended)
         )
+        is_needed |= is_under_load and not any("scenario" in ended.values for ended in self._trials.ended)
         return cell, replace(job, cutoffs=self._trials.cutoffs(trial), seconds=math.inf if is_needed else seconds)
 
     def _candidates(self) -> list[Candidate]:
@@ -193,7 +208,9 @@ class Optimisation(Study):
         return [c for here in self.standings().machines.values() for c in here if c.result.id in ids]
 
     def _advice(self) -> Advice:
-        return recommend(self._candidates(), self._trials.limits, self._trials.objective)
+        candidates = self._candidates()
+        loaded = [candidate for candidate in candidates if candidate.serving]
+        return recommend(loaded or candidates, self._limits, self._objective)
 
     def _raced(self) -> Advice:
         trials, limits = self._trials, self._trials.limits

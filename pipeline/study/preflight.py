@@ -17,7 +17,7 @@ from pipeline.settings.schema import OPTIMISING_KEYS
 
 # Keys that the checks do not read, or only at their largest.
 # Cells that differ only in these are checked once.
-_NOT_CHECKED = ("batch_size", "repeat", "measure", "threads", "allocator", *OPTIMISING_KEYS)
+_NOT_CHECKED = ("batch_size", "repeat", "measure", "threads", "allocator", "rate", "latency_limit_ms", *OPTIMISING_KEYS)
 
 
 @dataclass(frozen=True)

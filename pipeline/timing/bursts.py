@@ -1,17 +1,19 @@
-"""An accelerator's throughput, which is a figure apart from latency, since it overlaps calls."""
+"""Throughput where calls overlap, which is a figure apart from latency: on an accelerator, or in several streams."""
 
 import math
+from functools import partial
 
-from pipeline.timing.clocks import Clock, back_to_back_ms
-from pipeline.workload import Workload
+from pipeline.timing.clocks import Call, Clock, back_to_back_ms
+from pipeline.timing.streams import AtOnce
 
-BURSTS = 6
-BURST_MS = 50.0
+BURST_MS = 25.0
+# Streams start and end a burst apart from each other, which a longer one hides.
+STREAMS_BURST_MS = 150.0
 
 
-def bursts_ms(workload: Workload, clock: Clock, latency_ms: float) -> list[float]:
-    """The time per call in each of several bursts of back-to-back calls."""
-    calls = max(math.ceil(BURST_MS / latency_ms), 2)
-    with workload.active():
-        session = workload.session()
-        return [back_to_back_ms(clock, session(workload.inputs_of_round(n + 1)), calls) for n in range(BURSTS)]
+def burst_ms(call: Call, clock: Clock, latency_ms: float) -> float:
+    """The time per call in one burst of back-to-back calls."""
+    if isinstance(call, AtOnce):
+        total = len(call.calls) * max(math.ceil(STREAMS_BURST_MS / latency_ms), 2)
+        return back_to_back_ms(clock, partial(call.back_to_back, total), 1) / total
+    return back_to_back_ms(clock, call, max(math.ceil(BURST_MS / latency_ms), 2))

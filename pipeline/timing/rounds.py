@@ -11,12 +11,13 @@ from time import perf_counter, sleep
 from typing import Any
 
 from pipeline.machine.host import page_faults
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import quantile_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import StoppingRule, undisturbed
 from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
+from pipeline.timing.bursts import burst_ms
 from pipeline.timing.clocks import Call, Clock
 from pipeline.timing.disturbance import Disturbances
 
@@ -45,7 +46,9 @@ class Contender:
     warms_caches: bool = False  # with one more discarded call
     # Where each round has a batch of its own: from a round's number to that batch's length and call.
     of_round: Callable[[int], tuple[int, Call]] | None = None
-    lengths: list[int] = field(default_factory=list)  # of those batches
+    overlaps: bool = False  # its calls can, so each turn ends with a burst
+    bursts_ms: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # of each round's batch
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
     typical_ms: float = 0.0  # a call at the end of warm-up
@@ -157,6 +160,10 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
         contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_per_turn)])
         contender.page_faults += page_faults() - faults_before
         disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
+        if contender.overlaps:
+            waits, start = disturbances.waits(), perf_counter()
+            contender.bursts_ms.append(burst_ms(contender.call, clock, median(contender.turns_ms[-1])))
+            disturbances.turn_ended(waits, 1000 * (perf_counter() - start))
 
 
 def _rehearsed(contender: Contender, round_: int, clock: Clock) -> Call:

@@ -9,16 +9,17 @@ import torch
 
 from pipeline.lengths import length_of
 from pipeline.machine.host import CpuUse
-from pipeline.results.result import UNCHANGED, Interval, Speedup, Timing
+from pipeline.results.interval import Interval
+from pipeline.results.result import UNCHANGED, Speedup, Timing
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import undisturbed
 from pipeline.stats.verdict import judged, unpaired
-from pipeline.timing.bursts import bursts_ms
 from pipeline.timing.clocks import Call, Clock, clock_for
 from pipeline.timing.disturbance import Disturbances
 from pipeline.timing.rounds import Contender, run_rounds
+from pipeline.timing.streams import Streams
 from pipeline.workload import Workload
 
 # Workloads on another device than the final one get this share of the time budget.
@@ -70,14 +71,17 @@ class Rounds:
         threads_change = len({w.flags.threads for w in self.workloads}) > 1
         with workload.active():
             of_round = _calls_by_round(workload) if workload.real_batches else None
-            call = of_round(0)[1] if of_round else workload.bind()
+            call = of_round(0)[1] if of_round else Streams(workload).bind(workload.inputs)
         # With real batches, the discarded call is what puts another length before the timed one.
         warms_caches = threads_change or (workload.lengths_vary and workload.device.type != "cpu")
-        contender = Contender(call, workload.active, lead_in_ms, warms_caches, of_round)
+        overlaps = workload.device.type != "cpu" or workload.streams > 1
+        contender = Contender(call, workload.active, lead_in_ms, warms_caches, of_round, overlaps)
         return self._contenders.setdefault(workload, contender)
 
     def _any_has_own_threads(self, device: torch.device) -> bool:
-        return any(w.engine and w.engine.has_own_threads for w in self.workloads if w.device == device)
+        return any(
+            w.streams > 1 or (w.engine and w.engine.has_own_threads) for w in self.workloads if w.device == device
+        )
 
     def clock(self, device: torch.device) -> Clock:
         """One for all workloads on the device, so that both sides of a ratio are on one kind."""
@@ -90,19 +94,20 @@ class Rounds:
         return self._clocks[device]
 
     def timing(self, workload: Workload) -> Timing:
-        """The workload's samples and estimates. On an accelerator this also times its bursts."""
+        """The workload's samples and estimates."""
         contender, clock = self.contender(workload), self.clock(workload.device)
         latency = quantile_interval(contender.rounds_ms)
         calls = [call for turn in contender.turns_ms for call in turn]
-        bursts = [] if workload.device.type == "cpu" else bursts_ms(workload, clock, latency.estimate)
+        bursts = contender.bursts_ms
         disturbed = self._disturbed_rounds(workload.device)
         quiet_rounds = undisturbed(contender.rounds_ms, disturbed)
         quiet_turns = undisturbed(contender.turns_ms, disturbed)
-        quiet_calls = [call for turn in quiet_turns or () for call in turn]
+        quiet_calls = undisturbed(bursts, disturbed) if bursts else [c for turn in quiet_turns or () for c in turn]
         return Timing(
             device=str(workload.device),
             clock=clock.name,
             batch_size=workload.batch_size,
+            streams=workload.streams,
             latency_ms=latency,
             throughput=rate_interval(bursts or calls, workload.batch_size),
             warmup_ms=contender.warmup_ms,
@@ -111,7 +116,7 @@ class Rounds:
             lengths=contender.lengths,
             disturbed_rounds=disturbed,
             undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,
-            undisturbed_throughput=rate_interval(bursts or quiet_calls, workload.batch_size) if quiet_calls else None,
+            undisturbed_throughput=rate_interval(quiet_calls, workload.batch_size) if quiet_calls else None,
         )
 
     def _disturbed_rounds(self, device: torch.device) -> list[int] | None:
@@ -122,7 +127,7 @@ class Rounds:
         """Per sample, with its verdict. Workloads on two devices are unpaired."""
         if after.does_same_work_as(before):
             return UNCHANGED
-        scale = after.batch_size / before.batch_size
+        scale = after.batch_size * after.streams / (before.batch_size * before.streams)
         if before.device != after.device:
             return unpaired(self._host_latency(before), self._host_latency(after), scale)
         disturbed = self._disturbed_rounds(after.device)
@@ -140,10 +145,10 @@ class Rounds:
 
 
 def _calls_by_round(workload: Workload) -> Callable[[int], tuple[int, Call]]:
-    session = workload.session()
+    streams = Streams(workload)
 
     def of_round(round_: int) -> tuple[int, Call]:
         inputs = workload.inputs_of_round(round_)
-        return length_of(inputs, workload.length_axes) or 0, session(inputs)
+        return length_of(inputs, workload.length_axes) or 0, streams.bind(inputs)
 
     return of_round

@@ -81,10 +81,11 @@ def _written_and_checked(
 ) -> tuple[Loader, RawInputs | str, Check]:
     """What fails in a new process is taken out of the export, so that load.py refuses it and gives no wrong answer."""
     target, transform = target_of(settings, workload.device), settings.data.transform
+    served = settings.scenario == "server"
     raw = write_raw_inputs(workload, transform, scored_output, settings.project, folder)
     with entry_points.find("runtime", settings.runtime).blamed():
         loader = (workload.engine or TorchEngine(workload.model, "eager")).export(workload, folder)
-        write_loader(loader, workload, target, raw, folder)
+        write_loader(loader, workload, target, raw, folder, served)
     progress.report("checking it in a new process")
     encoded = None if isinstance(raw, str) else (raw, encoder_for("An image", workload, transform, settings.project))
     environment = PINNED if settings.allocator == "pinned" else {}
@@ -93,7 +94,7 @@ def _written_and_checked(
     if RAW in check.faults:
         shutil.rmtree(folder / FOLDER)
         raw = f"{_LIMITS[RAW]}: {check.faults[RAW]}."
-    write_loader(loader, workload, target, raw, folder)
+    write_loader(loader, workload, target, raw, folder, served)
     return loader, raw, check
 
 

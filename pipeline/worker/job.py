@@ -1,6 +1,8 @@
 """One job: put the model through its stages, time their workloads together, diagnose the last."""
 
 import gc
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +17,7 @@ from pipeline.job.chain import final_workload, run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.job.measurement import measure_alone, measure_together
 from pipeline.job.plug_ins import check_usable
+from pipeline.job.server import check_server, under_arrivals
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import count_layers
 from pipeline.results.cutoffs import Cutoffs
@@ -42,8 +45,10 @@ def run_job(
     progress.send(environment)  # now, so that a job that dies still says where it ran
     device = torch.device(settings.device)
     check_usable(settings, device)
+    check_server(settings)
     with device_to_itself(device), _no_skipping_the_gate(settings):
         chain: dict[str, Workload] = {}
+        deadline = time.monotonic() + 0.9 * (settings.timeout_seconds or math.inf)
         for name, workload in run_stages(settings):
             if name == "setup":
                 if weights and workload.source.identity.hashes.get("weights") != weights:
@@ -67,6 +72,7 @@ def run_job(
             measurement = measure_alone(chain, original_weights, settings, sweep)
         else:
             measurement = measure_together(chain, original_weights, settings, sweep, pooled, cutoffs)
+        measurement = measurement.plus(under_arrivals(chain.get("setup", workload), workload, settings, deadline))
         if settings.profile:
             save_profile(workload, folder)
     return measurement

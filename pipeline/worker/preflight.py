@@ -18,6 +18,7 @@ from pipeline.job.chain import apply_stage, resolve_stage
 from pipeline.job.environment import device_of
 from pipeline.job.plug_ins import packages_of, used_by
 from pipeline.job.quality import task_of
+from pipeline.job.server import check_server
 from pipeline.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
@@ -38,6 +39,8 @@ def check_cell(settings: Settings, on_this_machine: bool) -> tuple[str, Identity
 
     Raises what is wrong with the settings. Returns None if the cell's own job will fail or be skipped, and say why.
     """
+    if on_this_machine:
+        check_server(settings)
     hardware = describe_hardware(device_of(settings)) if on_this_machine else {}
     machine = (like_hardware(hardware), hardware.get("cpu_extensions"))
     stages = [resolve_stage(name, settings).code_digest for name in settings.stages]

@@ -43,7 +43,7 @@ def _ready(result: Result, device: str) -> Workload:
     threads = result.settings["threads"]
     torch.set_num_threads(threads)  # engines take their count from torch when they are built
     workload = rebuild(result, device)
-    workload = workload.replace(flags=replace(workload.flags, threads=threads))
+    workload = workload.replace(flags=replace(workload.flags, threads=workload.flags.threads or threads))
     with workload.active():  # so that a fault in its first call is laid to this one
         workload.bind()()
     return workload

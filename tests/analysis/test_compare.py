@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from pipeline.analysis.compare import compare
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.processes import across_processes
 from pipeline.stats.verdict import gate

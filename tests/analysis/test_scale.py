@@ -8,7 +8,8 @@ import pytest
 from pipeline.analysis.recommend import heats_to_link
 from pipeline.analysis.standings import standings_of
 from pipeline.report.answer import answer
-from pipeline.results.result import Finding, Interval, StageResult
+from pipeline.results.interval import Interval
+from pipeline.results.result import Finding, StageResult
 from tests.support.results import (
     advice_on,
     candidates,

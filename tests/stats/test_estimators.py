@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.stats.location import calls_needed, percentile, quantile_interval, rate_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.proportions import error_rate_change

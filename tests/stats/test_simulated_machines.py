@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from pipeline.results.result import Interval
+from pipeline.results.interval import Interval
 from pipeline.stats.location import quantile_interval
 from pipeline.stats.paired import paired_ratio
 from pipeline.stats.stopping import StoppingRule

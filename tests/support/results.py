@@ -7,8 +7,10 @@ import numpy as np
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import objective_for, recommend
 from pipeline.analysis.standings import standings_of
+from pipeline.results.interval import Interval
+from pipeline.results.load import LoadRun, Serving
 from pipeline.results.race import Entrant, Race
-from pipeline.results.result import UNCHANGED, Interval, Layer, Result, StageResult, Timing
+from pipeline.results.result import UNCHANGED, Layer, Result, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.stats.verdict import judged
 
@@ -108,3 +110,25 @@ def outcome_of(results, races=(), **limits):
     advice = advice_on(results, races, **limits)
     reasons = {candidate.name: why for candidate, why in advice.losers}
     return advice.best and advice.best.name, [tie.name for tie in advice.ties], reasons
+
+
+def load_run(rate, p99_ms, limit_ms=100, **fields):
+    times = {"latency_mean_ms": p99_ms / 3, "latency_p50_ms": p99_ms / 4, "latency_p99_ms": p99_ms}
+    usual = {"requests": 2000, "p99_bound_ms": p99_ms, "mean_batch": 1, "valid": p99_ms <= limit_ms}
+    return LoadRun(rate=rate, **(times | usual | fields))
+
+
+def served(name, p99_by_rate, **settings):
+    """A server job, which was asked for the first of these rates."""
+    runs, capacity = [load_run(*pair) for pair in p99_by_rate.items()], 1.1 * max(p99_by_rate)
+    serving, first = Serving(Interval(capacity, capacity * 0.99, capacity * 1.01), runs), runs[0]
+    figures = {f"server.{key}": getattr(first, key) for key in ("rate", "latency_p50_ms", "latency_p99_ms")}
+    if most := serving.max_rate(100):
+        figures |= {
+            "server.max_rate": most.estimate,
+            "server.max_rate_low": most.low,
+            "server.max_rate_high": most.high,
+        }
+    settings |= {"scenario": "server", "rate": first.rate, "latency_limit_ms": 100}
+    facts = {"server.valid": str(first.valid).lower()}
+    return paired(name, settings=settings, server=serving, figures=figures, facts=facts)

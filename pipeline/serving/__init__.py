@@ -1,0 +1,1 @@
+"""The server scenario: a workload behind a dynamic batcher, under LoadGen's arrivals."""

@@ -1,0 +1,69 @@
+"""The search for the highest rate, and the advice on it, for made-up servers whose true rate is known."""
+
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.results.interval import Interval
+from pipeline.serving.rates import THOROUGH, RateFinder
+from pipeline.serving.service_times import ServiceTimes
+from tests.support.results import load_run, outcome_of, served
+
+
+def finder_for(true_rate, capacity=1000, deadline=math.inf, disturbed=()):
+    made = []
+
+    def run(load):
+        made.append(load)
+        if len(made) in disturbed:
+            return load_run(load.rate, 500, others_cpu_share=0.5)
+        return load_run(load.rate, 100 * load.rate / true_rate, requests=load.requests)
+
+    times = ServiceTimes(1000 / capacity, 1000 / capacity, 1, 1, Interval(capacity, capacity * 0.99, capacity * 1.01))
+    return RateFinder(run, times, 100, 10, 0, 0, deadline), made
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.floats(60, 999))
+def test_the_search_ends_just_below_the_true_rate_in_a_few_runs(true_rate):
+    finder, made = finder_for(true_rate)
+    finder.search(THOROUGH)
+    most = finder.serving.max_rate(100)
+    assert true_rate / 1.06 <= most.estimate <= true_rate <= most.high and len(made) <= 12
+
+
+def test_a_disturbed_miss_is_run_again():
+    finder, _ = finder_for(990, disturbed=[1])
+    finder.search(THOROUGH)
+    assert finder.serving.max_rate(100).estimate > 940
+
+
+def test_no_run_is_begun_that_would_pass_the_time_out():
+    finder, made = finder_for(500, deadline=0)
+    finder.search(THOROUGH)
+    assert finder.was_cut_short and not made
+
+
+def test_a_rate_that_misses_is_not_searched_from():
+    finder, made = finder_for(500)
+    assert not finder.at(600).valid and len(made) == 1
+
+
+@pytest.mark.parametrize(
+    ("limits", "best", "reason"),
+    [
+        ({"rate": 50.0, "max_latency_ms": 100}, "batched", "less headroom"),
+        ({"rate": 50.0, "max_latency_ms": 10}, "single", "p99 at 50.0/s is 30.0 ms, over 10"),
+        ({"rate": 300.0, "max_latency_ms": 100}, "batched", "p99 at 200/s is 400 ms"),
+        ({"rate": 500.0, "max_latency_ms": 100}, None, "known to hold is 400/s"),
+    ],
+)
+def test_advice_for_other_rates_and_limits_than_were_run(limits, best, reason):
+    results = [
+        served("single", {50: 8, 150: 90, 200: 400}),
+        served("batched", {50: 30, 400: 95, 600: 900}, batch_size=8),
+    ]
+    chosen, _, reasons = outcome_of(results, **limits)
+    assert chosen == best and reason in " ".join(reasons.values())
