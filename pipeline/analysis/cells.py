@@ -81,11 +81,15 @@ def named_together(results: Sequence[Result]) -> list[Result]:
     """A sweep names its jobs by what varies in it, so jobs of several sweeps need new names."""
     if len({result.sweep for result in results}) < 2:
         return list(results)
-    done = [result for result in results if result.outcome == "done"]
+    keys = telling_keys([result for result in results if result.outcome == "done"])
+    return [replace(r, name=name_by(keys, cell_of(r.settings))) if r.outcome == "done" else r for r in results]
+
+
+def telling_keys(done: Sequence[Result]) -> list[str]:
+    """The keys that vary, without those that only follow from the machine."""
     machines = grouped(done, lambda result: like_hardware(result.hardware)).values()
     on_one_machine = {key for here in machines for key in varying([cell_of(r.settings) for r in here])}
-    keys = [k for k in varying([cell_of(r.settings) for r in done]) if k not in MACHINE_KEYS or k in on_one_machine]
-    return [replace(r, name=name_by(keys, cell_of(r.settings))) if r.outcome == "done" else r for r in results]
+    return [k for k in varying([cell_of(r.settings) for r in done]) if k not in MACHINE_KEYS or k in on_one_machine]
 
 
 def _short(value: Any) -> str:

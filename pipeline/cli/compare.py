@@ -7,7 +7,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import out
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for
 from pipeline.errors import UserError
-from pipeline.report.terminal import make_table
+from pipeline.report.grid import print_table
 from pipeline.results.formatting import number
 from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader
@@ -39,7 +39,7 @@ def _side(reader: Reader, name: str) -> list[Result]:
 def _print(comparison: Comparison) -> None:
     if differences := comparison.differences:
         in_a, in_b = zip(*differences.values(), strict=True)
-        out.print(make_table({"differs": tuple(differences), "A": in_a, "B": in_b}, left=("differs", "A", "B")))
+        print_table(out, {"differs": tuple(differences), "A": in_a, "B": in_b}, prose=("differs", "A", "B"))
     else:
         out.print("Settings, hardware and versions are the same.")
     if matches := comparison.matches:
@@ -55,7 +55,7 @@ def _print(comparison: Comparison) -> None:
         elif any(match.quality != (None, None) for match in matches):
             columns["quality\nA, B"] = [", ".join(map(number, match.quality)) for match in matches]
         out.print()
-        out.print(make_table(columns))
+        print_table(out, columns)
     else:
         out.print("No cell is on both sides. To compare different cells, give the ids of two runs.")
     for reason in dict.fromkeys(filter(None, (match.no_verdict_because for match in matches))):

@@ -1,9 +1,9 @@
 """The terminal: tables on standard output, progress and warnings on standard error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -18,6 +18,7 @@ from pipeline.results.result import Result
 
 # Without a terminal, long work gets a line this often.
 LOG_EVERY_S = 15
+T = TypeVar("T")
 
 
 class _Console(Console):
@@ -61,7 +62,7 @@ class Display:
     def step(self, step: Step) -> None:
         text = f"{self._title}: {step.label}" if self._title else step.label
         if step.waiting or not err.is_terminal:
-            if step.waiting or (step.total and time.monotonic() - self._logged_at > LOG_EVERY_S):
+            if step.waiting or time.monotonic() - self._logged_at > LOG_EVERY_S:
                 err.print(text + (f" {step.done / step.total:.0%}" if step.total else ""))
                 self._logged_at = time.monotonic()
             return
@@ -78,7 +79,7 @@ class Display:
         task = self._bar.task_ids[0]
         self._bar.update(
             task,
-            description=text[-54:],
+            description=printable(text)[-max(err.width - 26, 20) :],
             completed=step.done,
             total=step.total or 1,
             share=share,
@@ -97,7 +98,20 @@ class Display:
                 if result.outcome == "failed" and folder
                 else result.outcome
             )
-        err.print(f"{title}: {words} ({result.ended_at - result.started_at:.0f} s)")
+        name, outcome = Text(title), f": {words} ({result.ended_at - result.started_at:.0f} s)"
+        if err.is_terminal and result.outcome != "failed":
+            name.truncate(max(err.width - len(outcome), 20), overflow="ellipsis")
+        err.print(name + Text(outcome))
+        self._title = ""
+
+    def track(self, label: str, items: Sequence[T]) -> Iterator[T]:
+        """The items, with a bar for how many have been taken."""
+        try:
+            for done, item in enumerate(items):
+                self.step(Step(label, done, len(items)))
+                yield item
+        finally:
+            self.clear()
 
     def say(self, message: str) -> None:
         self.clear()

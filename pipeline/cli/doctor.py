@@ -8,7 +8,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import command_parser, print_json
 from pipeline.processes.workers import call_in_worker, fork_server
-from pipeline.report.terminal import make_table
+from pipeline.report.grid import print_table
 from pipeline.settings.sections import MeasureSettings
 
 
@@ -46,7 +46,7 @@ def _print(found: dict[str, Any]) -> None:
         "usable": ["yes" if engine["usable"] else "no" for engine in engines.values()],
         "": [engine["detail"] for engine in engines.values()],
     }
-    out.print(make_table(columns, left=list(columns)))
+    print_table(out, columns, prose=list(columns))
     out.print(
         f"\nNoise on {found['device']}: the middle 80% of calls span {noise['spread']:.0%} of their "
         f"{noise['latency_ms']:.3g} ms, and other work took {noise['others_cpu_share']:.0%} of the CPU. "

@@ -26,8 +26,9 @@ from pipeline.results.metrics import metric_named
 from pipeline.search.load_stage import run_seconds
 from pipeline.study.optimisation import Optimisation
 from pipeline.study.result_writer import DiskTrouble, ResultWriter
+from pipeline.tracking.commands import export_commands
 from pipeline.tracking.location import locate
-from pipeline.tracking.reading import runs_of
+from pipeline.tracking.reading import run_ids_of
 from pipeline.tracking.store import open_store
 
 
@@ -116,10 +117,8 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
     if (outcome := search.outcome) is None:
         return
     standings, store, best = search.standings(), search.writer.store, outcome.advice.best
-    runs = runs_of(store, search.id) if store and not search.writer.pending_uploads else []
-    run_ids = {result.id: result.id for result in search.results} | {
-        r.data.tags.get("result_id"): r.info.run_id for r in runs
-    }
+    stored = run_ids_of(store, search.id) if store and not search.writer.pending_uploads else {}
+    run_ids = {result.id: result.id for result in search.results} | stored
     exported: dict[str, Any] | None = None
     if not args.json:
         out.print()
@@ -138,8 +137,7 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
                 out.print()
                 print_export(result, folder, manifest)
         elif best and store and not args.json:
-            words = (run_ids[best.result.id], *options.store_words(store, search.grid.tracking.experiment))
-            out.print(f"To ship it as it is: {options.command_line('export', *words)}", soft_wrap=True)
+            out.print(f"To ship it as it is: {export_commands(store, stored)(best.result)}", soft_wrap=True)
     except UserError as error:
         raise Crash(f"The best configuration cannot be exported. {error}") from None
     finally:

@@ -3,10 +3,10 @@
 import argparse
 import json
 import math
-import shlex
+from functools import partial
 from typing import Any
 
-from pipeline.cli.display import warn
+from pipeline.cli.display import Display, warn
 from pipeline.printable import printable
 from pipeline.redaction import redact
 from pipeline.settings.sections import TrackingSettings
@@ -61,23 +61,12 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, sweep: bool = True) ->
 
 def reader_for(args: argparse.Namespace) -> Reader:
     """A reader of the store that the flags name, which warns of runs that it must leave out."""
-    return Reader(existing_store(args), warn)
+    return Reader(existing_store(args), warn, partial(Display().track, "reading runs"))
 
 
 def sweeps_of(args: argparse.Namespace, reader: Reader) -> list[str]:
     """The ids that `--sweep` means; the latest sweep's if it was not given."""
     return [reader.sweep_id(name) for name in args.sweep or [LATEST]]
-
-
-def store_words(store: Store, experiment: str) -> list[str]:
-    """The flags that lead a further command to this store."""
-    words = [] if store.location.is_default else ["--tracking-uri", redact(store.location.uri)]
-    return words if experiment == TrackingSettings.experiment else [*words, "--experiment", experiment]
-
-
-def command_line(*words: object) -> str:
-    """A command of this tool, quoted so that it can be pasted into a shell."""
-    return shlex.join(["python", "-m", "pipeline", *map(str, words)])
 
 
 def not_negative(text: str) -> float:

@@ -19,6 +19,7 @@ from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
 from pipeline.study.races import Heat, run_race
+from pipeline.tracking.commands import export_commands
 from pipeline.tracking.reading import ALL, Reader
 from pipeline.tracking.standings import log_race, log_standings
 
@@ -65,8 +66,7 @@ def main(arguments: list[str]) -> int:
             out.print(f"On {name}, by {objective}", style="bold")
             print_advice(out, advice, limits, races)
             if advice.shipped and not advice.warning:
-                words = (reader.run_ids[advice.shipped.id], *options.store_words(reader.store, args.experiment))
-                out.print(f"Next: {options.command_line('export', *words)}\n", soft_wrap=True)
+                out.print(f"Next: {export_commands(reader.store, reader.run_ids)(advice.shipped)}\n", soft_wrap=True)
         out.print(left_out(limits) if by_machine else "No job of this sweep measured anything.")
     return exit_codes.DONE if any(advice.best for advice in by_machine.values()) else exit_codes.NOT_GOOD_ENOUGH
 

@@ -9,6 +9,7 @@ from pipeline.cli.display import out, relative
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for, sweeps_of
 from pipeline.report.conclusion import conclusion
 from pipeline.report.files import row_of, write_report
+from pipeline.tracking.commands import export_commands
 
 
 def main(arguments: list[str]) -> int:
@@ -22,7 +23,10 @@ def main(arguments: list[str]) -> int:
     standings = standings_of(reader.sweeps(sweeps), reader.races)
     folder = args.output or Path("reports", re.sub(r"[^\w+-]", "_", "+".join(sweeps))[:100])
     title = "All sweeps" if sweeps == ["all"] else f"Sweep {', '.join(sweeps)}"
-    files, sentences = write_report(standings, title, folder.expanduser().absolute()), conclusion(standings)
+    files = write_report(
+        standings, title, folder.expanduser().absolute(), export_commands(reader.store, reader.run_ids)
+    )
+    sentences = conclusion(standings)
     if args.json:
         run_ids = reader.run_ids
         rows = [{"run_id": run_ids[result.id]} | row_of(result) for result in standings.results]

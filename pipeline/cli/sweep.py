@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
-from pipeline.cli.options import command_line, discreet, store_words
+from pipeline.cli.options import discreet
 from pipeline.config.flags import hydra_parser, refuse_unsupported, show
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.processes.workers import fork_server
+from pipeline.progress import Step
 from pipeline.results.result import Result
+from pipeline.tracking.commands import command_line, store_words
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from pipeline.tracking.view import runs_link
@@ -41,7 +43,11 @@ def main(arguments: list[str]) -> int:
 
         jobs = len(grid.cells)
         display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
-        store = open_store(location, grid.tracking.experiment, create=True) if location else None
+        display.step(Step("opening the store"))
+        try:
+            store = open_store(location, grid.tracking.experiment, create=True) if location else None
+        finally:
+            display.clear()
         sweep, trouble = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep), None
         try:
             sweep.run()
@@ -78,7 +84,7 @@ def say_where(sweep: "Study") -> None:
     """Print where the report is, and how to open the runs."""
     folder, store = relative(sweep.launcher.folder), sweep.writer.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
-    flags = store_words(store, sweep.grid.tracking.experiment) if store else []
+    flags = store_words(store) if store else []
     if behind := len(sweep.writer.pending_uploads):
         lines.append(
             f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"

@@ -17,6 +17,7 @@ from pipeline.progress import Step
 from pipeline.report.files import write_report
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, read_result
+from pipeline.tracking.commands import export_commands
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.standings import ADJUSTED_TAG
@@ -92,6 +93,7 @@ def _sum_up(store: Store, sweep: str, has_news: bool, races: Sequence[Race], dis
             reader = Reader(store, display.warn)
             standings = standings_of(reader.sweeps([sweep]), [*reader.races, *races])
             with tempfile.TemporaryDirectory() as scratch:
-                attach_summary(store, sweep, standings, write_report(standings, f"Sweep {sweep}", Path(scratch)))
+                files = write_report(standings, f"Sweep {sweep}", Path(scratch), export_commands(store, reader.run_ids))
+                attach_summary(store, sweep, standings, files)
     except UserError as error:
         display.warn(f"Sweep {sweep} has no summary. {error}")

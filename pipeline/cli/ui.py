@@ -8,7 +8,7 @@ from pipeline.cli.options import add_store_flags, command_parser, existing_store
 from pipeline.errors import UserError
 from pipeline.tracking.standings import bring_up_to_date
 from pipeline.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
-from pipeline.tracking.view import runs_link
+from pipeline.tracking.view import charts_link, runs_link
 
 
 def main(arguments: list[str]) -> int:
@@ -29,6 +29,6 @@ def main(arguments: list[str]) -> int:
     err.print("Starting MLflow's UI")
     with suppress(KeyboardInterrupt), serving(store.location, port) as server:
         print(runs_link(f"http://{HOST}:{port}", store.experiment_id), flush=True)
-        err.print("Ctrl-C stops it.")
+        err.print(f"Its charts: {charts_link(f'http://{HOST}:{port}', store.experiment_id)}\nCtrl-C stops it.")
         return exit_codes.FAILED if server.wait() else exit_codes.DONE
     return exit_codes.DONE

@@ -10,8 +10,8 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import Advice
 from pipeline.report.answer import RACED, answer, caveats, named, race_words
+from pipeline.report.grid import print_table
 from pipeline.report.load import load_json
-from pipeline.report.terminal import make_table
 from pipeline.report.text import label
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
@@ -87,7 +87,7 @@ def print_advice(console: Console, advice: Advice, limits: Limits, races: Sequen
             "why not": [reason for _, reason in others],
         }
         console.print()
-        console.print(make_table(columns, left=("job", "why not")))
+        print_table(console, columns, prose=["why not"])
         if any(marked):
             console.print(f"{RACED} was timed again{', and shows that time' if advice.confirmed else ' in a race'}.")
     if (more := len(advice.losers) - MAX_LOSERS_SHOWN) > 0:

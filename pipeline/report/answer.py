@@ -10,6 +10,7 @@ from pipeline.analysis.recommend import Advice, advantage
 from pipeline.report.load import load_words
 from pipeline.report.text import full_name, ratio_words, without_defaults
 from pipeline.results.formatting import number
+from pipeline.results.interval import Interval
 from pipeline.results.metrics import metric_named
 from pipeline.results.race import Race
 from pipeline.results.result import Result
@@ -19,8 +20,6 @@ _LEGEND = {
     RACED: "was timed again in a race",
     UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",
 }
-# The scale deals with these, and says so itself where it cannot.
-_FINDINGS_ABOUT_LOAD = ("shared_cpu", "drift")
 
 
 def named(candidate: Candidate) -> Result:
@@ -37,7 +36,8 @@ def answer(advice: Advice) -> str:
     """One sentence: what to ship, how much faster than what, at what loss, and how sure."""
     if (best := advice.best) is None:
         return "Nothing meets the limits."
-    speed = ", ".join(filter(None, [pace_words(best), _gain(advice, best)]))
+    gain = gain_of(advice, best)
+    speed = pace_words(best) + (f", {ratio_words(gain[0])} {gain[1]}" if gain else "")
     if advice.limits.rate:
         speed = load_words(best, advice.limits)
     if advice.warning:
@@ -45,7 +45,7 @@ def answer(advice: Advice) -> str:
             f"Warning: nothing here is known to be accurate enough; the nearest is {name_of(best)}, "
             f"at {speed}, but {advice.warning}."
         )
-    return f"Ship {name_of(best)}: {speed}, {loss_words(best)}; {_certainty(advice, best)}."
+    return f"Ship {name_of(best)}: {speed}, {loss_words(best)}; {certainty(advice, best)}."
 
 
 def pace_words(candidate: Candidate) -> str:
@@ -53,14 +53,15 @@ def pace_words(candidate: Candidate) -> str:
     return f"{number(candidate.throughput.estimate)} samples/s and {number(candidate.latency_ms.estimate)} ms per batch"
 
 
-def _gain(advice: Advice, best: Candidate) -> str:
+def gain_of(advice: Advice, best: Candidate) -> tuple[Interval, str] | None:
+    """How many times better the best is, and than what: the unoptimised model, or if it is that, a slower rival."""
     if speedup := best.speedup:
-        return f"{ratio_words(speedup)} as fast as the unoptimised model at that batch size"
+        return speedup, "as fast as the unoptimised model at that batch size"
     if rivals := [candidate for candidate, _ in advice.slower if candidate.scale is best.scale]:
         rival = next((candidate for candidate in rivals if not candidate.loss.changes), rivals[0])
         measure = "the throughput of" if advice.objective == "throughput" else "as quick as"
-        return f"{ratio_words(advantage(best, rival, advice.objective, advice.limits))} {measure} {name_of(rival)}"
-    return ""
+        return advantage(best, rival, advice.objective, advice.limits), f"{measure} {name_of(rival)}"
+    return None
 
 
 def loss_words(candidate: Candidate) -> str:
@@ -87,7 +88,8 @@ def _drop_words(drop: Drop) -> str:
     return f"{label} at {values}, {size}{'' if drop.is_own else ' points'} ({interval or 'no interval'})"
 
 
-def _certainty(advice: Advice, best: Candidate) -> str:
+def certainty(advice: Advice, best: Candidate) -> str:
+    """How sure the order is, as part of a sentence."""
     rivals = [*advice.ties, *(candidate for candidate, _ in advice.slower)]
     apart = advice.unraced if advice.confirmed else [rival for rival in rivals if not best.is_linked_to(rival)]
     if advice.objective == "headroom":  # runs under load are never paired, and their intervals say so
@@ -111,7 +113,8 @@ def caveats(advice: Advice) -> list[str]:
     """Doubts that touch the answer."""
     if (best := advice.best) is None:
         return []
-    said = [finding.message for finding in best.result.findings if finding.name not in _FINDINGS_ABOUT_LOAD]
+    findings = {finding.name: finding.message for result in reversed(best.results) for finding in result.findings}
+    said = list(findings.values())
     if best.speedup and best.speedup.high < 1 and not advice.limits.rate:
         said.append("It is slower than the unoptimised model, which this sweep lacks or ruled out.")
     if best.is_disturbed:

@@ -2,32 +2,32 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.analysis.standings import Standings
 from pipeline.files import write_atomically
 from pipeline.report import flat
+from pipeline.report.cards import ExportCommand
 from pipeline.report.conclusion import conclusion
+from pipeline.report.decision import decisions_of
 from pipeline.report.markdown import markdown
 from pipeline.report.page import page
 from pipeline.report.text import machine
 from pipeline.results.result import Result
+from pipeline.search.outcome import Outcome
 
 
 def write_report(
-    standings: Standings, title: str, folder: Path, answers: Mapping[str, list[str]] | None = None
+    standings: Standings, title: str, folder: Path, export_command: ExportCommand, search: Outcome | None = None
 ) -> list[Path]:
-    """Write the page, the CSV and the Markdown, each whole or not at all. Returns their paths, the page first.
-
-    `answers` are a search's sentences by machine, in place of the advice for no limits.
-    """
-    sentences = conclusion(standings, answers)
+    """Write the page, the CSV and the Markdown, each whole or not at all. Returns their paths, the page first."""
+    decisions = decisions_of(standings, search)
     folder.mkdir(parents=True, exist_ok=True)
     files = {
-        "report.html": page(standings, title, sentences),
+        "report.html": page(standings, title, decisions, export_command),
         "results.csv": _csv(standings.results),
-        "report.md": markdown(standings, title, sentences),
+        "report.md": markdown(standings, title, decisions, conclusion(standings, search)),
     }
     for name, content in files.items():
         write_atomically(folder / name, content)

@@ -71,6 +71,7 @@ def tags(result: Result) -> dict[str, str]:
     values = {
         "kind": "job",
         "sweep": result.sweep,
+        "job": result.name,
         "result_id": result.id,
         "cell": result.cell,
         "outcome": result.outcome,

@@ -4,8 +4,10 @@ import re
 from collections.abc import Sequence
 
 from pipeline.analysis.standings import Standings
+from pipeline.report.decision import Decision
+from pipeline.report.machines import fastest_machine, machines_table
 from pipeline.report.tables import Table, gate_table, results_table
-from pipeline.report.text import remarks, unfinished_jobs, which
+from pipeline.report.text import context_words, remarks, unfinished_jobs, which
 
 
 def escape(text: str) -> str:
@@ -13,13 +15,16 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(standings: Standings, title: str, sentences: dict[str, list[str]]) -> str:
+def markdown(standings: Standings, title: str, decisions: Sequence[Decision], sentences: dict[str, list[str]]) -> str:
     """The conclusion, tables and remarks, with users' text escaped."""
     results, done = standings.results, standings.done
     blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
-    for name in standings.machines:
-        table = results_table(standings.rows(name))
-        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(table), *map(escape, table.legend)]
+    for decision in decisions:
+        name, here = decision.machine, [one.candidate.result for one in decision.alternatives]
+        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(results_table([decision]))]
+        blocks.append(escape(" ".join(context_words(here))))
+    if len(decisions) > 1:
+        blocks += ["### Machines", escape(fastest_machine(decisions) or "Unpaired."), _table(machines_table(decisions))]
     said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
     said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in unfinished_jobs(results)]
     return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"
@@ -30,6 +35,8 @@ def _list(items: Sequence[str]) -> str:
 
 
 def _table(table: Table) -> str:
-    rule = ["---" if column < table.text_columns else "--:" for column in range(len(table.header))]
-    rows = [map(escape, table.header), rule, *(map(escape, row) for row in table.rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows) if table.rows else ""
+    rule = ["---" if name in table.text_columns else "--:" for name in table.header]
+    cells = ([escape(cell.text + f" ({cell.detail})" * bool(cell.detail)) for cell in row] for row in table.rows)
+    return (
+        "\n".join(f"| {' | '.join(row)} |" for row in [map(escape, table.header), rule, *cells]) if table.rows else ""
+    )

@@ -11,8 +11,8 @@ from pipeline.analysis.limits import non_timing_violations
 from pipeline.analysis.recommend import nearest_miss
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
-from pipeline.report.terminal import make_table
-from pipeline.report.text import label, quality_metric, quality_words, ratio_words, without_defaults
+from pipeline.report.grid import print_table
+from pipeline.report.text import brief, label, quality_metric, quality_words, ratio_words, reference_words
 from pipeline.results.formatting import number
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
@@ -24,7 +24,7 @@ _SCREENING = " screening=true"
 
 def trial_words(name: str) -> str:
     """A job's name for the line of progress."""
-    return without_defaults(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
+    return brief(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
 
 
 def best_so_far(best: Candidate, seconds_left: float, meets_the_limits: bool) -> str:
@@ -97,9 +97,10 @@ def print_search(console: Console, standings: Standings, outcome: Outcome) -> No
             quality_words(result, metric) for result in done
         ]
     if done:
-        console.print(
-            make_table(columns | {"dropped, since": [_why(r, outcome) for r in done]}, ("trial", "dropped, since"))
-        )
+        reasons = {"dropped, since": [_why(result, outcome) for result in done]}
+        print_table(console, columns | reasons, prose=list(reasons))
+        for line in reference_words(done):
+            console.print(Text(line))
     for result in (result for result in standings.results if result.outcome != "done"):
         console.print(Text(f"{result.outcome.capitalize()}: {trial_words(result.name)}. {result.reason}"))
     first, *rest = search_sentences(outcome)

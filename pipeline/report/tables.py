@@ -1,56 +1,99 @@
 """The report's tables as plain text, for HTML and Markdown to escape in their own ways."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import grouped
-from pipeline.report.answer import legend, marks
-from pipeline.report.text import (
-    adjusted_ms,
-    adjusted_rate,
-    label,
-    machine,
-    quality_metric,
-    quality_words,
-    speedup_words,
-)
+from pipeline.report.answer import RACED
+from pipeline.report.cards import span_words
+from pipeline.report.decision import Alternative, Decision, all_alternatives, speed_heading
+from pipeline.report.text import adjusted_rate, label, machine, quality_metric, speedup_words
 from pipeline.results.formatting import number
+from pipeline.results.interval import Interval
+from pipeline.results.metrics import Metric
 from pipeline.results.result import Result
+
+MOST_AUDITS = 8
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Plain text, not yet escaped."""
+
+    text: str = "–"
+    detail: str = ""  # in small print
+    value: float | None = None  # what a figure sorts by
+
+    @classmethod
+    def of(cls, figure: Interval | None, unit: str = "") -> "Cell":
+        """The estimate, over its interval."""
+        return cls(number(figure.estimate) + unit, span_words(figure), figure.estimate) if figure else cls()
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells of plain text, not yet escaped."""
+    """Rows of cells under a header."""
 
     header: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1  # the rest hold figures
-    legend: Sequence[str] = ()
+    rows: list[list[Cell]]
+    text_columns: Sequence[str]  # the rest hold figures
 
     @classmethod
-    def of(cls, columns: dict[str, list[str]], text_columns: int = 1) -> "Table":
-        """Without the columns that hold nothing."""
-        kept = {header: cells for header, cells in columns.items() if set(cells) - {"–"}}
-        return cls(list(kept), [list(row) for row in zip(*kept.values(), strict=True)], text_columns)
+    def of(cls, columns: Mapping[str, Sequence[str | Cell]], text_columns: Sequence[str] = ()) -> "Table":
+        """Without the columns that hold nothing. The first is always text."""
+        cells = {name: [Cell(c) if isinstance(c, str) else c for c in column] for name, column in columns.items()}
+        kept = {name: column for name, column in cells.items() if any(cell != Cell() for cell in column)}
+        return cls(
+            list(kept), [list(row) for row in zip(*kept.values(), strict=True)], [*list(kept)[:1], *text_columns]
+        )
 
 
-def results_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
-    """One machine's jobs, with their adjusted times, speed-up, quality and memory."""
-    done = [result for result, _ in rows]
-    columns = {
-        "Job": [f"{label(result)} {marks(candidate)}".strip() for result, candidate in rows],
-        "Latency, ms": [number(adjusted_ms(r)) for r in done],
-        "Samples/s": [number(adjusted_rate(r)) for r in done],
-        "Speed-up (95%)": [speedup_words(r.speedup) for r in done],
-        "Verdict": [r.speedup.verdict if r.speedup and r.speedup.verdict != "unchanged" else "–" for r in done],
+def results_table(decisions: Sequence[Decision]) -> Table:
+    """A row for each alternative. Names and quality come first, so that a narrow screen can hold them in view."""
+    rows = all_alternatives(decisions)
+    done = [row.candidate.result for row in rows]
+    columns: dict[str, Sequence[str | Cell]] = {
+        "Configuration": [
+            Cell(row.label + f" {RACED}" * bool(row.candidate.races), row.machine if len(decisions) > 1 else "")
+            for row in rows
+        ]
     }
     if quality := quality_metric(done):
-        header = quality.name if quality.is_own else quality.heading[0].upper() + quality.heading[1:]
-        columns[header] = [quality_words(r, quality) for r in done]
-    columns["Pruned"] = [f"{r.figures.get('pruned_fraction', 0):.0%}" if r.settings["prune"] else "–" for r in done]
-    columns["Memory, MB"] = [number(r.figures.get("peak_memory_mb")) for r in done]
-    return replace(Table.of(columns), legend=legend([candidate for _, candidate in rows]))
+        columns[quality.name if quality.is_own else capitalised(quality.heading)] = [_quality(r, quality) for r in rows]
+    columns[capitalised(speed_heading(decisions))] = [Cell.of(row.speed) for row in rows]
+    if any(decision.is_under_load for decision in decisions):
+        asked = [one.candidate.result_at(d.advice.limits.rate) for d in decisions for one in d.alternatives]
+        columns |= {f"{name}, ms": [_under_load(result, name) for result in asked] for name in ("p50", "p99")}
+    else:
+        columns["Latency, ms"] = [Cell.of(row.candidate.latency_ms) for row in rows]
+    columns["Speed-up"] = [Cell.of(row.candidate.speedup, "×") for row in rows]
+    columns["Pruned, %"] = [_figure(r, "pruned_fraction", 100) if r.settings["prune"] else Cell() for r in done]
+    columns["Memory, MB"] = [_figure(result, "peak_memory_mb") for result in done]
+    columns["Verdict"] = [Cell(row.status, "" if row.status == "tie" else row.reason) for row in rows]
+    return Table.of(columns, ["Verdict"])
+
+
+def capitalised(text: str) -> str:
+    """With a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def _figure(result: Result, name: str, scale: float = 1) -> Cell:
+    value = result.figures.get(name)
+    return Cell() if value is None else Cell(number(scale * value), value=value)
+
+
+def _quality(row: Alternative, metric: Metric) -> Cell:
+    value, loss = row.candidate.result.figures.get(metric.name), row.candidate.loss
+    drop = loss.drops.get(metric.name) if loss.changes and not metric.is_relative else None
+    change = f"{drop.after - drop.before:+z{'.3g' if metric.is_own else f'.{metric.digits}f'}}" if drop else ""
+    return Cell() if value is None else Cell(metric.format(value), change, value)
+
+
+def _under_load(result: Result, percentile: str) -> Cell:
+    if (value := result.figures.get(f"server.latency_{percentile}_ms")) is None:
+        return Cell()
+    return Cell(number(value), f"at {number(result.figures['server.rate'])}/s", value)
 
 
 def gate_table(done: Sequence[Result]) -> Table:
@@ -67,21 +110,10 @@ def gate_table(done: Sequence[Result]) -> Table:
     )
 
 
-def machines_table(done: Sequence[Result]) -> Table:
-    """Each job's latency and throughput on each machine."""
-    jobs = grouped(done, label)
-    columns = {"Job": list(jobs)}
-    for name in grouped(done, machine):
-        here = [next((r for r in results if machine(r) == name), None) for results in jobs.values()]
-        columns[name] = [f"{number(adjusted_ms(r))} ms, {number(adjusted_rate(r))}/s" if r else "–" for r in here]
-    return Table.of(columns)
-
-
 def clocks_table(done: Sequence[Result]) -> Table:
-    """The timing audit of one machine's jobs; no rows if none was audited."""
+    """The timing audit of one machine's fastest jobs; no rows if none was audited."""
     audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
-    if all(result.final.device == "cpu" for result in audited):  # every row would say the same
-        audited = sorted(audited, key=adjusted_rate)[-1:]
+    audited = sorted(audited, key=adjusted_rate)[-MOST_AUDITS:]
     rows = [(label(result), result, "timing_audit") for result in audited]
     for last in audited[-1:]:
         size, dtype = last.figures["timing_audit.matmul.size"], last.facts["timing_audit.matmul.dtype"]
@@ -100,4 +132,4 @@ def hardware_table(done: Sequence[Result]) -> Table:
     columns = {"": keys}
     for name, here in machines.items():
         columns[name] = [", ".join(dict.fromkeys((r.hardware | r.versions).get(k, "–") for r in here)) for k in keys]
-    return Table.of(columns, len(columns))
+    return Table.of(columns, list(columns))

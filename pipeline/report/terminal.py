@@ -1,10 +1,9 @@
-"""Results as tables that fit 80 columns. Users' text goes in as Text, never as markup."""
+"""The results of a job or a sweep, for the terminal."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from pipeline.analysis.candidates import Candidate
@@ -13,18 +12,21 @@ from pipeline.analysis.scale import steady_throughput
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import legend, marks, named, race_words
 from pipeline.report.conclusion import default_answer
+from pipeline.report.grid import Columns, print_table
 from pipeline.report.load import holds_word, max_rate_cell
 from pipeline.report.text import (
     accuracy_words,
     adjusted_ms,
     adjusted_rate,
     audit_words,
+    context_words,
     full_name,
     gate_words,
     machine,
     quality_metric,
     quality_words,
     remarks,
+    shared_settings,
     short_name,
     speedup_words,
     unfinished_jobs,
@@ -35,7 +37,8 @@ from pipeline.results.metrics import COSTS
 from pipeline.results.result import Result, Speedup
 
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
-_LEFT_ALIGNED = ("job", "stage", "verdict")
+# The most redundant first: samples per second say the same as time per sample, and an interval implies its verdict.
+_DISPENSABLE = ("ms per\nsample", "spar-\nsity", "verdict", "p50\nms", "rate\n/s", "samples\n/s")
 
 
 def print_results(console: Console, standings: Standings) -> None:
@@ -46,12 +49,12 @@ def print_results(console: Console, standings: Standings) -> None:
         here = [result for result, _ in rows]
         console.print(Text(_heading(here), style="bold"))
         if len(results) == 1:
-            console.print(_stage_table(here[0]))
+            print_table(console, _stage_table(here[0]), dispensable=_DISPENSABLE)
             console.print(Text("\n".join(_job_lines(here[0]))))
             continue
         is_served = any(result.server for result in here)
-        console.print(_server_table(rows) if is_served else _sweep_table(rows, console.width))
-        console.print(Text("\n".join([*legend(candidates), ""])))
+        print_table(console, _server_table(rows) if is_served else _sweep_table(rows), dispensable=_DISPENSABLE)
+        console.print(Text("\n".join([*legend(candidates), *context_words(here), ""])))
         console.print(Text(default_answer(default_advice(candidates)), style="bold"))
         console.print(
             Text("\n".join([*race_words(standings.races, candidates), *([] if is_served else _sweep_lines(here))]))
@@ -67,25 +70,6 @@ def print_results(console: Console, standings: Standings) -> None:
     for outcome, reason, jobs in unfinished_jobs(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
         console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
-
-
-def make_table(columns: Mapping[str, Sequence[str | Text]], left: Sequence[str] = _LEFT_ALIGNED) -> Table:
-    """A table in which text may fold but no figure is cut. Columns named in `left` hold text."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
-    for header, cells in columns.items():
-        is_text = header in left and header != "verdict"
-        # Text may fold; a figure is never cut.
-        width = None if is_text else max(len(line) for cell in (header, *cells) for line in str(cell).split("\n"))
-        table.add_column(
-            Text(header),
-            justify="left" if header in left else "right",
-            overflow="fold",
-            no_wrap=not is_text,
-            min_width=width,
-        )
-    for row in zip(*columns.values(), strict=True):
-        table.add_row(*(cell if isinstance(cell, Text) else Text(cell) for cell in row))
-    return table
 
 
 def verdict_text(speedup: Speedup | None) -> Text:
@@ -110,7 +94,7 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
+def _sweep_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
     results = [result for result, _ in rows]
     columns: dict[str, list[str | Text]] = {
         "batch": [str(r.final.batch_size) for r in results],
@@ -128,14 +112,10 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]], width: int) -> Table:
         del columns["job"]
     if quality and not any(r.stages[-1].sparsity and r.settings["prune"] for r in results):
         del columns["spar-\nsity"]
-    # What does not fit goes, the most redundant first: samples per second say the same as time per sample.
-    for header in ("ms per\nsample", "spar-\nsity", "samples\n/s"):
-        if _least_width(columns) > width:
-            columns.pop(header, None)
-    return make_table(columns)
+    return columns
 
 
-def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
+def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
     results = [result for result, _ in rows]
 
     def figure(name: str) -> list[str | Text]:
@@ -150,17 +130,8 @@ def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Table:
         "holds": list(map(holds_word, results)),
         "highest rate, /s\n(95% interval)": list(map(max_rate_cell, results)),
     }
-    return make_table(
-        {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(results)
-    )
-
-
-def _least_width(columns: dict[str, list[str | Text]]) -> int:
-    """With the job's name folded between words."""
-    marks = {"job": " "}
-    return sum(
-        1 + min(max(len(part) for cell in (header, *cells) for part in str(cell).split(marks.get(header, "\n"))), 18)
-        for header, cells in columns.items()
+    return {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(
+        results
     )
 
 
@@ -183,28 +154,24 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _stage_table(result: Result) -> Table:
+def _stage_table(result: Result) -> Columns:
     stages = result.stages
     timings = [result.timings[stage.timing] for stage in stages]
-    return make_table(
-        {
-            "stage": [stage.name for stage in stages],
-            "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
-            "ms per\nsample": [
-                number(timing.steady_latency_ms.estimate / timing.samples_at_once) for timing in timings
-            ],
-            "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
-            "spar-\nsity": [_share(stage.sparsity) for stage in stages],
-            "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
-            "verdict": [verdict_text(stage.step_speedup) for stage in stages],
-        }
-    )
+    return {
+        "stage": [stage.name for stage in stages],
+        "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
+        "ms per\nsample": [number(timing.steady_latency_ms.estimate / timing.samples_at_once) for timing in timings],
+        "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
+        "spar-\nsity": [_share(stage.sparsity) for stage in stages],
+        "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
+        "verdict": [verdict_text(stage.step_speedup) for stage in stages],
+    }
 
 
 def _job_lines(result: Result) -> list[str]:
     figures = result.figures
     known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
-    lines = ["", f"Batch of {result.final.batch_size}: {', '.join(known)}."]
+    lines = ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(known)}."]
     if "server.rate" in figures:
         mean, p50, p99 = (number(figures[f"server.latency_{name}_ms"]) for name in ("mean", "p50", "p99"))
         lines.append(

@@ -2,13 +2,19 @@
 
 from collections.abc import Sequence
 
-from pipeline.analysis.cells import grouped
+from pipeline.analysis.cells import cell_of, grouped, varying
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
 from pipeline.results.result import Result, Speedup
+from pipeline.settings import Settings
 
 MAX_NAMES = 6
+# What a reader must know of a configuration, beside its batch size and runtime, if it is not at its default.
+_TELLING_KEYS = (
+    *("precision", "quantization", "int8.ranges", "int8.float_share", "channels_last", "streams"),
+    *("prune", "prune_method", "recovery", "length", "cudnn_benchmark", "rate", "latency_limit_ms"),
+)
 # Keys whose values explain themselves.
 _BARE_KEYS = (
     "model",
@@ -29,6 +35,7 @@ _UNSAID = (
     "channels_last=false",
     "screening=true",
 )
+_DEFAULTS = cell_of(Settings().plain())
 
 
 def speedup_words(speedup: Speedup | None) -> str:
@@ -73,26 +80,71 @@ def without_defaults(name: str) -> str:
 
 def short_name(result: Result) -> str:
     """The job's name without its batch size, and with bare values where they explain themselves."""
-    said = [word.removesuffix("=true") for word in full_name(result).split(" ") if not word.startswith("batch_size=")]
-    return " ".join(word.partition("=")[2] if word.partition("=")[0] in _BARE_KEYS else word for word in said)
+    return _short(result.name)
+
+
+def _short(name: str) -> str:
+    def bare(word: str) -> str:
+        key, _, value = word.partition("=")
+        return value if key in _BARE_KEYS and value not in ("default", "none") else word.removesuffix("=true")
+
+    said, given = (
+        [w for w in text.split(" ") if not w.startswith("batch_size=")] for text in (without_defaults(name), name)
+    )
+    return " ".join(map(bare, said or [word for word in given if word != "screening=true"]))
 
 
 def label(result: Result) -> str:
     """The name in as few words as will do, for tables and charts."""
-    batch = f"batch {result.settings['batch_size']}" if "batch_size=" in result.name else ""
-    return ", ".join(filter(None, [batch, short_name(result)]))
+    return brief(result.name)
+
+
+def brief(name: str) -> str:
+    """A job's name as `label` gives it."""
+    batch = [word.replace("_size=", " ") for word in name.split(" ") if word.startswith("batch_size=")]
+    return ", ".join(filter(None, [*batch, _short(name)]))
+
+
+def shared_settings(results: Sequence[Result]) -> list[str]:
+    """As `key=value`, what all of them have in common, and their names therefore leave out."""
+    cells = [cell_of(result.settings) for result in results]
+    first, named = cells[0], {*varying(cells), *(word.partition("=")[0] for word in results[0].name.split(" "))}
+    keys = ["batch_size", "runtime", *(key for key in _TELLING_KEYS if first.get(key) != _DEFAULTS.get(key))]
+    return [f"{key}={first[key]}" for key in keys if key in first and key not in named]
+
+
+def reference_words(results: Sequence[Result]) -> list[str]:
+    """What each unoptimised model scores; nothing where it is itself the yardstick."""
+    if (metric := quality_metric(results)) is None or metric.is_relative:
+        return []
+    key = f"reference.{metric.name}"
+    scores = grouped((r for r in results if key in r.figures), lambda result: metric.in_words(result.figures[key]))
+    said = []
+    for score, (first, *_) in scores.items():
+        samples = f" on {first.figures['eval_images']:,.0f} samples" if "eval_images" in first.figures else ""
+        said.append(f"The unoptimised model has {score}{samples}{f' [{full_name(first)}]' * (len(scores) > 1)}.")
+    return said
+
+
+def context_words(results: Sequence[Result]) -> list[str]:
+    """What a table of these jobs does not show: their shared settings, and the unoptimised model's score."""
+    shared = shared_settings(results)
+    return [*([f"All have {' '.join(shared)}."] if shared else []), *reference_words(results)[:MAX_NAMES]]
 
 
 def unfinished_jobs(results: Sequence[Result]) -> list[tuple[str, str, str]]:
-    """Failed and skipped jobs, each reason said once: the outcome, the reason, and which jobs."""
-    lost = grouped((r for r in results if r.outcome != "done"), lambda result: (result.outcome, str(result.reason)))
-    return [
-        (
-            *cause,
-            f" [{'; '.join(map(full_name, alike[:MAX_NAMES]))}{f'; {len(alike)} in all' if alike[MAX_NAMES:] else ''}]",
-        )
-        for cause, alike in lost.items()
-    ]
+    """Failed and skipped jobs, each reason said once for a machine: the outcome, the reason, and which jobs."""
+    lost = grouped((r for r in results if r.outcome != "done"), lambda r: (r.outcome, str(r.reason), machine(r)))
+    said = []
+    for (outcome, reason, _), alike in lost.items():
+        names = "; ".join(map(full_name, alike[:MAX_NAMES])) + (f"; {len(alike)} in all" if alike[MAX_NAMES:] else "")
+        said.append((str(outcome), reason, f" [{names}{_where(alike[0], results)}]"))
+    return said
+
+
+def _where(result: Result, among: Sequence[Result]) -> str:
+    is_needed = machine(result) and any(machine(other) not in ("", machine(result)) for other in among)
+    return f", on {machine(result)}" if is_needed else ""
 
 
 def audit_words(result: Result) -> str | None:
@@ -120,13 +172,13 @@ def audit_words(result: Result) -> str | None:
 
 
 def remarks(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
-    """Findings and notes, each said once: its kind, its words, and the results that it concerns."""
-    said: dict[str, tuple[str, str, list[Result]]] = {}
+    """Findings and notes, each said once for a machine: its kind, its words, and the results that it concerns."""
+    said: dict[tuple[str, str], tuple[str, str, list[Result]]] = {}
     for result in results:
         for finding in result.findings:
-            said.setdefault(finding.name, ("finding", finding.message, []))[2].append(result)
+            said.setdefault((machine(result), finding.name), ("finding", finding.message, []))[2].append(result)
         for note in result.notes:
-            said.setdefault(note, ("note", note, []))[2].append(result)
+            said.setdefault((machine(result), note), ("note", note, []))[2].append(result)
     return list(said.values())
 
 
@@ -134,7 +186,7 @@ def which(some: Sequence[Result], of: Sequence[Result]) -> str:
     """Which jobs a remark concerns, in brackets. It names the first, since a finding's figures are that job's."""
     if len(of) == 1:
         return ""
-    return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}]"
+    return f" [{full_name(some[0])}{f' and {len(some) - 1} more' if len(some) > 1 else ''}{_where(some[0], of)}]"
 
 
 def quality_metric(results: Sequence[Result]) -> Metric | None:

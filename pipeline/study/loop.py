@@ -1,7 +1,8 @@
 """What a sweep and a search both do: run jobs and races, keep each result, and sum them up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -18,13 +19,15 @@ from pipeline.progress import Step
 from pipeline.report.files import write_report
 from pipeline.results.race import Race, write_race
 from pipeline.results.result import RESULT_FILE, Result
+from pipeline.search.outcome import Outcome
 from pipeline.study.jobs import Job, run_job
 from pipeline.study.preflight import Content
 from pipeline.study.races import Heat, called_off, race_or_reason
 from pipeline.study.remote import race_remotely, run_remotely
 from pipeline.study.result_writer import ResultWriter
 from pipeline.study.resume import cell_key, finished, races_on_disk
-from pipeline.tracking.reading import Reader
+from pipeline.tracking.commands import export_commands
+from pipeline.tracking.reading import Reader, run_ids_of
 from pipeline.tracking.summary import attach_summary
 from pipeline.tracking.upload import mark_reused
 
@@ -129,15 +132,19 @@ class Study(ABC):
         write_race(race, self.launcher.folder)
         return race
 
-    def _sum_up(self, standings: Standings, title: str, answers: Mapping[str, list[str]] | None = None) -> None:
+    def _sum_up(self, standings: Standings, title: str, search: Outcome | None = None) -> None:
+        self.watcher.started("report")
         self.writer.catch_up()
-        files = write_report(standings, title, self.launcher.folder, answers)
+        store, run_ids = None if self.writer.pending_uploads else self.writer.store, {}
+        with suppress(UserError):  # attaching the summary will say what is wrong
+            run_ids = run_ids_of(store, self.id) if store else {}
+        files = write_report(standings, title, self.launcher.folder, export_commands(store, run_ids), search)
         self.report = files[0]
-        if (store := self.writer.store) and not self.writer.pending_uploads:
-            try:
-                attach_summary(store, self.id, standings, files, self.grid.cells[0].settings.resume)
-            except UserError as error:
-                self.watcher.warn(f"{error} The report is on disk only.")
+        try:
+            if store:
+                attach_summary(store, self.id, standings, files, self.grid.cells[0].settings.resume, search)
+        except UserError as error:
+            self.watcher.warn(f"{error} The report is on disk only.")
 
 
 def _thinned(result: Result) -> Result:

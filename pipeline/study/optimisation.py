@@ -20,7 +20,7 @@ from pipeline.config.grid import Cell
 from pipeline.config.search_space import TrialComposer
 from pipeline.errors import UserError
 from pipeline.processes.workers import call_in_worker
-from pipeline.report.search import best_so_far, search_sentences, trial_words
+from pipeline.report.search import best_so_far, trial_words
 from pipeline.results.profile import Profile
 from pipeline.results.race import Race
 from pipeline.results.result import Result
@@ -57,12 +57,12 @@ class Optimisation(Study):
 
     def prepare(self) -> Profile:
         """Check the settings, the model and the data. Raises UserError for what is wrong."""
-        self.watcher.started("checking the model and its data")
+        self.watcher.started("checking")
         first = {
             key: values[0] for key, values in self.composer.space.given.items() if key in ("input_shape", "threads")
         }
         settings = self.composer.grid(first | {"batch_size": 1}).cells[0].settings
-        (self._content,) = check_cells([settings], self.launcher.is_local)
+        (self._content,) = check_cells([settings], self.launcher.is_local, self.watcher.step)
         here = settings if self.launcher.is_local else replace(settings, device="cpu")
 
         def fill(entry: Path) -> None:
@@ -71,6 +71,7 @@ class Optimisation(Study):
                 here,
                 self.grid.sweep,
                 log=Path(os.devnull),
+                on_message=self.watcher.step,
                 timeout_seconds=here.timeout_seconds,
             )
             (entry / "profile.json").write_bytes(msgspec.json.encode(found))
@@ -240,9 +241,7 @@ class Optimisation(Study):
     def _conclude(self, advice: Advice) -> None:
         self.outcome = outcome_of(self._trials, advice)
         if self.results:
-            standings = self.standings()
-            answers = dict.fromkeys(list(standings.machines)[:1], search_sentences(self.outcome))
-            self._sum_up(standings, f"Search {self.id}", answers)
+            self._sum_up(self.standings(), f"Search {self.id}", self.outcome)
 
     def _title(self, index: int, name: str) -> str:
         return f"[{index + 1}] {trial_words(name)}"

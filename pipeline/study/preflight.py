@@ -1,7 +1,7 @@
 """Checking every cell in a worker before the first job runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ from pipeline.errors import UserError
 from pipeline.identity import Identity
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import call_in_worker
+from pipeline.progress import Step
 from pipeline.settings import Settings
 from pipeline.settings.schema import OPTIMISING_KEYS
 
@@ -29,14 +30,18 @@ class Content:
     plug_ins: list[str | None]  # the versions and hashes of its runtime and pruning method
 
 
-def check_cells(cells: Sequence[Settings], on_this_machine: bool) -> list[Content | None]:
+def check_cells(
+    cells: Sequence[Settings], on_this_machine: bool, on_step: Callable[[Step], None]
+) -> list[Content | None]:
     """Raises UserError for wrong settings. A cell's content is None if its job will fail or be skipped."""
     keys = [repr(replace(cell, **{name: getattr(Settings, name) for name in _NOT_CHECKED})) for cell in cells]
     digests: dict[str, tuple[str, Identity] | None] = {}
-    for key, alike in grouped(zip(keys, cells, strict=True), lambda pair: pair[0]).items():
+    groups = grouped(zip(keys, cells, strict=True), lambda pair: pair[0])
+    for done, (key, alike) in enumerate(groups.items()):
+        on_step(Step("the model and its data", done, len(groups)))
         largest = max((settings for _, settings in alike), key=lambda settings: settings.batch_size)
         with suppress(Crash):  # not a matter of settings: the cell's own job will fail, and say why
-            digests[key] = _ask("check_cell", largest, on_this_machine)
+            digests[key] = _ask("check_cell", largest, on_this_machine, on_step=on_step)
     plug_ins = {names: check_plug_ins(first) for names, (first, *_) in grouped(cells, _plug_in_names).items()}
     found = [(digests.get(key), plug_ins.get(_plug_in_names(cell))) for key, cell in zip(keys, cells, strict=True)]
     return [Content(*checked, used) if checked and used is not None else None for checked, used in found]
@@ -53,7 +58,12 @@ def _plug_in_names(cell: Settings) -> tuple[str, str | None]:
     return cell.runtime, cell.prune_method if cell.prune else None
 
 
-def _ask(function: str, cell: Settings, *more: object) -> Any:
+def _ask(function: str, cell: Settings, *more: object, on_step: Callable[[Step], None] = lambda step: None) -> Any:
     return call_in_worker(
-        f"pipeline.worker.preflight:{function}", cell, *more, log=Path(os.devnull), timeout_seconds=cell.timeout_seconds
+        f"pipeline.worker.preflight:{function}",
+        cell,
+        *more,
+        log=Path(os.devnull),
+        on_message=on_step,
+        timeout_seconds=cell.timeout_seconds,
     )

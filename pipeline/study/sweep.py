@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.analysis.recommend import heats_to_link
 from pipeline.config.grid import Cell
-from pipeline.report.text import without_defaults
+from pipeline.report.text import brief
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import check_cells
 from pipeline.study.races import Heat
@@ -25,7 +25,8 @@ class Sweep(Study):
 
     def _plan(self) -> list[Planned]:
         cells = self.grid.cells
-        contents = check_cells([cell.settings for cell in cells], self.launcher.is_local)
+        self.watcher.started("checking")
+        contents = check_cells([cell.settings for cell in cells], self.launcher.is_local, self.watcher.step)
         told_apart = [cell_of(cell.settings.plain()) for cell in cells]
         if len(cells) > 1:
             for keys, cell in zip(told_apart, cells, strict=True):
@@ -59,7 +60,7 @@ class Sweep(Study):
                 )
 
     def _title(self, index: int, name: str) -> str:
-        return f"[{index + 1}/{len(self.grid.cells)}] {without_defaults(name)}"
+        return f"[{index + 1}/{len(self.grid.cells)}] {brief(name)}"
 
 
 def _unoptimised(cell: Cell) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,20 @@ def runs_of(store: Store, sweep: str) -> list[Any]:
     return [*store.search({"sweep": sweep}), *reused]
 
 
+def run_ids_of(store: Store, sweep: str) -> dict[str, str]:
+    """By result id."""
+    return {
+        run.data.tags["result_id"]: run.info.run_id for run in runs_of(store, sweep) if "result_id" in run.data.tags
+    }
+
+
 @dataclass
 class Reader:
     """It keeps the run of each result that it has read, and the races that those ran in."""
 
     store: Store
     warn: Callable[[str], None]
+    track: Callable[[Sequence[Any]], Iterable[Any]] = iter  # shows how far the reading of these runs has come
     runs: dict[str, Any] = field(default_factory=dict)  # by result id
     races: list[Race] = field(default_factory=list)
 
@@ -58,7 +66,7 @@ class Reader:
                     f"There is no sweep or run {sweep} in this experiment. The latest sweep is {self.sweep_id(LATEST)}."
                 )
             runs += [run for run in found if run.data.tags.get("kind") == "job" and CUT_SHORT not in run.data.tags]
-        results = {result.id: result for run in runs if (result := self.result_or_warn(run))}
+        results = {result.id: result for run in self.track(runs) if (result := self.result_or_warn(run))}
         if not results:
             raise UserError("None of these runs has a result that can be read. Choose another --sweep.")
         return named_together(sorted(_without_superseded(list(results.values())), key=lambda r: (r.sweep, r.index)))

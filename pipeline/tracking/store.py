@@ -39,6 +39,7 @@ class Store:
 
     location: Location
     client: Any
+    experiment: str
     experiment_id: str
 
     def search(self, tags: dict[str, str], *, also: str = "", limit: int | None = None) -> list[Any]:
@@ -82,7 +83,7 @@ def open_store(location: Location, experiment: str, *, create: bool) -> Store:
             if location.file and create and not location.file.exists():
                 _create_sqlite(location)
             client = MlflowClient(location.uri, location.uri)
-            return Store(location, client, _experiment_id(client, location, experiment, create))
+            return Store(location, client, experiment, _experiment_id(client, location, experiment, create))
 
 
 @contextmanager

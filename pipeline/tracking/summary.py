@@ -6,13 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.analysis.standings import Standings
+from pipeline.report.conclusion import conclusion
+from pipeline.report.markdown import escape
+from pipeline.search.outcome import Outcome
 from pipeline.tracking.reading import runs_of
 from pipeline.tracking.standings import ADJUSTED_TAG, log_standings
 from pipeline.tracking.store import Store, store_errors
+from pipeline.tracking.upload import MAX_VALUE_LENGTH
 
 
 def attach_summary(
-    store: Store, sweep: str, standings: Standings, files: Sequence[Path], resumed: bool = False
+    store: Store,
+    sweep: str,
+    standings: Standings,
+    files: Sequence[Path],
+    resumed: bool = False,
+    search: Outcome | None = None,
 ) -> None:
     """Give the sweep its one summary run with these files, and its jobs' runs their adjusted figures."""
     from mlflow.entities import Metric, RunTag
@@ -31,7 +40,21 @@ def attach_summary(
         )
         counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
         metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
-        store.client.log_batch(run.info.run_id, metrics=metrics, tags=[RunTag(ADJUSTED_TAG, "true")], synchronous=True)
+        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, standings, search))
+        store.client.log_batch(
+            run.info.run_id, metrics, tags=[RunTag(ADJUSTED_TAG, "true"), description], synchronous=True
+        )
         for file in files:
             store.client.log_artifact(run.info.run_id, str(file))
         store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)
+
+
+def _description(store: Store, run_id: str, standings: Standings, search: Outcome | None) -> str:
+    """As Markdown: each machine's answer, and the way to the report."""
+    report = f"#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
+    pointer = f"\n\nThe figures and doubts are in [report.html]({report}), under Artifacts."
+    answers = (
+        f"**On {escape(name)}.** " * bool(name) + escape(" ".join(said[: 2 if search else 1]))
+        for name, said in conclusion(standings, search).items()
+    )
+    return "\n\n".join(answers)[: MAX_VALUE_LENGTH - len(pointer)] + pointer

@@ -5,20 +5,24 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.cache import digest
+from pipeline.errors import UserError
 from pipeline.report import flat
 from pipeline.report.markdown import escape
 from pipeline.results.result import RESULT_FILE, Result, encode_result
 from pipeline.tracking.reading import CUT_SHORT, Reader, reuse_tag
-from pipeline.tracking.store import Store, store_errors
+from pipeline.tracking.store import Store, literal, store_errors
 
 ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
 MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
 # Of a longer job.log, the store gets the start and the end.
 MAX_LOG_BYTES = 1_000_000
+_MACHINE = {"gpu": "{}", "cpu": "{}", "cores": "{} cores", "cpu_features": "{}", "cpu_extensions": "extensions: {}"}
 
 T = TypeVar("T")
 
@@ -86,9 +90,23 @@ def _create_run(store: Store, result: Result) -> Any:
         "mlflow.source.name": "python -m pipeline",
     }
     tags = {key: value[:MAX_VALUE_LENGTH] for key, value in _with_safe_keys(tags).items() if value}
-    return store.client.create_run(
-        store.experiment_id, int(1000 * result.started_at), tags, result.name[:MAX_KEY_LENGTH]
-    )
+    where = _telling_hardware(store, tuple(result.hardware.get(key) for key in _MACHINE))
+    name = result.name[: MAX_KEY_LENGTH - len(where)] + where
+    return store.client.create_run(store.experiment_id, int(1000 * result.started_at), tags, name)
+
+
+@cache
+def _telling_hardware(store: Store, machine: tuple[str | None, ...]) -> str:
+    """An end for a run's name, with whatever of its machine differs from another in the experiment.
+
+    A chart's legend shows nothing but names.
+    """
+    words = []
+    for (key, form), value in zip(_MACHINE.items(), machine, strict=True):
+        with suppress(UserError):  # a name that MLflow cannot search for
+            if value and store.search({}, also=f"params.`hardware.{key}` != {literal(value)}", limit=1):
+                words.append("no GPU" if (key, value) == ("gpu", "none") else form.format(value))
+    return f" @ {', '.join(words)}"[: MAX_KEY_LENGTH // 2] if words else ""
 
 
 def _log_figures(store: Store, run_id: str, result: Result) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -67,6 +68,16 @@ def test_the_result_on_disk_is_the_runs_artifact(sweep, tmp_path):
     assert on_disk["format_version"] == 1
     assert list(sweep.folder.rglob("mlflow.db")) == [sweep.folder / "mlflow.db"]
     assert not list(sweep.folder.rglob("mlruns"))
+
+
+def test_the_summary_gives_the_answer_and_the_report_its_export(sweep):
+    (summary,) = sweep.store.search({"kind": "summary"})
+    assert re.search(
+        r"Ship batch_size=\d+ prune=0:.*\[report.html\]", summary.data.tags["mlflow.note.content"], re.DOTALL
+    )
+    page = next(sweep.folder.glob("multirun/*/report.html")).read_text()
+    name, run_id = re.search(r"<h2>Ship (.+?)</h2>.*?pipeline export (\w+)", page, re.DOTALL).groups()
+    assert sweep.runs[name].info.run_id == run_id
 
 
 def test_the_table_fits_80_columns_and_progress_stays_apart(sweep):

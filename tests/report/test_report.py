@@ -1,16 +1,23 @@
 import csv
+import re
 import shutil
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
+from rich.console import Console
 
 from pipeline.analysis.standings import standings_of
-from pipeline.report.charts import pareto_front
+from pipeline.report.charts.reasons import reason_charts
 from pipeline.report.conclusion import conclusion
+from pipeline.report.decision import decisions_of
 from pipeline.report.files import write_report
+from pipeline.report.terminal import print_results
 from pipeline.results.result import Finding, Layer, Speedup, StageResult
+from pipeline.tracking.commands import export_commands
 from tests.support.browser import chromium_page
 from tests.support.results import made_up
+from tests.support.sweeps import job, one_machine
 
 NASTY = "=</script><img src=x onerror=alert(1)>|*é*"
 
@@ -46,37 +53,66 @@ def test_the_conclusion_does_not_crown_a_ruined_model():
     assert "80.0 points" in said["Chip, 2 cores"][-1] and "1 failed" in said[""][0]
 
 
-def test_the_pareto_front_leaves_out_what_is_beaten_in_both():
-    jobs = [made_up(name, ms, settings={"batch_size": n}) for name, ms, n in [("a", 5, 1), ("b", 9, 1), ("c", 20, 8)]]
-    assert [result.name for result in pareto_front(standings_of(jobs).results)] == ["a", "c"]
+def test_one_slow_call_does_not_flatten_the_distributions_and_flat_sparsity_is_not_drawn():
+    steady = made_up("steady", 10, settings={"prune": 0.5})
+    timing = replace(steady.final, turns_ms=[*steady.final.turns_ms[:8], [5000.0]])
+    (chart,) = reason_charts(decisions_of(standings_of([replace(steady, timings={"setup": timing})])))
+    assert (
+        chart.id == "spread" and chart.layout["xaxis"]["range"][1] < 10 and "5,000 ms" in chart.data[0]["hovertext"][0]
+    )
+
+
+def printed(results):
+    console = Console(width=80, record=True)
+    print_results(console, standings_of(results))
+    return console.export_text()
+
+
+def test_the_terminal_names_every_row_and_says_what_does_not_vary():
+    jobs = [replace(job(size, "openvino", "int8"), name=f"batch_size={size} quantization=static") for size in (1, 8)]
+    text = printed(jobs)
+    assert text.count(" static ") == 2 and "All have runtime=openvino precision=int8." in text
+    assert "The unoptimised model has top-1 88.0% on 5,000 samples." in text
+
+
+@pytest.mark.parametrize(
+    "more", ["", " prune_method=feedforward+layers recovery=finetune quantization=dynamic", " model=" + "模型" * 40]
+)
+def test_no_name_takes_two_rows(more):
+    lines = printed([replace(one, name=one.name + more) for one in one_machine()]).splitlines()
+    rows = lines[next(at for at, line in enumerate(lines) if line.startswith("──")) + 1 :][:9]
+    assert all(re.search(r"\d\.\d\s*$", row) and cell_len(row) <= 80 for row in rows)
 
 
 def test_names_stay_text_in_csv_and_markdown(tmp_path):
-    write_report(sweep(), "Sweep", tmp_path)
+    write_report(sweep(), "Sweep", tmp_path, export_commands(None, {}))
     rows = list(csv.DictReader((tmp_path / "results.csv").open()))
     assert (rows[1]["model"], rows[1]["latency_ms"], rows[-1]["latency_ms"]) == (f"'{NASTY}", "4.5", "")
     assert r"\<img src=x onerror=alert(1)\>\|\*é\*" in (tmp_path / "report.md").read_text()
 
 
 def test_a_sweep_in_which_nothing_ran_has_a_report(tmp_path):
-    assert "It broke." in write_report(standings_of(sweep().results[-1:]), "Sweep", tmp_path)[0].read_text()
+    assert (
+        "It broke."
+        in write_report(standings_of(sweep().results[-1:]), "Sweep", tmp_path, export_commands(None, {}))[0].read_text()
+    )
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 @pytest.mark.parametrize(("scheme", "background"), [("light", "rgb(255, 255, 255)"), ("dark", "rgb(18, 22, 29)")])
 def test_the_page_draws_offline_in_a_narrow_sandbox(tmp_path, scheme, background):
-    html, trouble = write_report(sweep(), "Sweep", tmp_path)[0].read_text(), []
+    html, trouble = write_report(sweep(), "Sweep", tmp_path, export_commands(None, {}))[0].read_text(), []
     with chromium_page(color_scheme=scheme) as page:
         for event in ("pageerror", "dialog", "request"):
             page.on(event, lambda what: trouble.append(what))
         page.set_content('<iframe sandbox="allow-scripts" width="600" height="800"></iframe>')
         page.evaluate("html => { document.querySelector('iframe').srcdoc = html }", html)
         frame = page.frame_locator("iframe")
-        frame.locator(".chart").nth(5).locator(".point").first.wait_for()
+        frame.locator("body[data-drawn]").wait_for()
         body = frame.locator("body")
         assert body.evaluate("body => getComputedStyle(body).backgroundColor") == background
         assert body.evaluate("() => document.documentElement.scrollWidth <= innerWidth")
         assert NASTY in frame.locator("h1").inner_text() and not frame.locator("img").count()
-        assert "<img" in frame.locator(".legendtext").all_text_contents()[2]
-        assert "Machines side by side" in frame.locator("h2").all_text_contents()
+        assert "<img" in frame.locator(".legend").first.inner_text()
+        assert "Which machine?" in frame.locator("h2").all_text_contents()
     assert not trouble

@@ -30,6 +30,13 @@ def test_a_sweep_is_read_whole_over_several_pages(store, monkeypatch):
     assert (len(reader.sweeps(["previous"])), len(reader.sweeps(["all"]))) == (2, 9)
 
 
+def test_runs_of_a_second_machine_say_what_sets_it_apart(store):
+    for index, features in enumerate(("AVX2", "AVX512")):
+        upload(store, made_up("prune=0", 10, hardware={"cpu_features": features}, started_at=1e9 + index), None)
+    runs = store.search({"job": "prune=0"})
+    assert [run.info.run_name for run in runs] == ["prune=0 @ AVX512", "prune=0"]
+
+
 def test_names_stay_text_in_filters(store):
     odd = open_store(locate(None), "it's `odd` 100%", create=True)
     fill(odd, "a' or '1", 1e9)

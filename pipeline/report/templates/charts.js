@@ -1,0 +1,98 @@
+// Draws the charts in the page's colours, each with a legend that wraps as text does.
+const SHAPES = [["circle", "●"], ["diamond", "◆"], ["square", "■"], ["triangle-up", "▲"], ["triangle-down", "▼"], ["star", "★"]];
+const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const seriesColour = (number) => colourOf(`series-${number % 8}`);
+const dotted = () => ({ color: colourOf("muted"), width: 1.2, dash: "dot" });
+
+function plotted(trace) {
+  if (trace.guide) return { x: trace.x, y: trace.y, mode: "lines", line: dotted(), hoverinfo: "skip" };
+  const color = seriesColour(trace.colour), shape = SHAPES[trace.shape % SHAPES.length][0];
+  const statuses = trace.statuses ?? trace.x.map(() => ""), is = (wanted, yes, no) => statuses.map((status) => (status === wanted ? yes : no));
+  const bars = (given) => given && { color, thickness: 1, width: 0, ...given };
+  return {
+    x: trace.x, y: trace.y, hovertext: trace.hovertext, hoverinfo: "text", meta: trace.series,
+    mode: trace.joined ? "lines+markers" : "markers",
+    error_x: bars(trace.error_x), error_y: bars(trace.error_y),
+    line: { color, width: trace.faint ? 1 : 1.8, dash: trace.faint ? "dash" : "solid" },
+    marker: {
+      color, opacity: 1, size: is("ship", 16, trace.faint ? 5 : 9), symbol: is("cannot ship", "x-thin", shape),
+      line: { color: is("ship", colourOf("text"), color), width: statuses.map((status) => ({ ship: 2.5, "cannot ship": 2 })[status] ?? 0) },
+    },
+  };
+}
+
+// An invisible point on each guide, so that the axis reaches it.
+function reachOf(guide, { x, y }) {
+  return { x: [guide.x ?? x[0]], y: [guide.y ?? y[0]], mode: "markers", marker: { opacity: 0 }, hoverinfo: "skip" };
+}
+
+function lineOf(guide) {
+  const place = "x" in guide ? { x0: guide.x, x1: guide.x, yref: "paper", y0: 0, y1: 1 } : { y0: guide.y, y1: guide.y, xref: "paper", x0: 0, x1: 1 };
+  const label = { text: guide.label, textposition: "x" in guide ? "end" : "start", textangle: 0, xanchor: "left", yanchor: "x" in guide ? "top" : "bottom" };
+  return { type: "line", line: dotted(), layer: "below", ...place, label: { ...label, font: { size: 11, color: colourOf("muted") } } };
+}
+
+// Over a decade or more, Plotly would label every digit unless it is asked for few ticks.
+function spaceTicks(element) {
+  for (const name of ["xaxis", "yaxis"]) {
+    const { type, range, nticks, tickvals } = element.layout[name], decades = Math.abs(range[1] - range[0]);
+    const wanted = decades < 1 ? 6 : decades < 2 ? 3 : Math.ceil(decades / 0.65);
+    if (type === "log" && !tickvals && nticks !== wanted) Plotly.relayout(element, { [`${name}.nticks`]: wanted });
+  }
+}
+
+function legendOf(element, data) {
+  const entry = (tag, sign, colour, words) => {
+    const item = document.createElement(tag), mark = document.createElement("i");
+    mark.textContent = sign;
+    mark.style.color = colour;
+    item.append(mark, words);
+    return item;
+  };
+  const series = new Map(data.filter((trace) => trace.series).map((trace) => [trace.series, trace]));
+  const entries = [...series].map(([name, trace]) => {
+    const button = entry("button", SHAPES[trace.shape % SHAPES.length][1], seriesColour(trace.colour), name);
+    button.ariaPressed = "true";
+    button.addEventListener("click", () => {
+      const visible = button.ariaPressed === "false";
+      button.ariaPressed = String(visible);
+      Plotly.restyle(element, { visible }, data.flatMap((other, index) => (other.series === name ? [index] : [])));
+    });
+    return button;
+  });
+  const statuses = data.flatMap((trace) => trace.statuses ?? []);
+  if (statuses.includes("ship")) entries.push(entry("span", "◉", "inherit", "ship"));
+  if (statuses.includes("cannot ship")) entries.push(entry("span", "✕", "inherit", "cannot ship"));
+  return entries;
+}
+
+async function draw(element) {
+  const { data, layout, guides } = structuredClone(CHARTS[element.dataset.chart]);
+  const axis = (own) => ({
+    gridcolor: colourOf("rule"), zeroline: false, automargin: true, tickangle: 0, ...(own.type === "log" && { tickformat: ",~r" }), ...own,
+  });
+  await Plotly.newPlot(element, [...data.map(plotted), ...guides.map((guide) => reachOf(guide, data.at(-1)))], {
+    height: 360, ...layout, xaxis: axis(layout.xaxis), yaxis: axis(layout.yaxis), shapes: guides.map(lineOf),
+    font: { family: "system-ui, sans-serif", size: 12, color: colourOf("text") },
+    hoverlabel: { bgcolor: colourOf("panel"), bordercolor: colourOf("muted"), font: { color: colourOf("text"), size: 12 }, align: "left" },
+    modebar: { bgcolor: "rgba(0,0,0,0)", color: colourOf("muted"), activecolor: colourOf("accent") },
+    paper_bgcolor: "rgba(0,0,0,0)", plot_bgcolor: "rgba(0,0,0,0)", margin: { l: 10, r: 14, t: 26, b: 10 },
+    showlegend: false, hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must still scroll the page
+  }, { responsive: true, displaylogo: false, displayModeBar: true, showTips: false, doubleClick: "reset", modeBarButtons: [["zoomIn2d", "zoomOut2d", "pan2d", "zoom2d", "resetScale2d"]] });
+  element.previousElementSibling.replaceChildren(...legendOf(element, data));
+  spaceTicks(element);
+  element.on("plotly_relayout", () => spaceTicks(element));
+}
+
+// One at a time, so that the answer is on the screen first.
+async function drawAll() {
+  for (const element of document.querySelectorAll(".chart")) {
+    await new Promise((resolve) => setTimeout(resolve));
+    await draw(element);
+  }
+  document.body.dataset.drawn = "true";
+}
+
+drawAll();
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);

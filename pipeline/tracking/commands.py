@@ -1,0 +1,37 @@
+"""Commands of this tool that lead to a store, to be pasted into a shell."""
+
+import shlex
+from collections.abc import Mapping
+
+from pipeline.redaction import redact
+from pipeline.report.cards import ExportCommand
+from pipeline.results.result import Result
+from pipeline.settings.sections import TrackingSettings
+from pipeline.tracking.store import Store
+
+
+def command_line(*words: object) -> str:
+    """Quoted, so that users' text stays text."""
+    return shlex.join(["python", "-m", "pipeline", *map(str, words)])
+
+
+def store_words(store: Store) -> list[str]:
+    """The flags that lead a further command to this store."""
+    uri = [] if store.location.is_default else ["--tracking-uri", redact(store.location.uri)]
+    return [*uri, *_experiment_words(store.experiment)]
+
+
+def export_commands(store: Store | None, run_ids: Mapping[str, str]) -> ExportCommand:
+    """`run_ids` goes by result id. A job that is in no store yet is found by its name, once it has been uploaded."""
+
+    def command(result: Result) -> str:
+        if store and result.id in run_ids:
+            return command_line("export", run_ids[result.id], *store_words(store))
+        export = command_line("export", result.name, "--sweep", result.sweep, *_experiment_words(result.experiment))
+        return f"{command_line('sync', '.')}\n{export}"
+
+    return command
+
+
+def _experiment_words(name: str) -> list[str]:
+    return [] if name == TrackingSettings.experiment else ["--experiment", name]
