@@ -13,7 +13,7 @@ from statistics import median
 from benchmarks import client
 from benchmarks.photos import MODEL
 from benchmarks.product import command, sweep
-from benchmarks.sentences import MINILM, with_text_flag
+from benchmarks.sentences import MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Settings
 from pipeline.job.chain import final_workload
@@ -65,6 +65,10 @@ def minilm(folder: str, text: Path, targets: Targets) -> None:
     targets.add("MiniLM's sweep of 12 jobs, from an empty cache", f"{seconds:.0f} s", "under 300", seconds < 300)
     best = json.loads(subprocess.check_output(command("recommend", "--json"), cwd=folder))["machines"][0]["best"]
     subprocess.run(command("export", best["run_id"], "--output", "shipped"), cwd=folder, check=True)
+    by_a_client(folder, text, best, targets)
+
+
+def by_a_client(folder: str, text: Path, best: dict, targets: Targets) -> None:
     for share in (0.8, 1.3):
         rate = share * best["server"]["max_rate"]["estimate"]
         words = (client.__file__, Path(folder, "shipped"), text / "eval.tsv", rate, CLIENT_SECONDS)
@@ -72,6 +76,17 @@ def minilm(folder: str, text: Path, targets: Targets) -> None:
         holds = share < 1
         what, target = f"an independent client at {share:.0%} of the highest rate", "at most" if holds else "over"
         targets.add(what, f"p99 {p99:,.0f} ms at {rate:.0f}/s", f"{target} {LIMIT_MS}", (p99 <= LIMIT_MS) == holds)
+
+
+def optimize(folder: str, text: Path, targets: Targets) -> None:
+    limits = ("--rate", 50, "--max-latency-ms", LIMIT_MS, "--minutes", 5, "--output", "shipped", "--json")
+    words = command("optimize", f"model=hf/{MINILM}", *data_of(text), *limits)
+    told = json.loads(subprocess.check_output(words, cwd=folder))
+    best = told["machines"][0]["best"]
+    targets.add(
+        "optimize --rate 50", f"{told['seconds']:.0f} s, for {best['name']}", "under 300", told["seconds"] < 300
+    )
+    by_a_client(folder, text, best, targets)
 
 
 def openvino(folder: str, text: Path, targets: Targets) -> None:
@@ -92,7 +107,7 @@ def openvino(folder: str, text: Path, targets: Targets) -> None:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (theory, minilm, openvino)}
+    parts = {part.__name__: part for part in (theory, minilm, optimize, openvino)}
     parser = with_text_flag(argparse.ArgumentParser(description=__doc__))
     parser.add_argument("--only", choices=parts)
     args, targets = parser.parse_args(), Targets()

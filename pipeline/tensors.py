@@ -23,6 +23,8 @@ def bind_module(module: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
     """The tensors of inputs or outputs, always in the same order."""
+    if isinstance(tree, torch.Tensor):  # a server does this for every request
+        return [tree]
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
@@ -44,6 +46,8 @@ def with_tensors(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
 
 def nesting_of(tree: Any) -> Callable[[Iterable[torch.Tensor]], Any]:
     """`with_tensors` for one tree, quick enough to be part of a timed call."""
+    if isinstance(tree, torch.Tensor):
+        return lambda tensors: next(iter(tensors))
     leaves, structure = pytree.tree_flatten(tree)
 
     def nest(tensors: Iterable[torch.Tensor]) -> Any:

@@ -1,5 +1,6 @@
 """A configuration on one machine: its speed on the machine's scale, and what it loses."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ from pipeline.results.interval import Interval
 from pipeline.results.load import Serving
 from pipeline.results.race import Race
 from pipeline.results.result import Result
-from pipeline.stats.location import percentile
+from pipeline.stats.location import around, half_width, percentile
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,16 @@ class Candidate:
 
     @cached_property
     def serving(self) -> Serving | None:
-        """The runs under load of all its jobs; None if it had none."""
+        """The runs under load of all its jobs; None if it had none.
+
+        Its capacity is no surer than its adjusted latency, which knows how the machine varied between processes.
+        """
         servers = [result.server for result in self.results if result.server]
         runs = [run for server in servers for run in server.runs]
-        return Serving(_hull([server.capacity for server in servers]), runs) if servers else None
+        if not servers:
+            return None
+        own = _hull([server.capacity for server in servers])
+        return Serving(around(math.log(own.estimate), max(half_width(own), half_width(self.latency_ms))), runs)
 
     def result_at(self, rate: float | str | None) -> Result:
         """The job that was asked for this rate, or else its first."""

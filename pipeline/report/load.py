@@ -8,6 +8,7 @@ from pipeline.analysis.limits import Limits
 from pipeline.analysis.load import deciding_run
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
+from pipeline.results.load import Serving
 from pipeline.results.result import Result
 
 
@@ -73,7 +74,8 @@ def holds_word(result: Result) -> str:
     return "yes" if result.facts["server.valid"] == "true" else "no"
 
 
-def max_rate_cell(result: Result) -> str:
-    """A table's cell: the job's highest rate with its interval."""
-    most, low, high = (result.figures.get(f"server.max_rate{end}") for end in ("", "_low", "_high"))
-    return f"{number(most)} ({number(low)}–{number(high)})" if most else "–"
+def max_rate_cell(result: Result, serving: Serving | None) -> str:
+    """A table's cell: the highest rate at which these runs hold the job's limit, with its interval."""
+    limit_ms = result.settings.get("latency_limit_ms")
+    most = serving.max_rate(limit_ms) if serving and limit_ms else None
+    return rate_words(most).replace("/s", "") if most else "–"

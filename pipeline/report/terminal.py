@@ -128,7 +128,7 @@ def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
         "p50\nms": figure("latency_p50_ms"),
         "p99\nms": figure("latency_p99_ms"),
         "holds": list(map(holds_word, results)),
-        "highest rate, /s\n(95% interval)": list(map(max_rate_cell, results)),
+        "highest rate, /s\n(95% interval)": [max_rate_cell(result, candidate.serving) for result, candidate in rows],
     }
     return {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(
         results
@@ -177,7 +177,11 @@ def _job_lines(result: Result) -> list[str]:
         lines.append(
             f"At {number(figures['server.rate'])} requests/s: mean {mean}, p50 {p50} and p99 {p99} ms, in batches of "
             f"{figures['server.mean_batch']:.1f} on average. Holds: {holds_word(result)}."
-            + (f" Highest rate: {max_rate_cell(result)} per second." if "server.max_rate" in figures else "")
+            + (
+                f" Highest rate: {max_rate_cell(result, result.server)} per second."
+                if "server.max_rate" in figures
+                else ""
+            )
         )
     if accuracy := accuracy_words(result):
         lines.append(accuracy)

@@ -18,21 +18,22 @@ MOST_REQUESTS = 50_000
 LONGER = 3
 # A queue needs this many times the limit to show what it will grow to.
 LIMITS_PER_RUN = 15
-FIRST_STEP = 1.1
-# A search ends when the rates that held and missed are this near.
-PRECISION = 1.05
 
 
 @dataclass(frozen=True)
 class Effort:
-    """How hard to look for the highest rate, in shares of `measure.max_seconds`."""
+    """How hard to look for the highest rate. Shares are of `measure.max_seconds`."""
 
     run_share: float
-    search_share: float  # past it, the search ends as soon as it has a rate that held and a bound above that
+    search_share: float  # past it, a rate that held and a bound two steps above that are enough
+    first_step: float
+    precision: float  # the search ends when the rates that held and missed are this near
+    climbs: bool  # above the rate that the service times predict
 
 
 # Beside a given rate the search only sizes the headroom; for rate=max it is all that was asked for.
-BRIEF, THOROUGH = Effort(0.15, 0.4), Effort(0.4, 2.0)
+BRIEF = Effort(run_share=0.4, search_share=0.4, first_step=1.2, precision=1.25, climbs=False)
+THOROUGH = Effort(run_share=0.8, search_share=3.0, first_step=1.1, precision=1.05, climbs=True)
 
 
 @dataclass
@@ -70,10 +71,11 @@ class RateFinder:
     def search(self, effort: Effort) -> None:
         """Step away from the likeliest rate until one has held and one has missed, and then halve the gap."""
         assert self.limit_ms
-        end, step, retries = monotonic() + effort.search_share * self.max_seconds, FIRST_STEP, 1
+        end, step, retries = monotonic() + effort.search_share * self.max_seconds, effort.first_step, 1
         rate = self.times.likely_max_rate(self.limit_ms)
         if rate and self.runs:
-            rate = max(rate, FIRST_STEP * self.runs[0].rate)
+            rate = max(rate, THOROUGH.first_step * self.runs[0].rate)
+        ceiling = self.times.capacity.estimate if effort.climbs else rate or 0
         while rate and (not self.runs or rate <= self.times.capacity.estimate):
             if not self._has_time(rate, requests := self._requests(rate, effort)):
                 self.was_cut_short = True
@@ -83,12 +85,13 @@ class RateFinder:
                 retries -= 1
                 continue
             self.runs.append(run)
-            rate, step = self._next_rate(step, is_late=monotonic() > end), step**2
+            precision = effort.first_step**2 if monotonic() > end else effort.precision
+            rate, step = self._next_rate(step, ceiling, precision), step**2
 
-    def _next_rate(self, step: float, is_late: bool) -> float | None:
+    def _next_rate(self, step: float, ceiling: float, precision: float) -> float | None:
         held, miss = self.serving.held(self.limit_ms), self.serving.first_miss(self.limit_ms)
-        low, high = held[-1].rate if held else 0, min(miss.rate if miss else math.inf, self.times.capacity.estimate)
-        if high <= low * (FIRST_STEP**2 if is_late else PRECISION) or self._is_hopeless(miss):
+        low, high = held[-1].rate if held else 0, min(miss.rate if miss else math.inf, ceiling)
+        if high <= low * precision or self._is_hopeless(miss):
             return None
         middle = math.sqrt(low * high)
         return max(high / step, middle) if miss else min(low * step, middle)

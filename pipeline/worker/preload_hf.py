@@ -7,5 +7,7 @@ import pipeline.worker.preload  # noqa: F401
 
 with suppress(Exception):  # a job will say what is wrong
     from transformers import AutoConfig, AutoTokenizer, PreTrainedModel  # noqa: F401
+with suppress(Exception):
+    import sentence_transformers  # noqa: F401
 
 gc.freeze()

@@ -21,7 +21,9 @@ def finder_for(true_rate, capacity=1000, deadline=math.inf, disturbed=()):
             return load_run(load.rate, 500, others_cpu_share=0.5)
         return load_run(load.rate, 100 * load.rate / true_rate, requests=load.requests)
 
-    times = ServiceTimes(1000 / capacity, 1000 / capacity, 1, 1, Interval(capacity, capacity * 0.99, capacity * 1.01))
+    times = ServiceTimes(
+        [1000 / capacity], [1000 / capacity], 1, 1, Interval(capacity, capacity * 0.99, capacity * 1.01)
+    )
     return RateFinder(run, times, 100, 10, 0, 0, deadline), made
 
 
@@ -32,6 +34,12 @@ def test_the_search_ends_just_below_the_true_rate_in_a_few_runs(true_rate):
     finder.search(THOROUGH)
     most = finder.serving.max_rate(100)
     assert true_rate / 1.06 <= most.estimate <= true_rate <= most.high and len(made) <= 12
+
+
+def test_the_search_begins_where_queueing_theory_says():
+    # In an M/D/1 queue at 80% load, a wait of over t service times has a chance of about 0.87 exp(-0.43 t).
+    times = ServiceTimes([10], [10], 1, 1, Interval(100, 100, 100))
+    assert times.likely_max_rate(10 * (1 + math.log(0.87 / 0.003) / 0.43)) == pytest.approx(80, rel=0.08)
 
 
 def test_a_disturbed_miss_is_run_again():
