@@ -4,7 +4,7 @@ PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
 
-.PHONY: sweep ui test lint gpu-check test-cluster test-zoo
+.PHONY: sweep ui test lint gpu-check test-gpu-wheels test-cluster test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -21,12 +21,20 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# GPU_PYTHON=python uses an environment that is already there, in place of $(VENV).
-GPU_PYTHON ?= $(PY)
-gpu-check: $(if $(filter $(PY),$(GPU_PYTHON)),$(VENV)/.dev)
-	@$(GPU_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch finds no CUDA device here.')"
-	$(GPU_PYTHON) -m pytest -q -m gpu tests/gpu
-	$(GPU_PYTHON) -m pipeline -m device=cuda batch_size=1,32 prune=0,0.6 measure=quick tracking.enabled=false
+# An environment of its own, since ONNX Runtime's GPU wheel replaces the CPU's. GPU_PYTHON=python uses one that is there.
+GPU_PYTHON ?= .venv-gpu/bin/python
+gpu-check: $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
+	$(GPU_PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+.venv-gpu/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install -e ".[onnxruntime-gpu,server]" pytest
+	.venv-gpu/bin/python -m pip install -e ".[tensorrt]" || echo "Going on without TensorRT."
+	touch $@
+
+test-gpu-wheels: $(VENV)/.dev
+	$(PY) -m pip install --quiet --upgrade --no-deps --target $(VENV)/gpu-wheels onnxruntime-gpu
+	GPU_WHEELS=$(VENV)/gpu-wheels $(PY) -m pytest -q -m gpu_wheels tests/gpu_wheels
 
 # As root: the servers live in a network namespace that has only a loopback interface.
 test-cluster: $(VENV)/.dev

@@ -37,7 +37,10 @@ quantization: static
 int8:
   ranges: extremes
   float_share: 0
+autocast: false
 channels_last: false
+compile_mode: default
+cuda_graph: false
 streams: 1
 
 scenario: rounds

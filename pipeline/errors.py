@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
-from importlib import import_module
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from types import ModuleType
 
 _SOURCE_PLACE = re.compile(r"(Exception from|Check .* failed at) src/")
 # OpenVINO names them at the end of a long report.
 _OPERATORS_AT_FAULT = re.compile(r"(?:No conversion rule found for operations|Conversion is failed for): .+")
+_OUT_OF_MEMORY = re.compile(
+    r"OutOfMemory|out of memory|can't allocate memory|Failed to allocate|bad_alloc|_ALLOC(ATION)?_FAILED"
+    r"|cudaErrorMemoryAllocation"
+)
 
 
 class UserError(Exception):
@@ -54,11 +59,20 @@ def one_line(error: BaseException) -> str:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     if find_spec(module) is None:
-        raise Unsupported(f'{module} is not installed. In a clone of this project, run: pip install ".[{extra}]"')
+        raise Unsupported(f"{module} is not installed. {how_to_install(extra)}")
     return import_module(module)
 
 
+def how_to_install(extra: str) -> str:
+    """A sentence with pip's command. This package is not on PyPI, so outside a clone it names the extra's packages."""
+    listed = []
+    with suppress(metadata.PackageNotFoundError):
+        listed = metadata.requires("inference-pipeline") or []
+    packages = [f'"{line.partition(";")[0]}"' for line in listed if re.search(f"extra == .{extra}.$", line)]
+    in_a_clone = f'In a clone of this project, run: pip install ".[{extra}]"'
+    return f"{in_a_clone}; anywhere else: pip install {' '.join(packages)}" if packages else in_a_clone
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether it tells of exhausted memory, as Python, torch or an engine words that."""
-    signs = ("OutOfMemoryError", "can't allocate memory", "Failed to allocate", "bad_alloc")
-    return isinstance(error, MemoryError) or any(sign in f"{type(error).__name__} {error}" for sign in signs)
+    """Whether it tells of exhausted memory, as Python, torch, CUDA's libraries or an engine words that."""
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))

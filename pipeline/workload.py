@@ -10,44 +10,12 @@ from typing import Any, Protocol
 import torch
 
 from pipeline.engine import BATCH, LENGTH, Engine, Session
+from pipeline.flags import Flags
 from pipeline.lengths import length_of, repeated_to
 from pipeline.model_info import ModelInfo
 from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
 
 CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class Flags:
-    """PyTorch's process-wide switches. None leaves a switch as it is."""
-
-    tf32: bool | None = None
-    cudnn_benchmark: bool | None = None
-    threads: int | None = None
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        # The allow_tf32 setters keep the newer fp32_precision flags in step; the reverse is not so,
-        # and the compiler still reads these.
-        switches = (
-            (torch.backends.cuda.matmul, "allow_tf32", self.tf32),
-            (torch.backends.cudnn, "allow_tf32", self.tf32),
-            (torch.backends.cudnn, "benchmark", self.cudnn_benchmark),
-        )
-        wanted = [(owner, name, value, getattr(owner, name)) for owner, name, value in switches if value is not None]
-        for owner, name, value, _ in wanted:
-            setattr(owner, name, value)
-        threads_before = torch.get_num_threads()
-        # Only when it differs, since setting it empties oneDNN's cache of kernels.
-        if other_threads := self.threads not in (None, threads_before):
-            torch.set_num_threads(self.threads or threads_before)
-        try:
-            yield
-        finally:
-            if other_threads:
-                torch.set_num_threads(threads_before)
-            for owner, name, _, before in wanted:
-                setattr(owner, name, before)
 
 
 class RealBatches(Protocol):

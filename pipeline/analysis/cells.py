@@ -20,7 +20,7 @@ _SAID_ONLY_IF_SET = (
     *("weights_key", "task", "length", "quantization"),
     *("data.higher_is_better", "data.lower_is_better", "data.text_column", "data.label_column"),
     *("data.holdout", "int8.ranges", "int8.float_share", "screening", "stage.pruning.timed_in"),
-    *("streams", *LOAD_KEYS),
+    *("autocast", "compile_mode", "cuda_graph", "streams", *LOAD_KEYS),
 )
 # Jobs that differ only in these measure one configuration.
 REPEAT_KEYS = ("repeat", "screening", *LOAD_KEYS)
@@ -73,7 +73,7 @@ def name_cells(cells: Sequence[Mapping[str, str]]) -> list[str]:
     if len(cells) == 1:
         keys = [k for k in varying([*cells, cell_of(Settings().plain())]) if not k.startswith(_UNSAID_ALONE)]
     # A key that is said only if set must still tell this cell from those that set it.
-    unset = {key: _short(_DEFAULTS[key]) for key in ("streams",)}
+    unset = {key: _short(_DEFAULTS[key]) for key in ("autocast", "compile_mode", "cuda_graph", "streams")}
     return [name_by(keys, unset | dict(cell)) for cell in cells]
 
 

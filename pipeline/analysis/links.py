@@ -109,7 +109,8 @@ def _reference(result: Result) -> Timing | None:
     """The timing of the unoptimised model at the job's batch size, which its speed-up is against."""
     if "reference" in result.timings:
         return result.timings["reference"]
-    if not set(PLACING_STAGES) & set(result.settings["stages"]) <= {stage.name for stage in result.stages}:
+    # A GPU job may have left `setup` untimed.
+    if not set(PLACING_STAGES[1:]) & set(result.settings["stages"]) <= {stage.name for stage in result.stages}:
         return None
     *_, last = takewhile(lambda stage: stage.name in PLACING_STAGES or stage.step_speedup == UNCHANGED, result.stages)
     return result.timings[last.timing]

@@ -165,9 +165,8 @@ def _changes(result: Result) -> tuple[int, bool]:
         and not settings["stage"][name]["_target_"].startswith("pipeline.stages.")
     ]
     in_fp32 = settings["precision"] in ("default", "fp32")
-    conversions = (
-        0 if "runtime" in idle else sum([settings["runtime"] != "eager", not in_fp32, settings["channels_last"]])
-    )
+    asked = [settings["runtime"] != "eager", not in_fp32, settings["channels_last"], settings.get("cuda_graph", False)]
+    conversions = 0 if "runtime" in idle else sum(asked)
     error = figures.get("runtime.relative_error", 0 if figures.get("agreement") == 100 else math.inf)
     match = (
         not settings["prune"]

@@ -1,5 +1,6 @@
 """Writing an export's folder and telling of it, for `export` and `optimize`."""
 
+import functools
 import json
 import os
 import tempfile
@@ -16,6 +17,7 @@ from pipeline.report.text import full_name
 from pipeline.results.formatting import number
 from pipeline.results.race import Race
 from pipeline.results.result import Result
+from pipeline.study.exports import checked_export
 
 MANIFEST_FORMAT = 1
 
@@ -42,15 +44,12 @@ def write_export(
     display = Display()
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         (partial := Path(scratch, "model")).mkdir()
+        timeout = result.settings.get("timeout_seconds")
+        call = functools.partial(
+            call_in_worker, log=Path(os.devnull), on_message=display.message, timeout_seconds=timeout
+        )
         try:
-            written = call_in_worker(
-                "pipeline.worker.export:export",
-                result,
-                partial,
-                log=Path(os.devnull),
-                on_message=display.message,
-                timeout_seconds=result.settings.get("timeout_seconds"),
-            )
+            written = checked_export(result, partial, call)
         finally:
             display.clear()
         manifest = {

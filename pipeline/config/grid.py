@@ -27,12 +27,12 @@ from omegaconf.errors import OmegaConfBaseException
 from pipeline.config import overrides as words
 from pipeline.config.presets import override_for
 from pipeline.config.source import search_path, yaml_files
-from pipeline.errors import UserError, did_you_mean
+from pipeline.errors import UserError, did_you_mean, how_to_install
 from pipeline.redaction import redact
 from pipeline.settings import Settings, flatten
 from pipeline.settings.parsing import parse_settings, parse_tracking
 from pipeline.settings.rules import check_grid, check_paths
-from pipeline.settings.schema import DRIVER_KEYS
+from pipeline.settings.schema import DRIVER_KEYS, HALF_PRECISIONS
 from pipeline.settings.sections import TrackingSettings
 
 # A large grid takes a while to compose, and says so about every two seconds.
@@ -177,7 +177,11 @@ class Composer:
 
 
 def _without_idle_keys(settings: Settings) -> Settings:
-    """Without int8 the kinds of quantisation are one cell, and without a server so are the rates."""
+    """Without int8 the kinds of quantisation are one cell, without a server so are the rates, and so on."""
+    if settings.precision not in HALF_PRECISIONS:
+        settings = replace(settings, autocast=False)
+    if settings.runtime != "compile":
+        settings = replace(settings, compile_mode="default")
     if settings.precision != "int8":
         settings = replace(settings, quantization="static", int8=Settings.int8)
     return settings if settings.scenario == "server" else replace(settings, rate=None, latency_limit_ms=None)
@@ -210,9 +214,7 @@ def hydra_errors() -> Iterator[None]:
         yield
     except MissingConfigException as error:
         if "submitit" in (error.missing_cfg_file or "") and find_spec("submitit") is None:
-            raise UserError(
-                'Slurm needs its launcher. In a clone of this project, run: pip install ".[slurm]"'
-            ) from None
+            raise UserError(f"Slurm needs its launcher. {how_to_install('slurm')}") from None
         group, _, option = (error.missing_cfg_file or "").rpartition("/")
         if not error.options:
             raise UserError(f"There is no config {error.missing_cfg_file}. Check its name and --config-dir.") from None

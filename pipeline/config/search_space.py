@@ -59,6 +59,7 @@ class TrialComposer:
         for key, values in given.items():
             # Beside what gives the key an effect, so that a wrong value is refused now, and nothing else is.
             beside: dict[str, Any] = {"precision": "int8"} if key.startswith(("int8", "quantization")) else {}
+            beside |= {"autocast": {"precision": "fp16"}, "compile_mode": {"runtime": "compile"}}.get(key, {})
             if key in PRUNING:
                 shares = [share for share in given.get("prune", ()) if share]
                 beside = {"prune": 0.5 if 0.5 in shares or not shares else shares[0], "prune_method": "feedforward"}

@@ -57,10 +57,10 @@ def on_cpu(time_ms: float) -> ThreeClocks:
     return ThreeClocks(time_ms, time_ms)
 
 
-def on_accelerator(call: Call, device: torch.device) -> ThreeClocks:
-    """The median time of the call on each clock."""
+def on_accelerator(call: Call, device: torch.device, with_events: bool = True) -> ThreeClocks:
+    """The median time of the call on each clock. Events see only the work of this thread's stream."""
     naive, synchronized = HostClock(), SynchronizedClock(device)
-    events = CudaEventClock(device) if device.type == "cuda" else None
+    events = CudaEventClock(device) if with_events and device.type == "cuda" else None
     naive_ms, synchronized_ms, event_ms = [], [], []
     for _ in range(REPEATS):
         synchronized.synchronize()  # so that the naive figure is not held up by a full queue

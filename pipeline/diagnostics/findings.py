@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pipeline.diagnostics.audit import ThreeClocks
-from pipeline.machine.nvml import GpuState
+from pipeline.machine.nvml import POWER_CAP, GpuState
 from pipeline.results.load import OTHERS_CPU_SHARE
 from pipeline.results.result import Finding
 from pipeline.stats.trend import drift
 from pipeline.tensors import tensors_in
 
-NAIVE_SHARE = 0.8  # a naive time below this share of the real one misleads
-LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
 CLOCK_GAP_SHARE, CLOCK_GAP_MS = 0.1, 0.1  # a synchronize itself costs some tens of microseconds
 DRIFT_SHARE = 0.15
 FAULT_COST_MS, FAULT_SHARE = 0.001, 0.05  # mapping and clearing one page takes about a microsecond
@@ -35,7 +33,6 @@ class Evidence:
     denormal_share: float = 0.0
     matmul_share: float | None = None
     narrow_numbers: bool = False  # narrower than those of the matmul
-    can_replay: bool = True  # whether a CUDA graph is still to be tried; an engine that blocks is no case for one
 
 
 def find(evidence: Evidence) -> list[Finding]:
@@ -56,13 +53,7 @@ def find_in_outputs(outputs: object) -> list[Finding]:
 
 
 def _clocks(evidence: Evidence) -> Iterator[Finding]:
-    naive, real, event = evidence.clocks.naive_ms, evidence.clocks.synchronized_ms, evidence.clocks.event_ms
-    if naive < NAIVE_SHARE * real:
-        yield Finding(
-            "naive_timer",
-            f"A timer with no synchronize reads {naive:.3g} ms for work that takes {real:.3g} ms; "
-            "time your own code with CUDA events or between synchronizes.",
-        )
+    real, event = evidence.clocks.synchronized_ms, evidence.clocks.event_ms
     if event is None:
         return
     if real - event > max(CLOCK_GAP_SHARE * real, CLOCK_GAP_MS) or event > (1 + CLOCK_GAP_SHARE) * real + CLOCK_GAP_MS:
@@ -70,12 +61,6 @@ def _clocks(evidence: Evidence) -> Iterator[Finding]:
             "clocks_disagree",
             f"CUDA events read {event:.3g} ms and the synchronized clock {real:.3g} ms, as when work runs "
             "on a side stream; go by timing_audit.synchronized_ms, or make the model wait for its streams.",
-        )
-    elif evidence.can_replay and naive > LAUNCH_BOUND_SHARE * event:
-        yield Finding(
-            "launch_bound",
-            f"Python takes {naive:.3g} ms to launch a call of {event:.3g} ms, so the GPU waits for it "
-            "(or the model synchronizes); use a larger batch or runtime=cuda_graph.",
         )
 
 
@@ -110,7 +95,7 @@ def _neighbours(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _throttling(evidence: Evidence) -> Iterator[Finding]:
-    if (gpu := evidence.gpu) and gpu.throttled_by:
+    if (gpu := evidence.gpu) and set(gpu.throttled_by) - {POWER_CAP}:
         readings = [
             f"{gpu.clock_mhz} of {gpu.max_clock_mhz} MHz" if gpu.clock_mhz and gpu.max_clock_mhz else "",
             f"{gpu.temperature_c} °C" if gpu.temperature_c else "",

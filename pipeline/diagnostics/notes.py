@@ -1,9 +1,20 @@
-"""Saying plainly what zeros did, and did not do, for speed."""
+"""Saying plainly what holds a sound measurement's speed back."""
 
 from collections.abc import Sequence
 
+from pipeline.diagnostics.audit import ThreeClocks
 from pipeline.engine import Engine
 from pipeline.results.result import StageResult
+
+LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
+
+
+def notes_on_launching(clocks: ThreeClocks, engine: Engine | None) -> list[str]:
+    """A note if the GPU waits for Python, and a CUDA graph is still to be tried."""
+    can_replay = engine is None or engine.launches_from_python
+    if can_replay and clocks.event_ms is not None and clocks.naive_ms > LAUNCH_BOUND_SHARE * clocks.event_ms:
+        return ["The GPU waits for Python to launch its kernels. Try a larger batch, or cuda_graph=true."]
+    return []
 
 
 def notes_on_zeros(stages: Sequence[StageResult], engine: Engine | None, kept_its_shapes: bool) -> list[str]:

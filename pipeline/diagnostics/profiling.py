@@ -19,18 +19,20 @@ def save_profile(workload: Workload, folder: Path) -> None:
     clock = clock_for(workload.device, own_streams=True)
     with workload.active():
         call = workload.bind()
+        back_to_back_ms(clock, call, CALLS)  # a new session may capture its graph in these
         with profile(activities=activities) as profiler:
             back_to_back_ms(clock, call, CALLS)
     profiler.export_chrome_trace(str(folder / "trace.json"))
+    # A kernel's time stands in its operator's row too, so only one kind is listed. Graphs and engines have no operators.
+    listed = "CUDA" if on_cuda and workload.engine and not workload.engine.launches_from_python else "CPU"
     costs = [
         (
             row.key,
             row.count / CALLS,
             (row.self_device_time_total if on_cuda else row.self_cpu_time_total) / 1000 / CALLS,
         )
-        # A kernel's time stands in its operator's row too, so only operators are listed.
         for row in profiler.key_averages()
-        if row.device_type.name == "CPU"
+        if row.device_type.name == listed
     ]
     with (folder / "operators.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -33,11 +32,14 @@ RAW = "raw"
 
 
 @dataclass(frozen=True)
-class Check:
-    """The figures that load.py printed; and what was wrong, by BATCH, LENGTH or RAW."""
+class Expected:
+    """Calls for a new process to make, by BATCH, LENGTH or RAW, and what they should answer. It holds no GPU memory."""
 
-    figures: dict[str, float]
-    faults: dict[str, str]
+    calls: dict[str, Any]
+    answers: dict[str, list[torch.Tensor] | None]
+    error_when_timed: float  # the most that is allowed on the timed inputs
+    error_otherwise: float
+    varies: bool
 
 
 def as_array(tensor: torch.Tensor) -> Any:
@@ -45,15 +47,10 @@ def as_array(tensor: torch.Tensor) -> Any:
     return tensor.to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None).contiguous().numpy()
 
 
-def check_export(
-    folder: Path,
-    workload: Workload,
-    precision: str,
-    free_axes: frozenset[str],
-    raw: tuple[RawInputs, Encoder] | None,
-    environment: Mapping[str, str],
-) -> Check:
-    """Raises UserError if it does not run, or is wrong on the timed inputs."""
+def expected_of(
+    workload: Workload, precision: str, free_axes: frozenset[str], raw: tuple[RawInputs, Encoder] | None, scratch: Path
+) -> Expected:
+    """Files that the calls read go into `scratch`."""
     calls: dict[str, Any] = {}
     wanted: dict[str, Any] = {}
     for axis in free_axes:
@@ -61,22 +58,37 @@ def check_export(
             inputs = workload.resized(**_another_size(workload, axis))
             wanted[axis] = [tensor.cpu() for tensor in tensors_in(call_model(workload, inputs))]
             calls[axis] = list(map(as_array, tensors_in(inputs)))
-    with TemporaryDirectory() as scratch:
-        if raw:
-            with suppress(UserError):  # a transform that takes only images of some size is tried on none
-                calls[RAW], wanted[RAW] = _raw_call(workload, *raw, Path(scratch))
-        figures, answers = _in_new_process(folder, calls, environment, Path(scratch, "calls"))
+    if raw:
+        with suppress(UserError):  # a transform that takes only images of some size is tried on none
+            calls[RAW], wanted[RAW] = _raw_call(workload, *raw, scratch)
     # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
     rounding = precision if precision in ("fp16", "bf16") else "fp32" if workload.device.type == "cpu" else "tf32"
     variation = workload.source.probe.variation
-    if not figures["relative_error"] <= TOLERANCES[rounding] + VARIATIONS * variation:
-        fix = "The model answers differently on each call; mend that." if variation else "Export another runtime's run."
-        raise UserError(f"The written model's outputs are off by {figures['relative_error']:.3g}. {fix}")
     # Other sizes are held against PyTorch, from which the conversion differs at the timed size too.
     converted = relative_error(timed_outputs(workload), timed_outputs(workload.replace(engine=None))) or 0
-    allowed = TOLERANCES["int8" if precision == "int8" else rounding] + VARIATIONS * max(variation, converted)
-    faults = {name: _fault(answers[name], wanted[name], allowed) for name in calls}
-    return Check(figures, {name: fault for name, fault in faults.items() if fault})
+    otherwise = TOLERANCES["int8" if precision == "int8" else rounding] + VARIATIONS * max(variation, converted)
+    return Expected(calls, wanted, TOLERANCES[rounding] + VARIATIONS * variation, otherwise, bool(variation))
+
+
+def check_export(
+    folder: Path, expected: Expected, environment: Mapping[str, str], scratch: Path
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The figures that load.py printed, and what was wrong with each call.
+
+    Raises UserError if it does not run, or is wrong on the timed inputs.
+    """
+    figures, answers = _in_new_process(folder, expected.calls, environment, scratch / "calls")
+    if not figures["relative_error"] <= expected.error_when_timed:
+        fix = (
+            "The model answers differently on each call; mend that."
+            if expected.varies
+            else "Export another runtime's run."
+        )
+        raise UserError(f"The written model's outputs are off by {figures['relative_error']:.3g}. {fix}")
+    faults = {
+        name: _fault(answers[name], wanted, expected.error_otherwise) for name, wanted in expected.answers.items()
+    }
+    return figures, {name: fault for name, fault in faults.items() if fault}
 
 
 def _another_size(workload: Workload, axis: str) -> dict[str, int]:

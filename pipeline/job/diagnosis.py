@@ -10,9 +10,10 @@ import torch
 from pipeline import progress
 from pipeline.cache import UnwritableCache
 from pipeline.diagnostics import audit
-from pipeline.diagnostics.accelerator import transfer_ms, under_load
+from pipeline.diagnostics.accelerator import transfer_figures, under_load
 from pipeline.diagnostics.findings import Evidence, find, find_in_outputs
 from pipeline.diagnostics.memory import peak_memory
+from pipeline.diagnostics.notes import notes_on_launching
 from pipeline.machine.hardware import describe_hardware
 from pipeline.machine.nvml import GpuState, gpu_for
 from pipeline.models.flops import count_gmacs
@@ -24,6 +25,7 @@ from pipeline.models.layers import (
     stored_tensors,
 )
 from pipeline.results.result import Measurement
+from pipeline.runtimes.conversion import FIRST_CALL
 from pipeline.settings import Settings
 from pipeline.settings.sections import AuditOptions
 from pipeline.stats.location import percentile
@@ -41,7 +43,7 @@ def diagnose(
     progress.report("examining")
     final = rounds.workloads[-1]
     timing = measurement.timings[measurement.stages[-1].timing]
-    figures: dict[str, float | None] = {"first_call_ms": timing.warmup_ms[0]}
+    figures: dict[str, float | None] = {FIRST_CALL: final.figures.get(FIRST_CALL, timing.warmup_ms[0])}
     if timing.disturbed_rounds is not None:
         figures["disturbed_share"] = len(timing.disturbed_rounds) / len(timing.turns_ms)
     for percent in (90, 99):
@@ -49,11 +51,10 @@ def diagnose(
             figures[f"latency_p{percent}_ms"] = tail.estimate
 
     state = None
-    if gpu := gpu_for(final.device):
-        load = under_load(final, gpu, min(timing.bursts_ms))
-        state, figures["energy_per_sample_mj"] = load.state, load.energy_per_sample_mj
     if final.device.type != "cpu":
-        figures["transfer_ms"] = transfer_ms(final)
+        load = under_load(final, gpu_for(final.device), min(timing.bursts_ms))
+        state, figures = load.state, figures | load.figures | transfer_figures(final)
+    facts = {"gpu.held_down_by": ", ".join(state.throttled_by)} if state and state.throttled_by else {}
     figures["peak_memory_mb"], outputs = peak_memory(final)
     figures |= _size_and_work(measurement, final, original_weights)
     if gmacs := figures["gmacs"]:
@@ -61,7 +62,9 @@ def diagnose(
 
     measured = {name: float(value) for name, value in figures.items() if value is not None}
     notes = [] if "peak_memory_mb" in measured else [NO_PEAK_MEMORY]
-    measurement = measurement.plus(Measurement(figures=measured, notes=notes, findings=find_in_outputs(outputs)))
+    measurement = measurement.plus(
+        Measurement(figures=measured, facts=facts, notes=notes, findings=find_in_outputs(outputs))
+    )
     if "timing_audit" not in settings.stages:
         return measurement
     return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
@@ -111,7 +114,7 @@ def _audit(
         clocks = audit.on_cpu(timing.latency_ms.estimate)
     else:
         with final.active():
-            clocks = audit.on_accelerator(contender.call, final.device)
+            clocks = audit.on_accelerator(contender.call, final.device, with_events=final.streams == 1)
 
     figures = measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
     figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}
@@ -133,7 +136,9 @@ def _audit(
         else 0,
         matmul_share=figures.get("matmul_share"),
         narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
-        can_replay=final.engine is None or final.engine.launches_from_python,
     )
     facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
-    return replace(measurement, figures=figures, facts=facts, findings=[*find(evidence), *measurement.findings])
+    notes = [*measurement.notes, *notes_on_launching(clocks, final.engine)]
+    return replace(
+        measurement, figures=figures, facts=facts, findings=[*find(evidence), *measurement.findings], notes=notes
+    )

@@ -8,7 +8,7 @@ import torch
 
 from pipeline import progress
 from pipeline.diagnostics.notes import notes_on_zeros
-from pipeline.errors import UserError, is_out_of_memory
+from pipeline.errors import ModelFault, UserError, is_out_of_memory
 from pipeline.identity import as_baseline
 from pipeline.job.chain import final_workload, reference_of
 from pipeline.job.diagnosis import diagnose
@@ -21,6 +21,7 @@ from pipeline.results.result import Layer, Measurement, StageResult, Timing
 from pipeline.settings import Settings
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.tensors import tensors_in
+from pipeline.timing.clocks import HostClock
 from pipeline.timing.gate import decide_gate
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
@@ -34,6 +35,8 @@ POOLED_SHARE = 0.1
 ONLY_ZEROS_SHARE = 0.5
 # A server is judged by its runs under load.
 SERVER_SHARE = 0.15
+# A GPU job times the CPU only for comparison, and the fewest rounds take nine calls.
+SLOWEST_ON_THE_CPU_MS = 300.0
 
 
 def measure_together(
@@ -59,16 +62,17 @@ def measure_together(
     measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
     if settings.scenario == "server":
         measure = replace(measure, min_calls=0)  # which counts its requests
-    rounds = Rounds([*others.values(), *chain.values()], measure)
+    timed, why_not_all = _worth_timing(chain)
+    rounds = Rounds([*others.values(), *timed.values()], measure)
     try:
-        rounds.run((baseline, final) if baseline else _headline([*chain.values()], reference))
+        rounds.run((baseline, final) if baseline else _headline([*timed.values()], reference))
     except Exception as error:
         if not is_out_of_memory(error):
             call_model(reference, reference.inputs)  # says so, if the model fails as it was brought
         raise
     gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
     speedup = rounds.speedup(reference, final)
-    measurement = replace(_summarise(rounds, chain, others), speedup=speedup)
+    measurement = replace(_summarise(rounds, timed, others), speedup=speedup)
     if baseline:
         measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
         measurement = measurement.plus(Measurement(identity=as_baseline(baseline.source.identity)))
@@ -79,7 +83,23 @@ def measure_together(
     measurement = measurement.plus(closeness(chain["setup"], final, reference, settings, speedup, cutoffs))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
-    return measurement.plus(Measurement(notes=notes))
+    return measurement.plus(Measurement(notes=[*why_not_all, *notes]))
+
+
+def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list[str]]:
+    """Without the stages before `gpu_move` if the CPU is very slow at them, or fails; and a note if so."""
+    first, final = chain["setup"], next(reversed(chain.values()))
+    if first.device == final.device:
+        return chain, []
+    try:
+        call_ms = HostClock().time_ms(lambda: call_model(first, first.inputs))
+        why = f"a call takes {call_ms:,.0f} ms there" if call_ms > SLOWEST_ON_THE_CPU_MS else None
+    except ModelFault:
+        why = "it fails there"
+    if why is None:
+        return chain, []
+    on_the_device = {name: workload for name, workload in chain.items() if workload.device == final.device}
+    return on_the_device, [f"The model was not timed on the CPU, since {why}."]
 
 
 def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:

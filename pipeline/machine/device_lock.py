@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -19,15 +19,18 @@ POLL_S = 0.5
 
 
 @contextmanager
-def device_to_itself(device: torch.device) -> Iterator[None]:
-    """Wait until no other job of this tool uses the device, and keep them off it meanwhile."""
+def device_to_itself(device: torch.device, names: Sequence[str] = ()) -> Iterator[None]:
+    """Wait until no other job of this tool uses the device, and keep them off it meanwhile.
+
+    Given its `lock_names`, this does not start CUDA.
+    """
     folder = _folder()
     with ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             with suppress(PermissionError):  # another user made it
                 folder.chmod(0o777)
-            for name in _names(device):
+            for name in names or lock_names(device):
                 lock = FileLock(folder / f"{name}.lock", mode=0o666)
                 try:
                     held.enter_context(lock.acquire(blocking=False))
@@ -47,7 +50,7 @@ def _folder() -> Path:
     return Path(os.environ.get("PIPELINE_LOCK_FOLDER") or shared)
 
 
-def _names(device: torch.device) -> list[str]:
+def lock_names(device: torch.device) -> list[str]:
     """Always in one order, so that two jobs cannot each hold what the other waits for."""
     if device.type == "cpu":
         return [f"cpu-{core}" for core in sorted(usable_cores())]

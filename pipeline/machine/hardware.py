@@ -12,6 +12,7 @@ import torch
 
 from pipeline.cache import package_version
 from pipeline.errors import UserError
+from pipeline.machine.cuda_support import refuse_missing_kernels, refuse_unusable_driver
 from pipeline.machine.host import usable_cores
 from pipeline.machine.nvml import gpu_for
 from pipeline.workload import CPU
@@ -30,6 +31,8 @@ _PACKAGES = (
 
 def resolve_device(name: str) -> torch.device:
     """The device that `device=` means here. One that is not there is an error, never a fallback."""
+    if name.startswith(("auto", "cuda")) and not torch.cuda.is_available():
+        refuse_unusable_driver()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -46,7 +49,20 @@ def resolve_device(name: str) -> torch.device:
     index, count = device.index or 0, torch.accelerator.device_count()
     if index >= count:
         raise UserError(f"device={name} is not available: the last one here is {device.type}:{count - 1}.")
-    return torch.device(device.type, index)
+    device = torch.device(device.type, index)
+    if device.type == "cuda":
+        refuse_missing_kernels(device)
+    return device
+
+
+def as_first_gpu(name: str) -> str:
+    """Hide all GPUs but this one from this process and its children, and return its new name. Call it before CUDA."""
+    kind, _, index = name.partition(":")
+    if kind != "cuda" or not int(index or 0):
+        return name
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible.split(",")[int(index) :][:1]) if visible else index
+    return "cuda:0"
 
 
 def describe_hardware(device: torch.device) -> dict[str, str]:

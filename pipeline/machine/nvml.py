@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
+# A busy GPU is meant to run at its power limit, so that is its real speed.
+POWER_CAP = "power cap"
 # NVML's constants, by name. Idling and clocks that were set on purpose are not throttling.
 _THROTTLE_REASONS = {
-    "nvmlClocksThrottleReasonSwPowerCap": "power cap",
+    "nvmlClocksThrottleReasonSwPowerCap": POWER_CAP,
     "nvmlClocksThrottleReasonHwSlowdown": "hardware slow-down",
     "nvmlClocksThrottleReasonSwThermalSlowdown": "temperature",
     "nvmlClocksThrottleReasonHwThermalSlowdown": "hardware thermal slow-down",

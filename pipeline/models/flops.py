@@ -4,6 +4,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from pipeline.flags import readable_switches
 from pipeline.workload import Workload
 
 
@@ -14,6 +15,7 @@ def count_gmacs(workload: Workload) -> float | None:
     torch.backends.mha.set_fastpath_enabled(False)
     try:
         with (
+            readable_switches(),
             workload.active(),
             sdpa_kernel(SDPBackend.MATH),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),

@@ -12,7 +12,7 @@ from pipeline.errors import ModelFault, UserError, is_out_of_memory, one_line, s
 from pipeline.model_info import BatchAxis, Probe
 from pipeline.models.build import frozen
 from pipeline.models.identity import seeded
-from pipeline.tensors import Inputs, bind_module, learn_containers, map_tensors, relative_error, tensors_in
+from pipeline.tensors import Inputs, bind_module, learn_containers, map_tensors, relative_error, tensors_in, to_device
 from pipeline.workload import Workload
 
 # Two sizes that no model squeezes away.
@@ -25,7 +25,7 @@ def call_model(workload: Workload, inputs: Inputs) -> Any:
     """The outputs of the workload's model in plain PyTorch. What it raises becomes a ModelFault."""
     try:
         with workload.active():
-            return bind_module(workload.model, inputs)()
+            return bind_module(workload.model, to_device(inputs, workload.device))()
     except Exception as error:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise

@@ -13,6 +13,7 @@ MAX_NAMES = 6
 # What a reader must know of a configuration, beside its batch size and runtime, if it is not at its default.
 _TELLING_KEYS = (
     *("precision", "quantization", "int8.ranges", "int8.float_share", "channels_last", "streams"),
+    *("autocast", "compile_mode", "cuda_graph"),
     *("prune", "prune_method", "recovery", "length", "cudnn_benchmark", "rate", "latency_limit_ms"),
 )
 # Keys whose values explain themselves.
@@ -33,6 +34,9 @@ _UNSAID = (
     "precision=default",
     "quantization=static",
     "channels_last=false",
+    "autocast=false",
+    "compile_mode=default",
+    "cuda_graph=false",
     "screening=true",
 )
 _DEFAULTS = cell_of(Settings().plain())

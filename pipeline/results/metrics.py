@@ -68,6 +68,8 @@ COSTS = (
     Metric("latency_p90_ms", "p90", "ms", "lower"),
     Metric("latency_p99_ms", "p99", "ms", "lower"),
     Metric("transfer_ms", "transfer", "ms", "lower"),
+    Metric("latency_with_transfers_ms", "with transfers", "ms", "lower"),
+    Metric("sustained_throughput", "sustained", "samples/s", "higher"),
     Metric("peak_memory_mb", "peak memory", "MB", "lower"),
     Metric("size_mb", "size", "MB", "lower"),
     Metric("sparse_size_mb", "size in a sparse format", "MB", "lower"),

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.engine import LENGTH, Session
 from pipeline.errors import Unsupported
-from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.conversion import FIRST_CALL, converting
 from pipeline.runtimes.eager import Eager
-from pipeline.runtimes.runtime import Target
-from pipeline.runtimes.torch_engine import TorchEngine
+from pipeline.runtimes.graph_engine import captured
+from pipeline.runtimes.runtime import Target, need_one_length
+from pipeline.runtimes.torch_engine import TorchEngine, module_of
 from pipeline.tensors import Inputs, bind_module, tensors_in
+from pipeline.timing.clocks import clock_for
 from pipeline.workload import Workload
 
 # The lengths of this many rounds reach from the shortest sixteenth of the data to the longest.
@@ -34,15 +37,24 @@ class Compile(Eager):
         super().check(target)
         if target.device.type == "cpu":
             self.describe()
+        if target.compile_mode == "reduce-overhead" and target.device.type != "cuda":
+            raise Unsupported(
+                f"compile_mode=reduce-overhead needs a CUDA device, and this job runs on {target.device}."
+            )
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         from torch._dynamo.utils import counters
         from torch._inductor import async_compile
 
-        workload = super().build(workload, target, calibration, cache)
+        # torch's own graphs belong to one thread, and it gives them up without a word. Ours fail aloud.
+        if target.compile_mode in ("reduce-overhead", "max-autotune") and target.device.type == "cuda":
+            target = replace(target, cuda_graph=True)
+        if target.cuda_graph:
+            need_one_length(workload, target)
+        workload = self.prepare(workload, target)
         graphs_before = counters["stats"]["unique_graphs"]
         with converting("compiling"), workload.active():
-            engine = CompiledEngine(workload)
+            engine = CompiledEngine(workload, autotunes=target.compile_mode.startswith("max-autotune"))
             graphs = counters["stats"]["unique_graphs"] - graphs_before
             engine.check_it_stays_compiled()
         async_compile.shutdown_compile_workers()  # they would take the CPU from the rounds
@@ -51,21 +63,27 @@ class Compile(Eager):
                 "torch.compile compiled none of this model. It skips recurrent layers, and heeds TORCH_COMPILE_DISABLE."
             )
         notes = [f"torch.compile split the model into {graphs} graphs, with Python between them."] if graphs > 1 else []
-        return workload.replace(engine=engine).noting(*notes, figures={"runtime.graphs": graphs})
+        compiled = workload.replace(engine=engine).noting(*notes, figures={"runtime.graphs": graphs})
+        compiled = captured(compiled, target) if target.cuda_graph else compiled
+        return compiled.noting(figures={FIRST_CALL: engine.first_call_ms})
 
 
 class CompiledEngine(TorchEngine):
     """Compiled for the timed shape, with a free length if that varies; and once more for any other, if one comes."""
 
-    def __init__(self, eager: Workload) -> None:
-        super().__init__(eager.model, "compile", loader="compile")
+    def __init__(self, eager: Workload, autotunes: bool) -> None:
+        mode = "max-autotune-no-cudagraphs" if autotunes else None
+        identity = " ".join(filter(None, ["compile", mode, eager.engine and eager.engine.identity]))
+        super().__init__(module_of(eager), identity, loader="compile")
         self._eager, inputs = eager, eager.conformed(eager.inputs)
         for tensor, axes in zip(tensors_in(inputs), eager.named_axes([LENGTH] * eager.lengths_vary), strict=True):
             for axis in axes:
                 torch._dynamo.maybe_mark_dynamic(tensor, axis)
-        self._timed = torch.compile(eager.model, dynamic=False)
-        self._for_any_shape = torch.compile(eager.model, dynamic=True)
-        _frozen(bind_module(self._timed, inputs))()
+        self._timed = torch.compile(self.module, dynamic=False, mode=mode)
+        self._for_any_shape = torch.compile(self.module, dynamic=True, mode=mode)
+        self.first_call_ms = clock_for(eager.device, own_streams=True).time_ms(
+            _frozen(bind_module(self._timed, inputs))
+        )
 
     def check_it_stays_compiled(self) -> None:
         """A model that compiled again and again would end up eager, without a word."""

@@ -1,10 +1,15 @@
-"""Telling a model that an engine cannot take from a fault."""
+"""Steps of every conversion: telling a model that an engine cannot take from a fault, and the first call."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline import progress
 from pipeline.errors import Unsupported, UserError, is_out_of_memory, one_line
+from pipeline.flags import readable_switches
+from pipeline.timing.clocks import clock_for
+from pipeline.workload import Workload
+
+FIRST_CALL = "first_call_ms"
 
 
 @contextmanager
@@ -12,7 +17,8 @@ def converting(label: str) -> Iterator[None]:
     """A model that an engine cannot take is a reason to skip the job."""
     progress.report(label)
     try:
-        yield
+        with readable_switches():
+            yield
     except Exception as error:
         if isinstance(error, UserError | OSError) or is_out_of_memory(error):
             raise
@@ -20,3 +26,11 @@ def converting(label: str) -> Iterator[None]:
         while isinstance(cause.__cause__, Exception):  # the outer messages only say that something failed
             cause = cause.__cause__
         raise Unsupported(f"This model fails at {label} ({one_line(cause)}). Try another runtime.") from error
+
+
+def with_first_call(workload: Workload) -> Workload:
+    """Call a workload that has just been made, and note how long that took. By the rounds it will be warm."""
+    with workload.active():
+        return workload.noting(
+            figures={FIRST_CALL: clock_for(workload.device, own_streams=True).time_ms(workload.bind())}
+        )

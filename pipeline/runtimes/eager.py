@@ -9,7 +9,9 @@ from torch.nn import functional
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported
-from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.autocast import with_autocast
+from pipeline.runtimes.conversion import converting, with_first_call
+from pipeline.runtimes.graph_engine import captured
 from pipeline.runtimes.precision import DTYPES, check_hardware, in_precision, precision_of
 from pipeline.runtimes.runtime import Runtime, Target
 from pipeline.tensors import map_tensors
@@ -21,7 +23,9 @@ EMULATED_SLOWDOWN = 5
 
 
 class Eager(Runtime):
-    """It builds no engine: the workload's model is what runs."""
+    """The workload's model is what runs."""
+
+    options: tuple[str, ...] = ("autocast", "cuda_graph")
 
     def describe(self) -> str:
         return f"torch {torch.__version__}"
@@ -29,25 +33,34 @@ class Eager(Runtime):
     def check(self, target: Target) -> None:
         precision, device = target.precision, target.device
         if precision == "int8":
-            raise Unsupported(f"runtime={target.runtime} has no int8. Use runtime=openvino or runtime=onnxruntime.")
+            engines = "tensorrt" if device.type == "cuda" else "openvino or runtime=onnxruntime"
+            raise Unsupported(f"runtime={target.runtime} has no int8. Use runtime={engines}.")
         check_hardware(precision, device)
         is_half_on_cpu = precision in ("fp16", "bf16") and device.type == "cpu"
         if is_half_on_cpu and (slowdown := _slowdown(DTYPES[precision])) > EMULATED_SLOWDOWN:
             raise Unsupported(f"This CPU emulates {precision}: a probe took {slowdown:.0f} times as long as in fp32.")
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
-        converted = in_precision(workload, target.precision)
+        prepared = self.prepare(workload, target)
+        return captured(prepared, target) if target.cuda_graph else prepared
+
+    def prepare(self, workload: Workload, target: Target) -> Workload:
+        """In the target's precision and layout, and seen to run so."""
+        converted = workload if target.autocast else in_precision(workload, target.precision)
         if target.channels_last:
             converted = _channels_last(converted)
-        if not converted.does_same_work_as(workload):
-            with converting(f"running in {precision_of(converted)}"), converted.active():
-                converted.bind()()
         facts = {
             "runtime.precision": precision_of(converted),
             "runtime.provider": converted.device.type,
             "runtime.threads": str(torch.get_num_threads()),
         }
-        return converted.noting(facts=facts)
+        converted = converted.noting(facts=facts)
+        if target.autocast:
+            return with_autocast(converted, target.precision)
+        if converted.does_same_work_as(workload):
+            return converted
+        with converting(f"running in {precision_of(converted)}"):
+            return with_first_call(converted)
 
 
 def _channels_last(workload: Workload) -> Workload:

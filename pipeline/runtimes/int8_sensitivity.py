@@ -54,7 +54,7 @@ def sensitive_nodes(exported: OnnxModel, target: Target, calibration: Calibratio
         if (layer in worst and kind in ("Conv", "Gemm", "MatMul")) or (kind == "Conv" and error > RUINED):
             in_float.append(node)
         elif kind == "MatMul" and error > WORTH_SMOOTHING:
-            products[node] = peaks[layer].numpy()
+            products[node] = peaks[layer].cpu().numpy()
     return Sensitive(in_float, products)
 
 

@@ -122,4 +122,4 @@ def calibration_feeds(exported: OnnxModel, calibration: Calibration) -> Iterator
     for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
         progress.report("calibrating", seen, total)
         whole = repeated_to(batch, exported.source.input_axes, size)  # the last batch may be short
-        yield {name: tensor.numpy() for name, tensor in zip(exported.buffers.inputs, tensors_in(whole), strict=True)}
+        yield {name: tensor.cpu().numpy() for name, tensor in exported.buffers.named(whole).items()}

@@ -1,4 +1,4 @@
-"""Static and dynamic int8 quantisation for ONNX Runtime, and reading back how much of a model it reached."""
+"""Static and dynamic int8 quantisation for ONNX Runtime, and static for TensorRT."""
 
 import tempfile
 from collections import Counter
@@ -15,6 +15,7 @@ from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.int8_sensitivity import Sensitive, sensitive_nodes
 from pipeline.runtimes.onnx_export import FILE, OnnxModel, calibration_feeds
+from pipeline.runtimes.onnx_layers import is_heavy
 from pipeline.runtimes.runtime import Target
 
 # Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
@@ -22,6 +23,12 @@ _OPERATORS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "Globa
 _OPERATORS_WITHOUT_CONVOLUTIONS = ["Gemm", "MatMul"]
 # In a transformer, a product's result goes on in float anyway, and attention's own products gain little.
 _ONLY_BEFORE_WEIGHTS = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _OPERATORS_WITHOUT_CONVOLUTIONS}
+# TensorRT takes only symmetric ranges, float weights and biases, and a pair of nodes before each layer.
+_FOR_TENSORRT = {
+    **dict.fromkeys(["ActivationSymmetric", "WeightSymmetric", "AddQDQPairToWeight", "DedicatedQDQPair"], True),
+    "QuantizeBias": False,
+    "OpTypesToExcludeOutputQuantization": ["Conv", "Gemm", "MatMul"],
+}
 _RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
 _OWN_OPERATORS = "com.microsoft"
 # The power of a channel's excess that is moved into its weights.
@@ -40,6 +47,8 @@ def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cac
     """The int8 model's file, from the cache if it is there."""
     # An x86 CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow.
     seven_bits = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
+    if for_tensorrt := target.runtime == "tensorrt":
+        seven_bits = False
 
     def fill(entry: Path) -> None:
         from onnxruntime import quantization
@@ -64,20 +73,25 @@ def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cac
                     **options,
                 )
             else:
+                operators, extra = (
+                    (_OPERATORS, {}) if convolutional else (_OPERATORS_WITHOUT_CONVOLUTIONS, _ONLY_BEFORE_WEIGHTS)
+                )
+                if for_tensorrt:
+                    operators, extra = ["Conv", "Gemm", "MatMul"], extra | _FOR_TENSORRT
                 quantization.quantize_static(
                     source,
                     result,
                     _Reader(calibration_feeds(exported, calibration)),
-                    op_types_to_quantize=_OPERATORS if convolutional else _OPERATORS_WITHOUT_CONVOLUTIONS,
-                    activation_type=quantization.QuantType.QUInt8,
+                    op_types_to_quantize=operators,
+                    activation_type=quantization.QuantType["QInt8" if for_tensorrt else "QUInt8"],
                     nodes_to_exclude=[*last_nodes, *sensitive.in_float],
-                    extra_options=({} if convolutional else _ONLY_BEFORE_WEIGHTS) | _RANGES[target.int8.ranges],
+                    extra_options=extra | _RANGES[target.int8.ranges],
                     **options,
                 )
-            _with_float_outputs(result, entry / FILE)
+            _with_float_outputs(result, entry / FILE, fuses=not for_tensorrt)
 
     key = (exported.file.parent.name, target.int8_key(calibration), seven_bits, metadata.version("onnx"))
-    return cache.entry("onnx_int8", key, fill) / FILE
+    return cache.entry("tensorrt_int8" if for_tensorrt else "onnx_int8", key, fill) / FILE
 
 
 def _with_products_of_gemms(names: list[str]) -> Iterator[str]:
@@ -85,16 +99,12 @@ def _with_products_of_gemms(names: list[str]) -> Iterator[str]:
     return (name + ending for name in names for ending in ("", "_MatMul"))
 
 
-def _is_heavy(kind: str) -> bool:
-    return any(part in kind for part in ("Conv", "Gemm", "MatMul"))
-
-
 def _after_the_last_layers(graph: Any) -> list[Any]:
     """The light nodes whose results reach no convolution or product, only the model's outputs."""
     feeds_a_layer: set[str] = set()
     last = []
     for node in reversed(graph.node):
-        if _is_heavy(node.op_type) or feeds_a_layer & set(node.output):
+        if is_heavy(node.op_type) or feeds_a_layer & set(node.output):
             feeds_a_layer |= set(node.input)
         else:
             last.append(node)
@@ -131,7 +141,7 @@ def _smooth(graph: Any, peaks_by_node: Mapping[str, Any]) -> None:
             graph.node.insert(index, helper.make_node("Mul", [given, factors], [smoothed], smoothed))
 
 
-def _with_float_outputs(source: Path, target: Path) -> None:
+def _with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
     """Without quantising the last layers' results, which would clip the outputs and round them to 256 values."""
     import onnx
 
@@ -143,7 +153,8 @@ def _with_float_outputs(source: Path, target: Path) -> None:
             model.graph.node.remove(node)
         elif node.op_type == "DequantizeLinear" and node.input[0] in originals:
             node.CopyFrom(onnx.helper.make_node("Identity", [originals[node.input[0]]], list(node.output), node.name))
-    _fuse_products(model)
+    if fuses:
+        _fuse_products(model)
     onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
 
 
@@ -173,12 +184,3 @@ def _fuse_products(model: Any) -> None:
         graph.node.remove(node)
     if _OWN_OPERATORS not in {opset.domain for opset in model.opset_import}:
         model.opset_import.append(helper.make_opsetid(_OWN_OPERATORS, 1))
-
-
-def int8_share(optimised: Path) -> float:
-    """The share of the convolutions and products in this optimised graph that run in int8."""
-    import onnx
-
-    kinds = [node.op_type for node in onnx.load(optimised, load_external_data=False).graph.node]
-    heavy = [kind for kind in kinds if _is_heavy(kind)]
-    return sum(kind.startswith("Q") or "Integer" in kind or "Quantize" in kind for kind in heavy) / max(len(heavy), 1)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from pipeline.errors import Unsupported
+from pipeline.flags import tf32_in_effect
 from pipeline.tensors import map_tensors, tensors_in
 from pipeline.workload import Workload
 
@@ -46,5 +47,5 @@ def precision_of(workload: Workload) -> str:
     if name != "fp32" or not has_tf32(workload.device):
         return name
     with workload.flags.applied():
-        matmuls, convolutions = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+        matmuls, convolutions = tf32_in_effect()
     return "tf32" if matmuls else "fp32 with tf32 convolutions" if convolutions else "fp32"

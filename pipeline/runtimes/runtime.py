@@ -26,7 +26,10 @@ class Target:
     precision: str = "default"
     quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
     int8: Int8Settings = Int8Settings()
+    autocast: bool = False  # in half precision: for the layers that gain by it, while the weights stay in fp32
     channels_last: bool = False
+    compile_mode: str = "default"
+    cuda_graph: bool = False
     prune_method: str = "magnitude"  # which pattern of zeros the weights may have
 
     @property
@@ -51,6 +54,8 @@ class Runtime(ABC):
 
     # Their versions are logged, and a job is not resumed once one of them has changed.
     packages: tuple[str, ...] = ()
+    # Those of `autocast` and `cuda_graph` that it heeds. A job that asks for another is skipped.
+    options: tuple[str, ...] = ()
 
     def describe(self) -> str:
         """What this machine has of it, for `doctor`. Raises if it cannot be used."""
@@ -70,6 +75,15 @@ class Runtime(ABC):
         """
 
 
+def refuse_unheeded_options(runtime: Runtime, target: Target) -> None:
+    """Skip the job if it asks for an option that the runtime would ignore, or the device lacks."""
+    for option in ("autocast", "cuda_graph"):
+        if getattr(target, option) and option not in runtime.options:
+            raise Unsupported(f"runtime={target.runtime} has no {option}. Drop that, or use runtime=compile.")
+    if target.cuda_graph and target.device.type != "cuda":
+        raise Unsupported(f"cuda_graph=true needs a CUDA device, and this job runs on {target.device}.")
+
+
 def need_cuda(target: Target) -> None:
     """Skip the job unless it runs on CUDA."""
     if target.device.type != "cuda":
@@ -79,7 +93,8 @@ def need_cuda(target: Target) -> None:
 def need_one_length(workload: Workload, target: Target) -> None:
     """Skip the job if it is timed at the data's own lengths."""
     if workload.lengths_vary:
-        raise Unsupported(f"runtime={target.runtime} is built for one length, and the data have many. Set length=N.")
+        what = "A CUDA graph" if target.cuda_graph else f"runtime={target.runtime}"
+        raise Unsupported(f"{what} is built for one length, and the data have many. Set length=N.")
 
 
 def describe_cuda() -> str:

@@ -16,7 +16,7 @@ from pipeline.errors import Unsupported
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.two_of_four import fits_kernels, has_pattern
 from pipeline.runtimes import csr_layers
-from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
 from pipeline.runtimes.csr_layers import CsrConv2d, CsrLinear
 from pipeline.runtimes.eager import Eager
 from pipeline.runtimes.precision import precision_of
@@ -32,6 +32,8 @@ LEAST_SPARSITY = 0.05
 class Sparse(Eager):
     """Converts the layers that have zeros and a kernel, and leaves the others dense."""
 
+    options = ()
+
     def describe(self) -> str:
         return "CSR, and 2:4" if torch.cuda.is_available() else "CSR; 2:4 needs a CUDA device"
 
@@ -44,7 +46,7 @@ class Sparse(Eager):
         super().check(target)
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
-        workload = super().build(workload, target, calibration, cache)
+        workload = self.prepare(workload, target)
         model = nn.Sequential(copy.deepcopy(workload.model))  # so that even a lone layer has a parent
         as_2of4 = target.prune_method == "2of4" and workload.device.type == "cuda"
         as_2of4 = as_2of4 and precision_of(workload) in ("fp16", "bf16")
@@ -53,7 +55,7 @@ class Sparse(Eager):
                 (_to_2of4 if as_2of4 else _to_csr)(model, name, layer)
                 for name, layer in _called_layers(model, workload)
             )
-            bind_module(model[0], workload.inputs)()
+            first_call = with_first_call(workload.replace(model=model[0])).figures[FIRST_CALL]
         if not converted:
             needs = "linear layer with sizes in multiples of 16" if as_2of4 else "layer with zeros. Add prune=0.9"
             raise Unsupported(f"runtime=sparse found no {needs}.")
@@ -61,10 +63,10 @@ class Sparse(Eager):
             converted / sum(w.numel() for w in prunable_weights(workload.model).values()),
             "2:4" if as_2of4 else "CSR",
         )
-        engine = SparseEngine(model[0], f"sparse {form}", loader="torch" if as_2of4 else "csr")
+        engine = SparseEngine(model[0], f"sparse {form}", loader="two_of_four" if as_2of4 else "csr")
         return workload.replace(engine=engine).noting(
             f"{share:.0%} of the weights are in layers converted to {form}.",
-            figures={"runtime.sparse_share": share},
+            figures={"runtime.sparse_share": share, FIRST_CALL: first_call},
             facts={"runtime.format": form},
         )
 

@@ -7,6 +7,7 @@ import torch
 
 from pipeline.engine import BATCH, LENGTH, Engine, Loader, Session
 from pipeline.errors import UserError, one_line
+from pipeline.flags import readable_switches
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
 from pipeline.runtimes.runtime import LOADERS
@@ -31,7 +32,7 @@ class TorchEngine(Engine):
         torch.save(workload.model.state_dict(), folder / "weights.pt")
         for free in choices_of(workload):
             try:
-                with workload.active():
+                with readable_switches(), workload.active():
                     torch.export.save(self._program(workload, free), folder / "model.pt2")
                 break
             except OSError:
@@ -52,3 +53,8 @@ class TorchEngine(Engine):
             if [t.shape for t in program.module()(*timed)] != [t.shape for t in model(*timed)]:
                 raise ValueError("The program's outputs have other shapes than the model's.")
         return program
+
+
+def module_of(workload: Workload) -> torch.nn.Module:
+    """What PyTorch calls for a workload that it runs: its model, or that under autocast."""
+    return workload.model if workload.module is None else workload.module

@@ -27,6 +27,7 @@ SAMPLES = 16
 VARIATIONS = 3
 # A quarter of a transformer's products have no weights, and may stay in float.
 LITTLE_INT8 = 0.5
+HEADROOM = 8
 DAMAGE = "runtime.damage"
 
 
@@ -91,6 +92,11 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
     if precision == "fp32" and target.device.type == "cuda":
         precision = "tf32"  # as the source's own convolutions run
     precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
+    if precision == "fp16" and (reach := _beyond_fp16(expected)):
+        return converted.noting(
+            f"The conversion is unchecked: the model's outputs reach {reach:.1g}, which fp16 cannot hold. That is usual "
+            "with random weights, and its time stands. For trained ones, use precision=bf16."
+        )
     error, variation = relative_error(got, list(expected.outputs.values())), converted.source.probe.variation
     is_unfit = target.needs_calibration and not is_calibrated
     if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
@@ -114,6 +120,16 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
     if error is None:
         return converted.noting("The conversion is unchecked: the model's outputs are all zero, or not finite.")
     return converted.noting(*expected.notes, figures={"runtime.relative_error": error})
+
+
+def _beyond_fp16(expected: Expected) -> float | None:
+    """The largest value of an output that would overflow, or that would underflow as a whole."""
+    fp16 = torch.finfo(torch.float16)
+    finite = (output[output.isfinite()] for output in expected.outputs.values() if output.is_floating_point())
+    largest = [float(values.abs().max()) for values in finite if values.any()]
+    # The layers before an output often reach several times as far. Real samples are held to the plain range.
+    limit = fp16.max / (1 if expected.is_real else HEADROOM)
+    return next((value for value in largest if not fp16.smallest_normal < value < limit), None)
 
 
 def timed_outputs(workload: Workload) -> list[torch.Tensor]:

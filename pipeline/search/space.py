@@ -7,11 +7,13 @@ from typing import Any
 
 from pipeline import entry_points
 from pipeline.results.profile import Profile
+from pipeline.settings.schema import HALF_PRECISIONS
 
 # Keys and their values, as a trial's overrides. A key that is absent has its default.
 Values = dict[str, Any]
 
-ENGINE = {"runtime": "eager", "precision": "default", "quantization": "static", "channels_last": False}
+OPTIONS = {"autocast": False, "cuda_graph": False, "compile_mode": "default"}
+ENGINE = {"runtime": "eager", "precision": "default", "quantization": "static", "channels_last": False, **OPTIONS}
 INT8 = {"int8.ranges": "extremes", "int8.float_share": 0}
 PRUNING = {"prune": 0, "prune_method": "magnitude", "recovery": "none"}
 DEFAULTS: dict[str, Any] = {**ENGINE, **INT8, **PRUNING, "threads": None, "input_shape": None, "streams": 1}
@@ -51,6 +53,8 @@ class Space:
                 if kind == "dynamic":
                     options.pop("int8.ranges", None)
                 found.append(engine | ({"quantization": kind} if kind else {}) | options)
+        for key in (key for key in OPTIONS if key in self.given):
+            found = [e | ({} if key in idle_keys(e) else {key: value}) for e in found for value in self.given[key]]
         return found
 
 
@@ -58,6 +62,8 @@ def idle_keys(values: Values) -> list[str]:
     """Those that have no effect on a trial with these values."""
     idle = [] if values.get("precision") == "int8" else ["quantization", *INT8]
     idle += [] if values.get("prune") else ["prune_method", "recovery"]
+    idle += [] if values.get("precision") in HALF_PRECISIONS else ["autocast"]
+    idle += [] if values.get("runtime") == "compile" else ["compile_mode"]
     return idle + (["int8.ranges"] if values.get("quantization") == "dynamic" else [])
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from pipeline.search.finalists import finalists, last_finalists, new_trials
+from pipeline.search.gpu_stage import gpu_conversions
 from pipeline.search.pruning_stage import given_pruning, pruning_stage
 from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, engine_of, idle_keys, is_narrow
 from pipeline.search.trials import Trial, Trials
@@ -26,9 +27,22 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     first = next((engine for engine in exact if engine["runtime"] == "eager"), (exact or engines)[0])
     yield from new_trials(trials, "start", [start | first])
 
+    if trials.on_cpu:
+        yield from _cpu_conversions(trials, start, engines)
+    else:
+        yield from gpu_conversions(trials, [start | engine for engine in engines])
+        yield from _repair_int8(trials)
+    yield from _tune(trials)
+    yield from pruning_stage(trials)
+    yield from _smaller_input(trials)
+    yield from last_finalists(trials)
+
+
+def _cpu_conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterator[list[Trial]]:
     has_engine = any(engine["runtime"] not in _SELDOM_BEST_ON_A_CPU for engine in engines)
-    last = [e for e in engines if trials.on_cpu and has_engine and e["runtime"] in _SELDOM_BEST_ON_A_CPU]
-    yield from new_trials(trials, "exact conversions", [start | engine for engine in exact if engine not in last])
+    last = [engine for engine in engines if has_engine and engine["runtime"] in _SELDOM_BEST_ON_A_CPU]
+    exact = [engine for engine in engines if not is_narrow(engine) and engine not in last]
+    yield from new_trials(trials, "exact conversions", [start | engine for engine in exact])
     narrow = _worth_narrowing(trials, [engine for engine in engines if is_narrow(engine) and engine not in last])
     yield from new_trials(trials, "narrow precisions", [start | engine for engine in narrow])
     yield from finalists(trials)
@@ -36,10 +50,6 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     if not (trials.leader and is_narrow(trials.leader.values)):
         yield from new_trials(trials, "PyTorch's runtimes", [start | engine for engine in last])
         yield from finalists(trials)
-    yield from _tune(trials)
-    yield from pruning_stage(trials)
-    yield from _smaller_input(trials)
-    yield from last_finalists(trials)
 
 
 def _start(trials: Trials) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_type_hints
 
 from pipeline import entry_points
 from pipeline.errors import UserError, did_you_mean
-from pipeline.settings.schema import LOAD_KEYS, RUNTIME_KEYS, Settings
+from pipeline.settings.schema import HALF_PRECISIONS, LOAD_KEYS, RUNTIME_KEYS, Settings
 from pipeline.settings.sections import LEAST_REQUESTS, names_code
 
 # Stage names become parts of MLflow keys, beside these other prefixes.
@@ -158,6 +158,10 @@ def check_grid(cells: Sequence[Settings]) -> None:
                 raise UserError(f"{key} does nothing without scenario=server. Add that, or drop {key}.")
     if cells[-1].quantization == "dynamic" and not any(cell.precision == "int8" for cell in cells):
         raise UserError("quantization=dynamic does nothing without precision=int8. Add that, or drop quantization.")
+    if any(cell.autocast for cell in cells) and not any(cell.precision in HALF_PRECISIONS for cell in cells):
+        raise UserError("autocast does nothing without precision=fp16 or bf16. Add one of those, or drop autocast.")
+    if any(cell.compile_mode != "default" for cell in cells) and not any(cell.runtime == "compile" for cell in cells):
+        raise UserError("compile_mode does nothing without runtime=compile. Add that, or drop compile_mode.")
     int8 = [cell for cell in cells if cell.precision == "int8"]
     if cells[-1].int8.float_share and not int8:
         raise UserError("int8.float_share does nothing without precision=int8. Add that, or drop it.")

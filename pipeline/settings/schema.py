@@ -27,8 +27,18 @@ PLACING_STAGES = ("setup", "gpu_move", "batching")
 
 
 # With all of these at their defaults, the runtime stage has nothing to do.
-RUNTIME_KEYS = ("runtime", "precision", "channels_last", "streams")
-OPTIMISING_KEYS = ("prune", "prune_method", "recovery", "quantization", "int8", *RUNTIME_KEYS)
+RUNTIME_KEYS = ("runtime", "precision", "channels_last", "cuda_graph", "streams")
+OPTIMISING_KEYS = (
+    "prune",
+    "prune_method",
+    "recovery",
+    "quantization",
+    "int8",
+    "autocast",
+    "compile_mode",
+    *RUNTIME_KEYS,
+)
+HALF_PRECISIONS = ("fp16", "bf16")
 # These say how requests arrive, and change nothing of what would ship.
 LOAD_KEYS = ("scenario", "rate", "latency_limit_ms")
 # Fields of Settings that the driver fills in; they are not keys of conf/.
@@ -68,7 +78,10 @@ class Settings:
     precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
     quantization: Literal["static", "dynamic"] = "static"
     int8: Int8Settings = Int8Settings()
+    autocast: bool = False
     channels_last: bool = False
+    compile_mode: Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] = "default"
+    cuda_graph: bool = False
     streams: Streams = 1
 
     scenario: Literal["rounds", "server"] = "rounds"

@@ -20,11 +20,12 @@ def gpu_move(workload: Workload, settings: Settings) -> Workload:
     for key, asked in cuda_only.items():
         if asked and device.type != "cuda":
             raise Unsupported(f"{key}=true needs a CUDA device, and this job runs on {device}.")
+    flags = replace(workload.flags, cudnn_benchmark=settings.cudnn_benchmark)
     if device == workload.device:
-        return workload
+        return workload.replace(flags=flags) if settings.cudnn_benchmark else workload
     return workload.replace(
         model=copy.deepcopy(workload.model).to(device),
         inputs=to_device(workload.inputs, device),
         device=device,
-        flags=replace(workload.flags, cudnn_benchmark=settings.cudnn_benchmark),
+        flags=flags,
     )

@@ -13,15 +13,17 @@ from pipeline.data.kinds import open_dataset
 from pipeline.engine import LENGTH
 from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
-from pipeline.runtimes.runtime import Runtime, Target, need_one_length
+from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
+from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_unheeded_options
 from pipeline.runtimes.stream_check import check_streams
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
 from pipeline.settings import Settings
+from pipeline.settings.schema import HALF_PRECISIONS
 from pipeline.workload import Workload
 
 
 def runtime(workload: Workload, settings: Settings) -> Workload:
-    """Convert the workload as `runtime`, `precision`, `channels_last` and `streams` ask. Wrong answers fail the job."""
+    """Convert the workload as `runtime`, `precision` and their options ask. Wrong answers fail the job."""
     registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
@@ -50,6 +52,9 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
         if registered.package:
             converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
         converted = converted.noting(figures={"runtime.prepare_seconds": seconds})
+        if FIRST_CALL not in converted.figures:
+            with converting("its first call"):
+                converted = with_first_call(converted)
         converted = verified(converted, expected, target, calibration.is_real)
         check_streams(converted)
         return converted
@@ -86,7 +91,10 @@ def target_of(settings: Settings, device: torch.device) -> Target:
         precision=settings.precision,
         quantization=settings.quantization,
         int8=settings.int8,
+        autocast=settings.autocast and settings.precision in HALF_PRECISIONS,
         channels_last=settings.channels_last,
+        compile_mode=settings.compile_mode,
+        cuda_graph=settings.cuda_graph,
         prune_method=settings.prune_method,
     )
 
@@ -96,5 +104,6 @@ def checked_runtime(settings: Settings, device: torch.device) -> Runtime:
     registered = entry_points.find("runtime", settings.runtime)
     with registered.blamed():
         chosen: Runtime = registered.load(Runtime)()
-        chosen.check(target_of(settings, device))
+        refuse_unheeded_options(chosen, target := target_of(settings, device))
+        chosen.check(target)
     return chosen

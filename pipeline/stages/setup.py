@@ -1,10 +1,15 @@
 """The model in eval mode with one seeded random input, on the CPU; and the real samples that it is timed on."""
 
+from contextlib import suppress
+from typing import Any
+
 import torch
 
 from pipeline.cache import digest
 from pipeline.data.model_inputs import inputs_for, sample_of_another_shape, with_lengths
+from pipeline.errors import ModelFault, UserError
 from pipeline.identity import Identity
+from pipeline.machine.hardware import resolve_device
 from pipeline.model_info import ModelInfo
 from pipeline.models.build import build_model, is_hugging_face
 from pipeline.models.identity import sketches, with_identity
@@ -12,8 +17,8 @@ from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
 from pipeline.models.sources import watching_sources
 from pipeline.settings import Settings
-from pipeline.tensors import Inputs, bind_module, plain_values_in
-from pipeline.workload import Workload
+from pipeline.tensors import Inputs, bind_module, plain_values_in, to_device
+from pipeline.workload import CPU, Workload
 
 
 def setup(workload: None, settings: Settings) -> Workload:
@@ -33,9 +38,10 @@ def setup(workload: None, settings: Settings) -> Workload:
         model, info = build_model(settings.model_settings, project, first_call)
         timed, question = inputs_for(info, settings.input_settings, settings.seed, project), question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
-        built, answer = probed(built, question, settings.seed, with_output_axes=feeds_it_data)
+        built, answer = _probed_where_it_runs(built, question, settings, feeds_it_data)
     built = with_length_axes(built, sample_of_another_shape(built, data, project))
     built = with_lengths(built, settings.input_settings, settings.seed, project)
+    built = built.replace(inputs=to_device(built.inputs, built.device))
     hashes = {
         # Which files transformers opens depends on what its cache holds.
         "code": info.code_digest if is_hugging_face(settings.model) else sources.digest,
@@ -52,3 +58,20 @@ def setup(workload: None, settings: Settings) -> Workload:
     }
     built = with_identity(built, Identity(hashes, {"model": sketches(answer)}))
     return built.noting(facts={name: str(value) for name, value in facts.items() if value})
+
+
+def _probed_where_it_runs(
+    built: Workload, question: Inputs, settings: Settings, with_output_axes: bool
+) -> tuple[Workload, Any]:
+    """On the CPU; or on the job's device, for a model that has kernels only there."""
+    try:
+        return probed(built, question, settings.seed, with_output_axes)
+    except ModelFault:
+        device = CPU
+        with suppress(UserError):  # as on a cluster's login node
+            device = resolve_device(settings.device) if "gpu_move" in settings.stages else CPU
+        if device == CPU:
+            raise
+    moved = built.replace(model=built.model.to(device), inputs=to_device(built.inputs, device), device=device)
+    moved = moved.noting(f"The model fails on the CPU, so it was on {device} from the start.")
+    return probed(moved, to_device(question, device), settings.seed, with_output_axes)

@@ -1,5 +1,6 @@
 """What runs on a compute node: one job or race, to a file on disk. The store is left to the driver."""
 
+import multiprocessing
 import os
 import pickle
 import signal
@@ -25,6 +26,8 @@ def run_on_node(config: object) -> None:
     folder = JobFolder.current().folder
     job = pickle.loads((folder / JOB_FILE).read_bytes())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and scancel sends it
+    # A new process is told its parent's default method. In joblib's workers that is one which it would not know.
+    multiprocessing.set_start_method("spawn", force=True)
     if isinstance(job, Heat):
         write_race(race_or_reason(job, lambda step: None, fresh=True), folder)
     else:

@@ -20,6 +20,8 @@ class Streams:
     def __init__(self, workload: Workload) -> None:
         self.sessions = [workload.session() for _ in range(workload.streams)]
         self._device, setting = workload.device, (workload.device, torch.get_num_threads())
+        if workload.device.type == "cuda":  # the sessions' buffers were filled on this thread's stream
+            torch.cuda.synchronize(workload.device)
         several = self.sessions if workload.streams > 1 else []
         self._threads = [ThreadPoolExecutor(1, initializer=_enter_thread, initargs=setting) for _ in several]
 

@@ -22,10 +22,10 @@ from pipeline.tracking.location import Location
 from pipeline.tracking.view import VIEW_TAG, view_state
 
 PAGE_SIZE = 1000
-# By default one call to a stopped server blocks for four minutes.
+# By default one call to a stopped server blocks for four minutes. These wait out a busy one for about 7 s.
 _PATIENCE = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "0",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -183,6 +183,13 @@ def _explain(error: Exception, location: Location) -> str:
     def says(*signs: str) -> bool:
         return any(sign in text for sign in signs)
 
+    if isinstance(error, ImportError) and says("psycopg"):
+        return (
+            f'{location} needs a driver. Run: pip install "psycopg[binary]"; or, if you have psycopg2, '
+            "begin the URI with postgresql+psycopg2://."
+        )
+    if says("too many 429", "too many 50"):
+        return f"{location} is overloaded or failing. Try again later."
     if says("error code 401", "error code 403", "unauthenticated", "permission_denied", "authentication failed"):
         return f"{location} refused the login. Check the URI, or MLFLOW_TRACKING_USERNAME and _PASSWORD."
     if says("connectionerror", "connection refused", "timeout", "timed out", "max retries", "translate host name"):

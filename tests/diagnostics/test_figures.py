@@ -1,11 +1,14 @@
 import csv
 import json
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torchvision
 from torch import nn
 
+from pipeline.diagnostics import profiling
 from pipeline.diagnostics.memory import peak_memory
 from pipeline.diagnostics.profiling import save_profile
 from pipeline.models.flops import count_gmacs
@@ -62,3 +65,17 @@ def test_a_recurrent_layers_products_are_counted():
     steps, inputs, hidden = 5, 6, 8
     workload = workload_of(torch.nn.LSTM(inputs, hidden, batch_first=True), (steps, inputs))
     assert count_gmacs(workload) == pytest.approx(steps * 4 * hidden * (inputs + hidden) / 1e9)
+
+
+def test_an_engines_profile_on_a_gpu_lists_its_kernels(cuda, monkeypatch, tmp_path):
+    def row(key, device, microseconds):
+        return SimpleNamespace(
+            key=key, count=3, self_device_time_total=microseconds, device_type=SimpleNamespace(name=device)
+        )
+
+    rows = [row("cudaGraphLaunch", "CPU", 0), row("a_kernel", "CUDA", 6000)]
+    profiler = SimpleNamespace(export_chrome_trace=len, key_averages=lambda: rows)
+    monkeypatch.setattr(profiling, "profile", lambda activities: nullcontext(profiler))
+    engine = SimpleNamespace(launches_from_python=False, session=lambda: lambda inputs: lambda: cuda.launch(1, 2))
+    save_profile(cuda.workload(2).replace(engine=engine), tmp_path)
+    assert (tmp_path / "operators.csv").read_text().splitlines()[1:] == ["a_kernel,1,2.0000"]

@@ -13,9 +13,10 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.diagnostics import audit
+from pipeline.diagnostics import accelerator, audit
 from pipeline.diagnostics.accelerator import under_load
 from pipeline.diagnostics.findings import Evidence, find
+from pipeline.diagnostics.notes import notes_on_launching
 from pipeline.job.measurement import measure_together
 from pipeline.machine import host
 from pipeline.machine.nvml import Gpu
@@ -41,16 +42,16 @@ def names_of_job(model, seconds=0.05, **options):
 
 
 @pytest.mark.parametrize(
-    ("launch", "expected"),
+    ("launch", "expected", "waits_for_python"),
     [
-        ({"work_ms": 10, "launch_ms": 0.5}, ["naive_timer"]),
-        ({"work_ms": 10, "launch_ms": 8.5}, []),
-        ({"work_ms": 0.3, "launch_ms": 2}, ["launch_bound"]),
-        ({"work_ms": 10, "launch_ms": 0.5, "stream": "side"}, ["naive_timer", "clocks_disagree"]),
+        ({"work_ms": 10, "launch_ms": 0.5}, [], False),
+        ({"work_ms": 0.3, "launch_ms": 2}, [], True),
+        ({"work_ms": 10, "launch_ms": 0.5, "stream": "side"}, ["clocks_disagree"], True),
     ],
 )
-def test_what_the_three_clocks_reveal(cuda, launch, expected):
-    assert names(clocks=audit.on_accelerator(lambda: cuda.launch(1, **launch), GPU)) == expected
+def test_what_the_three_clocks_reveal(cuda, launch, expected, waits_for_python):
+    clocks = audit.on_accelerator(lambda: cuda.launch(1, **launch), GPU)
+    assert (names(clocks=clocks), bool(notes_on_launching(clocks, None))) == (expected, waits_for_python)
 
 
 @pytest.mark.parametrize(
@@ -110,7 +111,7 @@ def nvml_reporting(reasons=0, processes=1, energy=None):
 @pytest.mark.parametrize(
     ("nvml", "expected"),
     [
-        ({"reasons": pynvml.nvmlClocksEventReasonSwPowerCap}, ["gpu_throttled"]),
+        ({"reasons": pynvml.nvmlClocksEventReasonSwPowerCap}, []),
         ({"reasons": pynvml.nvmlClocksEventReasonSwThermalSlowdown}, ["gpu_throttled"]),
         ({"reasons": pynvml.nvmlClocksEventReasonGpuIdle}, []),
         ({"processes": 3}, ["shared_gpu"]),
@@ -119,13 +120,24 @@ def nvml_reporting(reasons=0, processes=1, energy=None):
 def test_what_nvml_reveals(cuda, nvml, expected):
     load = under_load(cuda.workload(10), nvml_reporting(**nvml), call_ms=10)
     assert names(gpu=load.state) == expected
-    assert load.energy_per_sample_mj is None
+    readings = {"gpu.clock_mhz": 1200, "gpu.max_clock_mhz": 1980, "gpu.temperature_c": 88}
+    assert load.figures == pytest.approx(readings | {"sustained_throughput": 100})
 
 
 def test_energy_is_the_counters_rise_over_the_samples(cuda):
     at_300_watts = nvml_reporting(energy=lambda _: 300 * cuda.now_ms)
     load = under_load(cuda.workload(10, batch_size=32), at_300_watts, call_ms=10)
-    assert load.energy_per_sample_mj == pytest.approx(300 * 10 / 32)
+    assert load.figures["energy_per_sample_mj"] == pytest.approx(300 * 10 / 32)
+
+
+def test_latency_with_transfers_has_both_ways_and_the_call(cuda, monkeypatch):
+    def copy(tensors, device):
+        cuda.launch(1, 2 if device == GPU else 0.5)
+        return tensors
+
+    monkeypatch.setattr(accelerator, "to_device", copy)
+    figures = accelerator.transfer_figures(cuda.workload(10))
+    assert figures == pytest.approx({"transfer_ms": 2, "latency_with_transfers_ms": 12.5})
 
 
 class Faulting(nn.Module):

@@ -46,7 +46,7 @@ def test_a_whole_job(tmp_path, extras):
     assert stages["gpu_move"].step_speedup.verdict == "unpaired"
     assert stages["pruning"].sparsity == pytest.approx(0.6, abs=1e-4)
     assert measurement.timings["pruning"].clock == "cuda_events"
-    assert {"transfer_ms", "peak_memory_mb", "timing_audit.event_ms"} <= set(measurement.figures)
+    assert {"latency_with_transfers_ms", "sustained_throughput", "timing_audit.event_ms"} <= set(measurement.figures)
     assert (tmp_path / "trace.json").exists() == extras
 
 

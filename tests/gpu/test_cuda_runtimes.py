@@ -1,4 +1,4 @@
-"""The runtimes that need a GPU. These need neither Hydra nor MLflow."""
+"""The runtimes that need a GPU. `make gpu-check` also takes each from a job to an export."""
 
 import pytest
 import torch
@@ -8,40 +8,21 @@ from pipeline.errors import Unsupported
 from pipeline.stages.gpu_move import gpu_move
 from pipeline.stages.pruning import pruning
 from pipeline.stages.runtime import runtime
-from tests.support.jobs import measured, settings_with, small_net, workload_of
+from tests.support.jobs import settings_with, small_net, workload_of
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize(
-    ("name", "precision", "clock"),
-    [
-        *[("eager", precision, "cuda_events") for precision in ("fp32", "tf32", "fp16", "bf16")],
-        ("compile", "fp16", "cuda_events"),
-        ("cuda_graph", "fp32", "cuda_events"),
-        ("onnxruntime", "fp32", "synchronized_host"),
-        ("onnxruntime", "fp16", "synchronized_host"),
-        ("tensorrt", "fp16", "synchronized_host"),
-    ],
-)
-def test_a_runtime_runs_in_the_precision_that_was_asked(tmp_path, name, precision, clock):
-    settings = settings_with(
-        device="cuda", input_shape=(3, 64, 64), runtime=name, precision=precision, cache_folder=str(tmp_path)
-    )
+@pytest.mark.parametrize("name", ["eager", "onnxruntime"])
+def test_each_replayed_graph_reads_its_own_inputs(tmp_path, name):
+    settings = settings_with(device="cuda", runtime=name, cuda_graph=True, cache_folder=str(tmp_path))
+    source = gpu_move(workload_of(small_net()), settings)
     try:
-        job = measured(settings)
+        replayed, other = runtime(source, settings), torch.rand_like(source.inputs)
     except Unsupported as reason:
-        if "pip install" not in str(reason) and "compute capability" not in str(reason):
+        if "pip install" not in str(reason):
             raise
         pytest.skip(str(reason))
-    assert job.facts["runtime.precision"] == precision
-    assert job.timings["runtime"].clock == job.timings["batching"].clock == clock
-
-
-def test_each_replayed_graph_reads_its_own_inputs():
-    settings = settings_with(device="cuda", runtime="cuda_graph")
-    source = gpu_move(workload_of(small_net()), settings)
-    replayed, other = runtime(source, settings), torch.rand_like(source.inputs)
     calls = [replayed.bind(other), replayed.bind()]
     wanted = [source.model(other), source.model(source.inputs)]
     torch.testing.assert_close([call() for call in calls], wanted, rtol=1e-2, atol=1e-3)

@@ -169,7 +169,7 @@ def test_emulated_half_precision_is_skipped_after_a_probe(monkeypatch):
 
 def test_a_missing_engine_is_answered_with_the_install_command(monkeypatch):
     monkeypatch.setattr("pipeline.errors.find_spec", lambda name: None)
-    with pytest.raises(Unsupported, match=r'pip install ".\[openvino\]"'):
+    with pytest.raises(Unsupported, match=r'pip install ".\[openvino\]"; anywhere else: pip install .*"openvino>='):
         runtime(workload_of(small_net()), settings_with(runtime="openvino"))
 
 

@@ -34,8 +34,7 @@ class Machine:
         self.trials = Trials(
             space, budget, Limits(**{"max_drop": {HEADLINE: 1}, "strict": False} | limits), "throughput"
         )
-        engines = [e for e in space.engines(profile) if e["runtime"] in GAINS and e["precision"] in ("default", "int8")]
-        engines = [e for e in engines if (e["runtime"], e["precision"]) != ("eager", "int8")]
+        engines = list(filter(self.can_run, space.engines(profile)))
         for stage in search(self.trials, engines):
             for trial in stage:
                 if self.trials.ended and self.trials.seconds_for(trial) < JOB_SECONDS:
@@ -44,13 +43,21 @@ class Machine:
                     self.trials.tell(trial, self.measured(trial))
             assert len(self.trials.ended) < 60
 
-    def measured(self, trial):
-        values, is_int8 = trial.values, trial.values.get("precision") == "int8"
-        pruned, in_float = values.get("prune", 0), values.get("int8.float_share", 0)
+    def can_run(self, engine):
+        precisions = ("default",) if engine["runtime"] == "eager" else ("default", "int8")
+        return engine["runtime"] in GAINS and engine["precision"] in precisions
+
+    def gain_and_loss(self, values):
+        is_int8, pruned = values.get("precision") == "int8", values.get("prune", 0)
+        in_float = values.get("int8.float_share", 0)
         gain = GAINS[values.get("runtime", "eager")] * (1 + is_int8 * (1 - in_float)) / (1 - 0.8 * pruned)
         gain *= 0.8 if values.get("quantization") == "dynamic" else 1
-        changed = math.hypot(is_int8 * self.int8_loss * 0.1 ** (10 * in_float), 60 * pruned**3)
-        figures = {"runtime.relative_error": 0.05 if is_int8 else 1e-6}
+        return gain, math.hypot(is_int8 * self.int8_loss * 0.1 ** (10 * in_float), 60 * pruned**3)
+
+    def measured(self, trial):
+        values, in_float = trial.values, trial.values.get("int8.float_share", 0)
+        gain, changed = self.gain_and_loss(values)
+        figures = {"runtime.relative_error": 0.05 if "precision" in values else 1e-6}
         if gain != 1 and gain >= self.trials.cutoffs(trial).least_speedup:
             figures |= {"holdout.loss": changed, "holdout.samples": 500}
         if trial.is_finalist:
@@ -130,3 +137,32 @@ def test_every_trial_keeps_to_what_the_user_set_and_to_the_time(given, int8_loss
             assert values.get(key, default) in given.get(key, [values.get(key, default)])
         assert not values.get("prune") or values.get("recovery", "none") in given.get("recovery", ["refit", "finetune"])
     assert machine.now <= seconds or given.get("recovery") == ["finetune"]
+
+
+class Gpu(Machine):
+    """Half precision doubles the speed, compiling adds a half and a graph a third. TensorRT is not installed."""
+
+    def __init__(self, overflows):
+        self.overflows = overflows
+        super().__init__(seconds=3600)
+
+    def can_run(self, engine):
+        lacks = {"onnxruntime": ("bf16", "int8")}.get(engine["runtime"], ("int8",))
+        return engine["runtime"] in ("eager", "compile", "onnxruntime") and engine["precision"] not in lacks
+
+    def gain_and_loss(self, values):
+        precision = values.get("precision", "default")
+        gain = {"eager": 1, "onnxruntime": 1.2, "compile": 1.5}[values.get("runtime", "eager")]
+        gain *= {"default": 1, "tf32": 1.2, "bf16": 1.5, "fp16": 1.8 if values.get("autocast") else 2}[precision]
+        is_ruined = values.get("prune") or (self.overflows and precision == "fp16" and not values.get("autocast"))
+        return gain * (1.33 if values.get("cuda_graph") else 1), 50 if is_ruined else 0.1 * (precision != "default")
+
+    def measured(self, trial):
+        made = super().measured(trial)
+        return replace(made, timings={name: replace(t, device="cuda:0") for name, t in made.timings.items()})
+
+
+@pytest.mark.parametrize("overflows", [False, True])
+def test_on_a_gpu_it_tries_half_precision_the_compiler_and_graphs(overflows):
+    wanted = {"batch_size": 1, "runtime": "compile", "precision": "fp16", "cuda_graph": True}
+    assert Gpu(overflows).best == wanted | ({"autocast": True} if overflows else {})

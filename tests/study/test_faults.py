@@ -11,7 +11,7 @@ import torch
 
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.study import result_writer as writer
-from tests.support.commands import UNTRACKED, command, faulty, is_gone, results_in, unwrapped, wait_for
+from tests.support.commands import UNTRACKED, command, faulty, is_gone, results_in, run, unwrapped, wait_for
 
 
 @pytest.mark.parametrize(
@@ -98,3 +98,8 @@ def test_a_folder_that_cannot_be_written_is_refused(cli):
 def test_jobs_that_are_given_one_folder_keep_their_own_results(cli, folder):
     assert cli("-m", *faulty(), UNTRACKED, "batch_size=1,3", "hydra.sweep.subdir=same").returncode == 0
     assert [result.final.batch_size for result in results_in(folder)] == [1, 3]
+
+
+def test_jobs_run_under_joblibs_launcher(folder):
+    done = run("-m", *faulty(), UNTRACKED, "batch_size=1,3", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert [result.outcome for result in results_in(folder)] == ["done", "done"], done.stderr

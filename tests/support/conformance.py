@@ -8,11 +8,8 @@ import torch
 from pipeline.errors import UserError
 from pipeline.job.chain import run_stages
 from pipeline.quality.predictions import Predictor
-from pipeline.results.result import Environment
-from pipeline.study.jobs import Job, make_result
 from pipeline.tensors import bind_module, map_tensors, tensors_in
-from pipeline.worker.export import export
-from tests.support.jobs import measured
+from tests.support.jobs import export_here, measured
 
 STEPS = {
     "eager": {},
@@ -58,9 +55,7 @@ def _check(settings, plain, export_to, compare):
     samples = final.make_inputs(SAMPLES)
     agrees(tensors_in(Predictor(final)(samples)), samples)
     if export_to:
-        export_to.mkdir(parents=True)
-        about = Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)
-        export(make_result(about, "done", None, 0, Environment(settings.plain(), {}, {}), job), export_to)
+        export_here(settings, job, export_to)
         if (
             settings.runtime != "sparse"
         ):  # its operator can be registered once in a process, and the export's check ran it

@@ -1,5 +1,6 @@
 """Small models and settings, for jobs that run inside the test's own process."""
 
+import pkgutil
 import runpy
 from dataclasses import replace
 
@@ -57,14 +58,20 @@ def settings_in(folder, model, data=(), **changes):
     return settings_with(model=model, data=DataSettings(**dict(data)), start_folder=str(folder), **changes)
 
 
-def exported(settings, folder):
-    """A job's measurement, its export's manifest, and the names in that export's load.py."""
+def export_here(settings, job, folder):
+    """Export a job's measurement without leaving this process, but for the check. Returns the manifest's part."""
     from pipeline.results.result import Environment
+    from pipeline.study.exports import checked_export
     from pipeline.study.jobs import Job, make_result
-    from pipeline.worker.export import export
 
     folder.mkdir(parents=True)
-    job, about = measured(settings), Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)
+    about = Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)
+    result = make_result(about, "done", None, 0, Environment(settings.plain(), {}, {}), job)
     with torch.no_grad():
-        manifest = export(make_result(about, "done", None, 0, Environment(settings.plain(), {}, {}), job), folder)
-    return job, manifest, runpy.run_path(str(folder / "load.py"))
+        return checked_export(result, folder, lambda name, *args: pkgutil.resolve_name(name)(*args))
+
+
+def exported(settings, folder):
+    """A job's measurement, its export's manifest, and the names in that export's load.py."""
+    job = measured(settings)
+    return job, export_here(settings, job, folder), runpy.run_path(str(folder / "load.py"))

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 import pytest
 import torch
 
+from pipeline.flags import Flags
 from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.clocks import HostClock
 from pipeline.timing.disturbance import Disturbances
 from pipeline.timing.rounds import Contender, run_rounds
 from pipeline.timing.together import Rounds
-from pipeline.workload import Flags
 
 
 def taking(cuda, times_ms, name=None):

@@ -7,12 +7,14 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
-from pipeline import read_result
+from pipeline import UserError, read_result
 from pipeline.tracking.location import locate
 from pipeline.tracking.store import open_store
 from pipeline.tracking.ui import free_port, serving
@@ -113,3 +115,27 @@ def test_an_old_mlruns_folder_is_left_alone(cli, folder, store):
     assert cli(*faulty()).returncode == 0
     assert len(store.search({"kind": "job"})) == 1 and len(list((folder / "mlruns").rglob("*"))) == 2
     assert "migrate-filestore" in cli(*faulty(), "tracking.uri=mlruns").stderr
+
+
+def test_a_busy_server_is_waited_for(monkeypatch):
+    asked_at = []
+
+    class Busy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked_at.extend([time.monotonic()] * ("experiments" in self.path))
+            self.send_response(429 if asked_at and asked_at[-1] < asked_at[0] + 1.5 else 200)
+            self.end_headers()
+            self.wfile.write(b'{"experiment": {"experiment_id": "7", "name": "e", "lifecycle_stage": "active"}}')
+
+    with HTTPServer(("127.0.0.1", 0), Busy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert open_store(locate(f"http://127.0.0.1:{server.server_port}"), "e", create=False).experiment_id == "7"
+        finally:
+            server.shutdown()
+
+
+def test_a_missing_driver_for_postgresql_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    with pytest.raises(UserError, match=r"pip install .psycopg\[binary\]"):
+        open_store(locate(f"postgresql+psycopg://127.0.0.1:{free_port(0)}/db"), "e", create=False)

@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from pipeline.errors import Unsupported
+from pipeline.errors import ModelFault, Unsupported
+from pipeline.job import measurement
 from pipeline.settings.sections import MeasureSettings
-from pipeline.stages import gpu_move
+from pipeline.stages import gpu_move, setup
 from pipeline.stages.batching import batching
 from pipeline.stages.setup import setup
 from pipeline.timing import together
@@ -29,9 +30,9 @@ def test_a_cpu_job_makes_no_cuda_call(monkeypatch, tmp_path):
     for name in ("is_available", "synchronize", "Event", "device_count", "_lazy_init"):
         monkeypatch.setattr(torch.cuda, name, refuse)
     with torch.no_grad():
-        measurement = run_job(settings_with(input_shape=(3, 32, 32), prune=0.5), tmp_path)
-    assert {timing.clock for timing in measurement.timings.values()} == {"host"}
-    assert not {"transfer_ms", "timing_audit.event_ms", "energy_per_sample_mj"} & set(measurement.figures)
+        job = run_job(settings_with(input_shape=(3, 32, 32), prune=0.5), tmp_path)
+    assert {timing.clock for timing in job.timings.values()} == {"host"}
+    assert not {"transfer_ms", "timing_audit.event_ms", "energy_per_sample_mj"} & set(job.figures)
 
 
 def test_model_and_batch_land_on_the_same_gpu(monkeypatch):
@@ -70,3 +71,39 @@ def test_a_job_with_little_to_resolve_gets_a_part_of_the_budget(monkeypatch, tmp
     with torch.no_grad():
         run_job(settings, tmp_path, pooled=pooled)
     assert budgets == [seconds]
+
+
+ONLY_ON_THE_DEVICE = """
+import torch
+class Net(torch.nn.Linear):
+    input_shape = (4,)
+    def __init__(self):
+        super().__init__(4, 2)
+    def forward(self, x):
+        if not self.moved:
+            raise RuntimeError("This kernel needs CUDA")
+        return super().forward(x)
+    moved = False
+    def to(self, device):
+        self.moved = True
+        return self
+"""
+
+
+def test_a_model_that_fails_on_the_cpu_starts_on_the_device(monkeypatch, tmp_path):
+    (tmp_path / "net.py").write_text(ONLY_ON_THE_DEVICE)
+    settings, other = settings_with(model="net.py:Net", start_folder=str(tmp_path)), torch.device("cpu", 1)
+    with pytest.raises(ModelFault, match="needs CUDA"):
+        setup.setup(None, settings)
+    monkeypatch.setattr(setup, "resolve_device", lambda name: other)
+    built = setup.setup(None, settings)
+    assert (built.device, built.bind()().shape) == (other, (1, 2))
+
+
+@pytest.mark.parametrize(("cpu_ms", "timed"), [(20, ["setup", "gpu_move"]), (2000, ["gpu_move"])])
+def test_a_gpu_job_does_not_wait_for_a_slow_cpu(cuda, monkeypatch, cpu_ms, timed):
+    monkeypatch.setattr(measurement, "diagnose", lambda measured, *_: measured)
+    chain = {"setup": cuda.workload(cpu_ms, index=None, name="cpu"), "gpu_move": cuda.workload(5)}
+    job = measurement.measure_together(chain, 0, settings_with(stages=("setup", "gpu_move")), "")
+    assert [stage.name for stage in job.stages] == timed
+    assert (cuda.log.count("cpu") == 1) == any("not timed on the CPU" in note for note in job.notes) == (cpu_ms > 1000)
