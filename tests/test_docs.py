@@ -14,6 +14,7 @@ from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OTHER_PAGES = [ROOT / "benchmarks/README.md", ROOT / "examples/reviews/README.md"]
 # For the target branch's model, so that the gate has one right outcome however noisy the machine is.
 SLOWER = """
 import time
@@ -55,16 +56,17 @@ def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store)
         run_id = next(iter(re.findall(r"export (\w{32})", done.stdout)), run_id)
 
 
-@pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page, "console")], ids=" ".join)
+@pytest.mark.parametrize(
+    "words", [words for page in PAGES for words in commands(page, "console") if words[0] != "recommend"], ids=" ".join
+)
 def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words, digits, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(digits.folder, tmp_path / "here"))
-    for table in ("eval.tsv", "calibration.tsv"):
-        Path(table).touch()
+    shutil.copy(ROOT / "examples/reviews/eval.tsv", ".")
     overrides = takewhile(lambda word: not word.startswith("--"), (w for w in words if w not in ("-m", "optimize")))
     assert Composer().grid(list(overrides), words[0] in ("-m", "optimize")).cells
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
         assert (page.parent / target).exists()

@@ -97,7 +97,7 @@ class Composer:
                     cells.setdefault(repr((_without_idle_keys(cell.settings), launcher)), cell)
                     trackings.add(tracking)
                     if say and len(cells) % CELLS_PER_LINE == 0:
-                        say(f"Checked the settings of {len(cells):,} cells")
+                        say(f"Checked the settings of {len(cells):,} jobs")
                 words.check_size(len(cells))
         if not multirun and len(typed) > 1:
             swept = next(word for word in arguments if self.parse(word).is_sweep_override())

@@ -23,7 +23,7 @@ def save_profile(workload: Workload, folder: Path) -> None:
         with profile(activities=activities) as profiler:
             back_to_back_ms(clock, call, CALLS)
     profiler.export_chrome_trace(str(folder / "trace.json"))
-    # A kernel's time stands in its operator's row too, so only one kind is listed. Graphs and engines have no operators.
+    # A kernel's time is in its operator's row too, so only one kind is listed. Graphs and engines have no operators.
     listed = "CUDA" if on_cuda and workload.engine and not workload.engine.launches_from_python else "CPU"
     costs = [
         (

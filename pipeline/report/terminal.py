@@ -36,6 +36,11 @@ from pipeline.results.formatting import number
 from pipeline.results.metrics import COSTS
 from pipeline.results.result import Result, Speedup
 
+_CLOCKS = {
+    "host": "the CPU's clock",
+    "synchronized_host": "the CPU's clock, synchronized",
+    "cuda_events": "CUDA events",
+}
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
 # The most redundant first: samples per second say the same as time per sample, and an interval implies its verdict.
 _DISPENSABLE = ("ms per\nsample", "spar-\nsity", "verdict", "p50\nms", "rate\n/s", "samples\n/s")
@@ -85,8 +90,7 @@ def _heading(results: Sequence[Result]) -> str:
     threads = values(lambda r: str(r.settings["threads"]))
     return (
         f"{values(lambda r: r.settings['model'])} on {place}: {machine(results[0])}\n"
-        f"{threads} thread{'' if threads == '1' else 's'}, "
-        f"{values(lambda r: r.final.clock)} clock, {values(lambda r: r.settings['allocator'])} allocator"
+        f"{threads} thread{'' if threads == '1' else 's'}, timed by {values(lambda r: _CLOCKS[r.final.clock])}"
     )
 
 

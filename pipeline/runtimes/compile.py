@@ -73,7 +73,7 @@ class CompiledEngine(TorchEngine):
 
     def __init__(self, eager: Workload, autotunes: bool) -> None:
         mode = "max-autotune-no-cudagraphs" if autotunes else None
-        identity = " ".join(filter(None, ["compile", mode, eager.engine and eager.engine.identity]))
+        identity = " ".join(filter(None, ["compile", mode, eager.engine.identity if eager.engine else None]))
         super().__init__(module_of(eager), identity, loader="compile")
         self._eager, inputs = eager, eager.conformed(eager.inputs)
         for tensor, axes in zip(tensors_in(inputs), eager.named_axes([LENGTH] * eager.lengths_vary), strict=True):

@@ -17,7 +17,7 @@ from pipeline.diagnostics.memory import footprint_bytes
 from pipeline.engine import LENGTH, Engine, Loader, Session
 from pipeline.errors import Unsupported, import_extra
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
-from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.int8_sensitivity import sensitive_nodes
 from pipeline.runtimes.onnx_export import OnnxModel, calibration_feeds, export_onnx, files_of
 from pipeline.runtimes.openvino_int8 import int8_share, with_int8_weights, with_static_int8
@@ -55,7 +55,7 @@ class OpenVino(Runtime):
         file = _converted(exported, target, calibration, cache)
         with converting("loading into OpenVINO"):
             engine = OpenVinoEngine(file, exported, properties(target.precision, target.threads, target.streams))
-            engine.session()(workload.inputs)()
+            converted = with_first_call(workload.replace(engine=engine))
         compiled, precision = engine.compiled, engine.precision
         if precision != engine.properties["INFERENCE_PRECISION_HINT"]:
             raise Unsupported(f"OpenVINO runs {target.precision} as {precision} on this CPU.")
@@ -67,7 +67,7 @@ class OpenVino(Runtime):
             "runtime.threads": str(compiled.get_property("INFERENCE_NUM_THREADS")),
         }
         figures = {"runtime.int8_share": int8_share(compiled)} if is_int8 else {}
-        return workload.replace(engine=engine).noting(facts=facts, figures=figures)
+        return converted.noting(facts=facts, figures=figures)
 
 
 class OpenVinoEngine(Engine):

@@ -94,8 +94,8 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
     precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
     if precision == "fp16" and (reach := _beyond_fp16(expected)):
         return converted.noting(
-            f"The conversion is unchecked: the model's outputs reach {reach:.1g}, which fp16 cannot hold. That is usual "
-            "with random weights, and its time stands. For trained ones, use precision=bf16."
+            f"The conversion is unchecked: the model's outputs reach {reach:.1g}, which fp16 cannot hold. That is "
+            "usual with random weights, and its time stands. For trained ones, use precision=bf16."
         )
     error, variation = relative_error(got, list(expected.outputs.values())), converted.source.probe.variation
     is_unfit = target.needs_calibration and not is_calibrated

@@ -4,6 +4,7 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import onnx
 import pytest
@@ -73,12 +74,13 @@ def test_an_option_for_no_cell_is_refused(cli, word):
 
 def test_the_compilers_mode_reaches_it(monkeypatch):
     modes, compile_ = [], torch.compile
-    monkeypatch.setattr(torch, "compile", lambda model, mode, **more: (modes.append(mode), compile_(model, **more))[1])
+    quick = partial(compile_, backend="eager")
+    monkeypatch.setattr(torch, "compile", lambda model, mode, **more: (modes.append(mode), quick(model, **more))[1])
     runtime(workload_of(nn.Tanh(), (8,)), settings_with(runtime="compile", compile_mode="max-autotune"))
     assert set(modes) == {"max-autotune-no-cudagraphs"}
 
 
-@pytest.mark.parametrize("name", ["eager", "onnxruntime"])
+@pytest.mark.parametrize("name", ["eager", "onnxruntime", "openvino"])
 def test_the_first_call_is_the_engines_own_first(tmp_path, monkeypatch, name):
     (tmp_path / "net.py").write_text("import torch\ndef build(): return torch.nn.Conv2d(3, 3, 1)")
     monkeypatch.setattr(stage, "verified", lambda converted, *_: (seen.append(converted.figures), converted)[1])

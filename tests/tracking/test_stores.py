@@ -66,7 +66,8 @@ def test_a_server_that_is_down_is_named_before_any_job(cli, folder):
     assert "does not answer" in done.stderr and "hunter2" not in done.stderr
 
 
-def test_a_server_that_goes_down_costs_no_result_and_no_file_holds_its_password(cli, folder, store):
+def test_a_server_that_goes_down_costs_no_result_and_no_file_holds_its_password(cli, folder, store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
     port = free_port(0)
     uri = f"http://me:hunter2@127.0.0.1:{port}"
     with serving(store.location, port):

@@ -7,7 +7,7 @@ from torch._subclasses import FakeTensorMode
 from pipeline.errors import ModelFault, Unsupported
 from pipeline.job import measurement
 from pipeline.settings.sections import MeasureSettings
-from pipeline.stages import gpu_move, setup
+from pipeline.stages import gpu_move
 from pipeline.stages.batching import batching
 from pipeline.stages.setup import setup
 from pipeline.timing import together
@@ -94,9 +94,9 @@ def test_a_model_that_fails_on_the_cpu_starts_on_the_device(monkeypatch, tmp_pat
     (tmp_path / "net.py").write_text(ONLY_ON_THE_DEVICE)
     settings, other = settings_with(model="net.py:Net", start_folder=str(tmp_path)), torch.device("cpu", 1)
     with pytest.raises(ModelFault, match="needs CUDA"):
-        setup.setup(None, settings)
-    monkeypatch.setattr(setup, "resolve_device", lambda name: other)
-    built = setup.setup(None, settings)
+        setup(None, settings)
+    monkeypatch.setattr("pipeline.stages.setup.resolve_device", lambda name: other)
+    built = setup(None, settings)
     assert (built.device, built.bind()().shape) == (other, (1, 2))
 
 
