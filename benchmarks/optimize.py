@@ -17,7 +17,7 @@ from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import recommend
 from pipeline.analysis.standings import standings_of
 from pipeline.processes.workers import fork_server
-from pipeline.report.text import short_name
+from pipeline.report.names import short_name
 from pipeline.stats.paired import paired_ratio
 from pipeline.study.races import Heat, run_race
 

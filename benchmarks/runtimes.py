@@ -17,7 +17,8 @@ from benchmarks.table import Targets
 from pipeline import Settings, Workload
 from pipeline.job.chain import run_stages
 from pipeline.job.environment import prepare_process
-from pipeline.report.text import short_name, speedup_words
+from pipeline.report.figures import speedup_words
+from pipeline.report.names import short_name
 from pipeline.results.formatting import number
 from pipeline.runtimes.openvino import properties
 from pipeline.settings.sections import MeasureSettings

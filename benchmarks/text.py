@@ -17,7 +17,8 @@ from pipeline import Result, Workload
 from pipeline.engine import BATCH, LENGTH, Engine
 from pipeline.job.environment import prepare_process
 from pipeline.job.rebuild import rebuild, settings_of
-from pipeline.report.text import short_name, speedup_words
+from pipeline.report.figures import speedup_words
+from pipeline.report.names import short_name
 from pipeline.results.formatting import number
 from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.together import Rounds

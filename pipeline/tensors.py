@@ -12,6 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 Inputs = torch.Tensor | tuple[Any, ...] | dict[str, Any]
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # by rank
 
 
 def bind_module(module: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]:
@@ -152,3 +153,10 @@ def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float
         elif ours.any():
             errors.append(math.inf)
     return max(errors, default=None)
+
+
+def layout_of(tensor: torch.Tensor) -> torch.memory_format:
+    """The layout to give a tensor of another size, so that it lies as this one does."""
+    return (
+        torch.contiguous_format if tensor.is_contiguous() else CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
+    )

@@ -13,7 +13,7 @@ from pipeline.engine import BATCH, LENGTH, Engine, Session
 from pipeline.flags import Flags
 from pipeline.lengths import length_of, repeated_to
 from pipeline.model_info import ModelInfo
-from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
+from pipeline.tensors import Inputs, bind_module, layout_of, tensors_in, with_tensors
 
 CPU = torch.device("cpu")
 
@@ -134,9 +134,7 @@ class Workload:
         def like(own: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
             if given.shape == own.shape:
                 return torch.empty_like(own).copy_(given)
-            layouts = {} if own.is_contiguous() else {4: torch.channels_last, 5: torch.channels_last_3d}
-            layout = layouts.get(own.ndim, torch.contiguous_format)
-            return given.to(own.device, own.dtype, copy=True, memory_format=layout)
+            return given.to(own.device, own.dtype, copy=True, memory_format=layout_of(own))
 
         return with_tensors(inputs, map(like, tensors_in(self.inputs), tensors_in(inputs)))
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Each pruning method, bare and with each recovery. Needs data.calibration; data.eval adds accuracy.
+# The methods for convolutional networks, bare and with recovery. Needs data.calibration; data.eval adds accuracy.
 batch_size: 1
 stage:
   pruning:

@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import median
 
 from pipeline.analysis.cells import REPEAT_KEYS
+from pipeline.analysis.load import Rate, telling_run
 from pipeline.analysis.loss import Loss
 from pipeline.analysis.scale import Scale
 from pipeline.results.interval import Interval
@@ -50,9 +51,15 @@ class Candidate:
         own = _hull([server.capacity for server in servers])
         return Serving(around(math.log(own.estimate), max(half_width(own), half_width(self.latency_ms))), runs)
 
-    def result_at(self, rate: float | str | None) -> Result:
-        """The job that was asked for this rate, or else its first."""
-        return next((result for result in self.results if rate and result.settings.get("rate") == rate), self.result)
+    def result_at(self, rate: Rate | None, limit_ms: float | None) -> Result:
+        """The job whose run tells whether this rate holds, or else its first."""
+        run = telling_run(self.serving, rate, limit_ms) if rate else None
+        return next((result for result in self.results if result.server and run in result.server.runs), self.result)
+
+    @property
+    def is_unoptimised(self) -> bool:
+        """Whether it is the model as it came, at whatever batch size."""
+        return not self.loss.changes and self.result.final.streams == 1
 
     @cached_property
     def latency_ms(self) -> Interval:

@@ -26,6 +26,11 @@ def deciding_run(serving: Serving | None, rate: Rate, limit_ms: float | None) ->
     return next(reversed(serving.held(limit_ms)), None) if rate == "max" else serving.vouching_for(rate, limit_ms)
 
 
+def telling_run(serving: Serving | None, rate: Rate, limit_ms: float | None) -> LoadRun | None:
+    """The deciding run; or, if the rate does not hold, that at the lowest rate which missed."""
+    return deciding_run(serving, rate, limit_ms) or (serving.first_miss(limit_ms) if serving else None)
+
+
 def load_violations(serving: Serving | None, rate: Rate, limit_ms: float | None) -> Iterator[str]:
     """Why it is not known to hold the rate; nothing if it is."""
     asked = "max" if rate == "max" else f"{rate:g}"
@@ -42,13 +47,15 @@ def load_violations(serving: Serving | None, rate: Rate, limit_ms: float | None)
         elif miss:
             yield f"{_miss_words(miss, serving, limit_ms)}, and it ran at no lower rate; sweep it with rate={asked}"
         else:
-            yield "a lone request takes longer than the limit, or a run would pass the time-out"
+            yield "its jobs found no rate that holds their own limit; sweep it with a higher latency_limit_ms"
 
 
 def _miss_words(run: LoadRun, serving: Serving, limit_ms: float | None) -> str:
     at = f"at {number(run.rate)}/s"
-    if run.overloaded:
+    if serving.is_past_capacity(run):
         return f"it is overloaded {at} (its capacity is {number(serving.capacity.estimate)}/s)"
+    if run.overloaded:
+        return f"{at} its queue grew too long for {limit_ms:g} ms"
     if run.latency_p99_ms > (limit_ms or 0):
         return f"p99 {at} is {number(run.latency_p99_ms)} ms, over {limit_ms:g}"
     return f"p99 {at} is {number(run.latency_p99_ms)} ms but could be {number(run.p99_bound_ms)}, over {limit_ms:g}"

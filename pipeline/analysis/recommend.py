@@ -48,7 +48,7 @@ class Advice:
     @property
     def shipped(self) -> Result | None:
         """The job to export."""
-        return self.best.result_at(self.limits.rate) if self.best else None
+        return self.best.result_at(self.limits.rate, self.limits.max_latency_ms) if self.best else None
 
     @property
     def losers(self) -> list[tuple[Candidate, str]]:
@@ -94,14 +94,28 @@ def confirm(
     return _with_last_resort(lambda limits, among: _race_for_it(among, limits, objective, race), candidates, limits)
 
 
-def nearest_miss(advice: Advice, limits: Limits) -> tuple[Candidate, str] | None:
+def nearest_miss(advice: Advice) -> tuple[Candidate, str] | None:
     """Of the rejected, the one nearest to the limits, with what stands against it. Accuracy comes first."""
 
     def distance(rejected: tuple[Candidate, str]) -> tuple[float, float]:
-        candidate = rejected[0]
+        candidate, limits = rejected[0], advice.limits
         return 0 if is_accurate(candidate, limits) else 1 + candidate.loss.points, overshoot(candidate, limits)
 
     return min(advice.rejected, key=distance, default=None)
+
+
+def not_surely_beaten(advice: Advice, others: Sequence[Candidate], before: Sequence[Candidate]) -> list[Candidate]:
+    """Of those outside a race, the ones that its winner is not known to beat. `before` has it as it was before."""
+    if advice.best is None:
+        return []
+    winner = next(candidate for candidate in before if candidate.result is advice.best.result)
+    threshold = threshold_of([candidate.result for candidate in (*before, *others)])
+    return [
+        other
+        for other in others
+        if not winner.is_linked_to(other)
+        or verdict(advantage(winner, other, advice.objective, advice.limits), threshold) != "faster"
+    ]
 
 
 def heats_to_link(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
@@ -180,15 +194,7 @@ def _race_for_it(
     if not ran and rejected:
         raise UserError(rejected[0][1].partition(". ")[2])
     slower = [*advice.slower, *((candidate, "not among the finalists") for candidate in hopeful)]
-    unraced = []
-    if advice.best:
-        before = next(candidate for candidate in candidates if candidate.result is advice.best.result)
-        threshold = threshold_of([candidate.result for candidate in candidates])
-        unraced = [
-            c
-            for c in hopeful
-            if not before.is_linked_to(c) or verdict(advantage(before, c, objective, limits), threshold) != "faster"
-        ]
+    unraced = not_surely_beaten(advice, hopeful, candidates)
     return replace(advice, slower=slower, rejected=[*rejected, *hopeless], confirmed=True, unraced=unraced)
 
 
@@ -204,7 +210,8 @@ def _behind(lead: float, objective: Objective) -> str:
     return f"{lead:.2f} times the latency" if objective == "latency" else f"{1 - 1 / lead:.0%} less {objective}"
 
 
-def _process_settings(candidate: Candidate) -> tuple[str, bool]:
+def _process_settings(candidate: Candidate) -> tuple[str, bool, bool]:
     """These hold for a whole process, so candidates that differ in them cannot be raced."""
     settings = candidate.result.settings
-    return settings["allocator"], settings["measure"]["cold_cache"]
+    # cuDNN keeps the plan of a shape's first call, tuned or not.
+    return settings["allocator"], settings["measure"]["cold_cache"], settings["cudnn_benchmark"]

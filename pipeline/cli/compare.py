@@ -7,7 +7,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import out
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for
 from pipeline.errors import UserError
-from pipeline.report.grid import print_table
+from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader

@@ -8,7 +8,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import command_parser, print_json
 from pipeline.processes.workers import call_in_worker, fork_server
-from pipeline.report.grid import print_table
+from pipeline.report.terminal_table import print_table
 from pipeline.settings.sections import MeasureSettings
 
 

@@ -10,7 +10,7 @@ from pipeline.cli.display import out, warn
 from pipeline.cli.exporting import print_export, write_export
 from pipeline.errors import UserError, did_you_mean
 from pipeline.processes.workers import fork_server
-from pipeline.report.text import full_name
+from pipeline.report.names import full_name
 from pipeline.results.result import Result
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.registry import register

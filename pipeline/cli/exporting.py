@@ -13,7 +13,7 @@ from pipeline.errors import UserError
 from pipeline.processes.workers import call_in_worker
 from pipeline.report import flat
 from pipeline.report.load import manifest_entry
-from pipeline.report.text import full_name
+from pipeline.report.names import full_name
 from pipeline.results.formatting import number
 from pipeline.results.race import Race
 from pipeline.results.result import Result

@@ -63,6 +63,8 @@ def objective_of(args: argparse.Namespace, limits: Limits) -> Objective:
     """The one that was asked for, or else that which the limits imply."""
     if args.objective == "headroom" and not limits.rate:
         raise UserError("--objective headroom is for a rate of requests. Add --rate.")
+    if args.objective == "latency" and limits.rate:
+        raise UserError("--objective latency ranks single calls, not requests. Drop it, and lower --max-latency-ms.")
     return args.objective or objective_for(limits)
 
 

@@ -150,7 +150,7 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
 def _json(search: Optimisation, run_ids: dict[str, str]) -> dict[str, Any]:
     assert search.outcome
     outcome, standings = search.outcome, search.standings()
-    advice = advice_json(outcome.advice, outcome.limits, run_ids) | certainty_json(outcome)
+    advice = advice_json(outcome.advice, run_ids) | certainty_json(outcome)
     return {
         "sweeps": [search.id],
         "limits": limits_json(outcome.limits),

@@ -48,9 +48,7 @@ def main(arguments: list[str]) -> int:
         _keep(reader, results, races, is_one_sweep=len(sweeps) == 1 and sweeps != [ALL])
 
     if args.json:
-        machines = [
-            {"machine": name} | advice_json(advice, limits, reader.run_ids) for name, advice in by_machine.items()
-        ]
+        machines = [{"machine": name} | advice_json(advice, reader.run_ids) for name, advice in by_machine.items()]
         options.print_json(
             {
                 "sweeps": sweeps,
@@ -64,7 +62,7 @@ def main(arguments: list[str]) -> int:
     else:
         for name, advice in by_machine.items():
             out.print(f"On {name}, by {objective}", style="bold")
-            print_advice(out, advice, limits, races)
+            print_advice(out, advice, races)
             if advice.shipped and not advice.warning:
                 out.print(f"Next: {export_commands(reader.store, reader.run_ids)(advice.shipped)}\n", soft_wrap=True)
         out.print(left_out(limits) if by_machine else "No job of this sweep measured anything.")

@@ -107,7 +107,8 @@ class Composer:
         if len({cell.settings.resume for cell in cells.values()}) > 1:
             raise UserError("resume applies to a whole sweep. Give it one value.")
         check_grid([cell.settings for cell in cells.values()])
-        return Grid(self.sweep, multirun, list(cells.values()), trackings.pop())
+        kept = [replace(cell, settings=_without_idle_options(cell.settings)) for cell in cells.values()]
+        return Grid(self.sweep, multirun, kept, trackings.pop())
 
     def first_cell(self, arguments: Sequence[str]) -> list[str]:
         """The overrides of the first cell, unchecked, as Hydra takes them."""
@@ -176,12 +177,16 @@ class Composer:
         return Cell((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
 
 
+def _without_idle_options(settings: Settings) -> Settings:
+    """So that no job is named for an option of PyTorch's that it does not use."""
+    autocast = settings.autocast and settings.precision in HALF_PRECISIONS
+    mode = settings.compile_mode if settings.runtime == "compile" else Settings.compile_mode
+    return replace(settings, autocast=autocast, compile_mode=mode)
+
+
 def _without_idle_keys(settings: Settings) -> Settings:
     """Without int8 the kinds of quantisation are one cell, without a server so are the rates, and so on."""
-    if settings.precision not in HALF_PRECISIONS:
-        settings = replace(settings, autocast=False)
-    if settings.runtime != "compile":
-        settings = replace(settings, compile_mode="default")
+    settings = _without_idle_options(settings)
     if settings.precision != "int8":
         settings = replace(settings, quantization="static", int8=Settings.int8)
     return settings if settings.scenario == "server" else replace(settings, rate=None, latency_limit_ms=None)

@@ -20,7 +20,7 @@ from pipeline.data.synthetic import random_samples
 from pipeline.engine import BATCH, LENGTH
 from pipeline.errors import ModelFault, UserError
 from pipeline.export import trial
-from pipeline.export.raw_inputs import RawInputs
+from pipeline.export.raw_inputs import RawInputs, fixed_length
 from pipeline.lengths import length_of
 from pipeline.models.probe import call_model
 from pipeline.quality.predictions import Predictor
@@ -113,7 +113,7 @@ def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Pat
         # A transform of the user's may not resize.
         size = (*tensors_in(workload.inputs)[0].shape[2:], 41, 57)[:2]
         Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)).save(item)
-    outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], workload.length))
+    outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], fixed_length(workload)))
     answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
     return [item], None if processor and processor.decoder else [answer]
 

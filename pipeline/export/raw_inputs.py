@@ -8,6 +8,7 @@ from typing import Any
 
 import pipeline.raw
 from pipeline.data.image_preprocessing import preprocessing_of
+from pipeline.engine import LENGTH
 from pipeline.models.code import load_callable
 from pipeline.project import Project
 from pipeline.quality.class_scores import USUAL_NAMES
@@ -64,7 +65,7 @@ def write_raw_inputs(
     one_by_one = info.probe.padding_matters or (workload.length_axes and info.task in ("transcription", "other"))
     settings: dict[str, Any] = {
         "batch_size": 1 if one_by_one else workload.batch_size,
-        "length": workload.length,
+        "length": fixed_length(workload),
         "output": output,
         "output_axis": axes[output].axis or 0,
         "output_rank": len(axes[output].shape),
@@ -82,6 +83,13 @@ def write_raw_inputs(
         packages = ("pillow", "torch", "torchvision")
     (folder / SETTINGS).write_text(json.dumps(settings, indent=2))
     return RawInputs(processor.modality if processor else "image", packages, output, settings["output_axis"])
+
+
+def fixed_length(workload: Workload) -> int | None:
+    """What raw inputs are padded or cut to: `length`, or for texts the one length that the engine takes."""
+    processor = workload.source.processor
+    takes_one = processor and processor.modality == "text" and LENGTH not in workload.free_axes
+    return workload.length or (workload.timed_sizes.get(LENGTH) if takes_one else None)
 
 
 def _copy_code(spec: str, project: Project, target: Path) -> dict[str, str]:

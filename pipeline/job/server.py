@@ -99,9 +99,9 @@ def _notes(finder: RateFinder, run: LoadRun | None, final: Workload) -> Iterator
     elif run is None:
         yield f"No rate can hold the limit: a lone request takes {number(times.single_ms)} ms."
     if run and run.overloaded:
-        yield (
-            f"It is overloaded: it answers about {number(times.capacity.estimate)} requests/s at most, so the queue "
-            "only grows. The run was cut short, and its latencies are lower bounds."
-        )
+        why = "The queue grew too long for the limit."
+        if finder.serving.is_past_capacity(run):
+            why = f"It is overloaded: it answers about {number(times.capacity.estimate)} requests/s at most."
+        yield f"{why} The run was cut short, and its latencies are lower bounds."
     if final.batch_size > 1 and final.lengths_vary and final.source.probe.padding_matters:
         yield "This model's answers change when requests are padded to one length. batch_size=1 avoids that."

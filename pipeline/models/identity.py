@@ -51,9 +51,12 @@ def sketches(tree: Any) -> list[Sketch]:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Python's, NumPy's and torch's CPU generators start from the seed, and afterwards go on as they were."""
+    """Python's, NumPy's and torch's generators start from the seed, and afterwards go on as they were."""
     python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # this must not start CUDA
+    with torch.random.fork_rng(devices=gpus):
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
         for set_seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
             set_seed(seed)
         try:

@@ -17,6 +17,7 @@ from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import UserError
 from pipeline.models.layers import prunable_weights
+from pipeline.models.recurrent import differentiable
 from pipeline.pruning.distillation import distil
 from pipeline.pruning.method import Method
 from pipeline.pruning.quick_calls import quick_call
@@ -141,7 +142,7 @@ def _trainable_with_zeros_held(model: nn.Module) -> Iterator[None]:
     # After any optimiser's step, the user's too: momentum and weight decay move even a weight with no gradient.
     hook = register_optimizer_step_post_hook(hold)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), differentiable(model):
             yield
     finally:
         hook.remove()

@@ -16,6 +16,7 @@ from torch import nn
 
 from pipeline import progress
 from pipeline.models.layers import matrix_of
+from pipeline.models.recurrent import differentiable
 from pipeline.pruning.feedforward_graph import FeedForward
 from pipeline.pruning.quick_calls import quick_call
 from pipeline.pruning.reconstruction import DAMPING, MIN_ROWS, ROWS_PER_INPUT
@@ -95,7 +96,7 @@ def _neurons_and_gradients(
         calls.append((name, args[0].detach(), torch.zeros_like(output, requires_grad=True)))
         return output + calls[-1][2]
 
-    with ExitStack() as hooks, torch.enable_grad():
+    with ExitStack() as hooks, torch.enable_grad(), differentiable(model):
         for part in parts:
             hooks.enter_context(model.get_submodule(part.reader).register_forward_hook(partial(watch, part.reader)))
         outputs = [output for output in tensors_in(quick_call(model, batch)()) if output.requires_grad]

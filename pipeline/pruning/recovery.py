@@ -37,7 +37,11 @@ def prune_and_recover(
     `name` is the method's, and `dense` the workload that the model is a copy of.
     """
     options = replace(method.options, finetune=FinetuneOptions()) if recovery == "batchnorm" else method.options
-    own, source = options.finetune.train, (workload_digest(dense), calibration.key)
+    own = options.finetune.train
+    source: tuple[object, ...] = (workload_digest(dense), calibration.key)
+    # In the same seconds a GPU takes far more steps. Format 1's runs know their entries by a key without the device.
+    if dense.device.type != "cpu" and not dense.source.predates_identity:
+        source = (*source, dense.device.type)
     key = (
         *(*source, method.share, name, recovery),
         *(options, own and code_digest(_TRAIN_KEY, own, project), *filter(None, [options.timed_in])),

@@ -10,9 +10,9 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import Advice
 from pipeline.report.answer import RACED, answer, caveats, named, race_words
-from pipeline.report.grid import print_table
 from pipeline.report.load import load_json
-from pipeline.report.text import label
+from pipeline.report.names import label
+from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.race import Race
@@ -32,8 +32,9 @@ def left_out(limits: Limits) -> str:
     return LEFT_OUT_UNDER_LOAD if limits.rate else LEFT_OUT
 
 
-def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> dict[str, Any]:
+def advice_json(advice: Advice, run_ids: Mapping[str, str]) -> dict[str, Any]:
     """One machine's entry in `recommend --json`. `run_ids` goes by result id."""
+    limits = advice.limits
 
     def described(candidate: Candidate) -> dict[str, Any]:
         top1 = candidate.loss.drops.get("top1")
@@ -47,7 +48,7 @@ def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> d
         }
         return {
             "name": candidate.name,
-            "run_id": run_ids[candidate.result_at(limits.rate).id],
+            "run_id": run_ids[candidate.result_at(limits.rate, limits.max_latency_ms).id],
             **{name: asdict(figure) for name, figure in figures.items() if figure},
             "exact": candidate.loss.is_exact,
             "drops": {name: asdict(drop.amount) for name, drop in candidate.loss.drops.items() if drop.is_finite},
@@ -68,9 +69,9 @@ def advice_json(advice: Advice, limits: Limits, run_ids: Mapping[str, str]) -> d
     }
 
 
-def print_advice(console: Console, advice: Advice, limits: Limits, races: Sequence[Race]) -> None:
+def print_advice(console: Console, advice: Advice, races: Sequence[Race]) -> None:
     """Print the answer, its figures, why each other candidate lost, and the doubts."""
-    best = advice.best
+    best, limits = advice.best, advice.limits
     console.print(answer(advice), style="bold green" if best and not advice.warning else "bold red")
     if best and not limits.rate:
         figures = [f"{_words(best.throughput)} samples/s", f"{_words(best.latency_ms)} ms per batch"]

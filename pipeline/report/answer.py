@@ -7,8 +7,9 @@ from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.limits import DEFAULT_DROP, Limits, non_timing_violations
 from pipeline.analysis.loss import Drop
 from pipeline.analysis.recommend import Advice, advantage
+from pipeline.report.figures import ratio_words
 from pipeline.report.load import load_words
-from pipeline.report.text import full_name, ratio_words, without_defaults
+from pipeline.report.names import full_name, without_defaults
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import metric_named
@@ -58,7 +59,7 @@ def gain_of(advice: Advice, best: Candidate) -> tuple[Interval, str] | None:
     if speedup := best.speedup:
         return speedup, "as fast as the unoptimised model at that batch size"
     if rivals := [candidate for candidate, _ in advice.slower if candidate.scale is best.scale]:
-        rival = next((candidate for candidate in rivals if not candidate.loss.changes), rivals[0])
+        rival = next((candidate for candidate in rivals if candidate.is_unoptimised), rivals[0])
         measure = "the throughput of" if advice.objective == "throughput" else "as quick as"
         return advantage(best, rival, advice.objective, advice.limits), f"{measure} {name_of(rival)}"
     return None
@@ -81,9 +82,9 @@ def _score_words(drop: Drop) -> str:
 
 def _drop_words(drop: Drop) -> str:
     amount, label = drop.amount, metric_named(drop.metric).label
-    digits = ".3g" if drop.is_own else f".{metric_named(drop.metric).digits}f"
+    digits = "z.3g" if drop.is_own else f"z.{metric_named(drop.metric).digits}f"
     interval = f"{amount.low:{digits}} to {amount.high:{digits}} on {drop.samples:,} samples" if drop.samples else None
-    size = f"a {'drop' if drop.has_direction else 'change'} of {amount.estimate:z{digits}}"
+    size = f"a {'drop' if drop.has_direction else 'change'} of {amount.estimate:{digits}}"
     values = f"{drop.after:.4g} against {drop.before:.4g}" if drop.is_own else f"{drop.after:{digits}}%"
     return f"{label} at {values}, {size}{'' if drop.is_own else ' points'} ({interval or 'no interval'})"
 

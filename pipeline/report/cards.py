@@ -9,12 +9,13 @@ from pipeline.analysis.loss import Drop
 from pipeline.report.answer import answer, caveats, certainty, gain_of, name_of, named
 from pipeline.report.conclusion import default_answer, lowest_latency
 from pipeline.report.decision import Decision
+from pipeline.report.names import shared_settings
 from pipeline.report.search import search_sentences
-from pipeline.report.text import shared_settings
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
+from pipeline.settings.schema import LOAD_KEYS
 
 # From a job to the command that exports it.
 ExportCommand = Callable[[Result], str]
@@ -62,7 +63,7 @@ def card_of(decision: Decision, export_command: ExportCommand) -> Card:
         machine=decision.machine,
         headline=f"Ship {name_of(best)}",
         settings=[
-            *shared_settings([named(best)]),
+            *(word for word in shared_settings([named(best)]) if word.partition("=")[0] not in LOAD_KEYS),
             *([f"threads={n}"] if "threads=" not in best.name and (n := best.result.settings["threads"]) else []),
         ],
         tiles=[speed[0], _loss_tile(best), *speed[1:]],
@@ -84,7 +85,7 @@ def _speed_tiles(decision: Decision, best: Candidate) -> list[Tile]:
     speedup = Tile("Speed-up", "none", "this is the unoptimised model")
     if gain := gain_of(decision.advice, best):
         speedup = Tile("Speed-up", f"{number(gain[0].estimate)}×", f"{span_words(gain[0])}× {gain[1]}")
-    elif best.loss.changes:
+    elif not best.is_unoptimised:
         speedup = Tile("Speed-up", "unknown", "it was timed without the unoptimised model")
     return [
         speedup,

@@ -8,8 +8,9 @@ from pipeline.analysis.recommend import Advice, recommend
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
 from pipeline.report.decision import Decision, decisions_of
+from pipeline.report.job_sentences import gate_words
+from pipeline.report.remarks import which
 from pipeline.report.search import search_sentences
-from pipeline.report.text import gate_words, which
 from pipeline.search.outcome import Outcome
 
 MAX_LEFT_OUT_NAMED = 3

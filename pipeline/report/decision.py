@@ -9,7 +9,7 @@ from pipeline.analysis.limits import non_timing_violations
 from pipeline.analysis.recommend import Advice, default_advice
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import named
-from pipeline.report.text import label
+from pipeline.report.names import label
 from pipeline.results.interval import Interval
 from pipeline.search.outcome import Outcome
 

@@ -12,8 +12,8 @@ from pipeline.report.cards import ExportCommand
 from pipeline.report.conclusion import conclusion
 from pipeline.report.decision import decisions_of
 from pipeline.report.markdown import markdown
+from pipeline.report.names import machine
 from pipeline.report.page import page
-from pipeline.report.text import machine
 from pipeline.results.result import Result
 from pipeline.search.outcome import Outcome
 

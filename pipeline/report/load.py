@@ -69,7 +69,7 @@ def holds_word(result: Result) -> str:
     rate = result.figures.get("server.rate")
     if result.server is None:
         return "–"
-    if any(run.overloaded and run.rate == rate for run in result.server.runs):
+    if any(result.server.is_past_capacity(run) and run.rate == rate for run in result.server.runs):
         return "overloaded"
     return "yes" if result.facts["server.valid"] == "true" else "no"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from pipeline.analysis.cells import REPEAT_KEYS, cell_of, grouped, name_by, telling_keys
 from pipeline.report.decision import Alternative, Decision, all_alternatives, speed_heading
+from pipeline.report.names import brief
 from pipeline.report.tables import Cell, Table, capitalised
-from pipeline.report.text import brief
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pipeline.analysis.standings import Standings
 from pipeline.report.decision import Decision
 from pipeline.report.machines import fastest_machine, machines_table
+from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
 from pipeline.report.tables import Table, gate_table, results_table
-from pipeline.report.text import context_words, remarks, unfinished_jobs, which
 
 
 def escape(text: str) -> str:

@@ -19,7 +19,8 @@ from pipeline.report.charts.reasons import reason_charts
 from pipeline.report.conclusion import about_the_sweep
 from pipeline.report.decision import Decision, all_alternatives
 from pipeline.report.machines import fastest_machine, machines_table
-from pipeline.report.text import context_words, machine, remarks, unfinished_jobs, which
+from pipeline.report.names import machine
+from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
 
 
 def page(standings: Standings, title: str, decisions: Sequence[Decision], export_command: ExportCommand) -> str:
@@ -38,6 +39,7 @@ def page(standings: Standings, title: str, decisions: Sequence[Decision], export
         title=title,
         models=", ".join(dict.fromkeys(str(result.settings.get("model")) for result in results)),
         jobs=len(results),
+        under_load=any(decision.is_under_load for decision in decisions),
         date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(max(result.ended_at for result in results))),
         about_all=about_the_sweep(standings),
         gate=tables.gate_table(done),

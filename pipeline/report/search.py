@@ -11,8 +11,10 @@ from pipeline.analysis.limits import non_timing_violations
 from pipeline.analysis.recommend import nearest_miss
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import answer, caveats, loss_words, name_of, pace_words, race_words
-from pipeline.report.grid import print_table
-from pipeline.report.text import brief, label, quality_metric, quality_words, ratio_words, reference_words
+from pipeline.report.figures import quality_metric, quality_words, ratio_words
+from pipeline.report.names import brief, label
+from pipeline.report.remarks import reference_words
+from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
@@ -39,12 +41,12 @@ def search_sentences(outcome: Outcome) -> list[str]:
     """The answer first, and then how sure it is; or else the nearest miss."""
     advice, best = outcome.advice, outcome.advice.best
     if best is None:
-        miss = nearest_miss(advice, outcome.limits)
+        miss = nearest_miss(advice)
         nearest = [f"The nearest miss is {name_of(miss[0])}, at {pace_words(miss[0])}: {miss[1]}."] if miss else []
         return [answer(advice), *nearest, *_lack_of_time(outcome)]
     said = [answer(advice)]
     is_limited = best.loss.headline and None not in outcome.limits.max_drop.values()
-    if not outcome.limits.rate and (not best.loss.changes or (best.speedup and best.speedup.low <= 1)):
+    if not outcome.limits.rate and (best.is_unoptimised or (best.speedup and best.speedup.low <= 1)):
         said.insert(0, "Nothing within the limits is faster than the original model.")
     if doubts := _beyond_the_estimate(outcome):
         said.append(
@@ -68,7 +70,7 @@ def certainty_json(outcome: Outcome) -> dict[str, Any]:
     """What `optimize --json` adds to a machine's entry."""
     best, limits = outcome.advice.best, outcome.limits
     if best is None:
-        miss = nearest_miss(outcome.advice, limits)
+        miss = nearest_miss(outcome.advice)
         return {"nearest_miss": miss and {"name": miss[0].name, "reason": miss[1]}, "caveats": _lack_of_time(outcome)}
     doubts, needed = _beyond_the_estimate(outcome), None
     if doubts and (drop := best.loss.headline[0] if best.loss.headline else None):

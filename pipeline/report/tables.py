@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.analysis.cells import grouped
+from pipeline.analysis.load import telling_run
 from pipeline.report.answer import RACED
 from pipeline.report.cards import span_words
 from pipeline.report.decision import Alternative, Decision, all_alternatives, speed_heading
-from pipeline.report.text import adjusted_rate, label, machine, quality_metric, speedup_words
+from pipeline.report.figures import adjusted_rate, quality_metric, speedup_words
+from pipeline.report.names import label, machine
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
+from pipeline.results.load import LoadRun
 from pipeline.results.metrics import Metric
 from pipeline.results.result import Result
 
@@ -62,8 +65,9 @@ def results_table(decisions: Sequence[Decision]) -> Table:
         columns[quality.name if quality.is_own else capitalised(quality.heading)] = [_quality(r, quality) for r in rows]
     columns[capitalised(speed_heading(decisions))] = [Cell.of(row.speed) for row in rows]
     if any(decision.is_under_load for decision in decisions):
-        asked = [one.candidate.result_at(d.advice.limits.rate) for d in decisions for one in d.alternatives]
-        columns |= {f"{name}, ms": [_under_load(result, name) for result in asked] for name in ("p50", "p99")}
+        asked = [(one.candidate.serving, d.advice.limits) for d in decisions for one in d.alternatives]
+        runs = [telling_run(serving, limits.rate or "max", limits.max_latency_ms) for serving, limits in asked]
+        columns |= {f"{name}, ms": [_under_load(run, name) for run in runs] for name in ("p50", "p99")}
     else:
         columns["Latency, ms"] = [Cell.of(row.candidate.latency_ms) for row in rows]
     columns["Speed-up"] = [Cell.of(row.candidate.speedup, "×") for row in rows]
@@ -90,10 +94,11 @@ def _quality(row: Alternative, metric: Metric) -> Cell:
     return Cell() if value is None else Cell(metric.format(value), change, value)
 
 
-def _under_load(result: Result, percentile: str) -> Cell:
-    if (value := result.figures.get(f"server.latency_{percentile}_ms")) is None:
+def _under_load(run: LoadRun | None, percentile: str) -> Cell:
+    if run is None:
         return Cell()
-    return Cell(number(value), f"at {number(result.figures['server.rate'])}/s", value)
+    value = getattr(run, f"latency_{percentile}_ms")
+    return Cell(number(value), f"{'at least, ' * run.overloaded}at {number(run.rate)}/s", value)
 
 
 def gate_table(done: Sequence[Result]) -> Table:

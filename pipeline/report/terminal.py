@@ -12,26 +12,12 @@ from pipeline.analysis.scale import steady_throughput
 from pipeline.analysis.standings import Standings
 from pipeline.report.answer import legend, marks, named, race_words
 from pipeline.report.conclusion import default_answer
-from pipeline.report.grid import Columns, print_table
+from pipeline.report.figures import adjusted_ms, adjusted_rate, quality_metric, quality_words, speedup_words
+from pipeline.report.job_sentences import accuracy_words, audit_words, gate_words
 from pipeline.report.load import holds_word, max_rate_cell
-from pipeline.report.text import (
-    accuracy_words,
-    adjusted_ms,
-    adjusted_rate,
-    audit_words,
-    context_words,
-    full_name,
-    gate_words,
-    machine,
-    quality_metric,
-    quality_words,
-    remarks,
-    shared_settings,
-    short_name,
-    speedup_words,
-    unfinished_jobs,
-    which,
-)
+from pipeline.report.names import full_name, machine, shared_settings, short_name
+from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
+from pipeline.report.terminal_table import Columns, print_table
 from pipeline.results.formatting import number
 from pipeline.results.metrics import COSTS
 from pipeline.results.result import Result, Speedup
@@ -132,7 +118,7 @@ def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
         "p50\nms": figure("latency_p50_ms"),
         "p99\nms": figure("latency_p99_ms"),
         "holds": list(map(holds_word, results)),
-        "highest rate, /s\n(95% interval)": [max_rate_cell(result, candidate.serving) for result, candidate in rows],
+        "highest rate, /s\n(likely range)": [max_rate_cell(result, candidate.serving) for result, candidate in rows],
     }
     return {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(
         results

@@ -25,6 +25,7 @@ class LoadRun:
     valid: bool
     overloaded: bool = False
     others_cpu_share: float | None = None
+    limit_ms: float | None = None  # that it ran under, and that says how long a queue would cut it short
 
     @property
     def is_disturbed(self) -> bool:
@@ -43,13 +44,31 @@ class Serving:
     runs: Sequence[LoadRun]
 
     def first_miss(self, limit_ms: float | None) -> LoadRun | None:
-        """The run at the lowest rate that did not hold."""
-        return min((run for run in self.runs if not run.holds(limit_ms)), key=lambda run: run.rate, default=None)
+        """The run at the lowest rate that did not hold, above those that did."""
+        highest = max((run.rate for run in self.held(limit_ms)), default=0)
+        misses = (run for run in self._telling(limit_ms) if run.rate > highest and not run.holds(limit_ms))
+        return min(misses, key=lambda run: run.rate, default=None)
 
     def held(self, limit_ms: float | None) -> list[LoadRun]:
-        """The runs that held, below any rate that did not, by rising rate."""
-        miss = self.first_miss(limit_ms)
-        return sorted((run for run in self.runs if not miss or run.rate < miss.rate), key=lambda run: run.rate)
+        """The runs that held, by rising rate, below any that failed. One that is only too short to be sure has not."""
+        runs = self._telling(limit_ms)
+        failed = (run.rate for run in runs if run.overloaded or run.latency_p99_ms > (limit_ms or math.inf))
+        ceiling = min(failed, default=math.inf)
+        return sorted((run for run in runs if run.rate < ceiling and run.holds(limit_ms)), key=lambda run: run.rate)
+
+    def is_past_capacity(self, run: LoadRun) -> bool:
+        """Whether it was cut short for a queue that could only grow, and not for one too long for its limit."""
+        return run.overloaded and (run.limit_ms is None or run.rate > self.capacity.estimate)
+
+    def _telling(self, limit_ms: float | None) -> list[LoadRun]:
+        """A run that a tighter limit cut short says nothing of this one, unless it passed this one too."""
+        return [
+            run
+            for run in self.runs
+            if not run.overloaded
+            or self.is_past_capacity(run)
+            or (limit_ms or math.inf) <= max(run.limit_ms or 0, run.latency_p99_ms)
+        ]
 
     def vouching_for(self, rate: float, limit_ms: float | None) -> LoadRun | None:
         """The nearest run that held at this rate or a higher one."""

@@ -9,12 +9,13 @@ from torch.nn import functional
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported
+from pipeline.models.recurrent import with_flat_weights
 from pipeline.runtimes.autocast import with_autocast
 from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.graph_engine import captured
 from pipeline.runtimes.precision import DTYPES, check_hardware, in_precision, precision_of
 from pipeline.runtimes.runtime import Runtime, Target
-from pipeline.tensors import map_tensors
+from pipeline.tensors import CHANNELS_LAST, map_tensors
 from pipeline.timing.clocks import HostClock
 from pipeline.workload import Workload
 
@@ -65,7 +66,7 @@ class Eager(Runtime):
 
 def _channels_last(workload: Workload) -> Workload:
     def laid_out(tensor: torch.Tensor) -> torch.Tensor:
-        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.ndim)
+        layout = CHANNELS_LAST.get(tensor.ndim)
         return tensor.clone(memory_format=layout) if layout else tensor
 
     if not any(parameter.ndim in (4, 5) for parameter in workload.model.parameters()):
@@ -73,7 +74,7 @@ def _channels_last(workload: Workload) -> Workload:
     model = copy.deepcopy(workload.model)
     for parameter in model.parameters():
         parameter.data = laid_out(parameter.data)
-    return workload.replace(model=model, inputs=map_tensors(laid_out, workload.inputs))
+    return workload.replace(model=with_flat_weights(model), inputs=map_tensors(laid_out, workload.inputs))
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from pipeline.diagnostics.memory import footprint_bytes
-from pipeline.engine import Engine, Loader, Session
+from pipeline.engine import BATCH, Engine, Loader, Session
 from pipeline.errors import UserError, import_extra
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.onnx_export import OnnxModel, files_of
@@ -59,7 +59,10 @@ class OnnxEngine(Engine):
         def load() -> list[Callable[[], Any]]:
             streams = self._target.streams
             sessions = [self.load(self.options()) for _ in range(1 if self.shares_one_session else streams)]
-            return [self.bound(sessions[stream % len(sessions)]) for stream in range(streams)]
+            calls = [self.bound(sessions[stream % len(sessions)]) for stream in range(streams)]
+            if self._target.batches_vary and BATCH in self.free_axes:
+                calls.append(self.bound(self.load(self.options(for_any_shape=True))))
+            return calls
 
         return footprint_bytes(load, self._target.device)
 

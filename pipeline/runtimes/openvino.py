@@ -14,7 +14,7 @@ import torch
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.diagnostics.memory import footprint_bytes
-from pipeline.engine import LENGTH, Engine, Loader, Session
+from pipeline.engine import BATCH, LENGTH, Engine, Loader, Session
 from pipeline.errors import Unsupported, import_extra
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.conversion import converting, with_first_call
@@ -54,7 +54,7 @@ class OpenVino(Runtime):
         exported = export_onnx(workload, cache)
         file = _converted(exported, target, calibration, cache)
         with converting("loading into OpenVINO"):
-            engine = OpenVinoEngine(file, exported, properties(target.precision, target.threads, target.streams))
+            engine = OpenVinoEngine(file, exported, target)
             converted = with_first_call(workload.replace(engine=engine))
         compiled, precision = engine.compiled, engine.precision
         if precision != engine.properties["INFERENCE_PRECISION_HINT"]:
@@ -75,9 +75,11 @@ class OpenVinoEngine(Engine):
 
     has_own_threads = True
 
-    def __init__(self, file: Path, exported: OnnxModel, properties: dict[str, Any]) -> None:
-        self.files, self.free_axes, self.properties = files_of(file), exported.free_axes, properties
-        self._source, self._buffers, self._streams = exported.source, exported.buffers, int(properties["NUM_STREAMS"])
+    def __init__(self, file: Path, exported: OnnxModel, target: Target) -> None:
+        self.files, self.free_axes = files_of(file), exported.free_axes
+        self.properties = properties(target.precision, target.threads, target.streams)
+        self._source, self._buffers, self._streams = exported.source, exported.buffers, target.streams
+        self._takes_other_batches = target.batches_vary and BATCH in self.free_axes
         varying = self._source.named_axes((LENGTH,) if self._source.lengths_vary else ())
         self.timed_shapes = {
             name: [-1 if at in axes else size for at, size in enumerate(tensor.shape)]
@@ -116,8 +118,8 @@ class OpenVinoEngine(Engine):
 
     def peak_bytes(self) -> int | None:
         def load() -> list[Callable[[], Any]]:
-            compiled = self._compile()
-            return [_bound(compiled, self._buffers, self._infer) for _ in range(self._streams)]
+            models = [self._compile(), *([self._compile_for_any_shape()] if self._takes_other_batches else [])]
+            return [_bound(compiled, self._buffers, self._infer) for compiled in models for _ in range(self._streams)]
 
         return footprint_bytes(load, CPU)
 
@@ -130,6 +132,9 @@ class OpenVinoEngine(Engine):
 
     @cached_property
     def _for_any_shape(self) -> Any:
+        return self._compile_for_any_shape()
+
+    def _compile_for_any_shape(self) -> Any:
         return _core().compile_model(self.files[0], "CPU", self.properties)
 
     def _compile(self) -> Any:

@@ -23,6 +23,7 @@ class Target:
     device: torch.device
     threads: int  # for each stream
     streams: int = 1  # so many of its sessions are called at once, each from a thread of its own
+    batches_vary: bool = False  # a server calls it with any batch up to the timed one
     precision: str = "default"
     quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
     int8: Int8Settings = Int8Settings()

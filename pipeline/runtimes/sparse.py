@@ -14,6 +14,7 @@ from pipeline.data.calibration import Calibration
 from pipeline.engine import Loader
 from pipeline.errors import Unsupported
 from pipeline.models.layers import prunable_weights
+from pipeline.models.recurrent import with_flat_weights
 from pipeline.pruning.two_of_four import fits_kernels, has_pattern
 from pipeline.runtimes import csr_layers
 from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
@@ -47,7 +48,7 @@ class Sparse(Eager):
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         workload = self.prepare(workload, target)
-        model = nn.Sequential(copy.deepcopy(workload.model))  # so that even a lone layer has a parent
+        model = nn.Sequential(with_flat_weights(copy.deepcopy(workload.model)))  # even a lone layer needs a parent
         as_2of4 = target.prune_method == "2of4" and workload.device.type == "cuda"
         as_2of4 = as_2of4 and precision_of(workload) in ("fp16", "bf16")
         with converting("converting to a sparse format"), workload.active(), warnings.catch_warnings(action="ignore"):

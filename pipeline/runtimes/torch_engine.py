@@ -29,7 +29,9 @@ class TorchEngine(Engine):
         return partial(bind_module, self.module)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
-        torch.save(workload.model.state_dict(), folder / "weights.pt")
+        weights = workload.model.state_dict()
+        weights.update({name: value.cpu() for name, value in weights.items() if isinstance(value, torch.Tensor)})
+        torch.save(weights, folder / "weights.pt")
         for free in choices_of(workload):
             try:
                 with readable_switches(), workload.active():

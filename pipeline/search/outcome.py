@@ -11,7 +11,7 @@ from pipeline.search.budget import OUT_OF_TIME
 from pipeline.search.trials import Trial, Trials
 
 # The race has at most this many of the best, and the unoptimised model.
-RACED = 2
+MOST_RACED = 2
 
 
 @dataclass(frozen=True)
@@ -19,16 +19,21 @@ class Outcome:
     """The advice is among the contenders alone."""
 
     advice: Advice
-    limits: Limits
     dropped: dict[str, str]  # by result id
     short_of_time: list[str]  # the stages of trials that were stopped or left out for that
+
+    @property
+    def limits(self) -> Limits:
+        return self.advice.limits
 
 
 def entrants(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Of these, the best few that could meet the limits, and the original."""
     by_id = {candidate.result.id: candidate for candidate in candidates if may_qualify(candidate, trials.limits)}
     ranked = [by_id[trial.result.id] for trial in trials.accurate if trial.result and trial.result.id in by_id]
-    return [*ranked[:RACED], *(candidate for candidate in ranked[RACED:] if not candidate.loss.changes)][: RACED + 1]
+    return [*ranked[:MOST_RACED], *(candidate for candidate in ranked[MOST_RACED:] if candidate.is_unoptimised)][
+        : MOST_RACED + 1
+    ]
 
 
 def outcome_of(trials: Trials, advice: Advice) -> Outcome:
@@ -40,9 +45,7 @@ def outcome_of(trials: Trials, advice: Advice) -> Outcome:
         for trial in trials.ended
         if trial.result and not (advice.best and advice.best.result.id == trial.result.id)
     }
-    return Outcome(
-        advice, advice.limits, dropped, [trial.stage for trial in trials.ended if trial.dropped == OUT_OF_TIME]
-    )
+    return Outcome(advice, dropped, [trial.stage for trial in trials.ended if trial.dropped == OUT_OF_TIME])
 
 
 def _reasons(trials: Trials, trial: Trial, by_advice: str | None) -> Iterator[str]:

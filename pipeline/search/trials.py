@@ -105,7 +105,13 @@ class Trials:
     @property
     def on_cpu(self) -> bool:
         """Where the trials ran, which on a cluster is not known beforehand."""
-        return all(candidate.result.final.device == "cpu" for candidate in self.candidates.values())
+        ran_on = [candidate.result.final.device for candidate in self.candidates.values()]
+        meant_for = [t.result.settings["device"] for t in self.ended if t.result and t.result.hardware]
+        return all(device == "cpu" for device in ran_on or meant_for)
+
+    def is_new_conversion(self, trial: Trial) -> bool:
+        """Whether no trial has had its engine yet, so that nothing tells how long it will take."""
+        return not trial.is_finalist and all(engine_of(t.values) != engine_of(trial.values) for t in self.ended)
 
     @property
     def leader(self) -> Trial | None:

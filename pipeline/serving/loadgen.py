@@ -27,7 +27,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Load:
+class RunPlan:
     """What one run is to be."""
 
     rate: float
@@ -43,7 +43,7 @@ def library() -> Any:
     return import_extra("mlperf_loadgen", "server")
 
 
-def run_load(server: ModelServer, load: Load) -> LoadRun:
+def run_load(server: ModelServer, load: RunPlan) -> LoadRun:
     """Raises what the model raises."""
     loadgen = library()
 
@@ -70,11 +70,12 @@ def run_load(server: ModelServer, load: Load) -> LoadRun:
         mean_batch=float(np.mean(batcher.batch_sizes)),
         valid=is_valid and not overloaded,
         overloaded=overloaded,
+        limit_ms=load.limit_ms,
         others_cpu_share=others_cpu_share,
     )
 
 
-def _generate(load: Load, batcher: Batcher, sample_count: int, logs: str) -> None:
+def _generate(load: RunPlan, batcher: Batcher, sample_count: int, logs: str) -> None:
     loadgen, issued = library(), 0
 
     def issue(ids: Sequence[int], indices: Sequence[int]) -> None:
@@ -101,7 +102,7 @@ def _generate(load: Load, batcher: Batcher, sample_count: int, logs: str) -> Non
             loadgen.DestroyFastSUT(system)
 
 
-def _test_settings(load: Load) -> Any:
+def _test_settings(load: RunPlan) -> Any:
     loadgen = library()
     test = loadgen.TestSettings()
     test.scenario, test.mode = loadgen.TestScenario.Server, loadgen.TestMode.PerformanceOnly

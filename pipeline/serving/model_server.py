@@ -6,7 +6,7 @@ import torch
 
 from pipeline.engine import BATCH
 from pipeline.quality.predictions import output_axes
-from pipeline.tensors import Inputs, nesting_of, tensors_in
+from pipeline.tensors import Inputs, layout_of, nesting_of, tensors_in
 from pipeline.timing.streams import Streams
 from pipeline.workload import Workload
 
@@ -63,5 +63,4 @@ def _joined(
         later = (0, 0) * (like.ndim - 1 - length_axis)
         parts = [torch.constant_pad_nd(part, (*later, 0, longest - part.shape[length_axis])) for part in parts]
     whole = parts[0] if batch_axis is None or len(parts) == 1 else torch.cat(list(parts), batch_axis)
-    layouts = {} if like.is_contiguous() else {4: torch.channels_last, 5: torch.channels_last_3d}
-    return whole.to(like.device, like.dtype, memory_format=layouts.get(like.ndim, torch.contiguous_format))
+    return whole.to(like.device, like.dtype, memory_format=layout_of(like))

@@ -8,7 +8,8 @@ from time import monotonic
 from pipeline import progress
 from pipeline.results.formatting import number
 from pipeline.results.load import LoadRun, Serving
-from pipeline.serving.loadgen import Load
+from pipeline.serving.loadgen import RunPlan
+from pipeline.serving.queue_model import likely_max_rate
 from pipeline.serving.service_times import ServiceTimes
 from pipeline.settings.sections import LEAST_REQUESTS
 
@@ -18,6 +19,14 @@ MOST_REQUESTS = 50_000
 LONGER = 3
 # A queue needs this many times the limit to show what it will grow to.
 LIMITS_PER_RUN = 15
+# A run this near to one that held would tell nothing new.
+LEAST_STEP = 1.1
+# At so low a use of the streams requests hardly wait, so it is the calls themselves that miss the limit.
+IDLE_UTILISATION = 0.05
+# Random arrivals can take this many times their expected time.
+ARRIVALS_MARGIN = 1.2
+# Queues that chance alone can build: beside the batches in flight, past the capacity, and where there is no limit.
+BURST, OVERLOADED_QUEUE, UNLIMITED_QUEUE = 8, 30, 100
 
 
 @dataclass(frozen=True)
@@ -40,7 +49,7 @@ THOROUGH = Effort(run_share=0.8, search_share=3.0, first_step=1.1, precision=1.0
 class RateFinder:
     """`runs` fills as it goes."""
 
-    run: Callable[[Load], LoadRun]
+    run: Callable[[RunPlan], LoadRun]
     times: ServiceTimes
     limit_ms: float | None
     max_seconds: float
@@ -72,9 +81,9 @@ class RateFinder:
         """Step away from the likeliest rate until one has held and one has missed, and then halve the gap."""
         assert self.limit_ms
         end, step, retries = monotonic() + effort.search_share * self.max_seconds, effort.first_step, 1
-        rate = self.times.likely_max_rate(self.limit_ms)
+        rate = likely_max_rate(self.times, self.limit_ms)
         if rate and self.runs:
-            rate = max(rate, THOROUGH.first_step * self.runs[0].rate)
+            rate = max(rate, LEAST_STEP * self.runs[0].rate)
         ceiling = self.times.capacity.estimate if effort.climbs else rate or 0
         while rate and (not self.runs or rate <= self.times.capacity.estimate):
             if not self._has_time(rate, requests := self._requests(rate, effort)):
@@ -97,8 +106,7 @@ class RateFinder:
         return max(high / step, middle) if miss else min(low * step, middle)
 
     def _is_hopeless(self, miss: LoadRun | None) -> bool:
-        """At so low a load requests hardly wait, so it is the calls themselves that miss the limit."""
-        return miss is not None and miss.rate * self.times.single_ms / 1000 < 0.05 * self.times.streams
+        return miss is not None and miss.rate < IDLE_UTILISATION * self.times.unbatched_capacity
 
     def _requests(self, rate: float, effort: Effort) -> int:
         settling_s = min(LIMITS_PER_RUN * (self.limit_ms or 0) / 1000, self.max_seconds)
@@ -106,18 +114,20 @@ class RateFinder:
         return max(min(math.ceil(rate * seconds), MOST_REQUESTS), self.min_requests, LEAST_REQUESTS)
 
     def _has_time(self, rate: float, requests: int) -> bool:
-        return monotonic() + 1.2 * requests / rate < self.deadline
+        return monotonic() + ARRIVALS_MARGIN * requests / rate < self.deadline
 
     def _run(self, rate: float, requests: int) -> LoadRun:
         progress.report(f"{requests:,} requests at {number(rate)}/s, for {requests / rate:.0f} s")
         times, capacity = self.times, self.times.capacity
-        in_batches = 2 * times.largest_batch * times.streams + 8
+        in_batches = 2 * times.largest_batch * times.streams + BURST
         # A request behind more than this is sure to miss the limit. Past the capacity, any long queue only grows.
-        waiting = 2 * capacity.estimate * self.limit_ms / 1000 if self.limit_ms else max(capacity.estimate, 100)
-        waiting = min(waiting, max(capacity.estimate, 30) if rate > capacity.high else MOST_REQUESTS)
+        waiting = (
+            2 * capacity.estimate * self.limit_ms / 1000 if self.limit_ms else max(capacity.estimate, UNLIMITED_QUEUE)
+        )
+        waiting = min(waiting, max(capacity.estimate, OVERLOADED_QUEUE) if rate > capacity.high else MOST_REQUESTS)
         self.seed += 2
         return self.run(
-            Load(
+            RunPlan(
                 rate=rate,
                 requests=requests,
                 limit_ms=self.limit_ms,

@@ -1,12 +1,8 @@
 """How fast a model server is when it never waits for a request. Measuring that also warms it up."""
 
-import heapq
-import math
 import random
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 from time import perf_counter
 
@@ -16,9 +12,6 @@ from pipeline.stats.location import BLOCKS, rate_interval
 
 # An engine prepares itself for each new shape. Past this many batch sizes, they are met as they come.
 MOST_SIZES_WARMED = 32
-SIMULATED_REQUESTS = 5000
-# To be sure of the 99th percentile from a short run, LoadGen allows about this share of late requests.
-LATE_SHARE = 0.003
 
 
 @dataclass(frozen=True)
@@ -35,34 +28,10 @@ class ServiceTimes:
     def single_ms(self) -> float:
         return fmean(self.singles_ms)
 
-    def likely_max_rate(self, limit_ms: float) -> float | None:
-        """At which a long queue of such calls would hold the limit; None if a lone request takes longer.
-
-        A short run that starts from an empty queue can hold a higher rate by luck, and a service cannot.
-        """
-        if self.single_ms >= limit_ms:
-            return None
-        low, high = self.capacity.estimate / 64, self.capacity.estimate
-        while high > 1.02 * low:
-            rate = math.sqrt(low * high)
-            low, high = (rate, high) if self._late_share(rate, limit_ms) <= LATE_SHARE else (low, rate)
-        return max(low, 100 * self.streams / self.single_ms)
-
-    def _late_share(self, rate: float, limit_ms: float) -> float:
-        """With calls as slow as the capacity's interval allows, and sizes between the two on a line."""
-        rng, slowness = random.Random(0), self.capacity.estimate / self.capacity.low
-        arrivals = list(accumulate(rng.expovariate(rate / 1000) for _ in range(SIMULATED_REQUESTS)))
-        free_at, first, late = [0.0] * self.streams, 0, 0
-        while first < len(arrivals):
-            start = max(free_at[0], arrivals[first])
-            last = min(bisect_right(arrivals, start), first + self.largest_batch)
-            fullness = (last - first - 1) / max(self.largest_batch - 1, 1)
-            end = start + slowness * (
-                (1 - fullness) * rng.choice(self.singles_ms) + fullness * rng.choice(self.fulls_ms)
-            )
-            heapq.heapreplace(free_at, end)
-            late, first = late + bisect_left(arrivals, end - limit_ms, first, last) - first, last
-        return late / len(arrivals)
+    @property
+    def unbatched_capacity(self) -> float:
+        """Requests per second, were each to be called alone."""
+        return 1000 * self.streams / self.single_ms
 
 
 def service_times(server: ModelServer, seconds: float) -> ServiceTimes:

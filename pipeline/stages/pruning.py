@@ -10,6 +10,7 @@ import msgspec
 from pipeline import entry_points
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.errors import Unsupported, some
+from pipeline.models.recurrent import with_flat_weights
 from pipeline.pruning.method import Method
 from pipeline.pruning.parametrizations import fold_parametrizations
 from pipeline.pruning.part_costs import PartTimer
@@ -21,7 +22,7 @@ from pipeline.settings import Settings
 from pipeline.settings.rules import timed_settings
 from pipeline.settings.sections import PruningOptions
 from pipeline.stages.runtime import checked_runtime, target_of
-from pipeline.workload import Workload
+from pipeline.workload import Workload, on_device
 
 
 def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
@@ -30,7 +31,8 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
         return workload
     registered, model = entry_points.find("prune_method", settings.prune_method), copy.deepcopy(workload.model)
     folded = fold_parametrizations(model)
-    with registered.blamed(only_if_on_the_stack=True):
+    # Under its flags, since cuDNN keeps the plan of a shape's first call.
+    with registered.blamed(only_if_on_the_stack=True), workload.flags.applied(), on_device(workload.device):
         method = registered.load(Method)(
             model, settings.prune, msgspec.convert(options, PruningOptions), workload.one_sample().inputs
         )
@@ -56,7 +58,7 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
                 cache=replace(settings.project.cache, salt=registered.code_digest).of(workload.source.identity),
             )
         method.check()
-    pruned = workload.replace(model=model, curve=tuple(report.curve))
+    pruned = workload.replace(model=with_flat_weights(model), curve=tuple(report.curve))
     notes = [*report.notes, *prove(pruned, workload, settings.prune, method.options.exclude)]
     if folded:
         notes.append(

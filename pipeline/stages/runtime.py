@@ -88,6 +88,7 @@ def target_of(settings: Settings, device: torch.device) -> Target:
         device=device,
         threads=max(torch.get_num_threads() // settings.streams, 1),
         streams=settings.streams,
+        batches_vary=settings.scenario == "server" and settings.batch_size > 1,
         precision=settings.precision,
         quantization=settings.quantization,
         int8=settings.int8,

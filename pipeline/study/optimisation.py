@@ -14,7 +14,7 @@ import msgspec
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import cell_of, name_by
 from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import Advice, Objective, confirm, recommend
+from pipeline.analysis.recommend import Advice, Objective, confirm, not_surely_beaten, recommend
 from pipeline.analysis.standings import Standings
 from pipeline.config.grid import Cell
 from pipeline.config.search_space import TrialComposer
@@ -194,7 +194,7 @@ class Optimisation(Study):
         )
         name = name_by(keys, cell_of(cell.settings.plain()))
         seconds = self._trials.seconds_for(trial)
-        if trial.stage in ("exact conversions", "narrow precisions", "PyTorch's runtimes", "int8 repair"):
+        if self._trials.is_new_conversion(trial):
             seconds = min(seconds, CONVERSION_SHARE * self.seconds)
         job = self._job(cell, content, len(self._cells) - 1, name)
         # A search that ends late is better than one that ends with nothing.
@@ -233,8 +233,15 @@ class Optimisation(Study):
                 if advice.best:
                     rest = recommend(left, limits, trials.objective)
                     slower = [*filter(None, [rest.best]), *rest.ties, *(candidate for candidate, _ in rest.slower)]
-                    unraced = [(candidate, "it is slower than the finalists") for candidate in slower]
-                    return replace(advice, slower=[*advice.slower, *unraced], rejected=[*rejected, *rest.rejected])
+                    return replace(
+                        advice,
+                        slower=[
+                            *advice.slower,
+                            *((candidate, "it is not among the finalists") for candidate in slower),
+                        ],
+                        rejected=[*rejected, *rest.rejected],
+                        unraced=[*advice.unraced, *not_surely_beaten(advice, slower, finalists)],
+                    )
         rest = recommend(left, limits, trials.objective)
         return replace(rest, rejected=[*rejected, *rest.rejected])
 

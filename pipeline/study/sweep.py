@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.analysis.recommend import heats_to_link
 from pipeline.config.grid import Cell
-from pipeline.report.text import brief
+from pipeline.report.names import brief
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import check_cells
 from pipeline.study.races import Heat

@@ -13,6 +13,7 @@ from pipeline.errors import UserError
 from pipeline.job.chain import final_workload
 from pipeline.job.environment import prepare_process
 from pipeline.job.quality import task_of
+from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import prunable_weights
 from pipeline.models.probe import call_model
 from pipeline.pruning.structures import Structures
@@ -34,7 +35,7 @@ def profile(settings: Settings, sweep: str) -> Profile:
     start, data = time.monotonic(), settings.data
     workload = final_workload(settings)
     build_seconds, clock = time.monotonic() - start, clock_for(workload.device, own_streams=True, cold_cache=False)
-    with workload.active():
+    with device_to_itself(workload.device), workload.active():
         sample_ms = min(clock.time_ms(workload.bind()) for _ in range(2))
     calibration = open_calibration(workload, data, settings.seed, settings.project)
     evaluation = None

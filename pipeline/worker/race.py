@@ -13,6 +13,7 @@ from pipeline.machine.device_lock import device_to_itself
 from pipeline.results.race import Building
 from pipeline.results.result import Result, Timing, is_same_machine
 from pipeline.settings.sections import MeasureSettings
+from pipeline.timing.clocks import clock_for
 from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 
@@ -45,5 +46,5 @@ def _ready(result: Result, device: str) -> Workload:
     workload = rebuild(result, device)
     workload = workload.replace(flags=replace(workload.flags, threads=workload.flags.threads or threads))
     with workload.active():  # so that a fault in its first call is laid to this one
-        workload.bind()()
+        clock_for(workload.device, own_streams=True).time_ms(workload.bind())
     return workload

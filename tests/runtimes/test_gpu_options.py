@@ -9,8 +9,10 @@ from functools import partial
 import onnx
 import pytest
 import torch
+import transformers
 from torch import nn
 
+from pipeline.config.grid import Composer
 from pipeline.engine import Loader
 from pipeline.errors import Unsupported
 from pipeline.export.loader import write_loader
@@ -19,7 +21,7 @@ from pipeline.runtimes import eager, onnxruntime, tensorrt
 from pipeline.runtimes.runtime import LOADERS
 from pipeline.stages import runtime as stage
 from pipeline.stages.runtime import checked_runtime, runtime, target_of
-from tests.support.jobs import export_here, exported, measured, settings_with, small_net, workload_of
+from tests.support.jobs import export_here, exported, measured, settings_in, settings_with, small_net, workload_of
 
 GPU = torch.device("cuda:0")
 
@@ -186,3 +188,21 @@ def test_tensorrt_is_asked_for_what_the_job_is(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     with pytest.raises(Unsupported, match="cannot be kept from TF32"):
         checked_runtime(settings_with(runtime="tensorrt", precision="fp32"), GPU)
+
+
+def test_an_export_of_one_length_takes_texts_of_any(tiny, folder, monkeypatch):
+    monkeypatch.setattr(stage, "refuse_unheeded_options", lambda *_: None)
+    settings = settings_in(folder, tiny("sentiment"), runtime="onnxruntime", cuda_graph=True)
+    loader, texts = exported(settings, folder / "out")[2], ["good", "a bad film"]
+    inputs = transformers.AutoTokenizer.from_pretrained(tiny("sentiment"))(texts, padding=True, return_tensors="pt")
+    wanted = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("sentiment"))(**inputs).logits
+    torch.testing.assert_close(torch.tensor(loader["load"](raw=True)(texts)), wanted, atol=1e-4, rtol=0)
+
+
+def test_a_job_is_not_named_for_an_option_that_it_does_not_use():
+    cells = Composer().grid(["autocast=true,false", "precision=fp32,fp16"], multirun=True).cells
+    assert [(c.settings.precision, c.settings.autocast) for c in cells] == [
+        ("fp32", False),
+        ("fp16", True),
+        ("fp16", False),
+    ]

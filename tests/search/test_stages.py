@@ -12,7 +12,7 @@ from pipeline.results.profile import Profile
 from pipeline.search.budget import Budget
 from pipeline.search.space import Space
 from pipeline.search.stages import search
-from pipeline.search.trials import Trials
+from pipeline.search.trials import Trial, Trials
 from pipeline.settings.sections import DataSettings, Int8Settings
 from tests.support.results import paired
 
@@ -166,3 +166,12 @@ class Gpu(Machine):
 def test_on_a_gpu_it_tries_half_precision_the_compiler_and_graphs(overflows):
     wanted = {"batch_size": 1, "runtime": "compile", "precision": "fp16", "cuda_graph": True}
     assert Gpu(overflows).best == wanted | ({"autocast": True} if overflows else {})
+
+
+def test_a_search_whose_first_trial_is_skipped_on_a_gpu_is_still_a_gpus():
+    trials = Trials(Space({}), Budget(600, TRANSFORMER, 0), Limits(), "throughput")
+    skipped = replace(paired("a", settings={"device": "cuda:0"}), outcome="skipped", reason="It needs one length.")
+    trials.tell(Trial("start", {"batch_size": 1}), skipped)
+    assert not trials.on_cpu
+    assert trials.is_new_conversion(Trial("any", {"batch_size": 1, "runtime": "compile"}))
+    assert not trials.is_new_conversion(Trial("any", {"batch_size": 8}))

@@ -1,15 +1,18 @@
 """The search for the highest rate, and the advice on it, for made-up servers whose true rate is known."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.results.interval import Interval
+from pipeline.results.load import Serving
+from pipeline.serving.queue_model import likely_max_rate
 from pipeline.serving.rates import THOROUGH, RateFinder
 from pipeline.serving.service_times import ServiceTimes
-from tests.support.results import load_run, outcome_of, served
+from tests.support.results import advice_on, load_run, outcome_of, served
 
 
 def finder_for(true_rate, capacity=1000, deadline=math.inf, disturbed=()):
@@ -39,7 +42,7 @@ def test_the_search_ends_just_below_the_true_rate_in_a_few_runs(true_rate):
 def test_the_search_begins_where_queueing_theory_says():
     # In an M/D/1 queue at 80% load, a wait of over t service times has a chance of about 0.87 exp(-0.43 t).
     times = ServiceTimes([10], [10], 1, 1, Interval(100, 100, 100))
-    assert times.likely_max_rate(10 * (1 + math.log(0.87 / 0.003) / 0.43)) == pytest.approx(80, rel=0.08)
+    assert likely_max_rate(times, 10 * (1 + math.log(0.87 / 0.003) / 0.43)) == pytest.approx(80, rel=0.08)
 
 
 def test_a_disturbed_miss_is_run_again():
@@ -75,3 +78,22 @@ def test_advice_for_other_rates_and_limits_than_were_run(limits, best, reason):
     ]
     chosen, _, reasons = outcome_of(results, **limits)
     assert chosen == best and reason in " ".join(reasons.values())
+
+
+def test_a_run_that_is_too_short_to_be_sure_neither_vouches_nor_vetoes():
+    runs = [load_run(10, 20, p99_bound_ms=130), load_run(200, 60), load_run(300, 90, p99_bound_ms=110)]
+    serving = Serving(Interval(400, 400, 400), runs)
+    assert (serving.max_rate(100).estimate, serving.first_miss(100).rate) == (200, 300)
+    assert Serving(serving.capacity, runs[:1]).vouching_for(10, 100) is None
+
+
+@pytest.mark.parametrize(("capacity", "p99_ms", "holds"), [(190, 60, True), (150, 60, False), (190, 600, False)])
+def test_a_run_that_a_tight_limit_cut_short_says_nothing_of_a_loose_one(capacity, p99_ms, holds):
+    cut_short = replace(load_run(160, p99_ms, overloaded=True), limit_ms=6)
+    serving = Serving(Interval(capacity, capacity, capacity), [cut_short, load_run(160, 200)])
+    assert bool(serving.vouching_for(160, 500)) == holds and serving.first_miss(6) == cut_short
+
+
+def test_the_job_to_export_is_the_one_whose_run_held():
+    too_fast, held = served("net", {400: 900}), served("net", {50: 10, 200: 60})
+    assert advice_on([too_fast, held], rate=80.0, max_latency_ms=100).shipped.id == held.id

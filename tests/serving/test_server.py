@@ -12,7 +12,7 @@ from torch import nn
 
 from pipeline.errors import UserError
 from pipeline.serving.batcher import Batcher
-from pipeline.serving.loadgen import Load, run_load
+from pipeline.serving.loadgen import RunPlan, run_load
 from pipeline.serving.model_server import ModelServer
 from pipeline.stages.runtime import runtime
 from pipeline.timing.together import Rounds
@@ -48,7 +48,7 @@ def server_of(model, batch_size=1, streams=1):
 
 
 def load(rate, requests=459, limit_ms=5000, most_in_flight=10_000):
-    return Load(
+    return RunPlan(
         rate=rate,
         requests=requests,
         limit_ms=limit_ms,
@@ -221,3 +221,17 @@ def test_optimize_holds_a_rate(cli, folder):
 def test_wrong_settings_are_refused_at_once(cli, words, message):
     done = cli(*words.split())
     assert done.returncode == 2 and message in done.stderr
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
+def test_a_batching_servers_memory_counts_the_copy_for_other_batch_sizes(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        f"pipeline.runtimes.{'onnx_engine' if engine == 'onnxruntime' else engine}.footprint_bytes", copies
+    )
+    source, asked = workload_of(nn.Linear(4, 4), (4,), 2), {"runtime": engine, "cache_folder": str(tmp_path)}
+    server = {"scenario": "server", "rate": 100.0}
+    assert [runtime(source, settings_with(**asked, **more)).engine.peak_bytes() for more in ({}, server)] == [1, 2]
+
+
+def copies(load, device):
+    return len([call() for call in load()])

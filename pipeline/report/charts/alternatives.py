@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pipeline.analysis.cells import grouped
 from pipeline.report.charts.chart import Chart, Styles, Trace, axis, bars, figure_words, speed_axis
 from pipeline.report.decision import Alternative, Decision, all_alternatives, speed_heading
-from pipeline.report.text import quality_metric
+from pipeline.report.figures import quality_metric
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import Metric
@@ -65,7 +65,7 @@ def _quality(everyone: Sequence[Alternative], styles: Styles, speed: str) -> Cha
     return Chart(
         "quality",
         "Quality against speed",
-        f"Bars are 95% intervals; for quality, that of the change from the unoptimised model.{unscored}",
+        f"Bars show how sure each is; for quality, the 95% interval of its change.{unscored}",
         styles.points(everyone, (speed, lambda one: one.speed), (metric.heading, lambda one: _score(one, metric))),
         {"xaxis": speed_axis(speed, [one.speed for one in everyone]), "yaxis": up},
         [{"y": before.pop(), "label": "unoptimised"}] if len(before) == 1 else [],
@@ -105,7 +105,7 @@ def _speeds(everyone: Sequence[Alternative], styles: Styles, title: str) -> Char
         if (speed := one.speed)
     ]
     layout |= {"xaxis": speed_axis(title, [one.speed for one in rows])}
-    return Chart("speed", "The speed of each", f"Bars are 95% intervals.{cut}", traces, layout)
+    return Chart("speed", "The speed of each", f"Bars show how sure each is.{cut}", traces, layout)
 
 
 def _load(decisions: Sequence[Decision], styles: Styles) -> Chart:

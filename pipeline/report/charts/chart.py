@@ -10,7 +10,7 @@ from pipeline.analysis.cells import grouped
 from pipeline.report.answer import named
 from pipeline.report.cards import span_words
 from pipeline.report.decision import Alternative
-from pipeline.report.text import short_name
+from pipeline.report.names import short_name
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 

@@ -9,7 +9,8 @@ from pipeline.analysis.cells import grouped
 from pipeline.report.answer import named
 from pipeline.report.charts.chart import MAX_SERIES, Chart, Styles, Trace, axis, bars, speed_axis, text
 from pipeline.report.decision import Alternative, Decision, all_alternatives
-from pipeline.report.text import short_name, speedup_words
+from pipeline.report.figures import speedup_words
+from pipeline.report.names import short_name
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.result import Speedup
