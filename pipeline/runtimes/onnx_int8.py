@@ -16,6 +16,7 @@ from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.int8_sensitivity import Sensitive, sensitive_nodes
 from pipeline.runtimes.onnx_export import FILE, OnnxModel, calibration_feeds
 from pipeline.runtimes.onnx_layers import is_heavy
+from pipeline.runtimes.precision import needs_seven_bit_weights
 from pipeline.runtimes.runtime import Target
 
 # Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
@@ -45,10 +46,8 @@ class _Reader:
 
 def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
     """The int8 model's file, from the cache if it is there."""
-    # An x86 CPU without VNNI adds pairs of products in 16 bits, which 8-bit weights can overflow.
-    seven_bits = torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
-    if for_tensorrt := target.runtime == "tensorrt":
-        seven_bits = False
+    for_tensorrt = target.runtime == "tensorrt"
+    seven_bits = needs_seven_bit_weights() and not for_tensorrt
 
     def fill(entry: Path) -> None:
         from onnxruntime import quantization

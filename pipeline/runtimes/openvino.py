@@ -21,7 +21,7 @@ from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.int8_sensitivity import sensitive_nodes
 from pipeline.runtimes.onnx_export import OnnxModel, calibration_feeds, export_onnx, files_of
 from pipeline.runtimes.openvino_int8 import int8_share, with_int8_weights, with_static_int8
-from pipeline.runtimes.precision import check_hardware, in_precision
+from pipeline.runtimes.precision import check_hardware, in_precision, needs_seven_bit_weights
 from pipeline.runtimes.runtime import LOADERS, Runtime, Target, refuse_layout
 from pipeline.tensors import Inputs, nesting_of, tensors_in
 from pipeline.workload import CPU, Workload
@@ -178,19 +178,23 @@ def _native_precisions() -> list[str]:
 
 
 def _converted(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
+    # The runs of format 1, for which the cache makes nothing, had 8-bit weights on every CPU.
+    seven_bits = target.needs_calibration and needs_seven_bit_weights() and not cache.makes_nothing
+
     def fill(entry: Path) -> None:
         with converting("converting for OpenVINO"):
             model = _core().read_model(exported.file)
             in_float = sensitive_nodes(exported, target, calibration).in_float
             if target.needs_calibration:
                 feeds = list(calibration_feeds(exported, calibration))
-                model = with_static_int8(model, feeds, in_float, target.int8.ranges)
+                model = with_static_int8(model, feeds, in_float, target.int8.ranges, seven_bits)
             elif target.precision == "int8":
                 model = with_int8_weights(model, in_float)
             _library().save_model(model, entry / FILE, compress_to_fp16=False)
 
     int8 = target.precision == "int8" and (target.int8_key(calibration), metadata.version("nncf"))
-    return cache.entry("openvino", (exported.file.parent.name, _library().__version__, int8), fill) / FILE
+    key = (exported.file.parent.name, _library().__version__, int8, *(["seven bits"] if seven_bits else []))
+    return cache.entry("openvino", key, fill) / FILE
 
 
 def _name(port: Any, buffers: Buffers) -> str:

@@ -28,13 +28,16 @@ def keeping_the_signal_stack() -> Iterator[None]:
         libc.sigaltstack(stack, None)
 
 
-def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str) -> Any:
+def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str, seven_bits: bool) -> Any:
     """With the ranges that these inputs reach, but for the ONNX nodes that are to stay `in_float`."""
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Ranges
 
     has_attention = any(op.get_type_name() in ("Softmax", "ScaledDotProductAttention") for op in model.get_ops())
     estimator = Ranges.MINMAX if ranges == "extremes" else Ranges.MEAN_MINMAX
+    advanced = nncf.AdvancedQuantizationParameters(
+        activations_range_estimator_params=estimator, overflow_fix=nncf.OverflowFix.ENABLE if seven_bits else None
+    )
     with converting("quantising"), keeping_the_signal_stack():
         return nncf.quantize(
             model,
@@ -42,7 +45,7 @@ def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str
             subset_size=len(feeds),
             model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
             ignored_scope=_scope(model, in_float),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(activations_range_estimator_params=estimator),
+            advanced_parameters=advanced,
         )
 
 

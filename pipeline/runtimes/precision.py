@@ -20,6 +20,11 @@ def has_tf32(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
 
 
+def needs_seven_bit_weights() -> bool:
+    """An x86 CPU without VNNI adds pairs of int8 products in 16 bits, which 8-bit weights can overflow."""
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
+
+
 def check_hardware(precision: str, device: torch.device) -> None:
     """Raise Unsupported if the device has no tf32 or bf16 and that is what was asked for."""
     if precision == "tf32" and device.type != "cuda":
