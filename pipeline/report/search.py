@@ -1,6 +1,7 @@
 """A search's progress and its answer, in words."""
 
 from dataclasses import replace
+from statistics import geometric_mean
 from typing import Any
 
 from rich.console import Console
@@ -89,9 +90,12 @@ def print_search(console: Console, standings: Standings, outcome: Outcome) -> No
     judged = (*filter(None, [advice.best]), *advice.ties, *(candidate for candidate, _ in advice.losers))
     raced = {candidate.result.id: candidate for candidate in judged if candidate.confirmed}
     done, shown = [result for result, _ in rows], [raced.get(result.id, candidate) for result, candidate in rows]
+    # The machine may have been faster or slower in the race. The other rows move with it, so that rows compare.
+    shifts = [raced[r.id].latency_ms.estimate / c.latency_ms.estimate for r, c in rows if r.id in raced]
+    shift = geometric_mean(shifts or [1])
     columns = {
         "trial": [label(replace(result, name=result.name.removesuffix(_SCREENING))) for result in done],
-        "ms": [number(candidate.latency_ms.estimate) for candidate in shown],
+        "ms": [number(c.latency_ms.estimate * (1 if c.confirmed else shift)) for c in shown],
         "speed-\nup": [f"{candidate.speedup.estimate:.2f}×" if candidate.speedup else "–" for candidate in shown],
     }
     if metric := quality_metric(done):

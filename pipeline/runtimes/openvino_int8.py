@@ -28,7 +28,9 @@ def keeping_the_signal_stack() -> Iterator[None]:
         libc.sigaltstack(stack, None)
 
 
-def with_static_int8(model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str, seven_bits: bool) -> Any:
+def with_static_int8(
+    model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str, seven_bits: bool
+) -> Any:
     """With the ranges that these inputs reach, but for the ONNX nodes that are to stay `in_float`."""
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Ranges

@@ -9,9 +9,7 @@ from pipeline.errors import UserError
 from pipeline.report.answer import answer, caveats
 from pipeline.results.result import Finding
 from pipeline.settings.sections import DataSettings
-from tests.support.results import advice_on, candidates, made_up, outcome_of, paired, race_of
-
-EXACT = {"runtime.relative_error": 1e-6}
+from tests.support.results import EXACT, advice_on, candidates, made_up, outcome_of, paired, race_of
 
 
 def scored(top1, drop, **more):

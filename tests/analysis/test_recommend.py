@@ -4,9 +4,7 @@ from pipeline.analysis.limits import Limits
 from pipeline.analysis.recommend import confirm
 from pipeline.report.answer import answer
 from pipeline.settings.sections import MeasureSettings
-from tests.support.results import advice_on, candidates, made_up, outcome_of, paired, race_of
-
-EXACT = {"runtime.relative_error": 1e-6}
+from tests.support.results import EXACT, advice_on, candidates, made_up, outcome_of, paired, race_of
 
 
 def job(name, ms, batch_size=1, **more):

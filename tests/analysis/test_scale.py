@@ -11,6 +11,7 @@ from pipeline.report.answer import answer
 from pipeline.results.interval import Interval
 from pipeline.results.result import Finding, StageResult
 from tests.support.results import (
+    EXACT,
     advice_on,
     candidates,
     made_up,
@@ -20,8 +21,6 @@ from tests.support.results import (
     timing_of,
     unoptimised_ms,
 )
-
-EXACT = {"runtime.relative_error": 1e-6}
 
 
 def adjusted(results, races=(), name="latency_ms"):

@@ -14,6 +14,8 @@ from pipeline.results.result import UNCHANGED, Layer, Result, StageResult, Timin
 from pipeline.settings import Settings
 from pipeline.stats.verdict import judged
 
+EXACT = {"runtime.relative_error": 1e-6}
+
 
 def timing_of(ms, batch_size=1, spread=0.01, calls=30):
     times = ms * np.exp(np.random.default_rng(int(1000 * ms)).normal(0, spread, calls))
