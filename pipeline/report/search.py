@@ -105,7 +105,7 @@ def print_search(console: Console, standings: Standings, outcome: Outcome) -> No
     if done:
         reasons = {"dropped, since": [_why(result, outcome) for result in done]}
         print_table(console, columns | reasons, prose=list(reasons))
-        for line in reference_words(done):
+        for line in (*reference_words(done), "Speed-up is against the unoptimised model at the same batch size and threads."):
             console.print(Text(line))
     for result in (result for result in standings.results if result.outcome != "done"):
         console.print(Text(f"{result.outcome.capitalize()}: {trial_words(result.name)}. {result.reason}"))

@@ -33,10 +33,11 @@ function lineOf(guide) {
 }
 
 // Over a decade or more, Plotly would label every digit unless it is asked for few ticks.
+const ticksFor = (decades) => (decades < 1 ? 6 : decades < 2 ? 3 : Math.ceil(decades / 0.65));
+
 function spaceTicks(element) {
   for (const name of ["xaxis", "yaxis"]) {
-    const { type, range, nticks, tickvals } = element.layout[name], decades = Math.abs(range[1] - range[0]);
-    const wanted = decades < 1 ? 6 : decades < 2 ? 3 : Math.ceil(decades / 0.65);
+    const { type, range, nticks, tickvals } = element.layout[name], wanted = ticksFor(Math.abs(range[1] - range[0]));
     if (type === "log" && !tickvals && nticks !== wanted) Plotly.relayout(element, { [`${name}.nticks`]: wanted });
   }
 }
@@ -68,11 +69,14 @@ function legendOf(element, data) {
 
 async function draw(element) {
   const { data, layout, guides } = structuredClone(CHARTS[element.dataset.chart]);
-  const axis = (own) => ({
-    gridcolor: colourOf("rule"), zeroline: false, automargin: true, tickangle: 0, ...(own.type === "log" && { tickformat: ",~r" }), ...own,
+  // A good guess at the ticks saves drawing the chart twice.
+  const logarithmic = (values) => ({ tickformat: ",~r", nticks: ticksFor(1.1 * Math.log10(Math.max(...values) / Math.min(...values))) });
+  const axis = (name, own = layout[`${name}axis`]) => ({
+    gridcolor: colourOf("rule"), zeroline: false, automargin: true, tickangle: 0,
+    ...(own.type === "log" && logarithmic(data.flatMap((trace) => trace[name]).filter((value) => value > 0))), ...own,
   });
   await Plotly.newPlot(element, [...data.map(plotted), ...guides.map((guide) => reachOf(guide, data.at(-1)))], {
-    height: 360, ...layout, xaxis: axis(layout.xaxis), yaxis: axis(layout.yaxis), shapes: guides.map(lineOf),
+    height: 360, ...layout, xaxis: axis("x"), yaxis: axis("y"), shapes: guides.map(lineOf),
     font: { family: "system-ui, sans-serif", size: 12, color: colourOf("text") },
     hoverlabel: { bgcolor: colourOf("panel"), bordercolor: colourOf("muted"), font: { color: colourOf("text"), size: 12 }, align: "left" },
     modebar: { bgcolor: "rgba(0,0,0,0)", color: colourOf("muted"), activecolor: colourOf("accent") },
