@@ -5,7 +5,7 @@ import json
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
 # In their order, with their widths in pixels. Metrics sort as numbers and params as text, so where a setting is both,
-# the metric is shown. Those up to the quality fit a window of 1,280 px.
+# the metric is shown. Those up to the quality fit a window of 1,280 px with MLflow's side panels closed.
 _COLUMNS = {
     "metrics.`batch_size`": 84,
     "metrics.`prune`": 62,
