@@ -15,6 +15,7 @@ _OUT_OF_MEMORY = re.compile(
     r"OutOfMemory|out of memory|can't allocate memory|Failed to allocate|bad_alloc|_ALLOC(ATION)?_FAILED"
     r"|cudaErrorMemoryAllocation"
 )
+NOT_INSTALLED = "is not installed"
 
 
 class UserError(Exception):
@@ -59,7 +60,7 @@ def one_line(error: BaseException) -> str:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     if find_spec(module) is None:
-        raise Unsupported(f"{module} is not installed. {how_to_install(extra)}")
+        raise Unsupported(f"{module} {NOT_INSTALLED}. {how_to_install(extra)}")
     return import_module(module)
 
 

@@ -26,6 +26,7 @@ CHANGES_PER_POINT = 2.5
 IMPOSSIBLE_RATE = 200
 # A score is a sum of floats, so a drop of exactly the limit can read a hair over it.
 _ROUNDING = 1e-9
+_AFTER_A_RACE = ", even after a race; raise the limit, measure on a quieter machine, or export it by its name anyway"
 
 
 @dataclass(frozen=True)
@@ -164,13 +165,15 @@ def _drop_violation(drop: Drop, limit: float, whole_interval: bool) -> Iterator[
 
 
 def _timing_violations(candidate: Candidate, limits: Limits) -> Iterator[str]:
+    settle = _AFTER_A_RACE if candidate.races else "; --confirm times it again"
     if limits.rate:
         yield from load_violations(candidate.serving, limits.rate, limits.max_latency_ms)
     elif percent := limits.percentile:
         fix = f"; it needs {calls_needed(percent)} calls, which --confirm takes"
-        yield from _at_most(f"p{percent:g} latency", candidate.percentile_ms(percent), limits.max_latency_ms, "ms", fix)
+        figure = candidate.percentile_ms(percent)
+        yield from _at_most(f"p{percent:g} latency", figure, limits.max_latency_ms, "ms", settle if figure else fix)
     else:
-        yield from _at_most("latency", candidate.latency_ms, limits.max_latency_ms, "ms")
+        yield from _at_most("latency", candidate.latency_ms, limits.max_latency_ms, "ms", settle)
     rate, least = candidate.throughput, limits.min_throughput
     if least is not None and rate.estimate < least:
         yield f"throughput is {number(rate.estimate)} samples/s, under {least:g}"
@@ -186,5 +189,4 @@ def _at_most(what: str, figure: Interval | None, limit: float | None, unit: str,
     elif figure.estimate > limit:
         yield f"{what} is {number(figure.estimate)} {unit}, over {limit:g}"
     elif figure.high > limit:
-        settle = "; --confirm times it again" if unit == "ms" else ""
-        yield f"{what} could be {number(figure.high)} {unit}, over {limit:g}{settle}"
+        yield f"{what} could be {number(figure.high)} {unit}, over {limit:g}{fix}"

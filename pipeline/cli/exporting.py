@@ -81,16 +81,16 @@ def write_export(
     return manifest
 
 
-def print_export(result: Result, folder: Path, manifest: dict[str, Any]) -> None:
-    """What the folder holds and needs, and how its check went."""
+def print_export(result: Result, folder: Path, manifest: dict[str, Any], said_ms: float | None = None) -> None:
+    """What the folder holds and needs, and how its check went. `said_ms` is the latency that the user was just told."""
     check, held = manifest["check"], dict.fromkeys("".join(name.partition("/")[:2]) for name in manifest["files"])
-    measured_ms = manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
+    measured_ms = said_ms or manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
     out.print(f"Wrote {full_name(result)} to {relative(folder)}", soft_wrap=True)
     out.print(
         f"It holds {', '.join(held)} and manifest.json, "
         f"and needs {' and '.join(manifest['requirements'])}. "
         f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
-        f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms in the sweep)."
+        f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms as measured)."
     )
     if server := manifest["server"]:
         threads = f"{server['streams']} thread{'s' * (server['streams'] > 1)}"

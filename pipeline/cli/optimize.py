@@ -135,7 +135,7 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
                 warn(limit)
             if not args.json:
                 out.print()
-                print_export(result, folder, manifest)
+                print_export(result, folder, manifest, best.latency_ms.estimate)
         elif best and store and not args.json:
             out.print(f"To ship it as it is: {export_commands(store, stored)(best.result)}", soft_wrap=True)
     except UserError as error:

@@ -65,7 +65,8 @@ def main(arguments: list[str]) -> int:
             print_advice(out, advice, races)
             if advice.shipped and not advice.warning:
                 out.print(f"Next: {export_commands(reader.store, reader.run_ids)(advice.shipped)}\n", soft_wrap=True)
-        out.print(left_out(limits) if by_machine else "No job of this sweep measured anything.")
+        nothing = f"No job of sweep {', '.join(sweeps)} measured anything. Choose another, as with --sweep previous."
+        out.print(left_out(limits) if by_machine else nothing)
     return exit_codes.DONE if any(advice.best for advice in by_machine.values()) else exit_codes.NOT_GOOD_ENOUGH
 
 

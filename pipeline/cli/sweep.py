@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
             if sweep.results:
                 out.print()
                 print_results(out, sweep.standings())
-                say_where(sweep)
+                say_where(sweep, can_recommend=len(sweep.standings().done) > 1)
     if trouble:
         display.say(
             f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
@@ -80,11 +80,13 @@ def _exit_code(results: list[Result]) -> int:
     return exit_codes.TOO_NOISY if "undecided" in gates else exit_codes.DONE
 
 
-def say_where(sweep: "Study") -> None:
+def say_where(sweep: "Study", can_recommend: bool = False) -> None:
     """Print where the report is, and how to open the runs."""
     folder, store = relative(sweep.launcher.folder), sweep.writer.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
     flags = store_words(store) if store else []
+    if store and can_recommend and not sweep.writer.pending_uploads:
+        lines.insert(0, f"To set limits and get the export command: {command_line('recommend', *flags)}")
     if behind := len(sweep.writer.pending_uploads):
         lines.append(
             f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"

@@ -23,6 +23,10 @@ from pipeline.search.outcome import Outcome
 from pipeline.stats.proportions import samples_to_settle
 
 _SCREENING = " screening=true"
+_HOW_TO_READ = (
+    "These times are adjusted to one scale; those shown during the search were raw. "
+    "Speed-up is against the unoptimised model at the same batch size and threads."
+)
 
 
 def trial_words(name: str) -> str:
@@ -103,9 +107,9 @@ def print_search(console: Console, standings: Standings, outcome: Outcome) -> No
             quality_words(result, metric) for result in done
         ]
     if done:
-        reasons = {"dropped, since": [_why(result, outcome) for result in done]}
+        reasons = {"why not": [_why(result, outcome) for result in done]}
         print_table(console, columns | reasons, prose=list(reasons))
-        for line in (*reference_words(done), "Speed-up is against the unoptimised model at the same batch size and threads."):
+        for line in (*reference_words(done), _HOW_TO_READ):
             console.print(Text(line))
     for result in (result for result in standings.results if result.outcome != "done"):
         console.print(Text(f"{result.outcome.capitalize()}: {trial_words(result.name)}. {result.reason}"))

@@ -139,7 +139,7 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
         "Times are adjusted: paired ratios put all jobs on one scale. "
         "Speed-up is against the unoptimised model at the same batch size.",
     ]
-    if audit := audit_words(busiest):
+    if busiest.final.device != "cpu" and (audit := audit_words(busiest)):  # on a CPU the clocks cannot differ
         lines.append(f"Clocks at {full_name(busiest)}. {audit}")
     return lines
 

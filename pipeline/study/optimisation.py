@@ -18,7 +18,7 @@ from pipeline.analysis.recommend import Advice, Objective, confirm, not_surely_b
 from pipeline.analysis.standings import Standings
 from pipeline.config.grid import Cell
 from pipeline.config.search_space import TrialComposer
-from pipeline.errors import UserError
+from pipeline.errors import NOT_INSTALLED, UserError
 from pipeline.processes.workers import call_in_worker
 from pipeline.report.search import best_so_far, trial_words
 from pipeline.results.profile import Profile
@@ -142,6 +142,11 @@ class Optimisation(Study):
         if not (usable := [engine for engine, reason in zip(engines, reasons, strict=True) if reason is None]):
             why = next(filter(None, reversed(reasons)), "Static int8 needs samples. Set data.calibration.")
             raise UserError(f"Nothing that was asked for can run here. {why}")
+        runnable = {engine["runtime"] for engine in usable}
+        refused = {e["runtime"]: said for e, said in zip(engines, reasons, strict=True) if e["runtime"] not in runnable}
+        for runtime, said in refused.items():
+            if NOT_INSTALLED in str(said) or "runtime" in self.composer.space.given:
+                self.watcher.say(f"runtime={runtime} is not tried. {said}")
         return usable
 
     def _run_trials(self, trials: Sequence[Trial]) -> None:

@@ -101,3 +101,9 @@ def test_finalists_with_another_allocator_are_not_timed_under_the_firsts():
     field, heats = candidates([made_up("a", 10), made_up("b", 11, settings={"allocator": "system"})]), []
     confirm(field, Limits(max_latency_ms=20), "throughput", racing({}, heats))
     assert heats == ["a", "b"]
+
+
+def test_a_race_that_leaves_the_limit_in_doubt_is_not_advised_again():
+    field, limits = candidates([job("a", 100)]), Limits(max_latency_ms=100.2)
+    ((_, why),) = confirm(field, limits, "throughput", racing({"a": 100}, [])).losers
+    assert "even after a race" in why and "--confirm" not in why

@@ -62,7 +62,9 @@ def test_a_text_model_goes_to_a_checked_export_and_every_trial_to_mlflow(cli, fo
 
 
 def test_an_impossible_limit_exits_3_with_the_nearest_miss(cli, folder):
-    done = cli("optimize", *faulty(), UNTRACKED, "runtime=eager", "batch_size=1,3", "--max-latency-ms", "0.00001")
+    keys = (*faulty(), UNTRACKED, "runtime=eager,cuda_graph", "batch_size=1,3")
+    done = cli("optimize", *keys, "--max-latency-ms", "0.00001")
+    assert "runtime=cuda_graph is not tried. runtime=cuda_graph needs a CUDA device" in unwrapped(done.stderr)
     assert done.returncode == 3 and "The nearest miss is batch_size=" in unwrapped(done.stdout)
     assert not (folder / "exports").exists()
 
