@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 ALIVE = weakref.WeakSet()
+LAUNCHER = os.getppid()
 
 
 class Net(torch.nn.Linear):
@@ -37,8 +38,9 @@ def _misbehave(fault):
         ctypes.string_at(0)
     if fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
-    if fault == "kill_launcher":
-        os.kill(os.getppid(), signal.SIGKILL)
+    # Once the launcher is dead, the parent is whoever adopts orphans: init, or the user's login manager.
+    if fault == "kill_launcher" and os.getppid() == LAUNCHER:
+        os.kill(LAUNCHER, signal.SIGKILL)
     if fault in ("hang", "wait") and not Path("go").exists():
         child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])
         Path("hanging.tmp").write_text(f"{os.getpid()} {child.pid}")
