@@ -12,7 +12,9 @@ sweep: $(VENV)/.core
 ui: $(VENV)/.core
 	$(PY) -m pipeline ui
 
+# The tests start hundreds of processes, each of which would compile the source where Python keeps no bytecode.
 test: $(VENV)/.dev
+	$(PY) -m compileall -q pipeline
 	$(PY) -m pytest -q -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev

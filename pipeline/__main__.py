@@ -1,8 +1,13 @@
 """`python -m pipeline`."""
 
+import gc
 import sys
 
 from pipeline.cli.main import main
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    # Collections during imports and at exit would be much of a short command's time. Workers keep Python's defaults.
+    gc.set_threshold(50_000)
+    code = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

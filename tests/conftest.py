@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 
@@ -21,6 +22,14 @@ def _one_thread():
     import torch
 
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Each full collection would visit the million objects of the libraries that are imported by now."""
+    gc.set_threshold(50_000)
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

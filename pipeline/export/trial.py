@@ -1,5 +1,6 @@
 """Run as a script in an export's folder: its own check, then the calls that a file lists. It imports none of ours."""
 
+import gc
 import pickle
 import runpy
 import sys
@@ -22,4 +23,6 @@ def main(calls_file: Path) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000)  # collections during imports and at exit would be much of this script's time
     main(Path(sys.argv[1]))
+    gc.freeze()

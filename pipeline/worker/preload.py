@@ -1,18 +1,17 @@
 """What the fork server imports once for all workers. None of it starts CUDA or a thread pool."""
 
-import gc
 from importlib import import_module
 
-import torchvision  # noqa: F401
-
-import pipeline.worker.job  # noqa: F401
 from pipeline import entry_points
 from pipeline.settings.schema import STAGES
+from pipeline.worker.importing import imports_for_all_workers
 
-for stage in STAGES:
-    import_module(f"pipeline.stages.{stage}")
-for runtime in entry_points.built_in("runtime"):
-    runtime.entry_point.load()
+with imports_for_all_workers():
+    import torchvision  # noqa: F401
 
-# A collection in a worker would otherwise visit, and so copy, every page of these imports.
-gc.freeze()
+    import pipeline.worker.job  # noqa: F401
+
+    for stage in STAGES:
+        import_module(f"pipeline.stages.{stage}")
+    for runtime in entry_points.built_in("runtime"):
+        runtime.entry_point.load()

@@ -1,13 +1,12 @@
 """What the fork server imports for a sweep of Hugging Face models, each of whose jobs would spend seconds on it."""
 
-import gc
 from contextlib import suppress
 
 import pipeline.worker.preload  # noqa: F401
+from pipeline.worker.importing import imports_for_all_workers
 
-with suppress(Exception):  # a job will say what is wrong
-    from transformers import AutoConfig, AutoTokenizer, PreTrainedModel  # noqa: F401
-with suppress(Exception):
-    import sentence_transformers  # noqa: F401
-
-gc.freeze()
+with imports_for_all_workers():
+    with suppress(Exception):  # a job will say what is wrong
+        from transformers import AutoConfig, AutoTokenizer, PreTrainedModel  # noqa: F401
+    with suppress(Exception):
+        import sentence_transformers  # noqa: F401
