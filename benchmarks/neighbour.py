@@ -1,4 +1,4 @@
-"""A bursty CPU neighbour: one process that works and rests by turns, each for a random time."""
+"""Other work beside a benchmark: one process that works and rests by turns, or many that never rest."""
 
 import os
 import random
@@ -7,6 +7,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_MULTIPLYING = """
+import os, sys, torch
+matrix = torch.randn(512, 512)
+print(flush=True)
+while os.getppid() == int(sys.argv[1]):
+    matrix @ matrix
+"""
 
 
 @contextmanager
@@ -20,6 +28,21 @@ def neighbour(present: bool = True, spell_s: tuple[float, float] = (0.1, 1.0)) -
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def saturation() -> Iterator[None]:
+    """Two PyTorch processes, each with a thread for every core."""
+    command = [sys.executable, "-c", _MULTIPLYING, str(os.getpid())]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    try:
+        for process in processes:
+            process.stdout.readline()
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 if __name__ == "__main__":

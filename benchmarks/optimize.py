@@ -13,9 +13,7 @@ from benchmarks.product import sweep, timed
 from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, read_result
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import recommend
-from pipeline.analysis.standings import standings_of
+from pipeline.decision.decide import decide
 from pipeline.processes.workers import fork_server
 from pipeline.report.names import short_name
 from pipeline.stats.paired import paired_ratio
@@ -63,8 +61,8 @@ def speedups(original: Result, others: Sequence[Result]) -> list[float]:
 
 
 def best_of(results: Sequence[Result]) -> Result:
-    (candidates,) = standings_of(results).machines.values()
-    return recommend(candidates, Limits(), "throughput").best.result
+    (on,) = decide(results).machines
+    return next(result for result in results if result.id == on.winner.result_id)
 
 
 def add_seeds(name: str, found: list[Search], speeds: list[float], targets: Targets) -> None:

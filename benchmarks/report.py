@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.table import Targets
-from pipeline.analysis.standings import standings_of
 from pipeline.report.files import write_report
 from pipeline.tracking.commands import export_commands
 from tests.support.browser import chromium_page
+from tests.support.results import decided
 from tests.support.sweeps import many_cells
 
 
@@ -24,7 +24,7 @@ def load_seconds(page_file: Path) -> float:
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
-        page_file = write_report(standings_of(many_cells()), "Sweep", Path(folder), export_commands(None, {}))[0]
+        page_file = write_report(decided(many_cells()), "Sweep", Path(folder), export_commands(None, {}))[0]
         seconds = median(load_seconds(page_file) for _ in range(5))
     targets = Targets()
     targets.add("a report of 200 jobs, in a new browser", f"{seconds:.1f} s", "under 3", seconds < 3)

@@ -15,9 +15,11 @@ from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline import Result
-from pipeline.analysis.standings import standings_of
+from pipeline.decision.decide import decide
+from pipeline.report.decided import Decided
 
 SIZES = (1, 8)
+JOBS = 8
 PLANTED = 0.1
 BURSTS_S = (3.0, 12.0)
 FILES = {
@@ -59,7 +61,10 @@ def one_sweep(busy: bool) -> list[Result]:
         for name, text in FILES.items():
             Path(folder, name).parent.mkdir(exist_ok=True)
             Path(folder, name).write_text(text)
-        return standings_of(sweep(folder, "--config-dir", folder, *SETTINGS)).results
+        results = sweep(folder, "--config-dir", folder, *SETTINGS)
+    return [
+        result for result in Decided.of(decide(results), results).results if "adjusted.latency_ms" in result.figures
+    ]
 
 
 def adjusted_ms(result: Result) -> float:
@@ -81,7 +86,7 @@ def cells(results: list[Result], size: int, share: float = 0) -> list[Result]:
 def spreads(sweeps: list[list[Result]], ms: Callable[[Result], float]) -> list[float]:
     """Largest over smallest among the cells of equal speed, for each sweep and batch size."""
     times = [[ms(result) for result in cells(results, size)] for results, size in product(sweeps, SIZES)]
-    return [max(alike) / min(alike) for alike in times]
+    return [max(alike) / min(alike) for alike in times if alike]
 
 
 def ranked_rightly(sweeps: list[list[Result]], ms: Callable[[Result], float]) -> float:
@@ -107,6 +112,7 @@ def add_targets(loads: dict[str, list[list[Result]]], targets: Targets) -> None:
     }
     true_ms = {size: median(map(raw_ms, unoptimised["idle", size])) for size in SIZES}
     for load, sweeps in loads.items():
+        print(f"{load}: {sum(map(len, sweeps))} of {JOBS * len(sweeps)} jobs were measured", file=sys.stderr)
         adjusted, raw = spreads(sweeps, adjusted_ms), spreads(sweeps, raw_ms)
         measured = (
             f"median {median(adjusted):.3f}, worst {max(adjusted):.3f}, {sum(s <= 1.05 for s in adjusted)} of "

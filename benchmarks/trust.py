@@ -19,7 +19,7 @@ from scipy import stats
 from torch.utils.benchmark import Timer
 
 from benchmarks import workloads
-from benchmarks.neighbour import neighbour
+from benchmarks.neighbour import neighbour, saturation
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline.machine.allocator import pin_allocator
@@ -30,6 +30,8 @@ from pipeline.timing.together import Rounds
 from pipeline.workload import Workload
 
 TRIAL = MeasureSettings(max_seconds=3)
+# A trial that gives no speed-up counts as not covering the truth, and as wrong by an endless amount.
+NO_ANSWER = Interval(math.inf, math.nan, math.nan)
 TRUTH = {"identical": 1.0, "planted": 1 / 1.05}
 
 
@@ -58,7 +60,7 @@ class Scores:
         return f"{self.trials} | {self.wrong:.1%} | {self.covered:.1%} | {self.found:.0%} | {self.error:.2%}"
 
 
-def ours(before: Workload, after: Workload) -> Interval:
+def ours(before: Workload, after: Workload) -> Interval | None:
     rounds = Rounds([before, after], TRIAL)
     rounds.run((before, after))
     return rounds.speedup(before, after)
@@ -88,10 +90,24 @@ def score(size: str, busy: bool, trials: int, peer_trials: int) -> tuple[Scores,
         for trial, kind in product(range(trials), TRUTH):
             pair = getattr(workloads, kind)(size)
             start = time.perf_counter()
-            own[kind].append(ours(*pair))
+            own[kind].append(ours(*pair) or NO_ANSWER)
             if trial * peer_trials % trials < peer_trials:  # spread evenly over the product's trials
                 peer[kind].append(peers(*pair, time.perf_counter() - start))
     return Scores.of(own), Scores.of(peer)
+
+
+def saturated(trials: int, targets: Targets) -> None:
+    """A trial may give no speed-up here, but never one that is far from the idle machine's."""
+    with tempfile.TemporaryDirectory() as folder:
+        pair = workloads.converted(folder)
+        idle = median(ratio.estimate for _ in range(5) if (ratio := ours(*pair)))
+        print(f"idle: a call takes {workloads.call_ms(pair[0]):.3g} ms, and the ratio is {idle:.2f}", file=sys.stderr)
+        with saturation():
+            answers = [ratio for _ in range(trials) if (ratio := ours(*pair))]
+    misses = [max(ratio.low / idle, idle / ratio.high, 1) for ratio in answers]
+    worst = f", and the worst misses the idle ratio by a factor of {max(misses):.2f}" if misses else ""
+    measured = f"{len(answers)} of {trials} trials gave an interval{worst}"
+    targets.add("0.3 ms against ONNX Runtime, saturated", measured, "at most 1.5", max(misses, default=1) <= 1.5)
 
 
 def against_plain_loop(trials: int = 20) -> float:
@@ -124,7 +140,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=50, help="of each kind, for each size and load")
     parser.add_argument("--peer-trials", type=int, default=10, help="of those, how many the peer gets (half at 250 ms)")
-    parser.add_argument("--only", nargs=2, metavar=("SIZE", "LOAD"), help="one row, such as: '250 ms' neighbour")
+    parser.add_argument("--only", nargs=2, metavar=("SIZE", "LOAD"), help="one row, such as: '0.3 ms' saturated")
     args = parser.parse_args()
     pin_allocator()
     torch.set_grad_enabled(False)
@@ -149,6 +165,8 @@ def main() -> int:
                 times = peer.error / own.error
                 targets.add(f"the peer's error over ours, {where}", f"{times:.1f}", "at least 10", times >= 10)
 
+    if args.only in (None, ["0.3 ms", "saturated"]):
+        saturated(args.trials, targets)
     if args.only:
         return targets.report()
     off = against_plain_loop() - 1

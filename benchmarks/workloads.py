@@ -8,11 +8,14 @@ import torch
 import torchvision
 from torch import nn
 
+from pipeline.settings import Settings
+from pipeline.stages.runtime import runtime
 from pipeline.timing.clocks import HostClock
 from pipeline.workload import Workload
 
 SIZES = ("0.2 ms", "15 ms", "250 ms")
 REPEATS = 20
+_WIDTHS = ((1, 16), (16, 32), (32, 32))
 
 
 class Repeated(nn.Module):
@@ -72,3 +75,13 @@ def planted(size: str) -> tuple[Workload, Workload]:
     """The second does 5% more."""
     first = _sized(_convolutions, size)
     return first, first.replace(model=Repeated(first.model.layer, REPEATS + 1))
+
+
+def converted(folder: str) -> tuple[Workload, Workload]:
+    """A small convolutional network of about 0.3 ms, whose every layer uses all threads; and it in ONNX Runtime."""
+    blocks = [(nn.Conv2d(before, after, 3, padding=1), nn.BatchNorm2d(after), nn.ReLU()) for before, after in _WIDTHS]
+    layers = [layer for block in blocks for layer in block]
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(_WIDTHS[-1][1], 10))
+    eager = workload(model.requires_grad_(False), torch.randn(2, 1, 8, 8))
+    eager = eager.replace(make_inputs=lambda size: torch.randn(size, 1, 8, 8))
+    return eager, runtime(eager, Settings(runtime="onnxruntime", device="cpu", batch_size=2, cache_folder=folder))

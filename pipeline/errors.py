@@ -15,7 +15,6 @@ _OUT_OF_MEMORY = re.compile(
     r"OutOfMemory|out of memory|can't allocate memory|Failed to allocate|bad_alloc|_ALLOC(ATION)?_FAILED"
     r"|cudaErrorMemoryAllocation"
 )
-NOT_INSTALLED = "is not installed"
 
 
 class UserError(Exception):
@@ -24,6 +23,14 @@ class UserError(Exception):
 
 class Unsupported(UserError):
     """A combination that this machine or model cannot run. The job is skipped, not failed."""
+
+
+class NotInstalled(Unsupported):
+    """An optional dependency is missing."""
+
+
+class WrongAnswers(UserError):
+    """A conversion does not give the answers of the model that it came from."""
 
 
 class ModelFault(UserError):
@@ -60,7 +67,7 @@ def one_line(error: BaseException) -> str:
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     if find_spec(module) is None:
-        raise Unsupported(f"{module} {NOT_INSTALLED}. {how_to_install(extra)}")
+        raise NotInstalled(f"{module} is not installed. {how_to_install(extra)}")
     return import_module(module)
 
 

@@ -62,7 +62,7 @@ timing_audit.matmul.gflops jobs.done jobs.skipped jobs.failed adjusted.latency_m
 adjusted.latency_ms_high adjusted.throughput adjusted.throughput_low adjusted.throughput_high"""
 TAGS = """kind sweep outcome verdict pruning.verdict setup.clock findings baseline.verdict baseline.gate
 runtime.precision runtime.provider runtime.threads checkpoint_sha256 model_sha256 input_shapes labels recovery.reused
-pruning.2of4_layers pruning.2of4_kernel_layers timing_audit.matmul.dtype result_id cell machine"""
+pruning.2of4_layers pruning.2of4_kernel_layers timing_audit.matmul.dtype result_id cell machine decision"""
 STAGE_METRICS = "latency_ms latency_per_sample_ms throughput sparsity step_speedup step_speedup_low step_speedup_high"
 SLEEPING = """
 import time, torch
@@ -177,7 +177,9 @@ def test_the_baselines_tolerance_decides_the_gate(cli, folder):
         ("--min-throughput 150 --objective throughput", "large"),
         ("--min-throughput 1000", None),
         ("--max-top1-drop 6", "lossy"),
-        ("--max-top1-drop 4", "large"),
+        ("--max-top1-drop 4", "lossy"),
+        ("--max-top1-drop 4 --strict", "large"),
+        ("--max-top1-drop 3.9", "large"),
         ("--max-drop 6", "lossy"),
     ],
 )

@@ -14,7 +14,7 @@ from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OTHER_PAGES = [ROOT / "benchmarks/README.md", ROOT / "examples/reviews/README.md"]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", ROOT / "examples/reviews/README.md"]
 # For the target branch's model, so that the gate has one right outcome however noisy the machine is.
 SLOWER = """
 import time

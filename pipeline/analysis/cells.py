@@ -23,7 +23,7 @@ _SAID_ONLY_IF_SET = (
     *("autocast", "compile_mode", "cuda_graph", "streams", *LOAD_KEYS),
 )
 # Jobs that differ only in these measure one configuration.
-REPEAT_KEYS = ("repeat", "screening", *LOAD_KEYS)
+REPEAT_KEYS = ("repeat", "screening", "measure.max_seconds", "measure.threshold", "measure.min_calls", *LOAD_KEYS)
 _DEFAULTS = flatten(Settings().plain())
 
 
@@ -83,6 +83,25 @@ def named_together(results: Sequence[Result]) -> list[Result]:
         return list(results)
     keys = telling_keys([result for result in results if result.outcome == "done"])
     return [replace(r, name=name_by(keys, cell_of(r.settings))) if r.outcome == "done" else r for r in results]
+
+
+def configuration_names(results: Sequence[Result]) -> list[str]:
+    """Return a name for each result's configuration, such that no two of these results share one."""
+    cells = [cell_of(result.settings) for result in results]
+    names = []
+    for result in results:
+        words = [word for word in result.name.split(" ") if word.partition("=")[0] not in REPEAT_KEYS]
+        names.append(" ".join(words) or result.settings["model"])
+    for namesakes in grouped(range(len(names)), names.__getitem__).values():
+        keys = [key for key in varying([cells[index] for index in namesakes]) if key not in REPEAT_KEYS]
+        for index in namesakes:
+            names[index] += "".join(f" {key}={cells[index][key]}" for key in keys if key in cells[index])
+    # Equal settings can still be two models, as when the code changed between two sweeps.
+    for namesakes in grouped(range(len(names)), names.__getitem__).values():
+        if len(namesakes) > 1:
+            for version, index in enumerate(namesakes, 1):
+                names[index] += f" version={version}"
+    return names
 
 
 def telling_keys(done: Sequence[Result]) -> list[str]:

@@ -20,7 +20,7 @@ class Match:
     latency_ms: tuple[float, float]
     top1: tuple[float | None, float | None]
     quality: tuple[float | None, float | None]
-    speedup: float
+    speedup: float | None  # None if the machine was too busy on either side
     speedup_low: float | None = None
     speedup_high: float | None = None
     verdict: Verdict | None = None
@@ -67,8 +67,10 @@ def _differences(
 
 def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
     before, after = ([result.final.latency_per_sample_ms for result in side] for side in (a, b))
-    reason = None
-    if len(by_machine(a + b)) > 1:
+    reason, was_too_busy = None, any(result.was_too_busy for result in a + b)
+    if was_too_busy:
+        reason = "the machine was too busy"
+    elif len(by_machine(a + b)) > 1:
         reason = "the hardware differs"
     elif len({result.final.clock for result in a + b}) > 1:
         reason = "the clocks differ"
@@ -82,7 +84,7 @@ def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
         latency_ms=(latency_a, latency_b),
         top1=(a[0].figures.get("top1"), b[0].figures.get("top1")),
         quality=(a[0].figures.get("quality"), b[0].figures.get("quality")),
-        speedup=geometric_mean(before) / geometric_mean(after),
+        speedup=None if was_too_busy else geometric_mean(before) / geometric_mean(after),
         speedup_low=ratio.low if ratio else None,
         speedup_high=ratio.high if ratio else None,
         verdict=verdict(ratio, threshold_of(a + b)) if ratio else None,

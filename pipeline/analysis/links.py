@@ -12,18 +12,20 @@ from pipeline.results.result import UNCHANGED, Result, Timing
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.stats.location import half_width
 from pipeline.stats.network import Link
-from pipeline.stats.paired import paired_ratio
+from pipeline.stats.paired import ratio_of_timings
 
 # The settings that decide how long the unoptimised model takes at a given batch size.
 _UNOPTIMISED_KEYS = (
-    *("model", "weights", "weights_key", "seed", "input_shape", "inputs", "threads", "allocator", "cudnn_benchmark"),
-    *("task", "length", "measure.cold_cache"),
+    *("model", "weights", "weights_key", "seed", "inputs", "allocator", "cudnn_benchmark"),
+    *("task", "measure.cold_cache"),
 )
+# These decide it too. But a sweep that varies them is looking for speed, so only one of their values is the original's.
+_SWEPT_AWAY_KEYS = ("input_shape", "length", "threads")
 _UNOPTIMISED_PREFIXES = ("model_args.", *(f"stage.{name}." for name in PLACING_STAGES))
 _MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # The state of the host slows unlike workloads by unlike amounts, which the seconds of one process cannot show.
 # A ratio of two or more is allowed this much for that, and a ratio nearer to one less.
-UNLIKE_WORKLOADS, UNLIKE_WORKLOADS_DISTURBED = 0.04, 0.3
+UNLIKE_WORKLOADS, UNLIKE_WORKLOADS_SLOWED = 0.04, 0.3
 
 
 @dataclass(frozen=True)
@@ -32,43 +34,110 @@ class Process:
 
     timings: Mapping[Hashable, Timing]
     links: Sequence[Link]
-    disturbed: bool  # throughout, so that no rounds could be set aside
     finals: Mapping[str, Hashable]  # by result id, the workload that the result is about
+    was_slowed: bool  # by other work, in the very rounds that count
+    sets_the_level: bool = False
 
 
-def of_jobs(done: Sequence[Result]) -> list[Process]:
-    """One process for each job, with the workloads that jobs have in common under one key."""
-    return [
-        _of_job(result, (key, version))
-        for key, alike in grouped(done, unoptimised_model).items()
-        for version, results in _by_version(alike).items()
-        for result in results
-    ]
+@dataclass(frozen=True)
+class Workloads:
+    """The keys of the workloads that matter for one job."""
+
+    final: Hashable
+    reference: Hashable  # the unoptimised model that was timed beside it
+    original: Hashable  # the model as the user brought it, at the job's batch size
 
 
-def of_race(race: Race, finals: Mapping[str, Hashable]) -> Process | None:
-    """Of its entrants that are among `finals`; None if there is none."""
-    entered = {id_: finals[id_] for id_ in race.timings if id_ in finals}
+def workloads_of(done: Sequence[Result]) -> dict[str, Workloads]:
+    """Return each job's keys by result id. Workloads that jobs have in common have one key."""
+    models: dict[str, Hashable] = {}
+    for key, alike in grouped(done, _unoptimised_model).items():
+        for version, results in _by_version(alike).items():
+            models |= dict.fromkeys((result.id for result in results), (key, version))
+    found = {}
+    for family in grouped(done, _model_family).values():
+        brought = max(family, key=as_brought_rank)
+        for result in family:
+            size = result.final.batch_size
+            reference = (models[result.id], size)
+            is_as_brought = all(result.settings.get(key) == brought.settings.get(key) for key in _SWEPT_AWAY_KEYS)
+            original = reference if is_as_brought else (models[brought.id], size)
+            is_unchanged = result.speedup == UNCHANGED and _reference(result) is not None
+            found[result.id] = Workloads(reference if is_unchanged else configuration_of(result), reference, original)
+    return found
+
+
+def as_brought_rank(result: Result) -> tuple[float, ...]:
+    """Return a key that is largest for the job that runs the model most as its user would without this tool.
+
+    That is at its own input size, else the largest; at full length; and on PyTorch's default threads, else the most.
+    """
+    settings, hardware = result.settings, result.hardware
+    shape, threads = settings.get("input_shape") or [], settings.get("threads") or 0
+    return (
+        str(shape) == result.facts.get("model_input_shape"),
+        math.prod(shape),
+        settings.get("length") or math.inf,
+        str(threads) == hardware.get("default_threads", hardware.get("cores")),
+        threads,
+    )
+
+
+def of_job(result: Result, workloads: Workloads) -> Process:
+    """Return the process of a job that the machine was not too busy for."""
+    final, speedup, finals = result.final, result.speedup, {result.id: workloads.final}
+    # Where the rounds were not watched, the job's finding is all that tells of other work.
+    was_shared = final.disturbed_rounds is None and any(finding.name == "shared_cpu" for finding in result.findings)
+    was_slowed = was_shared or any(timing.waiting_share for timing in result.timings.values())
+    reference = _reference(result)
+    if speedup is None or reference is None or speedup.verdict == "unpaired":
+        return Process({workloads.final: final}, [], finals, was_slowed)
+
+    timings: dict[Hashable, Timing] = {workloads.reference: reference}
+    links = []
+    if single := _single_sample(result, reference):
+        timing, gain = single
+        at_batch_one = _at_batch_size(workloads.reference, 1)
+        timings[at_batch_one] = timing
+        links.append(_link(at_batch_one, workloads.reference, gain, reference.batch_size, was_slowed))
+    if speedup.verdict != "unchanged":
+        timings[workloads.final] = final
+        batches = final.samples_at_once / reference.batch_size
+        links.append(_link(workloads.reference, workloads.final, speedup, batches, was_slowed))
+    return Process(timings, links, finals, was_slowed)
+
+
+def of_race(race: Race, workloads: Mapping[str, Workloads]) -> Process | None:
+    """Return the process of a race among these jobs, or None if none ran in it or the machine was too busy."""
+    entered = {id_: workloads[id_].final for id_ in race.timings if id_ in workloads}
     timings = {workload: race.timings[id_] for id_, workload in entered.items()}
-    if not timings:
+    if not timings or race.was_too_busy:
         return None
-    disturbed, links = any(map(_is_disturbed, timings.values())), []
+    was_slowed, links = any(timing.waiting_share for timing in timings.values()), []
     for (first, one), (second, other) in combinations(timings.items(), 2):
-        ratio = paired_ratio(one.rounds_ms, other.rounds_ms, one.disturbed_rounds)
-        # Every pair is linked, and pairs share their calls, so each link counts for less.
-        links.append(_link(first, second, ratio, 1, disturbed, math.sqrt(len(timings) / 2)))
-    return Process(timings, links, disturbed, entered)
+        if ratio := ratio_of_timings(one, other):
+            # Every pair is linked, and pairs share their calls, so each link counts for less.
+            links.append(_link(first, second, ratio, 1, was_slowed, math.sqrt(len(timings) / 2)))
+    return Process(timings, links, entered, was_slowed, sets_the_level=race.confirms)
 
 
-def unoptimised_model(result: Result) -> str:
-    """A key that is the same for jobs that time the same unoptimised model, at whatever batch size."""
+def _at_batch_size(reference: Hashable, size: int) -> Hashable:
+    assert isinstance(reference, tuple)
+    return reference[0], size
+
+
+def _unoptimised_model(result: Result) -> str:
+    """Return a key that is the same for jobs that time the same unoptimised model, at whatever batch size."""
+    shapes = result.facts.get("input_shapes") if result.settings.get("inputs") else None
+    swept = [result.settings.get(key) for key in _SWEPT_AWAY_KEYS]
+    return repr((_model_family(result), swept, result.facts.get("timed_on") or shapes))
+
+
+def _model_family(result: Result) -> str:
     cell = cell_of(result.settings)
     settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
     libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]
-    shapes = result.facts.get("timed_on") or (
-        result.facts.get("input_shapes") if result.settings.get("inputs") else None
-    )
-    return repr((sorted(settings.items()), libraries, shapes, result.facts.get("checkpoint_sha256")))
+    return repr((sorted(settings.items()), libraries, result.facts.get("checkpoint_sha256")))
 
 
 def _by_version(alike: list[Result]) -> dict[str | None, list[Result]]:
@@ -79,30 +148,6 @@ def _by_version(alike: list[Result]) -> dict[str | None, list[Result]]:
     if len(codes) > 1 and not changed:
         return grouped(alike, lambda result: result.facts.get("code_sha256", result.sweep))
     return grouped(alike, lambda result: repr((result.facts.get("code_sha256"), result.sweep)) if changed else None)
-
-
-def _of_job(result: Result, model: Hashable) -> Process:
-    final, speedup = result.final, result.speedup
-    # Where the rounds were not watched, the job's finding is all that tells of other work.
-    was_shared = final.disturbed_rounds is None and any(finding.name == "shared_cpu" for finding in result.findings)
-    disturbed = was_shared or _is_disturbed(final)
-    own = configuration_of(result)
-    if speedup is None or (reference := _reference(result)) is None:
-        return Process({own: final}, [], disturbed, {result.id: own})
-
-    unoptimised = (model, reference.batch_size)
-    timings: dict[Hashable, Timing] = {unoptimised: reference}
-    links = []
-    if single := _single_sample(result, reference):
-        timings[model, 1] = single[0]
-        links.append(_link((model, 1), unoptimised, single[1], reference.batch_size, disturbed))
-    if speedup.verdict == "unchanged":
-        return Process(timings, links, disturbed, {result.id: unoptimised})
-    timings[own] = final
-    if speedup.verdict != "unpaired":
-        links.append(_link(unoptimised, own, speedup, final.samples_at_once / reference.batch_size, disturbed))
-        return Process(timings, links, disturbed, {result.id: own})
-    return Process({own: final}, [], disturbed, {result.id: own})
 
 
 def _reference(result: Result) -> Timing | None:
@@ -126,14 +171,10 @@ def _single_sample(result: Result, reference: Timing) -> tuple[Timing, Interval]
     return None
 
 
-def _is_disturbed(timing: Timing) -> bool:
-    return bool(timing.disturbed_rounds) and timing.undisturbed_latency_ms is None
-
-
 def _link(
-    first: Hashable, second: Hashable, speedup: Interval, batches: float, disturbed: bool, less: float = 1
+    first: Hashable, second: Hashable, speedup: Interval, batches: float, was_slowed: bool, less: float = 1
 ) -> Link:
     """From the second's speed-up per sample, whose batch is `batches` times as large, to a ratio of calls."""
     log_ratio = math.log(speedup.estimate / batches)
-    unlike = min(abs(log_ratio) / math.log(2), 1) * (UNLIKE_WORKLOADS_DISTURBED if disturbed else UNLIKE_WORKLOADS)
+    unlike = min(abs(log_ratio) / math.log(2), 1) * (UNLIKE_WORKLOADS_SLOWED if was_slowed else UNLIKE_WORKLOADS)
     return Link(first, second, log_ratio, less * math.hypot(half_width(speedup), unlike))

@@ -1,16 +1,17 @@
 """What a configuration loses against the model as the user brought it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from pipeline.analysis.cells import cell_of, grouped
+from pipeline.analysis.links import as_brought_rank
 from pipeline.results.interval import Interval
-from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
-from pipeline.results.result import Result
+from pipeline.results.metrics import OWN, QUALITY
+from pipeline.results.result import ClassCount, Result
+from pipeline.results.scores import LEFT_OUT_AS_SEEN, SEEN_BY_FIT, Direction, Score, own_metrics, stored_score
 from pipeline.settings.schema import PLACING_STAGES
-from pipeline.stats.proportions import share_interval, unpaired_drop
+from pipeline.stats.proportions import share_interval, surely_halved, unpaired_drop
 
 # Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
 FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
@@ -18,117 +19,124 @@ FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
 TF32_ERROR = 5e-3
 # An own metric that is near zero moves by many times itself through rounding alone, but not by this much.
 LEAST_REAL_CHANGE = 1e-3
+# Where the outputs match, a drop of up to this many points is put down to rounding.
+ROUNDING_POINTS = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drop:
-    """Of one metric, in its own unit. Positive is worse."""
-
-    metric: str
-    before: float
-    after: float
-    amount: Interval
-    samples: int | None = None  # None where there is no interval
-    better: Literal["higher", "lower"] | None = "higher"  # with None, a change either way counts as a drop
-
-    @property
-    def has_direction(self) -> bool:
-        return self.better is not None
-
-    def points_behind(self, other: "Drop") -> float:
-        """How much worse its unoptimised model scores than the other's; 0 if that cannot be told."""
-        if not (self.better and other.point):
-            return 0.0
-        return (other.before - self.before) * (1 if self.better == "higher" else -1) / other.point
-
-    @property
-    def is_own(self) -> bool:
-        return metric_named(self.metric).is_own
-
-    @property
-    def point(self) -> float:
-        """One point in the metric's unit. An own metric's scale is unknown, so it is 1% of the unoptimised value."""
-        return abs(self.before) / 100 if self.is_own else 1.0
-
-    @property
-    def points(self) -> float:
-        lost = max(self.amount.estimate, 0)
-        return lost / self.point if self.point else math.inf if lost else 0.0
-
-    @property
-    def is_finite(self) -> bool:
-        return math.isfinite(self.after)
-
-    @property
-    def is_beyond_rounding(self) -> bool:
-        return self.amount.low > max(self.point, LEAST_REAL_CHANGE)
-
-
-@dataclass(frozen=True)
 class Loss:
-    """How much a configuration changes the model, and its measured drops by metric name."""
+    """How much a configuration changes the model, and its scores by metric name."""
 
     changes: int  # to the model; none for the model as it was brought
     outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
-    drops: dict[str, Drop]
+    scores: dict[str, Score]
+    lost_classes: list[ClassCount] = field(default_factory=list)  # that surely lost over half their right answers
+    not_finite: list[str] = field(default_factory=list)  # metrics that were NaN or infinite, unlike the original's
     is_at_chance: bool = False  # a score no better than guessing cannot fall, so agreement must hold too
     is_searched: bool = False  # it was pruned with `data.holdout`, as by a search that had many to choose from
     is_screened: bool = False  # with `screening`, so that it was never scored
+    is_resized: bool = False  # its input is not of the original's size, so its scores are against another job's
+    was_seen_by_fit: bool = False  # it has no scores, because it was fitted to the samples that would give them
 
     @property
-    def headline(self) -> list[Drop]:
+    def headline(self) -> list[Score]:
         """The task's first headline metric that was measured, or else all of the user's own."""
-        built_in = [self.drops[metric.name] for metric in QUALITY if metric.is_headline and metric.name in self.drops]
-        return built_in[: None if self.is_at_chance else 1] or [drop for drop in self.drops.values() if drop.is_own]
+        built_in = [self.scores[m.name] for m in QUALITY if m.is_headline and m.name in self.scores]
+        if not built_in:
+            return [score for score in self.scores.values() if score.kind.is_own]
+        return built_in if self.is_at_chance else built_in[:1]
 
     @property
-    def accuracy(self) -> Drop | None:
-        """The headline drop, if it is scored against labels, and so compares between models."""
-        return next((d for d in self.headline if not (d.is_own or metric_named(d.metric).is_relative)), None)
+    def accuracy(self) -> Score | None:
+        """The headline score, if it is against labels, and so compares between models."""
+        return next((score for score in self.headline if not (score.kind.is_own or score.kind.is_relative)), None)
 
     @property
-    def changed_answers(self) -> Drop | None:
-        """The drop that is scored against the unoptimised model's answers."""
-        return next((drop for drop in self.drops.values() if metric_named(drop.metric).is_relative), None)
+    def changed_answers(self) -> Score | None:
+        """The score that is against the original's answers."""
+        return next((score for score in self.scores.values() if score.kind.is_relative), None)
 
     @property
     def is_exact(self) -> bool:
-        return all(map(self.keeps, self.headline)) and self.outputs_match
-
-    def behind(self, other: "Loss") -> tuple[float, Drop | None]:
-        """By how many points, at worst, the other's unoptimised model beats this one's; and the other's drop there."""
-        pairs = [(drop, other.drops[drop.metric]) for drop in self.headline if drop.metric in other.drops]
-        return max(
-            ((ours.points_behind(theirs), theirs) for ours, theirs in pairs), key=lambda p: p[0], default=(0.0, None)
-        )
-
-    def keeps(self, drop: Drop | None) -> bool:
-        """Matching outputs lose nothing, however few the samples, unless the user's data show that they do."""
-        return not self.changes or (self.outputs_match and not (drop and drop.is_beyond_rounding))
+        """Whether it loses nothing: the model is unchanged, or its outputs match and no score says otherwise."""
+        return self.keeps(None) and all(map(self.keeps, self.headline)) and not self.not_finite
 
     @property
     def points(self) -> float:
         """The worst headline drop; infinite if unknown."""
-        return 0.0 if self.is_exact else max((drop.points for drop in self.headline), default=math.inf)
+        if self.is_exact:
+            return 0.0
+        return math.inf if self.not_finite else max((score.points_lost for score in self.headline), default=math.inf)
+
+    def keeps(self, score: Score | None) -> bool:
+        """Return whether it needs no evidence on a metric. Matching outputs need none, unless the data show a loss."""
+        if not self.changes:
+            return True
+        is_lossy = score is not None and score.drop.estimate > max(ROUNDING_POINTS * score.point, LEAST_REAL_CHANGE)
+        return self.outputs_match and not is_lossy
+
+    def points_behind(self, other: "Loss") -> tuple[float, str | None]:
+        """Return by how many points the other's original beats this one's at worst, and on which metric."""
+        shared = [score for score in self.headline if score.metric in other.scores]
+        gaps = [(score.points_behind(other.scores[score.metric]), score.metric) for score in shared]
+        return max(gaps, default=(0.0, None))
 
 
 def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
-    """What each result loses against the model as it was brought, by result id."""
+    """Return what each result loses against the model as it was brought, by result id."""
     losses = {}
     for results in grouped(done, _model_and_data).values():
         brought = _as_brought(results)
         for result in results:
-            changes, match = _changes(result)
-            if _is_shortened(result, results):
-                changes, match = changes + 1, False
-            if result.settings.get("input_shape") == brought.settings.get("input_shape"):
-                is_at_chance = any(finding.name == "chance_accuracy" for finding in result.findings)
-                is_searched = bool(result.settings["prune"] and result.settings["data"].get("holdout"))
-                loss = Loss(changes, match, _drops(result), is_at_chance, is_searched)
-            else:
-                loss = Loss(changes + 1, False, _drops_across_sizes(result, brought))
-            losses[result.id] = replace(loss, is_screened=result.settings.get("screening", False))
+            losses[result.id] = _loss(result, brought, _is_shortened(result, results))
     return losses
+
+
+def _loss(result: Result, brought: Result, is_shortened: bool) -> Loss:
+    changes, outputs_match = _changes(result)
+    is_resized = result.settings.get("input_shape") != brought.settings.get("input_shape")
+    changes += is_shortened + is_resized
+    original = brought if is_resized else result
+    scores = _scores_across_sizes(result, brought) if is_resized else _scores(result)
+    if not changes:
+        scores = [replace(score, change=Interval(0, 0, 0)) for score in scores]
+    was_seen_by_fit = _was_seen_by_fit(result)
+    return Loss(
+        changes=changes,
+        outputs_match=outputs_match and not (is_shortened or is_resized),
+        scores={} if was_seen_by_fit else {score.metric: score for score in scores},
+        lost_classes=_lost_classes(result, original),
+        not_finite=[metric.name for metric in own_metrics(original.figures) if _lacks(result, metric.name)],
+        is_at_chance=any(finding.name == "chance_accuracy" for finding in result.findings),
+        is_searched=bool(result.settings["prune"] and result.settings["data"].get("holdout")),
+        is_screened=result.settings.get("screening", False),
+        is_resized=is_resized,
+        was_seen_by_fit=was_seen_by_fit,
+    )
+
+
+def _lacks(result: Result, metric: str) -> bool:
+    """Return whether the job was scored, yet has no figure for the metric, as when that was NaN."""
+    return metric not in result.figures and f"reference.{metric}" in result.figures
+
+
+def _was_seen_by_fit(result: Result) -> bool:
+    """Return whether it has no score on unseen samples. Earlier releases scored seen ones too, with a finding."""
+    settings = result.settings
+    is_static_int8 = settings["precision"] == "int8" and settings.get("quantization") != "dynamic"
+    is_fitted = is_static_int8 or (settings["prune"] and settings["recovery"] != "none")
+    overlaps = any(finding.name == "data_overlap" for finding in result.findings)
+    return SEEN_BY_FIT in result.facts or bool(is_fitted and overlaps and LEFT_OUT_AS_SEEN not in result.figures)
+
+
+def _lost_classes(result: Result, original: Result) -> list[ClassCount]:
+    counts = result.classes
+    if original is not result:
+        if result.figures.get("eval_images") != original.figures.get("eval_images") or "top1" not in result.figures:
+            return []
+        before = {count.name: count.right_before for count in original.classes}
+        counts = [replace(count, right_before=before.get(count.name, 0)) for count in counts]
+    return [counts[index] for index in surely_halved([(count.right_before, count.right_after) for count in counts])]
 
 
 def _model_and_data(result: Result) -> str:
@@ -139,10 +147,10 @@ def _model_and_data(result: Result) -> str:
 def _as_brought(results: Sequence[Result]) -> Result:
     """Where the input size is swept: the model's own size if that is among them, else the largest."""
 
-    def rank(result: Result) -> tuple[bool, int, bool]:
-        shape = result.settings.get("input_shape") or []
+    def rank(result: Result) -> tuple[float, ...]:
         is_scored = any(name.startswith("reference.") for name in result.figures)
-        return str(shape) == result.facts.get("model_input_shape"), math.prod(shape), is_scored
+        has_all_samples = LEFT_OUT_AS_SEEN not in result.figures
+        return *as_brought_rank(result)[:2], is_scored, has_all_samples
 
     return max(results, key=rank)
 
@@ -179,64 +187,35 @@ def _changes(result: Result) -> tuple[int, bool]:
     return bool(settings["prune"]) + conversions + len(own_stages), match
 
 
-def _drops(result: Result) -> dict[str, Drop]:
-    drops = [_drop(metric, result.figures) for metric in QUALITY if metric.name in result.figures]
-    return {drop.metric: drop for drop in drops if drop} | _own_drops(result, result)
+def _scores(result: Result) -> list[Score]:
+    scores = []
+    for metric in (*QUALITY, *own_metrics(result.figures)):
+        better = _direction(result, metric.name) if metric.is_own else metric.better
+        score = stored_score(metric, result.figures, better)
+        if score and metric.is_relative and metric.is_share:
+            change = share_interval(100 - score.after, score.samples).times(-1) if score.samples else None
+            score = replace(score, change=change) if change else None
+        if score:
+            scores.append(score)
+    return scores
 
 
-def _drop(metric: Metric, figures: Mapping[str, float]) -> Drop | None:
-    name, after, samples = metric.name, figures[metric.name], int(figures.get("eval_images", 0)) or None
-    if metric.is_relative and metric.is_share:
-        amount = share_interval(100 - after, samples) if samples else None
-        return Drop(metric=name, before=100, after=after, amount=amount, samples=samples) if amount else None
-    sign = 1 if metric.better == "higher" else -1
-    if f"{name}_drop" in figures:
-        lost = figures[f"{name}_drop"]
-    elif f"reference.{name}" in figures:
-        lost = sign * (figures[f"reference.{name}"] - after)
-    else:
-        return None
-    amount = Interval(lost, figures.get(f"{name}_drop_low", lost), figures.get(f"{name}_drop_high", lost))
-    samples = samples if f"{name}_drop_high" in figures else None
-    return Drop(
-        metric=name, before=after + sign * lost, after=after, amount=amount, samples=samples, better=metric.better
-    )
-
-
-def _drops_across_sizes(result: Result, brought: Result) -> dict[str, Drop]:
-    """Results keep no answers by sample, so these have the wider interval of two separate scores."""
-    drops = {}
-    for metric in QUALITY:
-        before, after = brought.figures.get(f"reference.{metric.name}"), result.figures.get(metric.name)
-        if before is not None and after is not None and metric.is_share:
-            samples = int(result.figures["eval_images"])
-            amount = unpaired_drop(*((before, after) if metric.better == "higher" else (after, before)), samples)
-            drops[metric.name] = Drop(metric=metric.name, before=before, after=after, amount=amount, samples=samples)
-    return drops | _own_drops(result, brought)
-
-
-def _own_drops(result: Result, brought: Result) -> dict[str, Drop]:
-    figures, data, drops = result.figures, result.settings["data"], {}
-    for metric in (key.removeprefix("reference.") for key in brought.figures if key.startswith(f"reference.{OWN}")):
-        name, before = metric.removeprefix(OWN), brought.figures[f"reference.{metric}"]
-        if metric not in figures:  # it was NaN or infinite, which is as bad as a score can be
-            drops[metric] = Drop(metric=metric, before=before, after=math.nan, amount=Interval(*[math.inf] * 3))
+def _scores_across_sizes(result: Result, brought: Result) -> list[Score]:
+    """Results keep no answers by sample, so these have the wider interval of two separate scores, or none."""
+    originals = {score.metric: score.before for score in _scores(brought)}
+    scores = []
+    for score in _scores(result):
+        if score.metric not in originals or score.kind.is_relative:
             continue
-        change = figures[metric] - before
-        is_paired = brought is result and f"eval_samples.{name}" in figures
-        low, high = (figures[f"eval_change_{end}.{name}"] for end in ("low", "high")) if is_paired else (change, change)
-        higher, lower = (name in data.get(key, ()) for key in ("higher_is_better", "lower_is_better"))
-        if higher or lower:
-            amount = Interval(-change, -high, -low) if higher else Interval(change, low, high)
-        else:
-            amount = Interval(abs(change), max(low, -high, 0), max(high, -low))
-        samples = int(figures[f"eval_samples.{name}"]) if is_paired else None
-        drops[metric] = Drop(
-            metric=metric,
-            before=before,
-            after=figures[metric],
-            amount=amount,
-            samples=samples,
-            better="higher" if higher else "lower" if lower else None,
-        )
-    return drops
+        before, change = originals[score.metric], None
+        if score.kind.is_share and score.samples:
+            change = unpaired_drop(before, score.after, score.samples).times(-1)
+        scores.append(replace(score, before=before, change=change))
+    return scores
+
+
+def _direction(result: Result, own_metric: str) -> Direction:
+    name, data = own_metric.removeprefix(OWN), result.settings["data"]
+    if name in data.get("higher_is_better", ()):
+        return "higher"
+    return "lower" if name in data.get("lower_is_better", ()) else None

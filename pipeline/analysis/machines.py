@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.analysis.cells import grouped
-from pipeline.results.result import Result, like_hardware
+from pipeline.results.result import Result, is_same_machine, like_hardware
 
 
 def by_machine(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -37,3 +37,14 @@ def _details(hardware: dict[str, str]) -> str:
     host = _cpu(hardware) if hardware.get("gpu", "none") != "none" else None
     extensions = hardware.get("cpu_extensions", "extensions unknown")
     return ", ".join(filter(None, [host, hardware.get("cpu_features"), extensions if extensions != "none" else None]))
+
+
+def machine_names(results: Sequence[Result]) -> dict[str, str]:
+    """Return the name of each result's machine by result id, but for jobs that died before saying where they ran."""
+    machines = by_machine([result for result in results if result.outcome == "done"])
+    names = {result.id: name for name, here in machines.items() for result in here}
+    for result in results:
+        if result.id not in names and "cpu" in result.hardware:
+            alike = [name for name, here in machines.items() if is_same_machine(here[0].hardware, result.hardware)]
+            names[result.id] = next(iter(alike or by_machine([result])))
+    return names

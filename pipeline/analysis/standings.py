@@ -1,100 +1,63 @@
-"""Results and races, put on one scale for each machine. Tables, reports and advice all start here."""
+"""Results and races, put on one scale for each machine. A decision starts here."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from pipeline.analysis import links
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.cells import configuration_of, grouped
+from pipeline.analysis.cells import configuration_names, configuration_of, grouped
 from pipeline.analysis.loss import Loss, losses_of
 from pipeline.analysis.machines import by_machine
 from pipeline.analysis.scale import Scale
-from pipeline.results.interval import Interval
 from pipeline.results.race import Race
-from pipeline.results.result import UNCHANGED, Result, is_same_machine
+from pipeline.results.result import Result
 
 
-@dataclass(frozen=True)
-class Standings:
-    """A set of results with each machine's candidates and the races that bear on them."""
-
-    results: list[Result]  # as given; those that are done have gained their `adjusted.*` figures and `machine` fact
-    machines: dict[str, list[Candidate]]
-    races: list[Race]  # oldest first
-
-    @property
-    def done(self) -> list[Result]:
-        return [result for result in self.results if result.outcome == "done"]
-
-    def rows(self, machine: str) -> list[tuple[Result, Candidate]]:
-        """Each job of a machine, in the sweep's order, with the candidate that it is a repeat of."""
-        candidates = {result.id: candidate for candidate in self.machines[machine] for result in candidate.results}
-        return [(result, candidates[result.id]) for result in self.results if result.id in candidates]
+def races_of(results: Sequence[Result], races: Sequence[Race]) -> list[Race]:
+    """Return the races that any of the results entered, each once and the oldest first."""
+    ids = {result.id for result in results}
+    entered = {race.id: race for race in races if any(entrant.result_id in ids for entrant in race.entrants)}
+    return sorted(entered.values(), key=lambda race: race.ended_at)
 
 
-def standings_of(results: Sequence[Result], races: Sequence[Race] = ()) -> Standings:
-    """Put the results on one scale for each machine. Races that none of them entered are ignored."""
-    done, ids = [result for result in results if result.outcome == "done"], {result.id for result in results}
-    own_races = {race.id: race for race in races if any(entrant.result_id in ids for entrant in race.entrants)}
-    races, losses = sorted(own_races.values(), key=lambda race: race.ended_at), losses_of(done)
-    machines = {name: _candidates(here, races, losses) for name, here in by_machine(done).items()}
-    placed = {
-        result.id: _placed(result, candidate, name)
-        for name, candidates in machines.items()
-        for candidate in candidates
-        for result in (*candidate.results, *candidate.screened)
-    }
-    return Standings([placed.get(result.id) or _with_machine(result, machines) for result in results], machines, races)
-
-
-def timed_again(candidates: Sequence[Candidate], race: Race) -> list[Candidate]:
-    """Those that ran in the race, with its times alone."""
-    ran = [candidate for candidate in candidates if candidate.result.id in race.timings]
-    if (process := links.of_race(race, {candidate.result.id: candidate for candidate in ran})) is None:
-        return []
-    scale = Scale([process])
-    unoptimised = {_model_and_batch(c.result): c.result for c in ran if c.result.speedup == UNCHANGED}
-
-    def speedup(result: Result) -> Interval | None:
-        original = unoptimised.get(_model_and_batch(result))
-        return scale.advantage(result, original, in_throughput=result.final.streams > 1) if original else None
-
-    return [
-        replace(c, scale=scale, races=[*c.races, race], confirmed=True, raced_speedup=speedup(c.result)) for c in ran
-    ]
-
-
-def _model_and_batch(result: Result) -> tuple[str, int]:
-    return links.unoptimised_model(result), result.final.batch_size
+def candidates_by_machine(results: Sequence[Result], races: Sequence[Race] = ()) -> dict[str, list[Candidate]]:
+    """Return the configurations that the finished jobs measured, under the name of their machine."""
+    done = [result for result in results if result.outcome == "done"]
+    losses = losses_of(done)
+    return {name: _candidates(here, races_of(here, races), losses) for name, here in by_machine(done).items()}
 
 
 def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[str, Loss]) -> list[Candidate]:
-    processes = links.of_jobs(done)
-    finals = {id_: workload for process in processes for id_, workload in process.finals.items()}
-    scale = Scale([*processes, *filter(None, (links.of_race(race, finals) for race in races))])
+    workloads = links.workloads_of(done)
+    of_jobs = [links.of_job(result, workloads[result.id]) for result in done if not result.was_too_busy]
+    of_races = [process for race in races if (process := links.of_race(race, workloads))]
+    scale = Scale.of([*of_jobs, *of_races])
+
+    def precedence(result: Result) -> tuple[bool, ...]:
+        return result.settings.get("screening", False), result.server is None, not scale.has_measured(result.id)
+
+    configurations = [sorted(alike, key=precedence) for alike in grouped(done, configuration_of).values()]
+    names = configuration_names([results[0] for results in configurations])
     candidates = []
-    for alike in grouped(done, configuration_of).values():
-        # A search's finalist stands for the trial that screened it.
-        repeats = [result for result in alike if not result.settings.get("screening")] or alike
-        repeats.sort(key=lambda result: result.server is None)
-        loss = max((losses[result.id] for result in repeats), key=lambda loss: loss.points)
-        own_races = [race for race in races if any(result.id in race.timings for result in repeats)]
-        screened = [result for result in alike if repeats is not alike and result.settings.get("screening")]
-        candidates.append(Candidate(repeats, scale, loss, own_races, screened=screened))
+    for name, results in zip(names, configurations, strict=True):
+        scored = [result for result in results if not result.settings.get("screening")] or results
+        timed = next((result for result in results if scale.has_measured(result.id)), results[0])
+        candidate = Candidate(
+            name=name,
+            results=results,
+            workloads=workloads[timed.id],
+            scale=scale,
+            loss=max((losses[result.id] for result in scored), key=lambda loss: (len(loss.lost_classes), loss.points)),
+            races=[race for race in races if not race.was_too_busy and any(r.id in race.timings for r in results)],
+            rebuild_fault=_rebuild_fault(results, races),
+        )
+        candidates.append(candidate)
     return candidates
 
 
-def _with_machine(unfinished: Result, machines: Mapping[str, Sequence[Candidate]]) -> Result:
-    if "cpu" not in unfinished.hardware:  # it died before it could say where it ran
-        return unfinished
-    alike = [name for name, here in machines.items() if is_same_machine(here[0].result.hardware, unfinished.hardware)]
-    return replace(unfinished, facts=unfinished.facts | {"machine": next(iter(alike or by_machine([unfinished])))})
-
-
-def _placed(result: Result, candidate: Candidate, machine: str) -> Result:
-    figures: dict[str, float] = {}
-    for name, figure in (("latency_ms", candidate.latency_ms), ("throughput", candidate.throughput)):
-        key = f"adjusted.{name}"
-        figures |= {key: figure.estimate, f"{key}_low": figure.low, f"{key}_high": figure.high}
-    facts = {"machine": machine} | ({"raced": "true"} if candidate.races else {})
-    return replace(result, figures=result.figures | figures, facts=result.facts | facts)
+def _rebuild_fault(results: Sequence[Result], races: Sequence[Race]) -> str | None:
+    """Return why its latest check left it out. Where no check could run at all, that is no fault of its own."""
+    checks, ids = [race for race in races if race.confirms], {result.id for result in results}
+    if not any(race.timings for race in checks):
+        return None
+    entries = [entrant for race in checks for entrant in race.entrants if entrant.result_id in ids]
+    return entries[-1].reason if entries else None

@@ -66,5 +66,7 @@ def _print(comparison: Comparison) -> None:
 
 
 def _ratio(match: Match) -> str:
+    if match.speedup is None:
+        return "–"
     interval = f" ({match.speedup_low:.2f}–{match.speedup_high:.2f})" if match.verdict else ""
     return f"{match.speedup:.2f}×{interval}"

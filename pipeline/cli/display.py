@@ -92,6 +92,8 @@ class Display:
             words = f"{number(result.final.latency_ms.estimate)} ms per batch"
             if p99 := result.figures.get("server.latency_p99_ms"):
                 words = f"p99 {number(p99)} ms at {number(result.figures['server.rate'])}/s"
+            if result.was_too_busy:
+                words += ", but the machine was too busy for that to count"
         else:
             words = (
                 f"failed, see {relative(folder / 'job.log')}"

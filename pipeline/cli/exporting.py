@@ -4,19 +4,19 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.cli.display import Display, out, relative
+from pipeline.decision.record import Judgement
 from pipeline.errors import UserError
 from pipeline.processes.workers import call_in_worker
 from pipeline.report import flat
+from pipeline.report.advice import job_json, limits_json
+from pipeline.report.answer import answer, doubts, name_of
+from pipeline.report.decided import Decided
 from pipeline.report.load import manifest_entry
-from pipeline.report.names import full_name
 from pipeline.results.formatting import number
-from pipeline.results.race import Race
-from pipeline.results.result import Result
 from pipeline.study.exports import checked_export
 
 MANIFEST_FORMAT = 1
@@ -32,13 +32,10 @@ def check_output(folder: Path) -> None:
         raise UserError(f"{relative(folder)} cannot be written: {error.strerror}. Give another --output.") from None
 
 
-def write_export(
-    result: Result, run_id: str, adjusted: Mapping[str, float], races: Sequence[Race], folder: Path
-) -> dict[str, Any]:
-    """Returns the manifest. The folder appears whole and checked, or not at all.
-
-    `adjusted` are the job's figures on its sweep's scale, among any others.
-    """
+def write_export(decided: Decided, result_id: str, run_id: str, folder: Path) -> dict[str, Any]:
+    """Export one finished job of a decision, and return the manifest. The folder appears whole and checked, or not."""
+    result, limits = decided.result(result_id), decided.decision.limits
+    job, on = decided.judgement_of(result_id)
     check_output(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     display = Display()
@@ -56,18 +53,19 @@ def write_export(
             "format_version": MANIFEST_FORMAT,
             "run_id": run_id,
             "name": result.name,
-            "fit_to_ship": result.facts.get("fit_to_ship") != "false",
+            "fit_to_ship": job.is_fit and "damage" not in written,
+            "decision": {
+                **job_json(job),
+                "answer": answer(on, limits),
+                "doubts": doubts(on) if job.status == "ship" else [],
+                "limits": limits_json(limits),
+            },
             **written,
             "streams": result.final.streams,
-            "server": manifest_entry(result),
+            "server": manifest_entry(result, job, limits),
             "settings": flat.settings(result),
-            "figures": flat.metrics(result)
-            | {key: adjusted[key] for key in sorted(adjusted) if key.startswith("adjusted.")},
-            "races": [
-                flat.race_summary(race)
-                for race in sorted(races, key=lambda race: race.ended_at)
-                if result.id in race.timings
-            ],
+            "figures": flat.metrics(result),
+            "races": [flat.race_summary(race) for race in decided.races if race.timings.keys() & set(job.result_ids)],
             "facts": result.facts,
             "hardware": result.hardware,
             "versions": result.versions,
@@ -81,16 +79,16 @@ def write_export(
     return manifest
 
 
-def print_export(result: Result, folder: Path, manifest: dict[str, Any], said_ms: float | None = None) -> None:
-    """What the folder holds and needs, and how its check went. `said_ms` is the latency that the user was just told."""
+def print_export(job: Judgement, folder: Path, manifest: dict[str, Any]) -> None:
+    """Print what the folder holds and needs, and how its check went."""
     check, held = manifest["check"], dict.fromkeys("".join(name.partition("/")[:2]) for name in manifest["files"])
-    measured_ms = said_ms or manifest["figures"].get("adjusted.latency_ms", result.final.latency_ms.estimate)
-    out.print(f"Wrote {full_name(result)} to {relative(folder)}", soft_wrap=True)
+    as_measured = f" ({number(job.latency_ms.estimate)} ms as measured)" if job.latency_ms else ""
+    out.print(f"Wrote {name_of(job)} to {relative(folder)}", soft_wrap=True)
     out.print(
         f"It holds {', '.join(held)} and manifest.json, "
         f"and needs {' and '.join(manifest['requirements'])}. "
         f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
-        f"batch takes {number(check['latency_ms'])} ms ({number(measured_ms)} ms as measured)."
+        f"batch takes {number(check['latency_ms'])} ms{as_measured}."
     )
     if server := manifest["server"]:
         threads = f"{server['streams']} thread{'s' * (server['streams'] > 1)}"

@@ -1,14 +1,12 @@
-"""The limits that `recommend` and `optimize` take."""
+"""The limits that `recommend`, `optimize`, `report` and `export` take."""
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any, get_args
+from dataclasses import replace
+from typing import get_args
 
-from pipeline.analysis.limits import HEADLINE, Limits
-from pipeline.analysis.load import Rate
-from pipeline.analysis.recommend import Objective, objective_for
 from pipeline.cli import options
+from pipeline.decision.limits import DEFAULT_DROP, HEADLINE, Limits, Objective, Rate
 from pipeline.errors import UserError, did_you_mean
 from pipeline.results.metrics import OWN, QUALITY, metric_named
 
@@ -16,10 +14,10 @@ HIGHEST_PERCENTILE = 99.9
 
 
 def add_limit_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the limits and `--objective`."""
+    """Add the limits, `--strict` and `--objective`."""
     for flag, metavar, words in (
         ("--max-latency-ms", "MS", "of one batch: the median, unless --percentile is given"),
-        ("--percentile", "P", f"hold this percentile to the latency limit, from 50 to {HIGHEST_PERCENTILE}"),
+        ("--percentile", "P", f"limit and rank this percentile of the latency, from 50 to {HIGHEST_PERCENTILE}"),
         ("--max-memory-mb", "MB", "at the peak of a call"),
         ("--min-throughput", "RATE", "samples per second"),
         ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
@@ -38,7 +36,12 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help="against the unoptimised model: X points of accuracy (percent of your own metrics), or X of the metric "
-        "NAME in its own unit, or none; it can be repeated; default: a measured drop of one point",
+        "NAME in its own unit, or none; it can be repeated; default: one point",
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="hold a drop's whole 95%% interval to its limit; by default it may reach three times as far",
     )
     parser.add_argument(
         "--objective",
@@ -51,26 +54,53 @@ def check_limit_flags(args: argparse.Namespace) -> None:
     """Raise UserError for flags that make no sense, whatever was measured."""
     if args.percentile is not None and not 50 <= args.percentile <= HIGHEST_PERCENTILE:
         raise UserError(f"--percentile {args.percentile:g} must be from 50 to {HIGHEST_PERCENTILE}, such as 99.")
-    if args.percentile is not None and args.max_latency_ms is None:
-        raise UserError("--percentile says which latency --max-latency-ms limits. Give that too.")
+    if args.percentile is not None and args.max_latency_ms is None and args.objective != "latency":
+        raise UserError("--percentile says which latency counts. Give --max-latency-ms or --objective latency too.")
     if args.rate and args.percentile not in (None, 99):
         raise UserError("With --rate, --max-latency-ms is always the 99th percentile. Drop --percentile.")
     if args.rate and args.max_latency_ms == 0:
         raise UserError("No request finishes within --max-latency-ms 0. Give a limit above 0.")
 
 
-def objective_of(args: argparse.Namespace, limits: Limits) -> Objective:
-    """The one that was asked for, or else that which the limits imply."""
-    if args.objective == "headroom" and not limits.rate:
+def check_objective(limits: Limits) -> None:
+    """Raise UserError if the objective does not go with the limits."""
+    if limits.objective == "headroom" and not limits.rate:
         raise UserError("--objective headroom is for a rate of requests. Add --rate.")
-    if args.objective == "latency" and limits.rate:
+    if limits.objective == "latency" and limits.rate:
         raise UserError("--objective latency ranks single calls, not requests. Drop it, and lower --max-latency-ms.")
-    return args.objective or objective_for(limits)
 
 
-def limits_json(limits: Limits) -> dict[str, Any]:
-    """As `--json` gives them."""
-    return asdict(limits) | {"max_top1_drop": limits.max_drop.get("top1")}
+def has_limits(args: argparse.Namespace) -> bool:
+    """Return whether any limit was given. `--strict` and `--objective` are none: they go with whatever limits hold."""
+    numbers = (args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, args.max_top1_drop)
+    return any(number is not None for number in numbers) or bool(args.rate or args.max_drop)
+
+
+def with_modifiers(limits: Limits, args: argparse.Namespace) -> Limits:
+    """Return the limits under the `--strict` and `--objective` that were given."""
+    return replace(limits, strict=limits.strict or args.strict, objective=args.objective or limits.objective)
+
+
+def limit_words(limits: Limits) -> list[str]:
+    """Return flags that give these limits again. They always hold a limit, so that they replace stored ones."""
+    values = {
+        "--max-latency-ms": limits.max_latency_ms,
+        "--percentile": limits.percentile,
+        "--max-memory-mb": limits.max_memory_mb,
+        "--min-throughput": limits.min_throughput,
+        "--rate": limits.rate,
+    }
+    words = [word for flag, value in values.items() if value is not None for word in (flag, _text(value))]
+    for metric, limit in limits.max_drop.items():
+        words += ["--max-drop", _text(limit) if metric == HEADLINE else f"{metric}={_text(limit)}"]
+    words = words or ["--max-drop", _text(DEFAULT_DROP)]
+    if limits.objective:
+        words += ["--objective", limits.objective]
+    return [*words, "--strict"] if limits.strict else words
+
+
+def _text(value: float | str | None) -> str:
+    return "none" if value is None else str(value).removesuffix(".0")
 
 
 def _rate(text: str) -> Rate:
@@ -99,5 +129,13 @@ def limits_of(args: argparse.Namespace, measured: Iterable[str]) -> Limits:
             raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
         if max_drop.setdefault(metrics[name], limit) != limit:
             raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
-    percentile = None if args.rate else args.percentile
-    return Limits(args.max_latency_ms, percentile, args.max_memory_mb, args.min_throughput, max_drop, args.rate)
+    return Limits(
+        max_latency_ms=args.max_latency_ms,
+        percentile=None if args.rate else args.percentile,
+        max_memory_mb=args.max_memory_mb,
+        min_throughput=args.min_throughput,
+        max_drop=max_drop,
+        rate=args.rate,
+        strict=args.strict,
+        objective=args.objective,
+    )

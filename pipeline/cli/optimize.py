@@ -2,26 +2,25 @@
 
 import argparse
 import time
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from pipeline.analysis.limits import DEFAULT_DROP, HEADLINE, Limits
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
 from pipeline.cli.exporting import check_output, print_export, write_export
-from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limits_json, limits_of, objective_of
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, check_objective, limits_of
 from pipeline.cli.sweep import say_where
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.config.search_space import TrialComposer
+from pipeline.decision.limits import HEADLINE, Limits
 from pipeline.errors import UserError, import_extra
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import fork_server
-from pipeline.report.advice import advice_json, left_out
-from pipeline.report.flat import race_summary
-from pipeline.report.search import certainty_json, print_search
+from pipeline.report.advice import decision_json
+from pipeline.report.decided import Decided
+from pipeline.report.search import print_search
 from pipeline.results.metrics import metric_named
 from pipeline.search.load_stage import run_seconds
 from pipeline.study.optimisation import Optimisation
@@ -50,8 +49,7 @@ def main(arguments: list[str]) -> int:
             grid, launcher, writer, display, grid.sweep, composer=trials, seconds=seconds, started=started
         )
         try:
-            limits = _limits(args, search.prepare().metrics)
-            search.aim_at(limits, objective_of(args, limits))
+            search.aim_at(_limits(args, search.prepare().metrics))
             search.run()
         except DiskTrouble as error:
             raise Crash(
@@ -64,9 +62,10 @@ def main(arguments: list[str]) -> int:
         finally:
             display.clear()
         _tell(search, args, export=True)
-    if writer.pending_uploads or not search.standings().done:
+    decided = search.decided()
+    if writer.pending_uploads or not decided.done:
         return exit_codes.FAILED
-    return exit_codes.DONE if search.outcome and search.outcome.advice.best else exit_codes.NOT_GOOD_ENOUGH
+    return exit_codes.DONE if decided.decision.machines[0].winner else exit_codes.NOT_GOOD_ENOUGH
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -75,7 +74,6 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "overrides", metavar="key=value", nargs="*", help="one value is fixed; a list is the set to choose from"
     )
     add_limit_flags(parser)
-    parser.add_argument("--strict", action="store_true", help="hold the drop's whole 95%% interval to its limit")
     parser.add_argument("--minutes", type=options.not_negative, default=10, help="for everything; default: %(default)s")
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="a new or empty one; default: exports/RUN")
     parser.add_argument("--config-dir", metavar="FOLDER", type=Path, help="with stages of your own")
@@ -103,69 +101,59 @@ def _limits(args: argparse.Namespace, metrics: list[str]) -> Limits:
         raise UserError(
             f"--max-drop limits {metric_named(name).label}, which this model and its data do not have. {fix}"
         )
-    if not metrics and limits.points < float("inf"):
+    if not metrics and not limits.allows_any_loss:
         warn("Without data.eval or data.calibration no loss can be measured, so only exact conversions can win.")
-    # The default is made a given limit, so that --strict applies to it and no last resort passes it by.
-    headline = next((name for name in metrics if metric_named(name).is_headline), None)
-    has_default = not limits.max_drop or (headline and headline not in limits.max_drop)
-    max_drop = {HEADLINE: DEFAULT_DROP, **limits.max_drop} if has_default else limits.max_drop
-    return replace(limits, max_drop=max_drop, strict=args.strict)
+    check_objective(limits)
+    return limits
 
 
 def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
     """The answer is told even if its export then fails."""
-    if (outcome := search.outcome) is None:
+    if not search.results:
         return
-    standings, store, best = search.standings(), search.writer.store, outcome.advice.best
+    decided, store = search.decided(), search.writer.store
+    winner = next((on.winner for on in decided.decision.machines), None)
     stored = run_ids_of(store, search.id) if store and not search.writer.pending_uploads else {}
     run_ids = {result.id: result.id for result in search.results} | stored
     exported: dict[str, Any] | None = None
     if not args.json:
         out.print()
-        print_search(out, standings, outcome)
+        print_search(out, decided)
     try:
-        if best and export:
-            result = next(result for result in standings.results if result.id == best.result.id)
-            folder = (args.output or Path("exports", run_ids[result.id])).expanduser().absolute()
+        if winner and export:
+            run_id = run_ids[winner.result_id]
+            folder = (args.output or Path("exports", run_id)).expanduser().absolute()
             if not args.output and folder.exists():  # a resumed search has come to the same answer
                 folder = folder.with_name(f"{folder.name}-{search.id}")
-            manifest = write_export(result, run_ids[result.id], result.figures, standings.races, folder)
+            manifest = write_export(decided, winner.result_id, run_id, folder)
             exported = {"folder": str(folder), "manifest": manifest}
             for limit in manifest["limits"]:
                 warn(limit)
             if not args.json:
                 out.print()
-                print_export(result, folder, manifest, best.latency_ms.estimate)
-        elif best and store and not args.json:
-            out.print(f"To ship it as it is: {export_commands(store, stored)(best.result)}", soft_wrap=True)
+                print_export(winner, folder, manifest)
+        elif winner and store and not args.json:
+            command = export_commands(store, stored)(decided.result(winner.result_id))
+            out.print(f"To ship it as it is: {command}", soft_wrap=True)
     except UserError as error:
         raise Crash(f"The best configuration cannot be exported. {error}") from None
     finally:
         if args.json:
-            options.print_json(_json(search, run_ids) | {"export": exported})
+            options.print_json(_json(search, decided, run_ids) | {"export": exported})
         else:
             say_where(search)
 
 
-def _json(search: Optimisation, run_ids: dict[str, str]) -> dict[str, Any]:
-    assert search.outcome
-    outcome, standings = search.outcome, search.standings()
-    advice = advice_json(outcome.advice, run_ids) | certainty_json(outcome)
-    return {
-        "sweeps": [search.id],
-        "limits": limits_json(outcome.limits),
-        "objective": outcome.advice.objective,
-        "machines": [{"machine": name} | advice for name in list(standings.machines)[:1]],
-        "races": [race_summary(race) for race in standings.races],
-        "left_out": left_out(outcome.limits),
-        "trials": [
-            {
-                "name": r.name,
-                "run_id": run_ids[r.id],
-                "stage": r.facts.get("search.stage"),
-                "dropped": outcome.dropped.get(r.id),
-            }
-            for r in standings.results
-        ],
-        "seconds": time.monotonic() - search.started,
-    }
+def _json(search: Optimisation, decided: Decided, run_ids: dict[str, str]) -> dict[str, Any]:
+    trials = [
+        {
+            "name": result.name,
+            "run_id": run_ids[result.id],
+            "stage": result.facts.get("search.stage"),
+            "status": result.facts["decision"],
+            "dropped": result.facts.get("search.dropped"),
+        }
+        for result in decided.results
+    ]
+    seconds = time.monotonic() - search.started
+    return decision_json(decided, [search.id], run_ids) | {"trials": trials, "seconds": seconds}

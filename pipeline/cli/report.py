@@ -1,15 +1,15 @@
-"""Write a sweep's report: one HTML page, CSV and Markdown."""
+"""Write a sweep's report: one HTML page, CSV, Markdown and the decision."""
 
 import re
 from pathlib import Path
 
-from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes
+from pipeline.cli.deciding import Question
 from pipeline.cli.display import out, relative
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for, sweeps_of
 from pipeline.report.conclusion import conclusion
 from pipeline.report.files import row_of, write_report
-from pipeline.tracking.commands import export_commands
 
 
 def main(arguments: list[str]) -> int:
@@ -17,19 +17,21 @@ def main(arguments: list[str]) -> int:
     parser = command_parser("report", __doc__)
     add_reading_flags(parser)
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="default: reports/SWEEP")
+    add_limit_flags(parser)
     args = parser.parse_args(arguments)
+    check_limit_flags(args)
     reader = reader_for(args)
     sweeps = sweeps_of(args, reader)
-    standings = standings_of(reader.sweeps(sweeps), reader.races)
+    question = Question.of(args, reader, sweeps)
+    decided = question.decided()
     folder = args.output or Path("reports", re.sub(r"[^\w+-]", "_", "+".join(sweeps))[:100])
-    title = "All sweeps" if sweeps == ["all"] else f"Sweep {', '.join(sweeps)}"
-    files = write_report(
-        standings, title, folder.expanduser().absolute(), export_commands(reader.store, reader.run_ids)
-    )
-    sentences = conclusion(standings)
+    kind = "Search" if decided.decision.search else "Sweep"
+    title = "All sweeps" if sweeps == ["all"] else f"{kind} {', '.join(sweeps)}"
+    files = write_report(decided, title, folder.expanduser().absolute(), question.export_command)
+    sentences = conclusion(decided)
     if args.json:
         run_ids = reader.run_ids
-        rows = [{"run_id": run_ids[result.id]} | row_of(result) for result in standings.results]
+        rows = [{"run_id": run_ids[result.id]} | row_of(result) for result in decided.results]
         print_json({"sweeps": sweeps, "conclusion": sentences, "files": list(map(str, files)), "results": rows})
         return exit_codes.DONE
     for machine, said in sentences.items():

@@ -62,8 +62,9 @@ def main(arguments: list[str]) -> int:
             display.clear()
             if sweep.results:
                 out.print()
-                print_results(out, sweep.standings())
-                say_where(sweep, can_recommend=len(sweep.standings().done) > 1)
+                decided = sweep.decided()
+                print_results(out, decided)
+                say_where(sweep, can_export=any(on.winner for on in decided.decision.machines))
     if trouble:
         display.say(
             f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
@@ -80,13 +81,15 @@ def _exit_code(results: list[Result]) -> int:
     return exit_codes.TOO_NOISY if "undecided" in gates else exit_codes.DONE
 
 
-def say_where(sweep: "Study", can_recommend: bool = False) -> None:
+def say_where(sweep: "Study", can_export: bool = False) -> None:
     """Print where the report is, and how to open the runs."""
     folder, store = relative(sweep.launcher.folder), sweep.writer.store
     lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
     flags = store_words(store) if store else []
-    if store and can_recommend and not sweep.writer.pending_uploads:
-        lines.insert(0, f"To set limits and get the export command: {command_line('recommend', *flags)}")
+    if store and can_export and not sweep.writer.pending_uploads:
+        lines.insert(0, f"To export it: {command_line('export', *flags)}")
+    if store and len(sweep.results) > 1 and not sweep.decided().decision.search and not sweep.writer.pending_uploads:
+        lines.insert(-1, f"To see why the others lost, or set limits: {command_line('recommend', *flags)}")
     if behind := len(sweep.writer.pending_uploads):
         lines.append(
             f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"

@@ -1,29 +1,28 @@
 """Upload result folders to a store. What the store has already is left alone."""
 
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from pipeline.analysis.standings import standings_of
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import add_uri_flag, command_parser, print_json
+from pipeline.decision.record import DECISION_FILE, Decision, read_decision
 from pipeline.errors import UserError
 from pipeline.progress import Step
-from pipeline.report.files import write_report
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, read_result
-from pipeline.tracking.commands import export_commands
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
-from pipeline.tracking.standings import ADJUSTED_TAG
 from pipeline.tracking.store import Store, one_uploader, open_store
-from pipeline.tracking.summary import attach_summary
-from pipeline.tracking.upload import upload
+from pipeline.tracking.summary import ADJUSTED_TAG, sum_up_again
+from pipeline.tracking.upload import mark_reused, upload
+
+T = TypeVar("T")
 
 
 def main(arguments: list[str]) -> int:
@@ -39,14 +38,21 @@ def main(arguments: list[str]) -> int:
     store_of = cache(lambda experiment: open_store(location, experiment, create=True))
     counts: Counter[str] = Counter()
     sweeps: dict[tuple[str, str], bool] = {}  # whether each may have something new
-    unreadable = []
-    races = []
-    for file in dict.fromkeys(file for path in args.paths for file in path.expanduser().rglob(RACE_FILES)):
-        try:
-            races.append(read_race(file))
-        except UserError as error:
-            display.warn(str(error))
-            unreadable.append(str(file))
+    unreadable: list[str] = []
+
+    def readable(files: Iterable[Path], read: Callable[[Path], T]) -> list[T]:
+        found = []
+        for file in dict.fromkeys(files):
+            try:
+                found.append(read(file))
+            except UserError as error:
+                display.warn(str(error))
+                unreadable.append(str(file))
+        return found
+
+    races = readable((file for path in args.paths for file in path.expanduser().rglob(RACE_FILES)), read_race)
+    decisions = readable(_decisions_for(files, args.paths), read_decision)
+    decided_ids = [(decision.sweep, decision.result_ids) for decision in decisions]
     entrants = {entrant.result_id for race in races for entrant in race.entrants}
     with one_uploader(location, display.say), ExitStack() as stack:
         stack.callback(display.clear)
@@ -61,11 +67,14 @@ def main(arguments: list[str]) -> int:
             experiment = args.experiment or result.experiment
             is_new = upload(store_of(experiment), result, file.parent, mend=True)
             counts["uploaded" if is_new else "already_there"] += 1
-            sweeps[experiment, result.sweep] = (
-                is_new or result.id in entrants or sweeps.get((experiment, result.sweep), False)
-            )
+            reusers = {sweep for sweep, ids in decided_ids if sweep and result.id in ids} - {result.sweep}
+            for sweep in reusers:
+                mark_reused(store_of(experiment), result, sweep)
+            for sweep in (result.sweep, *reusers):
+                sweeps[experiment, sweep] = is_new or result.id in entrants or sweeps.get((experiment, sweep), False)
         for (experiment, sweep), has_news in sweeps.items():
-            _sum_up(store_of(experiment), sweep, has_news, races, display)
+            own = [decision for decision in decisions if decision.sweep == sweep]
+            _sum_up(store_of(experiment), sweep, has_news, races, own, display)
     if args.json:
         print_json({"uploaded": counts["uploaded"], "already_there": counts["already_there"], "unreadable": unreadable})
     else:
@@ -86,14 +95,27 @@ def _results_under(path: Path) -> Iterator[Path]:
     return (file.resolve() for file in files)
 
 
-def _sum_up(store: Store, sweep: str, has_news: bool, races: Sequence[Race], display: Display) -> None:
+def _decisions_for(results: Sequence[Path], paths: Sequence[Path]) -> list[Path]:
+    """Return the decisions under the paths, and those of the sweeps whose folders hold these results."""
+    beside = {folder / DECISION_FILE for result in results for folder in result.parents[:2]}
+    below = {file.resolve() for path in paths for file in path.expanduser().rglob(DECISION_FILE)}
+    return sorted(file for file in beside | below if file.is_file())
+
+
+def _sum_up(
+    store: Store, sweep: str, has_news: bool, races: Sequence[Race], decisions: Sequence[Decision], display: Display
+) -> None:
     try:
         summary = {"kind": "summary", "sweep": sweep, ADJUSTED_TAG: "true"}
-        if has_news or not store.search(summary, also="attributes.status = 'FINISHED'"):
-            reader = Reader(store, display.warn)
-            standings = standings_of(reader.sweeps([sweep]), [*reader.races, *races])
-            with tempfile.TemporaryDirectory() as scratch:
-                files = write_report(standings, f"Sweep {sweep}", Path(scratch), export_commands(store, reader.run_ids))
-                attach_summary(store, sweep, standings, files)
+        is_summed_up = store.search(summary, also="attributes.status = 'FINISHED'")
+        if has_news or not is_summed_up or (decisions and not _has_its_decision(store, sweep, display)):
+            sum_up_again(store, sweep, display.warn, races, decisions)
     except UserError as error:
         display.warn(f"Sweep {sweep} has no summary. {error}")
+
+
+def _has_its_decision(store: Store, sweep: str, display: Display) -> bool:
+    try:
+        return Reader(store, display.warn).decision(sweep) is not None
+    except UserError:
+        return False

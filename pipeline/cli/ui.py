@@ -6,7 +6,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import err, warn
 from pipeline.cli.options import add_store_flags, command_parser, existing_store
 from pipeline.errors import UserError
-from pipeline.tracking.standings import bring_up_to_date
+from pipeline.tracking.summary import bring_up_to_date
 from pipeline.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
 from pipeline.tracking.view import charts_link, runs_link
 

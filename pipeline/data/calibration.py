@@ -68,6 +68,10 @@ class Calibration:
             self.dataset, [index for index in self.dataset.order(self.seed) if index in self.held_out][start:end]
         )
 
+    def learnt_digests(self) -> set[str]:
+        """Return the hashes of the samples that a fit may learn from."""
+        return {digest for index, digest in enumerate(self.dataset.sample_digests()) if index not in self.held_out}
+
     def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
         """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
         for batch in self.dataset.batches(size, self.seed + epoch, _AllBut(self.held_out)):
@@ -94,6 +98,11 @@ def calibrated_on(workload: Workload, calibration: Calibration) -> Workload:
     return (
         with_identity(workload, calibration.dataset.identity("data.calibration")) if calibration.is_real else workload
     )
+
+
+def is_calibrated(workload: Workload) -> bool:
+    """Return whether a stage has fitted the workload to the samples of `data.calibration`."""
+    return any(name.startswith("data.calibration") for name in workload.source.identity.behaviour)
 
 
 def open_calibration(workload: Workload, data: DataSettings, seed: int, project: Project) -> Calibration:

@@ -1,12 +1,12 @@
 """Folders of images or of audio clips, which lie loose or in a folder for each class."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.cache import digest
 from pipeline.data.dataset import NO_LABEL, Labels
@@ -60,14 +60,15 @@ class ClassFolders(RawDataset):
         mapping, how = map_folders(used, with_empty_ones, outputs, known_classes, self._class_list)
         guessed = "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
 
-        def classes(by_folder: dict[str, int]) -> NDArray[np.int64]:
-            return np.array([by_folder[folder] if folder else NO_LABEL for folder in folders])
+        def labels_by(outputs_by_folder: dict[str, int], mapped_by: str) -> Labels:
+            classes = np.array([outputs_by_folder[folder] if folder else NO_LABEL for folder in folders])
+            return Labels(classes, mapped_by, names={output: name for name, output in outputs_by_folder.items()})
 
         # ImageFolder sorts even numbers as text, 10 before 2, and a model that it trained has learnt that order.
         as_text = {name: index for index, name in enumerate(with_empty_ones)}
         is_ambiguous = how == "number" and len(as_text) == outputs and any(as_text[f] != mapping[f] for f in used)
-        other = Labels(classes(as_text), "sorted order") if is_ambiguous else None
-        return Labels(classes(mapping), how, [guessed] if how == "sorted order" else [], other)
+        other = labels_by(as_text, "sorted order") if is_ambiguous else None
+        return replace(labels_by(mapping, how), notes=[guessed] if how == "sorted order" else [], other_reading=other)
 
     def class_count(self) -> int | None:
         return len(self._class_folders()) if self._has_classes else None

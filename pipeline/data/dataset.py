@@ -3,8 +3,8 @@
 import copy
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +37,7 @@ class Labels:
     mapped_by: str
     notes: Sequence[str] = ()
     other_reading: "Labels | None" = None  # where the data could as well mean these
+    names: Mapping[int, str] = field(default_factory=dict)  # by output, what the data call its class
 
 
 class Dataset(ABC):

@@ -77,7 +77,8 @@ def map_labels(
                     f"{f' and called {some(called)}' if called else ''}.{did_you_mean(label, called)} "
                     f"Correct the label, or name the classes. {_GIVE_A_LIST}"
                 )
-    return Labels(np.fromiter((NO_LABEL if label is None else mapping[label] for label in labels()), np.int64), how)
+    classes = np.fromiter((NO_LABEL if label is None else mapping[label] for label in labels()), np.int64)
+    return Labels(classes, how, names={output: label for label, output in mapping.items() if not label.isdecimal()})
 
 
 def _aliases(known: Sequence[str]) -> list[list[str]]:

@@ -84,7 +84,7 @@ def _neighbours(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(
             "shared_cpu",
             f"Other work took {share:.0%} of the CPU. Speed-ups and adjusted figures leave out the rounds that it "
-            "disturbed, if enough others are left; rerun on an idle machine for raw times and percentiles.",
+            "disturbed; rerun on an idle machine for raw times and percentiles.",
         )
     if evidence.gpu and (others := (evidence.gpu.processes or 0) - 1) > 0:
         yield Finding(

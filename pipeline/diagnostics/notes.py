@@ -21,6 +21,8 @@ def notes_on_zeros(stages: Sequence[StageResult], engine: Engine | None, kept_it
     """`kept_its_shapes` is False if pruning removed weights from the model, where others only zero them."""
     verdicts = {stage.name: stage.step_speedup.verdict for stage in stages if stage.step_speedup}
     if engine and engine.skips_zeros:
+        if "runtime" not in verdicts:  # the machine was too busy to tell
+            return []
         if verdicts.get("runtime") == "faster":
             return []
         found = "were slower than" if verdicts.get("runtime") == "slower" else "showed no speed-up over"

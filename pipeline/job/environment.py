@@ -20,6 +20,7 @@ def device_of(settings: Settings) -> torch.device:
 def prepare_process(settings: Settings) -> tuple[Settings, Environment]:
     """Returns the settings as they turned out: no `auto`, and nothing that was asked for in vain."""
     pinned = settings.allocator == "pinned" and pin_allocator()
+    default_threads = torch.get_num_threads()
     if settings.threads is not None:
         torch.set_num_threads(settings.threads)
     torch.set_grad_enabled(False)
@@ -32,4 +33,5 @@ def prepare_process(settings: Settings) -> tuple[Settings, Environment]:
         batch_size=settings.batch_size if "batching" in settings.stages else 1,
     )
     versions = describe_versions(Path(settings.start_folder), packages_to_record(settings))
-    return resolved, Environment(resolved.plain(), describe_hardware(device), versions)
+    hardware = describe_hardware(device) | {"default_threads": str(default_threads)}
+    return resolved, Environment(resolved.plain(), hardware, versions)

@@ -54,6 +54,8 @@ def under_arrivals(setup: Workload, final: Workload, settings: Settings, deadlin
             finder.search(THOROUGH)
             run = next(reversed(finder.serving.held(limit_ms)), None) or finder.serving.first_miss(limit_ms)
     facts = {"server.valid": str(bool(run and run.valid)).lower(), "server.samples": "real" if real else "random"}
+    if limit_ms and finder.serving.held(limit_ms):
+        facts["server.never_missed"] = str(finder.serving.first_miss(limit_ms) is None).lower()
     notes = list(_notes(finder, run, final))
     return Measurement(
         server=finder.serving,
@@ -78,8 +80,9 @@ def _figures(finder: RateFinder, run: LoadRun | None, is_rate_given: bool) -> di
         names = ("rate", "requests", "latency_mean_ms", "latency_p50_ms", "latency_p99_ms", "mean_batch")
         figures |= {name: getattr(run, name) for name in names}
     if run and finder.limit_ms and (most := finder.serving.max_rate(finder.limit_ms)):
-        figures |= {"max_rate": most.estimate, "max_rate_low": most.low, "max_rate_high": most.high}
-        figures |= {"headroom": most.estimate / run.rate} if is_rate_given else {}
+        figures |= most.figures("max_rate")
+        if is_rate_given:
+            figures |= most.times(1 / run.rate).figures("headroom")
     return {f"server.{name}": float(value) for name, value in figures.items()}
 
 
@@ -95,7 +98,7 @@ def _findings(finder: RateFinder) -> Iterator[Finding]:
 def _notes(finder: RateFinder, run: LoadRun | None, final: Workload) -> Iterator[str]:
     times = finder.times
     if finder.was_cut_short:
-        yield "The search for the highest rate ended early, since its next run would pass timeout_seconds."
+        yield "The search for the highest rate ended early, to keep within timeout_seconds or --minutes."
     elif run is None:
         yield f"No rate can hold the limit: a lone request takes {number(times.single_ms)} ms."
     if run and run.overloaded:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import progress
-from pipeline.errors import Unsupported, UserError, is_out_of_memory, one_line
+from pipeline.errors import Unsupported, UserError, WrongAnswers, is_out_of_memory, one_line
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ def _flush(text: str) -> None:
 def _for_the_driver(error: BaseException) -> UserError:
     """The same error in a type that can be unpickled without importing torch or the user's code."""
     if isinstance(error, UserError):
-        return (Unsupported if isinstance(error, Unsupported) else UserError)(str(error))
+        kind = next(kind for kind in (Unsupported, WrongAnswers, UserError) if isinstance(error, kind))
+        return kind(str(error))
     text = one_line(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Crash("The disk is full. Free some space, and run the sweep again with resume=true.")

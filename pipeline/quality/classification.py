@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from pipeline.cache import Cache
 from pipeline.data.dataset import NO_LABEL, Dataset, Labels
 from pipeline.quality.class_scores import find_class_scores
-from pipeline.quality.dataset_task import DatasetTask
+from pipeline.quality.dataset_task import DatasetTask, Fit
 from pipeline.quality.task import Scores
-from pipeline.quality.top_classes import TOP, Answers, top_classes
+from pipeline.quality.top_classes import NO_ANSWER, TOP, Answers, top_classes
 from pipeline.results.metrics import QUALITY, Metric
-from pipeline.results.result import Finding, Measurement
+from pipeline.results.result import ClassCount, Finding, Measurement
 from pipeline.stats.proportions import is_chance_level
 from pipeline.workload import Workload
 
@@ -23,9 +23,9 @@ UNREADABLE = -2
 class Classification(DatasetTask):
     """On a dataset with or without labels. Making it checks the dataset against the model."""
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         self._scores = find_class_scores(model, dataset)
-        super().__init__(dataset, model, cache, calibration)
+        super().__init__(dataset, model, cache, fit)
         self._classes = self._scores.classes
         self._labels = dataset.labels(self._classes, model.source.classes)
         self._predicted: dict[Workload, NDArray[np.int32]] = {}
@@ -41,6 +41,7 @@ class Classification(DatasetTask):
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         answers, about = self._answers(final, reference), self._on_samples(final, *self._usable(reference), "class")
+        about = about.plus(Measurement(classes=self._class_counts(answers, reference)))
         notes, before = list(self._scores.notes), answers.reference_top[:, 0]
         facts = {"scored_output": str(self._scores.index)} if self._scores.index else {}
         if self._labels is None:
@@ -51,6 +52,22 @@ class Classification(DatasetTask):
         findings = _at_chance(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
         facts["labels"] = labels.mapped_by
         return about.plus(Measurement(facts=facts, notes=[*notes, *labels.notes], findings=findings))
+
+    def _class_counts(self, answers: Answers, reference: Workload) -> list[ClassCount]:
+        truth = answers.reference_top[:, 0] if answers.labels is None else answers.labels
+        is_answer = truth != NO_ANSWER
+
+        def right_by_class(top: NDArray[np.int32]) -> NDArray[np.int64]:
+            return np.bincount(truth[is_answer & (top[:, 0] == truth)], minlength=self._classes)
+
+        before, after = right_by_class(answers.reference_top), right_by_class(answers.top)
+        names = dict(enumerate(reference.source.classes))
+        if self._labels:
+            names |= self._reading(reference).names
+        return [
+            ClassCount(str(names.get(index, index)), int(before[index]), int(after[index]))
+            for index in np.unique(truth[is_answer]).tolist()
+        ]
 
     def _answers(self, workload: Workload, reference: Workload) -> Answers:
         usable = self._usable(reference)[1]
@@ -76,7 +93,7 @@ class Classification(DatasetTask):
             "The first was "
             "used. To choose, give data.classes a file with the folders' names in the order of the outputs."
         )
-        return Labels(better.classes, better.mapped_by, [note])
+        return Labels(better.classes, better.mapped_by, [note], names=better.names)
 
     def _usable(self, reference: Workload) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Which samples can be read, and which of those can be scored."""

@@ -12,7 +12,7 @@ from pipeline.cache import Cache
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError
 from pipeline.quality.class_scores import find_class_scores
-from pipeline.quality.dataset_task import DatasetTask
+from pipeline.quality.dataset_task import DatasetTask, Fit
 from pipeline.quality.predictions import Predictor
 from pipeline.quality.task import Scores
 from pipeline.results.interval import Interval
@@ -55,8 +55,8 @@ class Embedding(Closeness):
 
     metric = METRICS["cosine"]
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
-        super().__init__(dataset, model, cache, calibration)
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
+        super().__init__(dataset, model, cache, fit)
         outputs = Predictor(model)(dataset.at_length(model.length).example(1))
         names, tensors = tensor_names(outputs, "output"), tensors_in(outputs)
         vectors = [index for index, tensor in enumerate(tensors) if tensor.is_floating_point() and tensor.numel() > 1]
@@ -88,9 +88,9 @@ class Probabilities(Closeness):
 
     metric = Metric("probability_match", "probability match", "%", "higher", is_relative=True)
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         self._scores = find_class_scores(model, dataset)
-        super().__init__(dataset, model, cache, calibration)
+        super().__init__(dataset, model, cache, fit)
 
     def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
         return self._scores.of(outputs, samples).float().numpy()
@@ -109,8 +109,8 @@ class OutputMatch(Closeness):
 
     metric = METRICS["output_match"]
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
-        super().__init__(dataset, model, cache, calibration)
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
+        super().__init__(dataset, model, cache, fit)
         self._one_by_one = True  # nothing tells which part of an output is padding
 
     def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:

@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,14 @@ from numpy.typing import NDArray
 
 from pipeline import progress
 from pipeline.cache import Cache
+from pipeline.data.calibration import Calibration
 from pipeline.data.dataset import Dataset
 from pipeline.identity import Identity
 from pipeline.models.identity import seeded
 from pipeline.quality.predictions import Predictor, answers_key
 from pipeline.quality.task import Task
 from pipeline.results.result import Finding, Measurement
+from pipeline.results.scores import LEFT_OUT_AS_SEEN
 from pipeline.workload import Workload
 
 _PADDING = (
@@ -24,11 +28,22 @@ _PADDING = (
 )
 
 
-class DatasetTask(Task):
-    """A workload's answers are kept on disk, one after another, so that memory does not grow with the data."""
+@dataclass(frozen=True)
+class Fit:
+    """The samples that a job may learn from, and whether its model has done so."""
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
-        self._dataset, self._cache, self._calibration = dataset, cache, calibration
+    calibration: Calibration
+    has_happened: bool
+
+
+class DatasetTask(Task):
+    """A workload's answers are kept on disk, one after another, so that memory does not grow with the data.
+
+    Samples that the job's model was fitted to are not scored.
+    """
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
+        self._dataset, self._cache, self._fit = dataset, cache, fit
         self._identity = dataset.identity("data.eval")
         self._one_by_one = model.source.probe.padding_matters
         self._files: dict[Workload, Path] = {}
@@ -45,6 +60,21 @@ class DatasetTask(Task):
         cuts_more = fixed > own or (own > 0 and reference.length != reference.source.longest_input)
         return cuts_more or reference.source.probe.padding_matters
 
+    def has_unseen_samples(self, reference: Workload) -> bool:
+        return not self._left_out or bool(self._readable(reference).any())
+
+    @cached_property
+    def _in_calibration(self) -> frozenset[int]:
+        """The indices of the samples that a fit may learn from too."""
+        learnt = self._fit.calibration.learnt_digests() if self._fit else None
+        if not learnt:
+            return frozenset()
+        return frozenset(index for index, digest in enumerate(self._dataset.sample_digests()) if digest in learnt)
+
+    @property
+    def _left_out(self) -> frozenset[int]:
+        return self._in_calibration if self._fit and self._fit.has_happened else frozenset()
+
     @abstractmethod
     def _reduce(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
         """From a batch's outputs, what is to be kept of each sample's."""
@@ -54,7 +84,7 @@ class DatasetTask(Task):
         return type(self).__name__
 
     def _answers_of(self, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The index and the reduced answer of each sample that can be read."""
+        """The index and the reduced answer of each sample that can be read, and is not left out."""
 
         def fill(entry: Path) -> None:
             dataset, alone = self._dataset.at_length(workload.length), self._one_by_one
@@ -73,7 +103,9 @@ class DatasetTask(Task):
             self._files[workload] = entry / "answers"
         with self._files[workload].open("rb") as file:
             while file.peek(1):
-                yield int(np.load(file)), np.load(file)
+                index, answer = int(np.load(file)), np.load(file)
+                if index not in self._left_out:
+                    yield index, answer
 
     def _readable(self, reference: Workload) -> NDArray[np.bool_]:
         readable = np.zeros(len(self._dataset), dtype=bool)
@@ -85,10 +117,14 @@ class DatasetTask(Task):
     ) -> Measurement:
         """How many were scored, skipped and cut. Those that can be read but not used `lack` something."""
         figures = {"eval_images": float(usable.sum()), "eval_skipped": float((~usable).sum())}
+        unreadable = ~readable
+        if self._left_out:
+            figures[LEFT_OUT_AS_SEEN] = len(self._left_out)
+            unreadable[list(self._left_out)] = False
         notes = [
             f"Skipped {skipped.sum()} of the samples in data.eval that {why}, "
             f"such as {self._dataset.sample_name(int(skipped.argmax()))}."
-            for why, skipped in {"cannot be read": ~readable, f"have no {lack}": readable & ~usable}.items()
+            for why, skipped in {"cannot be read": unreadable, f"have no {lack}": readable & ~usable}.items()
             if skipped.any()
         ]
         if final.length_axes or (final.source.processor and final.source.processor.limit):
@@ -100,10 +136,10 @@ class DatasetTask(Task):
         return Measurement(figures=figures, notes=[*notes, *self._dataset.notes], findings=[*self._overlap()])
 
     def _overlap(self) -> Sequence[Finding]:
-        seen = set(self._calibration.sample_digests() if self._calibration else ())
-        if not seen or not (shared := sum(digest in seen for digest in self._dataset.sample_digests())):
+        if not self._in_calibration:
             return []
         message = (
-            f"{shared} of the evaluation samples are in data.calibration too, which flatters accuracy; keep them apart."
+            f"{len(self._in_calibration):,} of the samples in data.eval are in data.calibration too. "
+            "A model that is fitted to them is scored without them; keep the two apart."
         )
         return [Finding("data_overlap", message)]

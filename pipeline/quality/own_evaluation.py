@@ -23,6 +23,7 @@ from pipeline.project import Project
 from pipeline.quality.predictions import Predictor, answers_key
 from pipeline.quality.task import Scores, Task
 from pipeline.results.metrics import OWN, Metric, metric_named
+from pipeline.results.result import Measurement
 from pipeline.settings.sections import DataSettings
 from pipeline.tensors import Inputs, tensors_in
 from pipeline.workload import Workload
@@ -34,10 +35,10 @@ class OwnEvaluation(Task):
     Nothing tells which files the function reads, so its scores are kept only for jobs with the same `scope`.
     """
 
-    def __init__(self, data: DataSettings, seed: int, project: Project, scope: object) -> None:
+    def __init__(self, data: DataSettings, seed: int, project: Project, scope: object, is_fitted: bool = False) -> None:
         assert data.evaluate
         self._data, self._seed, self._cache, self._scope = data, seed, project.cache, scope
-        self._project = project
+        self._project, self._is_fitted = project, is_fitted
         self._function, self._folder = load_callable("data.evaluate", data.evaluate, project)
         self._path = [project.path(data.eval)] if data.eval else []
         try:
@@ -67,6 +68,15 @@ class OwnEvaluation(Task):
         fixed, own = (self._entry(reference.replace(length=length)) for length in (reference.length, None))
         return (fixed / "inputs.sha256").read_text() != (own / "inputs.sha256").read_text()
 
+    def has_unseen_samples(self, reference: Workload) -> bool:
+        """Only the paths tell, since the function reads its samples by itself."""
+        calibration = self._data.calibration
+        return not (self._is_fitted and calibration and self._path == [self._project.path(calibration)])
+
+    def remarks(self, final: Workload, reference: Workload) -> Measurement:
+        samples = int((self._entry(reference) / "samples").read_text())
+        return Measurement(figures={"eval_images": samples})
+
     def _entry(self, workload: Workload) -> Path:
         key = (self._scope, answers_key(workload), self._data, self._seed)
         return self._cache.of(workload.source.identity).entry("evaluations", key, partial(self._evaluate, workload))
@@ -91,6 +101,7 @@ class OwnEvaluation(Task):
         with self._folder.active(), seeded(self._seed):
             returned = self._function(predict, *self._path)
         (entry / "inputs.sha256").write_text(digest(given))
+        (entry / "samples").write_text(str(predictor.samples_answered))
         named = returned if isinstance(returned, Mapping) else {"score": returned}
         (entry / "scores.json").write_text(json.dumps({str(name): self._as_list(v) for name, v in named.items()}))
 

@@ -33,6 +33,7 @@ class Predictor:
     def __init__(self, workload: Workload, keep_batch_figures: bool = False, one_by_one: bool = False) -> None:
         self._workload, self._keep_batch_figures = workload, keep_batch_figures
         self._size = 1 if one_by_one and BATCH in workload.free_axes else workload.batch_size
+        self.samples_answered = 0
         with workload.active():
             self._session = workload.session()
 
@@ -50,6 +51,7 @@ class Predictor:
                 outputs = self._session(_as_timed(workload, with_tensors(inputs, batch)))()
                 # Copied, since a session writes each call's outputs to the same place.
                 parts.append(map_tensors(_on_host, outputs))
+        self.samples_answered += count
         return self._joined(parts, count)
 
     def _joined(self, parts: list[Any], count: int) -> Any:

@@ -1,5 +1,6 @@
 """What a model is for, as far as scoring it goes; and what an optimisation costs on that."""
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -8,11 +9,16 @@ from numpy.typing import NDArray
 from pipeline.identity import Identity
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import QUALITY, Metric
-from pipeline.results.result import Measurement
+from pipeline.results.result import Finding, Measurement
+from pipeline.results.scores import SEEN_BY_FIT, Score
 from pipeline.stats.proportions import paired_change, share_interval
 from pipeline.workload import Workload
 
 Scores = NDArray[np.float64]
+ALL_SEEN = Finding(
+    "data_overlap",
+    "The model was fitted to every sample of data.eval, so it was not scored; give data.calibration other samples.",
+)
 
 
 class Task(ABC):
@@ -42,42 +48,50 @@ class Task(ABC):
     def minds_length(self, reference: Workload) -> bool:
         """Whether the reference's fixed `length` changes its answers, by cutting or by padding."""
 
+    def has_unseen_samples(self, reference: Workload) -> bool:
+        """Return whether any sample is left to score, once those that the job was fitted to are left out."""
+        return True
+
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         """Counts, notes and findings that go with the scores."""
         return Measurement()
 
 
 def evaluate(task: Task, final: Workload, reference: Workload | None) -> Measurement:
-    """The final workload's mean scores and, given the unoptimised model, its drops with paired 95% intervals."""
+    """Return the final workload's mean scores and, given the unoptimised model, its drops with 95% intervals."""
     unoptimised = reference or final
-    unchanged = final.does_same_work_as(unoptimised)
+    measured = Measurement(identity=task.identity(unoptimised))
+    if not task.has_unseen_samples(unoptimised):
+        return measured.plus(Measurement(facts={SEEN_BY_FIT: "true"}, findings=[ALL_SEEN]))
     before = task.score(unoptimised, unoptimised)
-    after = before if unchanged else task.score(final, unoptimised)
-    figures = {m.name: _mean(m, scores) for m, scores in after.items() if reference or not m.is_relative}
-    for metric, was in before.items() if reference else ():
-        if not metric.is_relative:
-            figures[f"reference.{metric.name}"] = _mean(metric, was)
-        if metric.is_own:
-            if not unchanged and metric in after and _can_pair(was, after[metric]):
-                figures |= _own_change(metric, paired_change(was, after[metric]), was.size)
-        elif not (metric.is_relative and metric.is_share):  # whose count of samples tells its interval
-            figures |= _drop(metric, Interval(0, 0, 0) if unchanged else task.change(metric, final, unoptimised))
-    measured = Measurement(identity=task.identity(unoptimised)).plus(Measurement(figures=figures))
-    if headline := next((m for m in QUALITY if m.is_headline and m.name in figures), None):
-        measured = measured.plus(_as_quality(headline, figures, 0 if unchanged else after[headline].size))
-    return measured.plus(task.remarks(final, unoptimised))
+    after = before if final.does_same_work_as(unoptimised) else task.score(final, unoptimised)
+    values = {metric: _mean(metric, scores) for metric, scores in after.items() if reference or not metric.is_relative}
+    figures = {metric.name: value for metric, value in values.items()}
+    headline = next((metric for metric in QUALITY if metric.is_headline and metric in values), None)
+    if headline:
+        figures["quality"] = values[headline]
+        measured = measured.plus(Measurement(facts={"quality.metric": headline.name}))
+    for metric in before if reference else ():
+        score = _score(task, metric, final, unoptimised, before[metric], after.get(metric))
+        figures |= score.figures(is_headline=metric == headline)
+    return measured.plus(Measurement(figures=figures)).plus(task.remarks(final, unoptimised))
 
 
-def _as_quality(metric: Metric, figures: dict[str, float], changed_samples: int) -> Measurement:
-    """The headline metric under names that are the same for every task."""
-    forms = ("{}", "reference.{}", "{}_drop", "{}_drop_low", "{}_drop_high")
-    named = {form.format("quality"): figures[key] for form in forms if (key := form.format(metric.name)) in figures}
-    if metric.is_relative:
-        named["reference.quality"] = 100
-    if metric.is_relative and metric.is_share:
-        lost = share_interval(100 - named["quality"], changed_samples) if changed_samples else Interval(0, 0, 0)
-        named |= {"quality_drop": lost.estimate, "quality_drop_low": lost.low, "quality_drop_high": lost.high}
-    return Measurement(figures=named, facts={"quality.metric": metric.name})
+def _score(
+    task: Task, metric: Metric, final: Workload, reference: Workload, before: Scores, after: Scores | None
+) -> Score:
+    was = 100.0 if metric.is_relative else _mean(metric, before)
+    value = math.nan if after is None else _mean(metric, after)
+    change: Interval | None
+    if final.does_same_work_as(reference):
+        change = None if metric.is_own else Interval(0, 0, 0)
+    elif metric.is_own:
+        change = paired_change(before, after) if after is not None and _can_pair(before, after) else None
+    elif metric.is_relative and metric.is_share:
+        change = share_interval(100 - value, before.size).times(-1)
+    else:
+        change = task.change(metric, final, reference).times(_scale(metric))
+    return Score(metric=metric.name, before=was, after=value, change=change, samples=before.size, better=metric.better)
 
 
 def _scale(metric: Metric) -> int:
@@ -90,14 +104,3 @@ def _mean(metric: Metric, scores: Scores) -> float:
 
 def _can_pair(before: Scores, after: Scores) -> bool:
     return before.shape == after.shape and before.size > 1 and bool(np.isfinite([before, after]).all())
-
-
-def _drop(metric: Metric, change: Interval) -> dict[str, float]:
-    worse = _scale(metric) * (-1 if metric.better == "higher" else 1)
-    ends = (worse * change.estimate, *sorted((worse * change.low, worse * change.high)))
-    return {f"{metric.name}_drop{end}": value + 0.0 for end, value in zip(("", "_low", "_high"), ends, strict=True)}
-
-
-def _own_change(metric: Metric, change: Interval, samples: int) -> dict[str, float]:
-    ends = {"change": change.estimate, "change_low": change.low, "change_high": change.high, "samples": samples}
-    return {f"eval_{end}.{metric.label}": value for end, value in ends.items()}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pipeline.cache import Cache, digest
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError, import_extra
-from pipeline.quality.dataset_task import DatasetTask
+from pipeline.quality.dataset_task import DatasetTask, Fit
 from pipeline.quality.task import Scores
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import METRICS, Metric
@@ -27,13 +27,13 @@ HOPELESS = 0.9
 class Transcription(DatasetTask):
     """Word errors against the transcripts, if there are any, and against what the unoptimised model wrote."""
 
-    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, calibration: Dataset | None = None) -> None:
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         if not (processor := model.source.processor) or not processor.decoder:
             raise UserError(
                 "task=transcription needs a CTC model with its tokenizer. Give one as model=hf/NAME, "
                 "or score this one with data.evaluate."
             )
-        super().__init__(dataset, model, cache, calibration)
+        super().__init__(dataset, model, cache, fit)
         self._processor, self._jiwer = processor, import_extra("jiwer", "hf")
         self._one_by_one = True  # a model spells something for the frames of padding too
         self._is_labelled = np.fromiter((dataset.transcript(index) is not None for index in range(len(dataset))), bool)

@@ -1,21 +1,22 @@
-"""A recommendation, for the terminal and as JSON."""
+"""A decision as `recommend` and `optimize` print it: for the terminal, and as JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
+import msgspec
 from rich.console import Console
 
-from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import Advice
-from pipeline.report.answer import RACED, answer, caveats, named, race_words
+from pipeline.decision import reasons
+from pipeline.decision.limits import Limits
+from pipeline.decision.record import Judgement, MachineDecision
+from pipeline.report.answer import DISTURBED, RACED, answer, doubts, legend, marks, race_words
+from pipeline.report.decided import Decided, Row
+from pipeline.report.flat import race_summary
 from pipeline.report.load import load_json
-from pipeline.report.names import label
+from pipeline.report.sentences import why_words
 from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
-from pipeline.results.race import Race
 
 LEFT_OUT = (
     "The figures are for the model alone, with its input on the device. They leave out preprocessing, "
@@ -28,85 +29,134 @@ MAX_LOSERS_SHOWN = 20
 
 
 def left_out(limits: Limits) -> str:
-    """What the figures do not cover."""
+    """Return what the figures do not cover."""
     return LEFT_OUT_UNDER_LOAD if limits.rate else LEFT_OUT
 
 
-def advice_json(advice: Advice, run_ids: Mapping[str, str]) -> dict[str, Any]:
-    """One machine's entry in `recommend --json`. `run_ids` goes by result id."""
-    limits = advice.limits
-
-    def described(candidate: Candidate) -> dict[str, Any]:
-        top1 = candidate.loss.drops.get("top1")
-        figures = {
-            "latency_ms": candidate.latency_ms,
-            "latency_percentile_ms": candidate.percentile_ms(limits.percentile),
-            "throughput": candidate.throughput,
-            "speedup": candidate.speedup,
-            "top1_drop": top1.amount if top1 else None,
-            **{name: candidate.figure(name) for name in ("top1", "quality", "quality_drop", "peak_memory_mb")},
-        }
-        return {
-            "name": candidate.name,
-            "run_id": run_ids[candidate.result_at(limits.rate, limits.max_latency_ms).id],
-            **{name: asdict(figure) for name, figure in figures.items() if figure},
-            "exact": candidate.loss.is_exact,
-            "drops": {name: asdict(drop.amount) for name, drop in candidate.loss.drops.items() if drop.is_finite},
-            "raced": bool(candidate.races),
-            "timed_again": candidate.confirmed,
-            **({"server": server} if (server := load_json(candidate, limits)) else {}),
-        }
-
-    shipped = advice.shipped
+def decision_json(decided: Decided, sweeps: Sequence[str], run_ids: Mapping[str, str]) -> dict[str, Any]:
+    """Return what `recommend --json` prints. `run_ids` goes by result id."""
+    limits = decided.decision.limits
     return {
-        "answer": answer(advice),
-        "warning": advice.warning,
-        "best": described(advice.best) | {"settings": shipped.settings} if advice.best and shipped else None,
-        "ties": [described(candidate) for candidate in advice.ties],
-        "others": [described(candidate) | {"reason": reason} for candidate, reason in advice.losers],
-        "confirmed": advice.confirmed,
-        "caveats": ([answer(advice)] if advice.warning else []) + caveats(advice),
+        "sweeps": list(sweeps),
+        "limits": limits_json(limits),
+        "objective": limits.ranks_by,
+        "machines": [_machine_json(decided, on, run_ids) for on in decided.decision.machines],
+        "races": [race_summary(race) for race in decided.races],
+        "left_out": left_out(limits),
     }
 
 
-def print_advice(console: Console, advice: Advice, races: Sequence[Race]) -> None:
-    """Print the answer, its figures, why each other candidate lost, and the doubts."""
-    best, limits = advice.best, advice.limits
-    console.print(answer(advice), style="bold green" if best and not advice.warning else "bold red")
-    if best and not limits.rate:
-        figures = [f"{_words(best.throughput)} samples/s", f"{_words(best.latency_ms)} ms per batch"]
-        if tail := best.percentile_ms(limits.percentile):
-            figures.append(f"p{limits.percentile:g} {_words(tail)} ms")
-        if memory := best.figure("peak_memory_mb"):
-            figures.append(f"{number(memory.estimate)} MB")
-        console.print(f"\nWith 95% intervals: {', '.join(figures)}{', timed again.' if best.confirmed else '.'}")
-    if others := [*((tie, "a tie") for tie in advice.ties), *advice.losers[:MAX_LOSERS_SHOWN]]:
-        marked = [candidate.confirmed if advice.confirmed else bool(candidate.races) for candidate, _ in others]
+def limits_json(limits: Limits) -> dict[str, Any]:
+    """Return the limits as plain values."""
+    return msgspec.to_builtins(limits) | {"max_top1_drop": limits.max_drop.get("top1")}
+
+
+def _machine_json(decided: Decided, on: MachineDecision, run_ids: Mapping[str, str]) -> dict[str, Any]:
+    limits, best, ties, others = decided.decision.limits, None, [], []
+    for row in decided.rows(on):
+        described = job_json(row.job) | {"run_id": run_ids[row.result.id]}
+        if row.job.status == "ship":
+            best = described | {"settings": row.result.settings}
+        elif row.job.status == "tie":
+            ties.append(described)
+        else:
+            others.append(described)
+    uncertain = [doubt for doubt in on.doubts if isinstance(doubt, reasons.DropUncertain)]
+    miss = on.named(on.nearest_miss)
+    return {
+        "machine": on.machine,
+        "answer": answer(on, limits),
+        "warning": None if best else answer(on, limits),
+        "best": best,
+        "ties": ties,
+        "others": others,
+        "confirmed": on.race_rounds is not None,
+        "caveats": doubts(on),
+        "interval_within_limit": not uncertain if best else None,
+        "samples_needed": uncertain[0].samples_needed if uncertain else None,
+        "nearest_miss": {"name": miss.name, "reason": why_words(miss)} if miss else None,
+    }
+
+
+def job_json(job: Judgement) -> dict[str, Any]:
+    """Return one job's status, reasons and figures as plain values."""
+    scores = job.loss.scores
+    figures = {
+        "latency_ms": job.latency_ms,
+        "latency_percentile_ms": job.percentile_ms,
+        "throughput": job.throughput,
+        "speedup": job.speedup,
+        "peak_memory_mb": job.peak_memory_mb,
+    }
+    for name, score in (("top1", scores.get("top1")), ("quality", next(iter(job.loss.headline), None))):
+        if score and not score.kind.is_own:
+            figures |= {name: Interval(score.after, score.after, score.after), f"{name}_drop": score.drop}
+    described = {
+        "name": job.name,
+        "status": job.status,
+        "reason": why_words(job) or None,
+        "reasons": job.reasons,
+        **{name: figure for name, figure in figures.items() if figure},
+        "exact": job.loss.is_exact,
+        "drops": {name: score.drop for name, score in scores.items()},
+        "raced": job.was_raced,
+        "timed_again": job.is_confirmed,
+    }
+    if job.load:
+        described["server"] = load_json(job)
+    return msgspec.to_builtins(described)
+
+
+def print_answer(console: Console, on: MachineDecision, limits: Limits) -> None:
+    """Print the answer and its doubts."""
+    console.print(answer(on, limits), style="bold green" if on.winner else "bold red")
+    for doubt in doubts(on):
+        console.print(doubt)
+
+
+def print_advice(console: Console, decided: Decided, on: MachineDecision) -> None:
+    """Print the answer with its doubts and intervals, and why each other job lost."""
+    limits, winner = decided.decision.limits, on.winner
+    print_answer(console, on, limits)
+    if winner and winner.throughput and winner.latency_ms and not limits.rate:
+        figures = [f"{_words(winner.throughput)} samples/s", f"{_words(winner.latency_ms)} ms per batch"]
+        if winner.percentile_ms:
+            figures.append(f"p{limits.percentile:g} {_words(winner.percentile_ms)} ms")
+        if winner.peak_memory_mb:
+            figures.append(f"{number(winner.peak_memory_mb.estimate)} MB")
+        console.print(f"\nWith 95% intervals: {', '.join(figures)}.")
+    losers = [row for row in decided.rows(on) if row.job is not winner]
+    if shown := losers[:MAX_LOSERS_SHOWN]:
+        signs = ["".join(sign for sign in marks(row.job) if sign in (RACED, DISTURBED)) for row in shown]
         columns = {
-            "job": [label(named(c)) + f" {RACED}" * mark for (c, _), mark in zip(others, marked, strict=True)],
-            **_speed_columns([candidate for candidate, _ in others], limits),
-            "why not": [reason for _, reason in others],
+            "job": [f"{row.label} {sign}".strip() for row, sign in zip(shown, signs, strict=True)],
+            **_speed_columns(shown, decided),
+            "why not": [status_words(row.job) for row in shown],
         }
         console.print()
         print_table(console, columns, prose=["why not"])
-        if any(marked):
-            console.print(f"{RACED} was timed again{', and shows that time' if advice.confirmed else ' in a race'}.")
-    if (more := len(advice.losers) - MAX_LOSERS_SHOWN) > 0:
-        console.print(f"--json lists {more} more.")
+        for line in legend("".join(signs)):
+            console.print(line)
+    if len(losers) > len(shown):
+        console.print(f"--json lists {len(losers) - len(shown)} more.")
     console.print()
-    everyone = [*filter(None, [best]), *advice.ties, *(candidate for candidate, _ in advice.losers)]
-    for line in (*race_words(races, everyone), *caveats(advice)):
+    for line in race_words(decided.races, on.jobs):
         console.print(line)
 
 
-def _speed_columns(candidates: Sequence[Candidate], limits: Limits) -> dict[str, list[str]]:
-    if limits.rate:
-        rates = [c.serving and c.serving.max_rate(limits.max_latency_ms) for c in candidates]
-        return {"holds up to, /s": [number(rate.estimate if rate else None) for rate in rates]}
-    return {
-        "ms": [number(candidate.latency_ms.estimate) for candidate in candidates],
-        "samples/s": [number(candidate.throughput.estimate) for candidate in candidates],
-    }
+def status_words(job: Judgement) -> str:
+    """Return the job's status with its reasons, for a table's cell."""
+    return f"{job.status}: {why_words(job)}" if job.reasons else job.status
+
+
+def latency_cell(row: Row) -> str:
+    """Return the adjusted latency; or else the raw one, which the job's mark says is disturbed."""
+    return number((row.job.latency_ms or row.result.final.latency_ms).estimate)
+
+
+def _speed_columns(rows: Sequence[Row], decided: Decided) -> dict[str, list[str]]:
+    speeds = {decided.speed_heading: [number(row.speed.estimate if row.speed else None) for row in rows]}
+    return speeds if decided.is_under_load else {"ms": [latency_cell(row) for row in rows]} | speeds
 
 
 def _words(figure: Interval) -> str:

@@ -20,14 +20,9 @@ def ratio_words(ratio: Interval) -> str:
     return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
 
 
-def adjusted_ms(result: Result) -> float:
-    """The adjusted latency, which only the results of `Standings` have."""
-    return result.figures["adjusted.latency_ms"]
-
-
 def adjusted_rate(result: Result) -> float:
-    """The adjusted throughput, which only the results of `Standings` have."""
-    return result.figures["adjusted.throughput"]
+    """Return the adjusted throughput that a decision gave the result, or 0 if the machine was too busy."""
+    return result.figures.get("adjusted.throughput", 0.0)
 
 
 def quality_metric(results: Sequence[Result]) -> Metric | None:

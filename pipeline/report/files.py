@@ -1,37 +1,33 @@
-"""A report's three files."""
+"""A report's files."""
 
 import csv
 import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.analysis.standings import Standings
+from pipeline.decision.record import write_decision
 from pipeline.files import write_atomically
 from pipeline.report import flat
 from pipeline.report.cards import ExportCommand
-from pipeline.report.conclusion import conclusion
-from pipeline.report.decision import decisions_of
+from pipeline.report.decided import Decided
 from pipeline.report.markdown import markdown
 from pipeline.report.names import machine
 from pipeline.report.page import page
 from pipeline.results.result import Result
-from pipeline.search.outcome import Outcome
 
 
-def write_report(
-    standings: Standings, title: str, folder: Path, export_command: ExportCommand, search: Outcome | None = None
-) -> list[Path]:
-    """Write the page, the CSV and the Markdown, each whole or not at all. Returns their paths, the page first."""
-    decisions = decisions_of(standings, search)
+def write_report(decided: Decided, title: str, folder: Path, export_command: ExportCommand) -> list[Path]:
+    """Write the page, the CSV, the Markdown and the decision, each whole or not at all, and return their paths."""
     folder.mkdir(parents=True, exist_ok=True)
+    decision_file = write_decision(decided.decision, folder)
     files = {
-        "report.html": page(standings, title, decisions, export_command),
-        "results.csv": _csv(standings.results),
-        "report.md": markdown(standings, title, decisions, conclusion(standings, search)),
+        "report.html": page(decided, title, export_command),
+        "results.csv": _csv(decided.results),
+        "report.md": markdown(decided, title),
     }
     for name, content in files.items():
         write_atomically(folder / name, content)
-    return [folder / name for name in files]
+    return [*(folder / name for name in files), decision_file]
 
 
 def row_of(result: Result) -> dict[str, str | float]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from pipeline.analysis.scale import steady_throughput
@@ -28,6 +28,7 @@ def metrics(result: Result) -> dict[str, float]:
     """Every finite figure by its name in docs/reference.md. Empty unless the job is done."""
     if result.outcome != "done":
         return {}
+    result = _without_false_speedups(result)
     final = result.final
     values: dict[str, float | None] = {
         "batch_size": final.batch_size,
@@ -57,17 +58,26 @@ def metrics(result: Result) -> dict[str, float]:
     return {key: _tidy(value) for key, value in values.items() if value is not None and math.isfinite(value)}
 
 
+def _without_false_speedups(result: Result) -> Result:
+    """A job that met too busy a machine has no speed-up or verdict, though earlier releases stored one."""
+    if not result.was_too_busy:
+        return result
+    stages = [replace(stage, step_speedup=None) for stage in result.stages]
+    return replace(result, stages=stages, speedup=None, baseline_speedup=None)
+
+
 def _tidy(value: float) -> float:
     """Counts stay exact. Seven digits are more than any measurement has, and read better in a table."""
     return value if value == int(value) else float(f"{value:.7g}")
 
 
 def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:
-    return {name: speedup.estimate, f"{name}_low": speedup.low, f"{name}_high": speedup.high} if speedup else {}
+    return speedup.figures(name) if speedup else {}
 
 
 def tags(result: Result) -> dict[str, str]:
     """The job's identity, outcome, verdicts and facts."""
+    result = _without_false_speedups(result)
     values = {
         "kind": "job",
         "sweep": result.sweep,
@@ -79,6 +89,7 @@ def tags(result: Result) -> dict[str, str]:
         "verdict": result.speedup.verdict if result.speedup else None,
         "baseline.verdict": result.baseline_speedup.verdict if result.baseline_speedup else None,
         "baseline.gate": result.gate,
+        "disturbed": "true" if result.was_too_busy else None,
         "findings": ",".join(finding.name for finding in result.findings) or _no_findings(result),
     }
     for stage in result.stages:
@@ -92,7 +103,9 @@ def race_summary(race: Race) -> dict[str, Any]:
     entrants = []
     for entrant in race.entrants:
         outcome: dict[str, Any] = {"reason": entrant.reason}
-        if timing := entrant.timing:
+        if race.was_too_busy:
+            outcome = {"reason": entrant.reason or "The machine was too busy."}
+        elif timing := entrant.timing:
             outcome = {"latency_ms": asdict(timing.steady_latency_ms), "throughput": steady_throughput(timing)}
         entrants.append({"name": entrant.name, "result_id": entrant.result_id, **outcome})
     return {"id": race.id, "ended_at": race.ended_at, "rounds": race.rounds, "entrants": entrants}

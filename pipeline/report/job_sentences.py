@@ -3,7 +3,7 @@
 from pipeline.report.figures import quality_metric
 from pipeline.results.formatting import number
 from pipeline.results.metrics import OWN, QUALITY, metric_named
-from pipeline.results.result import Result
+from pipeline.results.result import UNCHANGED, Result
 
 
 def audit_words(result: Result) -> str | None:
@@ -47,7 +47,8 @@ def accuracy_words(result: Result) -> str | None:
         return f"{samples}, against the unoptimised model: {headline.in_words(figures[name])}."
     scores = (m.in_words(figures[m.name]) for m in QUALITY if m.name in figures and not m.is_relative)
     words = f"{samples}: {', '.join(scores)}"
-    if result.speedup and (result.speedup.verdict != "unchanged" or "length_changes_answers" in result.facts):
+    is_changed = result.speedup != UNCHANGED or "length_changes_answers" in result.facts
+    if is_changed and f"{name}_drop" in figures:
         drop, low, high = (headline.format(figures[f"{name}_drop{end}"]) for end in ("", "_low", "_high"))
         before, worse = headline.format(figures[f"reference.{name}"]), "drop" if headline.better == "higher" else "rise"
         words += f". From {before}% that is a {worse} of {drop} points ({low} to {high})"
@@ -56,13 +57,17 @@ def accuracy_words(result: Result) -> str | None:
 
 def gate_words(result: Result) -> str | None:
     """The gate's outcome and the change in latency. None without a baseline."""
-    if (speedup := result.baseline_speedup) is None:
+    if result.gate is None:
         return None
+    if (speedup := result.baseline_speedup) is None:
+        return (
+            "The gate cannot tell, because the machine was too busy to time the two versions. Run it on a quieter one."
+        )
     change, low, high = (1 / ratio - 1 for ratio in (speedup.estimate, speedup.high, speedup.low))
     tolerance = f"{100 * result.settings['baseline']['tolerance']:g}%"
     outcome = {
         "pass": f"The gate passes: a slow-down beyond {tolerance} is ruled out.",
         "regression": f"The gate fails: the model is slower than its baseline by more than {tolerance}.",
         "undecided": f"The gate cannot tell whether the slow-down passes {tolerance}; raise measure.max_seconds.",
-    }[result.gate or "undecided"]
+    }[result.gate]
     return f"{outcome} Latency changed by {change:+.1%} ({low:+.1%} to {high:+.1%})."

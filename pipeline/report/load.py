@@ -1,81 +1,95 @@
 """Runs under load, in words and as JSON."""
 
-from dataclasses import asdict
 from typing import Any
 
-from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.load import deciding_run
+from pipeline.decision.limits import Limits
+from pipeline.decision.load import LoadFigures
+from pipeline.decision.record import Judgement
 from pipeline.results.formatting import number
-from pipeline.results.interval import Interval
-from pipeline.results.load import Serving
 from pipeline.results.result import Result
 
 
-def load_words(candidate: Candidate, limits: Limits) -> str:
-    """What a candidate that holds the limits' rate does there, and its headroom, as part of a sentence."""
-    serving, rate, limit_ms, final = candidate.serving, limits.rate, limits.max_latency_ms, candidate.result.final
-    run = deciding_run(serving, rate, limit_ms) if rate else None
-    assert serving and rate and run
-    batches = f"batches of up to {final.batch_size}" if final.batch_size > 1 else "no batching"
+def load_words(job: Judgement, limits: Limits) -> str:
+    """Return what a job that holds the limits' rate does there, and its headroom, as part of a sentence."""
+    load = job.load
+    assert load and load.run and load.highest_rate
+    batches = f"batches of up to {job.batch_size}" if job.batch_size > 1 else "no batching"
     words = (
-        f"with {batches} in {final.streams} stream{'s' * (final.streams > 1)}, 99% of requests finish within "
-        f"{number(run.latency_p99_ms)} ms at {number(run.rate)}/s"
+        f"with {batches} in {streams_words(job.streams)}, 99% of requests finish within "
+        f"{number(load.run.latency_p99_ms)} ms at {number(load.run.rate)}/s"
     )
-    if not (limit_ms and (most := serving.max_rate(limit_ms))):
-        return f"{words}, and its capacity is {number(serving.capacity.estimate)}/s"
-    headroom = "" if rate == "max" else f", a headroom of {most.estimate / rate:.1f}× over {rate:g}/s"
-    return f"{words}, and it holds {limit_ms:g} ms up to {rate_words(most)}{headroom}"
+    if not limits.max_latency_ms:
+        return f"{words}, and its capacity is {number(load.highest_rate.estimate)}/s"
+    words += f", and it holds {limits.max_latency_ms:g} ms up to {rate_words(load, '/s')}"
+    return f"{words}, {headroom_words(load, limits)}" if load.headroom else words
 
 
-def rate_words(rate: Interval) -> str:
-    """Such as `310/s (288–341)`."""
-    return f"{number(rate.estimate)}/s ({number(rate.low)}–{number(rate.high)})"
+def streams_words(streams: int) -> str:
+    """Return such as `2 streams`."""
+    return "1 stream" if streams == 1 else f"{streams} streams"
 
 
-def load_json(candidate: Candidate, limits: Limits) -> dict[str, Any] | None:
-    """The `server` entry of a candidate in `recommend --json`; None without a rate, or without runs."""
-    serving, rate, limit_ms = candidate.serving, limits.rate, limits.max_latency_ms
-    if not (serving and rate):
-        return None
-    run, most = deciding_run(serving, rate, limit_ms), serving.max_rate(limit_ms) if limit_ms else None
+def rate_words(load: LoadFigures | None, unit: str = "") -> str:
+    """Return the highest rate with its likely range, such as `310/s (288–341)`; or a dash if none held."""
+    if load is None or (rate := load.highest_rate) is None:
+        return "–"
+    return f"{_at_least(load)}{number(rate.estimate)}{unit} ({number(rate.low)}–{number(rate.high)})"
+
+
+def headroom_words(load: LoadFigures, limits: Limits) -> str:
+    """Return the headroom with its likely range, as part of a sentence."""
+    headroom = load.headroom
+    assert headroom
+    span = f"{headroom.low:.1f}–{headroom.high:.1f}"
+    return f"a headroom of {_at_least(load)}{headroom.estimate:.1f}× ({span}) over {limits.rate:g}/s"
+
+
+def _at_least(load: LoadFigures) -> str:
+    return "at least " if load.never_missed else ""
+
+
+def load_json(job: Judgement) -> dict[str, Any]:
+    """Return the `server` entry of a job that ran under load, in `recommend --json`."""
+    load = job.load
+    assert load
+    run, headroom = load.run if load.holds else None, load.headroom
     return {
-        "largest_batch": candidate.result.final.batch_size,
-        "streams": candidate.result.final.streams,
-        "holds": run is not None,
+        "largest_batch": job.batch_size,
+        "streams": job.streams,
+        "holds": load.holds,
         "rate": run and run.rate,
         "latency_p99_ms": run and run.latency_p99_ms,
-        "max_rate": most and asdict(most),
-        "headroom": most.estimate / rate if most and rate != "max" else None,
+        "max_rate": load.highest_rate,
+        "never_missed": load.never_missed,
+        **(headroom.figures("headroom") if headroom else {"headroom": None}),
     }
 
 
-def manifest_entry(result: Result) -> dict[str, Any] | None:
-    """How to serve an export, and what it then takes; None if it never ran under load."""
+def manifest_entry(result: Result, job: Judgement, limits: Limits) -> dict[str, Any] | None:
+    """Return how to serve an export and what it then takes, or None if it never ran under load."""
     if result.server is None:
         return None
-    figures = ("rate", "latency_p99_ms", "max_rate", "max_rate_low", "max_rate_high", "headroom")
-    return {
-        "largest_batch": result.final.batch_size,
-        "streams": result.final.streams,
+    names = ("rate", "latency_p99_ms", "max_rate", "max_rate_low", "max_rate_high", "headroom")
+    entry = {
+        "largest_batch": job.batch_size,
+        "streams": job.streams,
         "latency_limit_ms": result.settings["latency_limit_ms"],
         "valid": result.facts["server.valid"] == "true",
-        **{name: result.figures.get(f"server.{name}") for name in figures},
+        **{name: result.figures.get(f"server.{name}") for name in names},
     }
+    if job.load is None:
+        return entry
+    entry |= load_json(job) | {"latency_limit_ms": limits.max_latency_ms, "valid": job.load.holds}
+    del entry["holds"]
+    most = job.load.highest_rate if limits.max_latency_ms else None
+    return entry | (most.figures("max_rate") if most else dict.fromkeys(("max_rate", "max_rate_low", "max_rate_high")))
 
 
 def holds_word(result: Result) -> str:
-    """A table's cell: whether the job's run was valid."""
+    """Return a table's cell: whether the job's run was valid."""
     rate = result.figures.get("server.rate")
     if result.server is None:
         return "–"
     if any(result.server.is_past_capacity(run) and run.rate == rate for run in result.server.runs):
         return "overloaded"
     return "yes" if result.facts["server.valid"] == "true" else "no"
-
-
-def max_rate_cell(result: Result, serving: Serving | None) -> str:
-    """A table's cell: the highest rate at which these runs hold the job's limit, with its interval."""
-    limit_ms = result.settings.get("latency_limit_ms")
-    most = serving.max_rate(limit_ms) if serving and limit_ms else None
-    return rate_words(most).replace("/s", "") if most else "–"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from pipeline.analysis.standings import Standings
-from pipeline.report.decision import Decision
+from pipeline.report.conclusion import conclusion
+from pipeline.report.decided import Decided
 from pipeline.report.machines import fastest_machine, machines_table
 from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
 from pipeline.report.tables import Table, gate_table, results_table
@@ -15,16 +15,16 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(standings: Standings, title: str, decisions: Sequence[Decision], sentences: dict[str, list[str]]) -> str:
-    """The conclusion, tables and remarks, with users' text escaped."""
-    results, done = standings.results, standings.done
+def markdown(decided: Decided, title: str) -> str:
+    """Return the conclusion, tables and remarks, with users' text escaped."""
+    results, done, sentences = decided.results, decided.done, conclusion(decided)
     blocks = [f"## {escape(title)}", _list(sentences.get("", [])), _table(gate_table(done))]
-    for decision in decisions:
-        name, here = decision.machine, [one.candidate.result for one in decision.alternatives]
-        blocks += [f"### On {escape(name)}", _list(sentences[name]), _table(results_table([decision]))]
-        blocks.append(escape(" ".join(context_words(here))))
-    if len(decisions) > 1:
-        blocks += ["### Machines", escape(fastest_machine(decisions) or "Unpaired."), _table(machines_table(decisions))]
+    for on in decided.decision.machines:
+        rows = decided.rows(on)
+        blocks += [f"### On {escape(on.machine)}", _list(sentences[on.machine]), _table(results_table(decided, rows))]
+        blocks.append(escape(" ".join(context_words([row.result for row in rows]))))
+    if len(decided.decision.machines) > 1:
+        blocks += ["### Machines", escape(fastest_machine(decided) or "Unpaired."), _table(machines_table(decided))]
     said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
     said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in unfinished_jobs(results)]
     return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"

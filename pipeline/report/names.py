@@ -39,7 +39,7 @@ _DEFAULTS = cell_of(Settings().plain())
 
 
 def machine(result: Result) -> str:
-    """The name that `Standings` gave its machine; empty for a job that died before it said where it ran."""
+    """The name that a decision gave its machine; empty for a job that died before it said where it ran."""
     return result.facts.get("machine", "")
 
 
@@ -57,10 +57,12 @@ def without_defaults(name: str) -> str:
 
 def short_name(result: Result) -> str:
     """The job's name without its batch size, and with bare values where they explain themselves."""
-    return _short(result.name)
+    return shortened(result.name)
 
 
-def _short(name: str) -> str:
+def shortened(name: str) -> str:
+    """Return a job's name as `short_name` gives it."""
+
     def bare(word: str) -> str:
         key, _, value = word.partition("=")
         return value if key in _BARE_KEYS and value not in ("default", "none") else word.removesuffix("=true")
@@ -79,7 +81,7 @@ def label(result: Result) -> str:
 def brief(name: str) -> str:
     """A job's name as `label` gives it."""
     batch = [word.replace("_size=", " ") for word in name.split(" ") if word.startswith("batch_size=")]
-    return ", ".join(filter(None, [*batch, _short(name)]))
+    return ", ".join(filter(None, [*batch, shortened(name)]))
 
 
 def shared_settings(results: Sequence[Result]) -> list[str]:

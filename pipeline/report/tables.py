@@ -1,15 +1,15 @@
 """The report's tables as plain text, for HTML and Markdown to escape in their own ways."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.analysis.cells import grouped
-from pipeline.analysis.load import telling_run
 from pipeline.report.answer import RACED
 from pipeline.report.cards import span_words
-from pipeline.report.decision import Alternative, Decision, all_alternatives, speed_heading
-from pipeline.report.figures import adjusted_rate, quality_metric, speedup_words
+from pipeline.report.decided import Decided, Row
+from pipeline.report.figures import adjusted_rate, quality_metric, ratio_words, speedup_words
 from pipeline.report.names import label, machine
+from pipeline.report.sentences import amount_words, why_words
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.load import LoadRun
@@ -51,30 +51,53 @@ class Table:
         )
 
 
-def results_table(decisions: Sequence[Decision]) -> Table:
-    """A row for each alternative. Names and quality come first, so that a narrow screen can hold them in view."""
-    rows = all_alternatives(decisions)
-    done = [row.candidate.result for row in rows]
+def results_table(decided: Decided, rows: Sequence[Row]) -> Table:
+    """Return the table of these rows. Names and quality come first, so that a narrow screen can hold them in view."""
+    done, has_several_machines = [row.result for row in rows], len({row.machine for row in rows}) > 1
     columns: dict[str, Sequence[str | Cell]] = {
         "Configuration": [
-            Cell(row.label + f" {RACED}" * bool(row.candidate.races), row.machine if len(decisions) > 1 else "")
+            Cell(
+                f"{row.label} {RACED}" if row.job.was_raced else row.label, row.machine if has_several_machines else ""
+            )
             for row in rows
         ]
     }
     if quality := quality_metric(done):
         columns[quality.name if quality.is_own else capitalised(quality.heading)] = [_quality(r, quality) for r in rows]
-    columns[capitalised(speed_heading(decisions))] = [Cell.of(row.speed) for row in rows]
-    if any(decision.is_under_load for decision in decisions):
-        asked = [(one.candidate.serving, d.advice.limits) for d in decisions for one in d.alternatives]
-        runs = [telling_run(serving, limits.rate or "max", limits.max_latency_ms) for serving, limits in asked]
+    columns[capitalised(decided.speed_heading)] = [_speed(row) for row in rows]
+    if decided.is_under_load:
+        runs = [row.job.load.run if row.job.load else None for row in rows]
         columns |= {f"{name}, ms": [_under_load(run, name) for run in runs] for name in ("p50", "p99")}
     else:
-        columns["Latency, ms"] = [Cell.of(row.candidate.latency_ms) for row in rows]
-    columns["Speed-up"] = [Cell.of(row.candidate.speedup, "×") for row in rows]
+        columns["Latency, ms"] = [_latency(row) for row in rows]
+    columns["Speed-up"] = [_speedup(row) for row in rows]
     columns["Pruned, %"] = [_figure(r, "pruned_fraction", 100) if r.settings["prune"] else Cell() for r in done]
-    columns["Memory, MB"] = [_figure(result, "peak_memory_mb") for result in done]
-    columns["Verdict"] = [Cell(row.status, "" if row.status == "tie" else row.reason) for row in rows]
+    columns["Memory, MB"] = [_memory(row) for row in rows]
+    columns["Verdict"] = [Cell(row.job.status, why_words(row.job)) for row in rows]
     return Table.of(columns, ["Verdict"])
+
+
+def _speed(row: Row) -> Cell:
+    cell = Cell.of(row.speed)
+    return replace(cell, text=f"≥ {cell.text}") if row.job.load and row.job.load.never_missed else cell
+
+
+def _latency(row: Row) -> Cell:
+    if row.job.latency_ms:
+        return Cell.of(row.job.latency_ms)
+    return Cell(number(row.result.final.latency_ms.estimate), "raw and disturbed")
+
+
+def _speedup(row: Row) -> Cell:
+    if row.job.speedup is None:
+        return Cell()
+    ratio, _, span = ratio_words(row.job.speedup).partition(" ")
+    return Cell(ratio, span.strip("()"), row.job.speedup.estimate)
+
+
+def _memory(row: Row) -> Cell:
+    peak = row.job.peak_memory_mb
+    return Cell(number(peak.estimate), value=peak.estimate) if peak else Cell()
 
 
 def capitalised(text: str) -> str:
@@ -87,10 +110,12 @@ def _figure(result: Result, name: str, scale: float = 1) -> Cell:
     return Cell() if value is None else Cell(number(scale * value), value=value)
 
 
-def _quality(row: Alternative, metric: Metric) -> Cell:
-    value, loss = row.candidate.result.figures.get(metric.name), row.candidate.loss
-    drop = loss.drops.get(metric.name) if loss.changes and not metric.is_relative else None
-    change = f"{drop.after - drop.before:+z{'.3g' if metric.is_own else f'.{metric.digits}f'}}" if drop else ""
+def _quality(row: Row, metric: Metric) -> Cell:
+    value, loss, change = row.result.figures.get(metric.name), row.job.loss, ""
+    if metric.name in loss.scores and loss.changes and not metric.is_relative:
+        score = loss.scores[metric.name]
+        change = amount_words(score, score.after - score.before)
+        change = change if change.startswith("-") else f"+{change}"
     return Cell() if value is None else Cell(metric.format(value), change, value)
 
 

@@ -6,21 +6,20 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
-from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.recommend import default_advice
 from pipeline.analysis.scale import steady_throughput
-from pipeline.analysis.standings import Standings
-from pipeline.report.answer import legend, marks, named, race_words
-from pipeline.report.conclusion import default_answer
-from pipeline.report.figures import adjusted_ms, adjusted_rate, quality_metric, quality_words, speedup_words
+from pipeline.decision.record import Judgement, MachineDecision
+from pipeline.report.advice import print_answer
+from pipeline.report.answer import DISTURBED, legend, marks, race_words
+from pipeline.report.decided import Decided
+from pipeline.report.figures import adjusted_rate, quality_metric, quality_words, speedup_words
 from pipeline.report.job_sentences import accuracy_words, audit_words, gate_words
-from pipeline.report.load import holds_word, max_rate_cell
-from pipeline.report.names import full_name, machine, shared_settings, short_name
+from pipeline.report.load import holds_word, rate_words
+from pipeline.report.names import full_name, machine, shared_settings, short_name, shortened
 from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
 from pipeline.report.terminal_table import Columns, print_table
 from pipeline.results.formatting import number
 from pipeline.results.metrics import COSTS
-from pipeline.results.result import Result, Speedup
+from pipeline.results.result import UNCHANGED, Result, Speedup
 
 _CLOCKS = {
     "host": "the CPU's clock",
@@ -32,25 +31,15 @@ _VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
 _DISPENSABLE = ("ms per\nsample", "spar-\nsity", "verdict", "p50\nms", "rate\n/s", "samples\n/s")
 
 
-def print_results(console: Console, standings: Standings) -> None:
+def print_results(console: Console, decided: Decided) -> None:
     """Print each machine's table and answer, then findings, gates and unfinished jobs."""
-    results, done = standings.results, standings.done
-    for name, candidates in standings.machines.items():
-        rows = standings.rows(name)
-        here = [result for result, _ in rows]
-        console.print(Text(_heading(here), style="bold"))
-        if len(results) == 1:
-            print_table(console, _stage_table(here[0]), dispensable=_DISPENSABLE)
-            console.print(Text("\n".join(_job_lines(here[0]))))
-            continue
-        is_served = any(result.server for result in here)
-        print_table(console, _server_table(rows) if is_served else _sweep_table(rows), dispensable=_DISPENSABLE)
-        console.print(Text("\n".join([*legend(candidates), *context_words(here), ""])))
-        console.print(Text(default_answer(default_advice(candidates)), style="bold"))
-        console.print(
-            Text("\n".join([*race_words(standings.races, candidates), *([] if is_served else _sweep_lines(here))]))
-        )
-    for kind, words, concerned in remarks(done):
+    results = decided.results
+    for on in decided.decision.machines:
+        _print_machine(console, decided, on)
+    # The winners' findings have been given as doubts.
+    told = {id_ for on in decided.decision.machines if on.winner for id_ in on.winner.result_ids}
+    untold = [replace(result, findings=[]) if result.id in told else result for result in decided.done]
+    for kind, words, concerned in remarks(untold):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
         console.print(
             label + Text(words + (which(concerned, results) if kind == "finding" or len(concerned) == 1 else ""))
@@ -61,6 +50,29 @@ def print_results(console: Console, standings: Standings) -> None:
     for outcome, reason, jobs in unfinished_jobs(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
         console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
+
+
+def _print_machine(console: Console, decided: Decided, on: MachineDecision) -> None:
+    jobs = {id_: job for job in on.jobs for id_ in job.result_ids}
+    rows = [(result, jobs[result.id]) for result in decided.results if result.id in jobs]
+    here, is_served = [result for result, _ in rows], any(result.server for result, _ in rows)
+    console.print(Text(_heading(here), style="bold"))
+    if len(decided.results) == 1:
+        print_table(console, _stage_table(*rows[0]), dispensable=_DISPENSABLE)
+        console.print(Text("\n".join([*_job_lines(*rows[0]), ""])))
+        print_answer(console, on, decided.decision.limits)
+        return
+    print_table(console, _server_table(rows) if is_served else _sweep_table(rows), dispensable=_DISPENSABLE)
+    used_marks = "".join(_marks(result, job) for result, job in rows)
+    console.print(Text("\n".join([*legend(used_marks), *context_words(here), ""])))
+    print_answer(console, on, decided.decision.limits)
+    console.print(Text("\n".join([*race_words(decided.races, on.jobs), *([] if is_served else _sweep_lines(here))])))
+
+
+def _marks(result: Result, job: Judgement) -> str:
+    """A repeat can have met a busy machine although its configuration was measured."""
+    is_disturbed_repeat = job.latency_ms and "adjusted.latency_ms" not in result.figures
+    return marks(job) + (DISTURBED if is_disturbed_repeat else "")
 
 
 def verdict_text(speedup: Speedup | None) -> Text:
@@ -84,17 +96,23 @@ def _share(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _sweep_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
+def _sweep_table(rows: Sequence[tuple[Result, Judgement]]) -> Columns:
     results = [result for result, _ in rows]
+    latencies = [r.figures.get("adjusted.latency_ms", r.final.latency_ms.estimate) for r in results]
+    is_measured = ["adjusted.latency_ms" in result.figures for result in results]
+    speedups = [
+        (UNCHANGED if job.is_original else job.speedup) if measured else None
+        for (_, job), measured in zip(rows, is_measured, strict=True)
+    ]
     columns: dict[str, list[str | Text]] = {
         "batch": [str(r.final.batch_size) for r in results],
-        "job": [f"{short_name(result)} {marks(candidate)}".strip() for result, candidate in rows],
-        "latency\nms": [number(adjusted_ms(r)) for r in results],
-        "ms per\nsample": [number(adjusted_ms(r) / r.final.samples_at_once) for r in results],
-        "samples\n/s": [number(adjusted_rate(r)) for r in results],
+        "job": [f"{short_name(result)} {_marks(result, job)}".strip() for result, job in rows],
+        "latency\nms": [number(ms) for ms in latencies],
+        "ms per\nsample": [number(ms / r.final.samples_at_once) for ms, r in zip(latencies, results, strict=True)],
+        "samples\n/s": [number(r.figures.get("adjusted.throughput")) for r in results],
         "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
-        "speed-up\n(95% interval)": [speedup_words(r.speedup) for r in results],
-        "verdict": [verdict_text(r.speedup) for r in results],
+        "speed-up\n(95% interval)": [speedup_words(speedup) for speedup in speedups],
+        "verdict": [verdict_text(speedup) for speedup in speedups],
     }
     quality = _quality_columns(results)
     columns |= quality
@@ -105,7 +123,7 @@ def _sweep_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
     return columns
 
 
-def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
+def _server_table(rows: Sequence[tuple[Result, Judgement]]) -> Columns:
     results = [result for result, _ in rows]
 
     def figure(name: str) -> list[str | Text]:
@@ -113,16 +131,20 @@ def _server_table(rows: Sequence[tuple[Result, Candidate]]) -> Columns:
 
     columns: dict[str, list[str | Text]] = {
         "batch\nup to": [str(r.final.batch_size) for r in results],
-        "job": [f"{short_name(named(candidate))} {marks(candidate)}".strip() for _, candidate in rows],
+        "job": [f"{shortened(job.name)} {_marks(result, job)}".strip() for result, job in rows],
         "rate\n/s": figure("rate"),
         "p50\nms": figure("latency_p50_ms"),
         "p99\nms": figure("latency_p99_ms"),
         "holds": list(map(holds_word, results)),
-        "highest rate, /s\n(likely range)": [max_rate_cell(result, candidate.serving) for result, candidate in rows],
+        "highest rate, /s\n(likely range)": [_highest_rate(result, job) for result, job in rows],
     }
     return {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(
         results
     )
+
+
+def _highest_rate(result: Result, job: Judgement) -> str:
+    return rate_words(job.load) if result.settings.get("latency_limit_ms") else "–"
 
 
 def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
@@ -144,35 +166,35 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _stage_table(result: Result) -> Columns:
+def _stage_table(result: Result, job: Judgement) -> Columns:
     stages = result.stages
     timings = [result.timings[stage.timing] for stage in stages]
+    steps = [stage.step_speedup if job.latency_ms else None for stage in stages]
+    mark = "" if job.latency_ms else f" {DISTURBED}"
     return {
-        "stage": [stage.name for stage in stages],
+        "stage": [stage.name + mark for stage in stages],
         "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
         "ms per\nsample": [number(timing.steady_latency_ms.estimate / timing.samples_at_once) for timing in timings],
         "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
         "spar-\nsity": [_share(stage.sparsity) for stage in stages],
-        "step speed-up\n(95% interval)": [speedup_words(stage.step_speedup) for stage in stages],
-        "verdict": [verdict_text(stage.step_speedup) for stage in stages],
+        "step speed-up\n(95% interval)": [speedup_words(step) for step in steps],
+        "verdict": [verdict_text(step) for step in steps],
     }
 
 
-def _job_lines(result: Result) -> list[str]:
+def _job_lines(result: Result, job: Judgement) -> list[str]:
     figures = result.figures
     known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
-    lines = ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(known)}."]
+    lines = [] if job.latency_ms else legend(DISTURBED)
+    lines += ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(known)}."]
     if "server.rate" in figures:
         mean, p50, p99 = (number(figures[f"server.latency_{name}_ms"]) for name in ("mean", "p50", "p99"))
         lines.append(
             f"At {number(figures['server.rate'])} requests/s: mean {mean}, p50 {p50} and p99 {p99} ms, in batches of "
             f"{figures['server.mean_batch']:.1f} on average. Holds: {holds_word(result)}."
-            + (
-                f" Highest rate: {max_rate_cell(result, result.server)} per second."
-                if "server.max_rate" in figures
-                else ""
-            )
         )
+        if job.load and "server.max_rate" in figures:
+            lines[-1] += f" Highest rate: {rate_words(job.load, '/s')}."
     if accuracy := accuracy_words(result):
         lines.append(accuracy)
     if audit := audit_words(result):

@@ -18,3 +18,11 @@ class Profile:
     feedforward_share: float
     block_share: float
     smaller_input: list[int] | None  # for an image model that takes one
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a runtime cannot do what a trial would ask of it."""
+
+    message: str
+    is_not_installed: bool

@@ -30,11 +30,16 @@ class Race:
     id: str
     ended_at: float  # seconds since the epoch
     entrants: list[Entrant] = field(default_factory=list)
+    confirms: bool = False  # it was run to check an answer, so its times set the level of the scale
 
     @property
     def timings(self) -> dict[str, Timing]:
         """By result id, of the entrants that ran."""
         return {entrant.result_id: entrant.timing for entrant in self.entrants if entrant.timing}
+
+    @property
+    def was_too_busy(self) -> bool:
+        return any(timing.was_too_busy for timing in self.timings.values())
 
     @property
     def rounds(self) -> int:

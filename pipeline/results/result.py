@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
 
 Outcome = Literal["done", "skipped", "failed"]
+Cause = Literal["wrong_answers", "out_of_time"]
 Gate = Literal["pass", "regression", "undecided"]
 Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"]
 
@@ -46,8 +47,10 @@ class Timing:
     turns_ms: list[list[float]]  # one list of calls a round
     bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not for one CPU stream
     lengths: list[int] = field(default_factory=list)  # of each round's batch, where real samples were timed
-    # The rounds in which other processes held it up; None where the system cannot tell.
+    # The rounds that are set aside because other processes held them up; None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
+    # Where slowed rounds had to be kept: the typical share of a turn that its threads spent waiting for a core.
+    waiting_share: float = 0.0
     # From the other rounds alone, if there are enough of them.
     undisturbed_latency_ms: Interval | None = None
     undisturbed_throughput: Interval | None = None
@@ -56,7 +59,12 @@ class Timing:
     def is_whole(self) -> bool:
         """False for what only a damaged file holds: no calls, or a time that is not above zero."""
         figures = (self.samples_at_once, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
-        return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0
+        return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0 and 0 <= self.waiting_share < 1
+
+    @property
+    def was_too_busy(self) -> bool:
+        """Whether so many rounds were disturbed that the rest say nothing."""
+        return bool(self.disturbed_rounds) and self.undisturbed_latency_ms is None
 
     @property
     def calls_ms(self) -> list[float]:
@@ -100,6 +108,18 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class ClassCount:
+    """How many samples of one class the unoptimised model gets right, and how many the job's model does.
+
+    Without labels, the unoptimised model's answers count as the right ones.
+    """
+
+    name: str
+    right_before: int
+    right_after: int
+
+
+@dataclass(frozen=True)
 class Finding:
     """A reason to doubt a number. docs/method.md lists the names."""
 
@@ -128,6 +148,7 @@ class Measurement:
     figures: dict[str, float] = field(default_factory=dict)  # by metric name
     facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
     layers: list[Layer] = field(default_factory=list)
+    classes: list[ClassCount] = field(default_factory=list)
     curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -140,6 +161,7 @@ class Measurement:
             self,
             figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
             facts=self.facts | other.facts,
+            classes=self.classes or other.classes,
             findings=[*self.findings, *other.findings],
             notes=[*self.notes, *other.notes],
             server=self.server or other.server,
@@ -161,6 +183,7 @@ class Result(Measurement):
     cell: str | None = None  # a hash of the settings, code, weights, data and hardware, for resuming
     outcome: Outcome
     reason: str | None = None
+    cause: Cause | None = None  # the kind of `reason`, where other code acts on it
     interrupted: bool = False
     started_at: float  # seconds since the epoch
     ended_at: float
@@ -173,6 +196,11 @@ class Result(Measurement):
     def final(self) -> Timing:
         """The timing of the last stage's workload. Only a job that is done has one."""
         return self.timings[self.stages[-1].timing]
+
+    @property
+    def was_too_busy(self) -> bool:
+        """Whether it ran, but on a machine that was too busy for its times to mean anything."""
+        return self.outcome == "done" and self.final.was_too_busy
 
 
 def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:

@@ -16,7 +16,7 @@ import torch
 from pipeline.cache import Cache, package_version
 from pipeline.data.calibration import Calibration
 from pipeline.engine import Loader
-from pipeline.errors import Unsupported, how_to_install
+from pipeline.errors import NotInstalled, Unsupported, how_to_install
 from pipeline.models.layers import BYTES_PER_MB
 from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.onnx_engine import OnnxEngine, Providers, library
@@ -161,5 +161,5 @@ def load_libraries() -> list[str]:
         try:
             ctypes.CDLL(name)
         except OSError:
-            raise Unsupported(f"TensorRT's {name} is not installed. {how_to_install('tensorrt')}") from None
+            raise NotInstalled(f"TensorRT's {name} is not installed. {how_to_install('tensorrt')}") from None
     return names

@@ -8,7 +8,7 @@ import torch
 from pipeline import progress
 from pipeline.data.calibration import Calibration
 from pipeline.data.dataset import Dataset
-from pipeline.errors import Unsupported, UserError
+from pipeline.errors import Unsupported, WrongAnswers
 from pipeline.lengths import joined, length_of, padded_to
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
@@ -82,7 +82,7 @@ def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | No
 
 
 def verified(converted: Workload, expected: Expected, target: Target, is_calibrated: bool) -> Workload:
-    """The converted workload with its error noted. Raises UserError if its answers are wrong or damaged."""
+    """The converted workload with its error noted. Raises WrongAnswers if its answers are wrong or damaged."""
     progress.report("checking the conversion")
     if converted.figures.get("runtime.int8_share") == 0:
         raise Unsupported(f"runtime={target.runtime} runs no layer of this model in int8.")
@@ -103,7 +103,7 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
         raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
     in_detail = not (is_unfit or converted.source.predates_identity)
     if not variation and (fault := _fault(got, expected, error, precision, in_detail)):
-        raise UserError(
+        raise WrongAnswers(
             f"runtime={target.runtime} in {precision} gives wrong answers: {fault}. "
             "Use another runtime or a wider precision."
         )

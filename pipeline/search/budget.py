@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.results.profile import Profile
+from pipeline.search.space import Values
 
 OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
 # A trial's rounds get this share of the time, within these bounds. A race takes twice as long.
@@ -16,6 +17,12 @@ JOB_SECONDS = 1.5
 # An export's check starts Python and imports an engine, and perhaps transformers.
 CHECK_SECONDS = 9
 MOST_HELD_OUT = 500
+# Where the held-out samples stand in for data.eval, it takes about this many to show that a loss is small.
+HELD_OUT_TO_JUDGE = 200
+# For a percentile, a trial may take more calls than its rounds would, for up to this share of the time.
+PERCENTILE_SHARE = 0.05
+# Beside an engine with threads of its own, each round also waits this long for them to stop spinning.
+LEAD_IN_SECONDS = 0.045
 # The unoptimised model may take these shares of the time to answer the held-out samples, and those of data.eval.
 HOLDOUT_SHARE, EVALUATION_SHARE = 0.04, 0.3
 
@@ -45,7 +52,16 @@ class Budget:
         if self.given_holdout is not None:
             return self.given_holdout
         affordable = max(int(HOLDOUT_SHARE * self.seconds / self.profile.sample_seconds), 32)
-        return min(self.profile.calibration_samples // 4, MOST_HELD_OUT, affordable)
+        samples = self.profile.calibration_samples
+        if not (self.profile.eval_samples or self.profile.own_evaluation_seconds):
+            return max(min(samples // 4, MOST_HELD_OUT, affordable), min(samples // 2, HELD_OUT_TO_JUDGE))
+        return min(samples // 4, MOST_HELD_OUT, affordable)
+
+    def affordable_calls(self, values: Values) -> int:
+        """Return how many calls a trial with these values has the time for, if a percentile is to be judged."""
+        lead_in = 0 if values.get("runtime", "eager") == "eager" else LEAD_IN_SECONDS
+        round_seconds = (1 + 2 * values["batch_size"]) * self.profile.sample_seconds + lead_in
+        return int(PERCENTILE_SHARE * self.seconds / round_seconds)
 
     @property
     def most_eval_samples(self) -> int:

@@ -1,7 +1,10 @@
 """Which trials are worth the evaluation data, which a search must consult seldom or it would overfit them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from pipeline.analysis.candidates import Candidate
+from pipeline.decision.limits import Limits
+from pipeline.decision.races import may_qualify
 from pipeline.search.space import Values, engine_of, without_defaults
 from pipeline.search.trials import Trial, Trials
 
@@ -9,6 +12,8 @@ from pipeline.search.trials import Trial, Trials
 MOST_SCORED = 5
 # One that is this near the leader is worth a place in the race.
 RUNNER_UP = 1.1
+# The race has at most this many of the best, and the original.
+MOST_RACED = 2
 
 
 def new_trials(
@@ -40,6 +45,16 @@ def last_finalists(trials: Trials) -> Iterator[list[Trial]]:
             has_time = trials.seconds_for(trial) > trials.scoring_seconds(trial) + trials.budget.race(trial.batch_size)
             if not trial.is_finalist and has_time and _may_be_scored(trials, trial):
                 yield [Trial("finalists", trial.values, is_finalist=True)]
+
+
+def with_original(best: Sequence[Candidate], everyone: Sequence[Candidate], limits: Limits) -> list[Candidate]:
+    """Return a race's entrants, with the original if it could still win or if nothing links them to it yet."""
+    originals = [candidate for candidate in everyone if candidate.is_original]
+    if not originals or any(entrant.is_original for entrant in best):
+        return list(best)
+    original = max(originals, key=lambda candidate: candidate.workloads.final == best[0].workloads.original)
+    is_linked = all(entrant.workloads.reference == entrant.workloads.original for entrant in best)
+    return [*best, original] if may_qualify(original, limits) or not is_linked else list(best)
 
 
 def _may_be_scored(trials: Trials, trial: Trial) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.load import highest_rate
+from pipeline.decision.limits import Limits
+from pipeline.decision.load import highest_rate
 from pipeline.search.finalists import new_trials
 from pipeline.search.space import Values
 from pipeline.search.trials import Trial, Trials
@@ -15,13 +15,13 @@ SIZES = (1, 4, 16, 64)
 # A run at a lower rate takes longer than finding the highest, which vouches for it too.
 LONGEST_RUN_S = 12.0
 # So many trials are planned for, each with this much beside its run at the rate.
-TRIALS, SEARCH_SECONDS = 5, 14.0
+TRIALS, SEARCH_SECONDS = 5, 20.0
 
 
 def without_load(limits: Limits) -> Limits:
     """What the earlier stages go by. A request may wait for one call, and then has its own."""
     assert limits.max_latency_ms
-    return replace(limits, rate=None, max_latency_ms=limits.max_latency_ms / 2)
+    return replace(limits, rate=None, max_latency_ms=limits.max_latency_ms / 2, objective="throughput")
 
 
 def run_seconds(limits: Limits) -> float:
@@ -45,7 +45,7 @@ def load_stage(trials: Trials, limits: Limits) -> Iterator[list[Trial]]:
 
     threads = leader.values.get("threads") or trials.budget.profile.threads
     streams = sorted({2, max(threads // 2, 1), threads} if trials.on_cpu and threads > 1 else {1 + (not trials.on_cpu)})
-    sample_ms = trials.candidates[leader].latency_ms.estimate / leader.batch_size
+    sample_ms = trials.candidates[leader].rough_latency_ms() / leader.batch_size
     # Batching saves up to about half, and a batch that takes longer than the limit is of no use.
     sizes = [size for size in SIZES[: 3 if trials.on_cpu else None] if size * sample_ms < 2 * limits.max_latency_ms]
     for key, own in (("streams", streams), ("batch_size", sizes)):
@@ -55,6 +55,9 @@ def load_stage(trials: Trials, limits: Limits) -> Iterator[list[Trial]]:
 
 
 def _best(trials: Trials, limits: Limits) -> Values | None:
+    def rate(trial: Trial) -> float:
+        most = highest_rate(trials.candidates[trial].serving, limits.max_latency_ms)
+        return most.estimate if most else 0
+
     loaded = [trial for trial in trials.accurate if trial.stage == STAGE]
-    rates = {trial: highest_rate(trials.candidates[trial].serving, limits.max_latency_ms).estimate for trial in loaded}
-    return max(rates, key=rates.__getitem__).values if rates else None
+    return max(loaded, key=rate).values if loaded else None

@@ -48,7 +48,7 @@ def pruning_stage(trials: Trials) -> Iterator[list[Trial]]:
     if base is None or trials.rank(base)[0] > OUT_OF_REACH:
         return
     unpruned = {key: value for key, value in base.values.items() if key not in (*PRUNING, SECONDS)}
-    can_adapt = trials.budget.holdout and trials.limits.points < math.inf and "2of4" not in _methods(trials)
+    can_adapt = trials.budget.holdout and trials.points < math.inf and "2of4" not in _methods(trials)
     if "prune" in given or (not can_adapt and given.keys() & PRUNING.keys()):
         yield from new_trials(trials, "pruning", [_on_top(unpruned, pruning) for pruning in given_pruning(trials)])
         yield from finalists(trials)
@@ -61,9 +61,7 @@ def _methods(trials: Trials) -> list[str]:
     profile = trials.budget.profile
     own = ["feedforward+layers"] if profile.feedforward_share > 2 * LEAST_LEVEL else []
     if not own:
-        own = ["layers"] * (profile.block_share > LEAST_LEVEL) + ["channels"] * (
-            trials.limits.points >= POINTS_FOR_CHANNELS
-        )
+        own = ["layers"] * (profile.block_share > LEAST_LEVEL) + ["channels"] * (trials.points >= POINTS_FOR_CHANNELS)
     return list(trials.space.values("prune_method", own))
 
 
@@ -109,7 +107,7 @@ class _Levels:
             if trial.holdout_loss is None:
                 break
             self._screened.append(trial)
-            trial.dropped = None if trial.values == values else "it served to find how much can be pruned"
+            trial.is_dropped = trial.values != values  # it was only a probe
             level = self._level()
             if level < LEAST_LEVEL or any(abs(level - t.values["prune"]) < 3 * LEVEL_STEP for t in self._screened):
                 break
@@ -124,7 +122,7 @@ class _Levels:
             return {key: value for key, value in trial.values.items() if key not in (*ENGINE, *INT8)}
 
         def pruned_ms(trial: Trial) -> float:
-            return self._trials.candidates[trial].latency_ms.estimate * (1 - TIME_PER_WEIGHT * self._level(base=trial))
+            return self._trials.candidates[trial].rough_latency_ms() * (1 - TIME_PER_WEIGHT * self._level(base=trial))
 
         alike = (t for t in self._trials.hopefuls() if rest_of(t) == rest_of(self._base) and t.holdout_loss is not None)
         return min([self._base, *alike], key=pruned_ms) if not self._is_screened_in_engine else self._base
@@ -157,7 +155,7 @@ class _Levels:
             for stage in new_trials(trials, "distillation" if distils else "pruning", [values]):
                 yield stage
                 if passed and (stage[0].holdout_loss or 0) > self._passing:
-                    stage[0].dropped = "it is further from the original than is likely to pass"
+                    stage[0].is_dropped = True  # it is further from the original than is likely to pass
             yield from finalists(trials)
             if (finalist := trials.find(without_defaults(values), True)) not in trials.candidates or not finalist:
                 return  # it failed, or was no faster
@@ -168,7 +166,7 @@ class _Levels:
         changed = self._trials.candidates[finalist].loss.changed_answers
         if changed and finalist.holdout_loss and self._passing < math.inf:
             # Half way, since a count of a few changed answers is itself uncertain.
-            found = finalist.holdout_loss * self._trials.passing_loss / max(changed.points, 1e-9)
+            found = finalist.holdout_loss * self._trials.passing_loss / max(changed.points_lost, 1e-9)
             self._passing = math.sqrt(self._passing * min(found, 4 * self._passing))
 
     def _values(self, level: float, recovery: str) -> dict[str, Any]:

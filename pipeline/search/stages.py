@@ -54,7 +54,7 @@ def _cpu_conversions(trials: Trials, start: Values, engines: list[Values]) -> It
 
 def _start(trials: Trials) -> dict[str, Any]:
     space, is_slow = trials.space, trials.budget.profile.sample_seconds > SLOW_SAMPLE_SECONDS
-    usual = 1 if is_slow or trials.objective == "latency" or trials.limits.max_latency_ms is not None else 8
+    usual = 1 if is_slow or trials.limits.ranks_by == "latency" or trials.limits.max_latency_ms is not None else 8
     batch_size = min(space.values("batch_size", [usual]), key=lambda size: abs(math.log(size / usual)))
     others = {key: values[0] for key, values in space.given.items() if key not in (*ENGINE, *INT8, *PRUNING)}
     if shapes := space.given.get("input_shape"):  # drops are against the largest
@@ -74,7 +74,7 @@ def _worth_narrowing(trials: Trials, engines: list[Values]) -> list[Values]:
         return engine["precision"] != "int8", engine.get("quantization") == "dynamic", -speedup
 
     def is_refused(trial: Trial | None) -> bool:
-        return trial is not None and trial not in trials.candidates and not trial.dropped
+        return trial is not None and trial not in trials.candidates and not trial.is_dropped
 
     return sorted((engine for engine in engines if not is_refused(in_fp32.get(engine["runtime"]))), key=promise)
 
@@ -85,7 +85,7 @@ def _repair_int8(trials: Trials) -> Iterator[list[Trial]]:
     screened = [t for t in int8 if t in trials.candidates and t.holdout_loss is not None]
     unpassed = [t for t in screened if trials.find(t.values, True) not in trials.accurate]
     lossy = [t for t in unpassed if trials.beats(t, trials.leader, by=1.1)]
-    damaged = [t for t in int8 if t.result and "wrong answers" in (t.result.reason or "")]
+    damaged = [t for t in int8 if t.result and t.result.cause == "wrong_answers"]
     if trials.leader and trials.leader.values.get("precision") == "int8":
         damaged = []
     if not (broken := [*sorted(lossy, key=trials.rank), *damaged]) or not trials.budget.profile.calibration_samples:
@@ -129,10 +129,10 @@ def _batch_sizes(trials: Trials, trial: Trial) -> list[int]:
     candidate, limits, budget = trials.candidates[trial], trials.limits, trials.budget
     sizes = [1, 8, 32, *([] if candidate.result.final.device == "cpu" else [128])]
     if limits.max_latency_ms is not None:  # the largest power of two that would fit were batching no gain, and the next
-        fitting = limits.max_latency_ms / candidate.latency_ms.estimate * trial.batch_size
+        fitting = limits.max_latency_ms / candidate.rough_latency_ms(limits.percentile) * trial.batch_size
         largest = min(2 ** int(math.log2(max(fitting, 0.5)) // 1), sizes[-1])
         sizes = sorted({int(n) for n in (min(largest, 8), largest, min(2 * largest, sizes[-1])) if n >= 1})
-    elif trials.objective == "latency":
+    elif trials.limits.ranks_by == "latency":
         sizes = [] if trials.rank(trial)[0] == 1 else [2, 4, *sizes[1:]]
     return [size for size in sizes if budget.timing(size) < TIMING_SHARE * budget.seconds]
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.limits import CHANGES_PER_POINT, Limits, is_accurate, overshoot
-from pipeline.analysis.recommend import Objective
-from pipeline.analysis.standings import standings_of
+from pipeline.analysis.standings import candidates_by_machine
+from pipeline.decision.decide import ranking_of
+from pipeline.decision.limits import CHANGES_PER_POINT, Limits
+from pipeline.decision.quality_checks import quality_reasons
+from pipeline.decision.speed_checks import overshoot
 from pipeline.results.cutoffs import Cutoffs
 from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
@@ -30,7 +32,8 @@ class Trial:
     values: Values
     is_finalist: bool = False
     result: Result | None = None
-    dropped: str | None = None  # where its figures do not show why
+    is_dropped: bool = False  # it is not to be scored, though its figures do not show why
+    was_out_of_time: bool = False
 
     @property
     def batch_size(self) -> int:
@@ -56,21 +59,21 @@ class Trials:
     space: Space
     budget: Budget
     limits: Limits
-    objective: Objective
     ended: list[Trial] = field(default_factory=list)
     candidates: dict[Trial, Candidate] = field(default_factory=dict)  # of those that are done
 
     def tell(self, trial: Trial, result: Result) -> None:
         """Record how the trial ended. Only those on the first one's kind of machine compete."""
         trial.result = result
+        trial.is_dropped = trial.was_out_of_time = result.cause == "out_of_time"
         self.ended.append(trial)
-        machines = standings_of([t.result for t in self.ended if t.result]).machines.values()
-        by_id = {result.id: c for c in next(iter(machines), ()) for result in (*c.results, *c.screened)}
+        machines = candidates_by_machine([t.result for t in self.ended if t.result]).values()
+        by_id = {result.id: candidate for candidate in next(iter(machines), ()) for result in candidate.results}
         self.candidates = {t: by_id[t.result.id] for t in self.ended if t.result and t.result.id in by_id}
 
-    def leave_out(self, trial: Trial, reason: str) -> None:
+    def leave_out(self, trial: Trial, was_out_of_time: bool = False) -> None:
         """Record a trial that was never run, so that it is not asked for again."""
-        trial.dropped = reason
+        trial.is_dropped, trial.was_out_of_time = True, was_out_of_time
         self.ended.append(trial)
 
     def find(self, values: Values, is_finalist: bool = False) -> Trial | None:
@@ -80,8 +83,7 @@ class Trials:
     def rank(self, trial: Trial) -> tuple[float, float]:
         """Lower is better: first the way to the limits on speed and memory, and then the objective."""
         candidate = self.candidates[trial]
-        time = 1 / candidate.throughput.estimate if self.objective == "throughput" else candidate.latency_ms.estimate
-        return overshoot(candidate, self.limits), time
+        return overshoot(candidate, self.limits), 1 / ranking_of([candidate], self.limits).merit(candidate)
 
     def beats(self, trial: Trial, other: Trial | None, by: float = TIE) -> bool:
         """Whether it is nearer to the limits, or else better by this ratio."""
@@ -100,7 +102,7 @@ class Trials:
     @property
     def accurate(self) -> list[Trial]:
         """The contenders that are known to be accurate enough."""
-        return [trial for trial in self.contenders if is_accurate(self.candidates[trial], self.limits)]
+        return [trial for trial in self.contenders if not quality_reasons(self.candidates[trial], self.limits)]
 
     @property
     def on_cpu(self) -> bool:
@@ -124,7 +126,7 @@ class Trials:
         # A model that is no closer to the original than those that failed could pass only by luck. It gets one try.
         further = min(self.most_loss, (1.2 if len(failed) < 2 else 0.8) * nearest_failure)
         for trial in self.contenders:
-            is_open = not (trial.is_finalist or trial.dropped or self.find(trial.values, True))
+            is_open = not (trial.is_finalist or trial.is_dropped or self.find(trial.values, True))
             is_close = (trial.holdout_loss or 0) < further
             is_fit = self.candidates[trial].result.facts.get("fit_to_ship") != "false"
             if trial in accurate or (is_open and is_close and is_fit and self.budget.profile.metrics):
@@ -135,10 +137,17 @@ class Trials:
         return [t for t in self.contenders if t.is_finalist and t not in accurate and not t.values.get("prune")]
 
     @property
+    def points(self) -> float:
+        """How many points the task's own metric may lose."""
+        headline = next((name for name in self.budget.profile.metrics if metric_named(name).is_headline), None)
+        points = self.limits.points_for(headline)
+        return math.inf if points is None else points
+
+    @property
     def passing_loss(self) -> float:
         """About how much a model may lose on the held-out samples."""
         has_labels = any(not metric_named(name).is_relative for name in self.budget.profile.metrics)
-        return self.limits.points * (CHANGES_PER_POINT if has_labels else 1)
+        return self.points * (CHANGES_PER_POINT if has_labels else 1)
 
     @property
     def most_loss(self) -> float:

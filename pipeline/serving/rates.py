@@ -37,12 +37,11 @@ class Effort:
     search_share: float  # past it, a rate that held and a bound two steps above that are enough
     first_step: float
     precision: float  # the search ends when the rates that held and missed are this near
-    climbs: bool  # above the rate that the service times predict
 
 
 # Beside a given rate the search only sizes the headroom; for rate=max it is all that was asked for.
-BRIEF = Effort(run_share=0.4, search_share=0.4, first_step=1.2, precision=1.25, climbs=False)
-THOROUGH = Effort(run_share=0.8, search_share=3.0, first_step=1.1, precision=1.05, climbs=True)
+BRIEF = Effort(run_share=0.4, search_share=1.2, first_step=1.15, precision=1.15)
+THOROUGH = Effort(run_share=0.8, search_share=3.0, first_step=1.1, precision=1.05)
 
 
 @dataclass
@@ -82,10 +81,10 @@ class RateFinder:
         assert self.limit_ms
         end, step, retries = monotonic() + effort.search_share * self.max_seconds, effort.first_step, 1
         rate = likely_max_rate(self.times, self.limit_ms)
-        if rate and self.runs:
-            rate = max(rate, LEAST_STEP * self.runs[0].rate)
-        ceiling = self.times.capacity.estimate if effort.climbs else rate or 0
-        while rate and (not self.runs or rate <= self.times.capacity.estimate):
+        if self.runs:
+            rate = max(rate or 0, LEAST_STEP * self.runs[0].rate)
+        ceiling = self.times.capacity.estimate
+        while rate and (not self.runs or rate <= ceiling):
             if not self._has_time(rate, requests := self._requests(rate, effort)):
                 self.was_cut_short = True
                 return

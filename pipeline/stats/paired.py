@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pipeline.results.interval import Interval
+from pipeline.results.result import Timing
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval
 from pipeline.stats.stopping import undisturbed
 
@@ -35,3 +36,15 @@ def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike, disturbed: Collectio
     placement = SHORT_CALL_PLACEMENT if min(np.median(before), np.median(after)) < SHORT_CALL_MS else PLACEMENT
     below, above = (math.hypot(edge - log.estimate, placement) for edge in (log.low, log.high))
     return Interval(math.exp(log.estimate), math.exp(log.estimate - below), math.exp(log.estimate + above))
+
+
+def ratio_of_timings(before: Timing, after: Timing) -> Interval | None:
+    """Return before / after for two workloads of the same rounds, or None if the machine was too busy to tell.
+
+    Where slowed rounds had to be kept, the interval also covers that the two sides lost unequal shares of their time.
+    """
+    if before.was_too_busy or after.was_too_busy:
+        return None
+    ratio = paired_ratio(before.rounds_ms, after.rounds_ms, after.disturbed_rounds)
+    inequality = math.exp(abs(math.log((1 - before.waiting_share) / (1 - after.waiting_share))))
+    return Interval(ratio.estimate, ratio.low / inequality, ratio.high * inequality)

@@ -1,6 +1,7 @@
 """Intervals for scores. Accuracy is a share of samples, and two models are judged on the same ones."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,6 +79,21 @@ def samples_to_settle(drop: Interval, count: int, limit: float, is_share: bool) 
     needed = max((spread_squared + math.hypot(spread_squared, 2 * room * added)) / (2 * room**2), count + 1)
     step = 10 ** max(len(str(int(needed))) - 2, 0)
     return math.ceil(needed / step) * step
+
+
+def surely_halved(counts: Sequence[tuple[int, int]]) -> list[int]:
+    """Return which of the classes have surely lost over half of their right answers.
+
+    `counts` has each class's right answers before and after, on the same samples. The test asks how often a coin
+    would lose so many. Its level is shared among the classes that have enough right answers to fail it at all.
+    """
+    testable = [index for index, (before, _) in enumerate(counts) if 0.5**before <= ALPHA]
+    halved = []
+    for index in testable:
+        before, after = counts[index]
+        if after < before / 2 and special.bdtr(after, before, 0.5) <= ALPHA / len(testable):
+            halved.append(index)
+    return halved
 
 
 def is_chance_level(right: int, count: int, classes: int) -> bool:

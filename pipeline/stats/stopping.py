@@ -21,6 +21,8 @@ MAX_ROUNDS = 5000
 GROWTH_BETWEEN_LOOKS = 1.25
 # Disturbed rounds are made up for, until they have taken this many budgets or this long: enough to outlast a burst.
 PATIENCE_BUDGETS, PATIENCE_S = 5, 15.0
+# Once that patience has run out, this many rounds are still taken before the machine is called too busy.
+ROUNDS_BEFORE_GIVING_UP = 2 * FEWEST_ROUNDS
 
 T = TypeVar("T")
 

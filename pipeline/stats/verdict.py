@@ -30,7 +30,9 @@ def unpaired(before: Interval, after: Interval, scale: float = 1.0) -> Speedup:
     )
 
 
-def gate(speedup: Interval, tolerance: float) -> Gate:
-    """Whether the interval rules a slow-down beyond the tolerance out, or in."""
+def gate(speedup: Interval | None, tolerance: float) -> Gate:
+    """Return whether the interval rules a slow-down beyond the tolerance out, or in. Without one it is undecided."""
+    if speedup is None:
+        return "undecided"
     slowest = 1 / (1 + tolerance)
     return "pass" if speedup.low >= slowest else "regression" if speedup.high < slowest else "undecided"

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from pipeline.errors import Unsupported, UserError
+from pipeline.errors import Unsupported, UserError, WrongAnswers
 from pipeline.files import write_atomically
 from pipeline.identity import Identity
 from pipeline.printable import printable
@@ -19,7 +19,16 @@ from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
 from pipeline.results.cutoffs import Cutoffs
-from pipeline.results.result import FORMAT_VERSION, Environment, Finding, Measurement, Outcome, Result, write_result
+from pipeline.results.result import (
+    FORMAT_VERSION,
+    Cause,
+    Environment,
+    Finding,
+    Measurement,
+    Outcome,
+    Result,
+    write_result,
+)
 from pipeline.search.budget import OUT_OF_TIME
 from pipeline.settings import Settings
 from pipeline.settings.schema import DRIVER_KEYS
@@ -70,6 +79,7 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
 
     measurement, reason, interrupted = Measurement(), None, False
     outcome: Outcome = "failed"
+    cause: Cause | None = None
     try:
         try:
             measurement = measure(alone=False)
@@ -81,11 +91,13 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
         outcome = "done"
     except UserError as error:
         outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
-        if is_hurried and isinstance(error, TimedOut):
-            outcome, reason = "skipped", OUT_OF_TIME
+        if isinstance(error, WrongAnswers):
+            cause = "wrong_answers"
+        elif is_hurried and isinstance(error, TimedOut):
+            outcome, reason, cause = "skipped", OUT_OF_TIME, "out_of_time"
     except KeyboardInterrupt:
         reason, interrupted = "It was interrupted.", True
-    return make_result(job, outcome, reason, started_at, environment, measurement, interrupted)
+    return make_result(job, outcome, reason, started_at, environment, measurement, interrupted, cause)
 
 
 def make_result(
@@ -96,6 +108,7 @@ def make_result(
     environment: Environment,
     measurement: Measurement,
     interrupted: bool = False,
+    cause: Cause | None = None,
 ) -> Result:
     """The job's result, ending now, with a new id and with credentials hidden."""
     measurement = replace(
@@ -103,6 +116,7 @@ def make_result(
         figures={_storable(name): value for name, value in measurement.figures.items()},
         facts={_storable(name): _storable(value) for name, value in measurement.facts.items()},
         findings=[Finding(finding.name, _storable(finding.message)) for finding in measurement.findings],
+        classes=[replace(count, name=_storable(count.name)) for count in measurement.classes],
         notes=list(map(_storable, measurement.notes)),
     )
     return Result(
@@ -115,6 +129,7 @@ def make_result(
         cell=job.cell,
         outcome=outcome,
         reason=reason and _storable(reason),
+        cause=cause,
         interrupted=interrupted,
         started_at=started_at,
         ended_at=time.time(),

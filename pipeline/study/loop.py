@@ -10,16 +10,16 @@ from typing import Protocol
 
 import numpy as np
 
-from pipeline.analysis.standings import Standings, standings_of
 from pipeline.config.grid import Cell, Grid
 from pipeline.config.launcher import JobFolder, Launcher
+from pipeline.decision.record import Decision
 from pipeline.errors import UserError
 from pipeline.identity import Identity
 from pipeline.progress import Step
+from pipeline.report.decided import Decided
 from pipeline.report.files import write_report
 from pipeline.results.race import Race, write_race
 from pipeline.results.result import RESULT_FILE, Result
-from pipeline.search.outcome import Outcome
 from pipeline.study.jobs import Job, run_job
 from pipeline.study.preflight import Content
 from pipeline.study.races import Heat, called_off, race_or_reason
@@ -57,6 +57,7 @@ class Study(ABC):
     results: list[Result] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
     report: Path | None = None
+    _decided: Decided | None = None  # as it was reported
 
     @abstractmethod
     def run(self) -> None:
@@ -65,9 +66,16 @@ class Study(ABC):
     @abstractmethod
     def _title(self, index: int, name: str) -> str: ...
 
-    def standings(self) -> Standings:
-        """What has been measured so far, on one scale."""
-        return standings_of(self.results, self.races)
+    @abstractmethod
+    def _decide(self) -> Decision: ...
+
+    def _kept(self, result: Result) -> Result:
+        """Return what the driver keeps of a result in memory."""
+        return _thinned(result)
+
+    def decided(self) -> Decided:
+        """Return the decision that was reported; or else that on what has been measured so far."""
+        return self._decided or Decided.of(replace(self._decide(), sweep=self.id), self.results, self.races)
 
     def _job(self, cell: Cell, content: Content | None, index: int, name: str) -> Job:
         return Job(
@@ -96,7 +104,7 @@ class Study(ABC):
         """The jobs that have a finished result already, each with it. Earlier races are read too."""
         store, keys = self.writer.store, {job.cell: job.identity for _, job in planned if job.cell}
         reader = Reader(store, self.watcher.warn) if store else None
-        found = {result.cell: _thinned(result) for result in finished(keys, self.launcher.folder, reader)}
+        found = {result.cell: self._kept(result) for result in finished(keys, self.launcher.folder, reader)}
         self.races += [*races_on_disk(self.launcher.folder), *(reader.races if reader else ())]
         return [(job, found[job.cell]) for _, job in planned if job.cell in found]
 
@@ -113,7 +121,7 @@ class Study(ABC):
         return run_job(job, folder, self.watcher.step, fresh=place.has_own_environment), folder
 
     def _ended(self, result: Result, folder: Path) -> None:
-        self.results.append(_thinned(result))
+        self.results.append(self._kept(result))
         self.results.sort(key=lambda result: result.index)
         self.writer.keep(result, folder)
         self.watcher.ended(self._title(result.index, result.name), result, folder)
@@ -132,17 +140,18 @@ class Study(ABC):
         write_race(race, self.launcher.folder)
         return race
 
-    def _sum_up(self, standings: Standings, title: str, search: Outcome | None = None) -> None:
+    def _sum_up(self, title: str) -> None:
         self.watcher.started("report")
+        self._decided = decided = self.decided()
         self.writer.catch_up()
         store, run_ids = None if self.writer.pending_uploads else self.writer.store, {}
         with suppress(UserError):  # attaching the summary will say what is wrong
             run_ids = run_ids_of(store, self.id) if store else {}
-        files = write_report(standings, title, self.launcher.folder, export_commands(store, run_ids), search)
+        files = write_report(decided, title, self.launcher.folder, export_commands(store, run_ids))
         self.report = files[0]
         try:
             if store:
-                attach_summary(store, self.id, standings, files, self.grid.cells[0].settings.resume, search)
+                attach_summary(store, self.id, decided, files, self.grid.cells[0].settings.resume)
         except UserError as error:
             self.watcher.warn(f"{error} The report is on disk only.")
 
@@ -151,7 +160,8 @@ def _thinned(result: Result) -> Result:
     """With percentiles in place of the samples, so that the driver's memory stays flat."""
     if result.outcome != "done":
         return result
-    timings = {name: replace(timing, turns_ms=[], warmup_ms=[]) for name, timing in result.timings.items()}
-    final, percentiles = result.stages[-1].timing, np.percentile(result.final.calls_ms, range(0, 101, 5)).tolist()
-    timings[final] = replace(timings[final], turns_ms=[percentiles])
+    timings = {}
+    for name, timing in result.timings.items():
+        percentiles = np.percentile(timing.calls_ms, range(0, 101, 5)).tolist()
+        timings[name] = replace(timing, turns_ms=[percentiles], warmup_ms=[])
     return replace(result, timings=timings, curve=[], figures=result.figures | {"rounds": len(result.final.turns_ms)})

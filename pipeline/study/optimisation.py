@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -13,20 +12,21 @@ import msgspec
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import cell_of, name_by
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import Advice, Objective, confirm, not_surely_beaten, recommend
-from pipeline.analysis.standings import Standings
+from pipeline.analysis.standings import candidates_by_machine
 from pipeline.config.grid import Cell
 from pipeline.config.search_space import TrialComposer
-from pipeline.errors import NOT_INSTALLED, UserError
+from pipeline.decision.decide import decide
+from pipeline.decision.limits import Limits
+from pipeline.decision.races import confirming_races
+from pipeline.decision.record import Decision, Search
+from pipeline.errors import UserError
 from pipeline.processes.workers import call_in_worker
 from pipeline.report.search import best_so_far, trial_words
-from pipeline.results.profile import Profile
-from pipeline.results.race import Race
+from pipeline.results.profile import Profile, Refusal
 from pipeline.results.result import Result
-from pipeline.search.budget import OUT_OF_TIME, Budget
+from pipeline.search.budget import Budget
+from pipeline.search.finalists import MOST_RACED, with_original
 from pipeline.search.load_stage import load_seconds, load_stage, run_seconds, without_load
-from pipeline.search.outcome import Outcome, entrants, outcome_of
 from pipeline.search.pruning_stage import SECONDS
 from pipeline.search.space import Values
 from pipeline.search.stages import search
@@ -51,9 +51,9 @@ class Optimisation(Study):
     composer: TrialComposer
     seconds: float
     started: float  # on the monotonic clock
-    outcome: Outcome | None = None
     _cells: list[Cell] = field(default_factory=list)  # by index
     _data: dict[str, int] = field(default_factory=dict)
+    _said_best: str | None = None
 
     def prepare(self) -> Profile:
         """Check the settings, the model and the data. Raises UserError for what is wrong."""
@@ -83,14 +83,14 @@ class Optimisation(Study):
         self._budget = self._fitted(Budget(self.seconds, profile, self.started))
         return profile
 
-    def aim_at(self, limits: Limits, objective: Objective) -> None:
+    def aim_at(self, limits: Limits) -> None:
         """Set what `run` searches for."""
-        self._limits, self._objective = limits, objective
+        self._limits = limits
         if limits.rate:
             wanted = max(min(load_seconds(limits), LOAD_SHARE * self.seconds), 1.2 * run_seconds(limits))
             self._budget = replace(self._budget, load_seconds=wanted)
-            limits, objective = without_load(limits), "throughput" if objective == "headroom" else objective
-        self._trials = Trials(self.composer.space, self._budget, limits, objective)
+            limits = without_load(limits)
+        self._trials = Trials(self.composer.space, self._budget, limits)
 
     def run(self) -> None:
         engines = self._usable_engines()
@@ -100,22 +100,22 @@ class Optimisation(Study):
                 for stage in chain(search(self._trials, engines), under_load):
                     for together in [[trial] for trial in stage] if self.launcher.is_local else [stage]:
                         self._run_trials(together)
-                advice = self._advice() if self._limits.rate else self._raced()
+                if not self._limits.rate:
+                    self._race_the_best()
         except KeyboardInterrupt:
-            self._conclude(self._advice())
+            self._conclude()
             raise
-        self._conclude(advice)
+        self._conclude()
 
-    def standings(self) -> Standings:
-        """With each trial's stage and, once the search is over, why it was dropped."""
-        standings, dropped = super().standings(), self.outcome.dropped if self.outcome else {}
-        stages = {trial.result.id: trial.stage for trial in self._trials.ended if trial.result}
+    def _decide(self) -> Decision:
+        ended = self._trials.ended
+        steps = {trial.result.id: trial.stage for trial in ended if trial.result}
+        short_of_time = list(dict.fromkeys(trial.stage for trial in ended if trial.was_out_of_time))
+        return decide(self.results, self.races, self._limits, Search(steps=steps, short_of_time=short_of_time))
 
-        def tagged(result: Result) -> Result:
-            facts = {"search.stage": stages.get(result.id), "search.dropped": dropped.get(result.id)}
-            return replace(result, facts=result.facts | {name: value for name, value in facts.items() if value})
-
-        return replace(standings, results=list(map(tagged, standings.results)))
+    def _kept(self, result: Result) -> Result:
+        """A search has few jobs, and a limit on a percentile needs all of their calls."""
+        return result
 
     def _fitted(self, budget: Budget) -> Budget:
         """With no more evaluation samples than there is time for."""
@@ -134,19 +134,24 @@ class Optimisation(Study):
 
     def _usable_engines(self) -> list[Values]:
         engines = self.composer.space.engines(self._budget.profile)
-        reasons: list[str | None] = [None] * len(engines)
+        refusals: list[Refusal | None] = [None] * len(engines)
         if engines and self.launcher.is_local:
             base = self.grid.cells[0].settings
             cells = [replace(base, **{k: v for k, v in engine.items() if "." not in k}) for engine in engines]
-            reasons = call_in_worker("pipeline.worker.profile:refusals", cells, log=Path(os.devnull))
-        if not (usable := [engine for engine, reason in zip(engines, reasons, strict=True) if reason is None]):
-            why = next(filter(None, reversed(reasons)), "Static int8 needs samples. Set data.calibration.")
+            refusals = call_in_worker("pipeline.worker.profile:refusals", cells, log=Path(os.devnull))
+        usable = [engine for engine, refusal in zip(engines, refusals, strict=True) if refusal is None]
+        refused = {engine["runtime"]: refusal for engine, refusal in zip(engines, refusals, strict=True) if refusal}
+        if not usable:
+            why = (
+                refusals[-1].message
+                if refusals and refusals[-1]
+                else "Static int8 needs samples. Set data.calibration."
+            )
             raise UserError(f"Nothing that was asked for can run here. {why}")
         runnable = {engine["runtime"] for engine in usable}
-        refused = {e["runtime"]: said for e, said in zip(engines, reasons, strict=True) if e["runtime"] not in runnable}
-        for runtime, said in refused.items():
-            if NOT_INSTALLED in str(said) or "runtime" in self.composer.space.given:
-                self.watcher.say(f"runtime={runtime} is not tried. {said}")
+        for runtime, refusal in refused.items():
+            if runtime not in runnable and (refusal.is_not_installed or "runtime" in self.composer.space.given):
+                self.watcher.say(f"runtime={runtime} is not tried. {refusal.message}")
         return usable
 
     def _run_trials(self, trials: Sequence[Trial]) -> None:
@@ -158,7 +163,7 @@ class Optimisation(Study):
                 if not self._trials.ended:
                     raise
                 self.watcher.say(f"A trial of {trial.stage} was left out. {error}")
-                self._trials.leave_out(trial, str(error))
+                self._trials.leave_out(trial)
                 continue
             by_index[job.index] = trial
             if reused := self._finished([(cell, job)]) if cell.settings.resume else None:
@@ -167,23 +172,31 @@ class Optimisation(Study):
             elif job.seconds > self._budget.timing(trial.batch_size) / 2:
                 planned.append((cell, job))
             else:
-                self._trials.leave_out(trial, OUT_OF_TIME)
+                self._trials.leave_out(trial, was_out_of_time=True)
         leader = self._trials.leader
         try:
             self._run_jobs(planned)
         finally:
             for result in (result for result in self.results if result.index in by_index):
-                by_index[result.index].dropped = OUT_OF_TIME if result.reason == OUT_OF_TIME else None
                 self._trials.tell(by_index[result.index], result)
-        if (best := self._trials.leader) and best is not leader and "scenario" not in best.values:
-            self.watcher.say(
-                best_so_far(self._trials.candidates[best], self._budget.left, self._trials.rank(best)[0] == 1)
-            )
+        if self._trials.leader is not leader:
+            self._say_the_best()
+
+    def _say_the_best(self) -> None:
+        leader = self._trials.leader
+        if leader is None or "scenario" in leader.values:
+            return
+        for on in decide(self.results, self.races, self._trials.limits).machines[:1]:
+            if on.winner and on.winner.name != self._said_best:
+                self._said_best = on.winner.name
+                self.watcher.say(best_so_far(on.winner, self._budget.left))
 
     def _planned(self, trial: Trial) -> Planned:
         own: dict[str, Any] = {"screening": not trial.is_finalist, **self._data}
         is_under_load = "scenario" in trial.values
         own["measure.max_seconds"] = self._budget.rounds_seconds * (LOAD_EFFORT if is_under_load else 1)
+        if percentile := self._trials.limits.percentile:
+            own["measure.min_calls"] = min(calls_needed(percentile), self._budget.affordable_calls(trial.values))
         if SECONDS in trial.values and (timeout := self.grid.cells[0].settings.timeout_seconds):
             own[SECONDS] = min(trial.values[SECONDS], timeout / 2)
         self._cells.append(cell := self.composer.grid({**trial.values, **own}).cells[0])
@@ -207,53 +220,31 @@ class Optimisation(Study):
             trial.is_finalist and not self._trials.leader and not any(t.is_finalist for t in self._trials.ended)
         )
         is_needed |= is_under_load and not any("scenario" in ended.values for ended in self._trials.ended)
-        return cell, replace(job, cutoffs=self._trials.cutoffs(trial), seconds=math.inf if is_needed else seconds)
+        cutoffs = replace(self._trials.cutoffs(trial), seconds=seconds)
+        return cell, replace(job, cutoffs=cutoffs, seconds=math.inf if is_needed else seconds)
 
     def _candidates(self) -> list[Candidate]:
-        ids = {trial.result.id for trial in self._trials.contenders if trial.result}
-        return [c for here in self.standings().machines.values() for c in here if c.result.id in ids]
+        """Return those of the first trial's machine, with every race so far."""
+        return next(iter(candidates_by_machine(self.results, self.races).values()), [])
 
-    def _advice(self) -> Advice:
-        candidates = self._candidates()
-        loaded = [candidate for candidate in candidates if candidate.serving]
-        return recommend(loaded or candidates, self._limits, self._objective)
-
-    def _raced(self) -> Advice:
-        trials, limits = self._trials, self._trials.limits
-
-        def race(candidates: Sequence[Candidate]) -> Race:
-            cells = [self._cells[candidate.result.index] for candidate in candidates]
-            seconds = self._budget.left - self._budget.export(candidates[0].result.final.batch_size)
+    def _race_the_best(self) -> None:
+        """Without the time for it, the answer says that the best were not raced."""
+        if not self._candidates():
+            return
+        calls = calls_needed(self._limits.percentile) if self._limits.percentile else 0
+        for best in confirming_races(self._candidates, self._limits, MOST_RACED):
+            results = [entrant.result for entrant in with_original(best, self._candidates(), self._limits)]
+            seconds = self._budget.left - self._budget.export(results[0].final.batch_size)
             if seconds < self._budget.race(1) / 2:
-                raise UserError(OUT_OF_TIME)
-            self.watcher.say(f"Racing {len(candidates)} finalist{'s' * (len(candidates) > 1)}")
-            calls = calls_needed(limits.percentile) if limits.percentile else 0
-            return self._race(Heat(results=[c.result for c in candidates], min_calls=calls, seconds=seconds), cells)
+                return
+            self.watcher.say(f"Racing {len(results)} {'job' if len(results) == 1 else 'jobs'}")
+            heat = Heat(results=results, min_calls=calls, confirms=True, seconds=seconds)
+            if not self._race(heat, [self._cells[result.index] for result in results]).timings:
+                return
 
-        left, rejected = self._candidates(), list[tuple[Candidate, str]]()
-        with suppress(UserError):  # without a race, the answer says that its order is unconfirmed
-            while finalists := entrants(trials, left):
-                advice = confirm(finalists, limits, trials.objective, race)
-                left, rejected = [c for c in left if c not in finalists], [*rejected, *advice.rejected]
-                if advice.best:
-                    rest = recommend(left, limits, trials.objective)
-                    slower = [*filter(None, [rest.best]), *rest.ties, *(candidate for candidate, _ in rest.slower)]
-                    return replace(
-                        advice,
-                        slower=[
-                            *advice.slower,
-                            *((candidate, "it is not among the finalists") for candidate in slower),
-                        ],
-                        rejected=[*rejected, *rest.rejected],
-                        unraced=[*advice.unraced, *not_surely_beaten(advice, slower, finalists)],
-                    )
-        rest = recommend(left, limits, trials.objective)
-        return replace(rest, rejected=[*rejected, *rest.rejected])
-
-    def _conclude(self, advice: Advice) -> None:
-        self.outcome = outcome_of(self._trials, advice)
+    def _conclude(self) -> None:
         if self.results:
-            self._sum_up(self.standings(), f"Search {self.id}", self.outcome)
+            self._sum_up(f"Search {self.id}")
 
     def _title(self, index: int, name: str) -> str:
         return f"[{index + 1}] {trial_words(name)}"

@@ -25,6 +25,7 @@ class Heat:
 
     results: Sequence[Result]
     min_calls: int = 0
+    confirms: bool = False  # as in Race
     min_entrants: int = 1  # with fewer left, it is not worth running
     timeout_seconds: float | None = None
     seconds: float = math.inf  # all that a search can spare for it
@@ -83,4 +84,4 @@ def _race(heat: Heat, timings: dict[str, Timing], reasons: dict[str, str]) -> Ra
     entrants = [
         Entrant(result_id=r.id, name=r.name, timing=timings.get(r.id), reason=reasons.get(r.id)) for r in heat.results
     ]
-    return Race(id=uuid.uuid4().hex[:12], ended_at=time.time(), entrants=entrants)
+    return Race(id=uuid.uuid4().hex[:12], ended_at=time.time(), entrants=entrants, confirms=heat.confirms)

@@ -15,7 +15,7 @@ from pipeline.config.launcher import Launcher
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
 from pipeline.results.race import RACE_FILES, Race, read_race
-from pipeline.results.result import RESULT_FILE, Environment, Measurement, Outcome, Result, read_result
+from pipeline.results.result import RESULT_FILE, Cause, Environment, Measurement, Outcome, Result, read_result
 from pipeline.search.budget import OUT_OF_TIME
 from pipeline.study import slurm
 from pipeline.study.jobs import LOG_FILE, Job, make_result
@@ -59,7 +59,8 @@ def run_remotely(
             where = Environment(sent.job.settings.plain(), {"node": node} if node else {}, {})
             reason = "It was interrupted." if interrupted else OUT_OF_TIME if is_late else _why_it_died(sent)
             outcome: Outcome = "skipped" if is_late else "failed"
-            result = make_result(sent.job, outcome, reason, started_at, where, Measurement(), interrupted)
+            cause: Cause | None = "out_of_time" if is_late else None
+            result = make_result(sent.job, outcome, reason, started_at, where, Measurement(), interrupted, cause)
         waiting.remove(sent)
         on_result(result, sent.folder)
 

@@ -57,11 +57,14 @@ def races_on_disk(sweep_folder: Path) -> Iterator[Race]:
 def finished(wanted: Mapping[str, Identity], sweep_folder: Path, reader: Reader | None) -> Iterator[Result]:
     """For each cell key, at most one result that is done and has this identity.
 
-    A skipped job is tried again, since its cause may be gone. What reached the disk but not the store is uploaded.
+    A job that was skipped, or met too busy a machine, is tried again, since the cause may be gone.
+    What reached the disk but not the store is uploaded.
     """
 
     def stands_for_its_cell(result: Result | None) -> bool:
         if result is None or result.outcome != "done" or result.identity is None or result.cell not in wanted:
+            return False
+        if result.was_too_busy:
             return False
         return not result.identity.changes(wanted[str(result.cell)])
 

@@ -1,10 +1,15 @@
-"""A whole sweep: check every cell, run those that need it, and race what they leave unlinked."""
+"""A whole sweep: check every cell, run those that need it, and race what they leave open."""
 
 from dataclasses import replace
 
+from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.cells import cell_of, name_cells
-from pipeline.analysis.recommend import heats_to_link
+from pipeline.analysis.standings import candidates_by_machine
 from pipeline.config.grid import Cell
+from pipeline.decision.decide import decide
+from pipeline.decision.limits import Limits, with_own_load
+from pipeline.decision.races import linking_races, settling_race
+from pipeline.decision.record import Decision
 from pipeline.report.names import brief
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import check_cells
@@ -20,8 +25,11 @@ class Sweep(Study):
             planned = self._without_finished(planned)
         with self.launcher.session():
             self._run_jobs(planned)
-            self._race_unlinked()
-        self._sum_up(self.standings(), f"Sweep {self.id}")
+            self._run_races()
+        self._sum_up(f"Sweep {self.id}")
+
+    def _decide(self) -> Decision:
+        return decide(self.results, self.races)
 
     def _plan(self) -> list[Planned]:
         cells = self.grid.cells
@@ -48,16 +56,20 @@ class Sweep(Study):
         done = {job.index for job, _ in reused}
         return [(cell, replace(job, sweep=self.id)) for cell, job in planned if job.index not in done]
 
-    def _race_unlinked(self) -> None:
-        """Cells that share no workload get onto one scale by a race between the best of each group."""
-        for candidates in self.standings().machines.values():
-            for entrants in heats_to_link(candidates):
-                results = [candidate.result for candidate in entrants]
-                cells = [self.grid.cells[result.index] for result in results]
-                self.watcher.say(f"Racing {len(results)} jobs that share no workload")
-                self._race(
-                    Heat(results=results, min_entrants=2, timeout_seconds=cells[0].settings.timeout_seconds), cells
-                )
+    def _run_races(self) -> None:
+        """Put jobs that share no workload on one scale, and then settle a winner's lead over simpler jobs."""
+        for candidates in candidates_by_machine(self.results, self.races).values():
+            for entrants in linking_races(candidates):
+                self._race_among(entrants, "that share no workload")
+        for candidates in candidates_by_machine(self.results, self.races).values():
+            if entrants := settling_race(candidates, with_own_load(Limits(), self.results)):
+                self._race_among(entrants, "that could not be told apart")
+
+    def _race_among(self, entrants: list[Candidate], which: str) -> None:
+        results = [candidate.result for candidate in entrants]
+        cells = [self.grid.cells[result.index] for result in results]
+        self.watcher.say(f"Racing {len(results)} jobs {which}")
+        self._race(Heat(results=results, min_entrants=2, timeout_seconds=cells[0].settings.timeout_seconds), cells)
 
     def _title(self, index: int, name: str) -> str:
         return f"[{index + 1}/{len(self.grid.cells)}] {brief(name)}"

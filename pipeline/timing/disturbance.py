@@ -1,14 +1,22 @@
 """Which rounds other processes disturbed. That is known by its cause, never by a round's time."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 
-from pipeline.machine.host import MIN_SPAN_S, CpuUse
+from pipeline.machine.host import MIN_SPAN_S, CpuUse, usable_cores
+from pipeline.stats.stopping import FEWEST_ROUNDS
 
 # A turn in which a thread waited for a core longer than this share of it was held up.
 WAIT_SHARE = 0.05
+# While any thread waits, the call may stand still. So if the threads' waits add up to a share w of a turn, the turn
+# would have taken at least 1 - w of its time on an idle machine. Past this share, its time says next to nothing.
+STALLED_SHARE = 0.9
+# Without Linux's counters: the job was starved if other work left it fewer cores than this for each of its threads.
+LEAST_CORES_PER_THREAD = 0.4
 # Less work by others than this is within the rounding of the kernel's 10 ms ticks.
 LEAST_OTHERS_S = 0.03
 # Others that ran for less than this share of the waiting are not its cause.
@@ -56,6 +64,13 @@ def _throttled(file: Path) -> int:
     return sum(value for name, value in _counters(file).items() if name.startswith("throttled_"))
 
 
+def was_starved(others_cpu_share: float | None, threads: int) -> bool:
+    """Return whether other work left the job's threads too few cores, for a system that does not count waits."""
+    cores = len(usable_cores())
+    free_cores = (1 - (others_cpu_share or 0)) * cores
+    return free_cores < LEAST_CORES_PER_THREAD * min(threads, cores)
+
+
 @dataclass
 class Disturbances:
     """Follows the rounds of one device.
@@ -64,9 +79,11 @@ class Disturbances:
     while nothing else ran on its cores, as with more threads than cores.
     """
 
-    rounds: dict[int, float] = field(default_factory=dict)  # the disturbed ones, with the seconds that each took
+    held_up: dict[int, float] = field(default_factory=dict)  # by round, the seconds that it took
+    _stalled: set[int] = field(default_factory=set)
     _quotas: list[Path] = field(default_factory=quota_files)
-    _held_up: bool = False
+    _is_held_up: bool = False
+    _is_stalled: bool = False
     _waited_s: float = 0.0  # by the most hindered thread of each turn, since others' use was last read
     # Others' use of the cores can be told only over half a second, so the latest rounds await that.
     _suspects: list[int] = field(default_factory=list)
@@ -78,23 +95,56 @@ class Disturbances:
     def can_tell(self) -> bool:
         return any(self.waits().by_thread_ms.values())
 
+    def disturbed(self, rounds: int) -> list[int]:
+        """Return which of the first `rounds` rounds are set aside.
+
+        Those are all that were held up, if enough others are left. A long call seldom escapes a busy neighbour, so
+        otherwise the rounds that were only slowed are kept, if there are enough of those.
+        """
+        if self._must_keep_slowed(rounds):
+            return [index for index in self.held_up if index in self._stalled]
+        return list(self.held_up)
+
+    def waiting_share(self, shares_by_round: Sequence[float]) -> float:
+        """Return the typical share of a workload's kept turns that its threads spent waiting; 0 if none was held up."""
+        if not self._must_keep_slowed(len(shares_by_round)):
+            return 0.0
+        disturbed = self.disturbed(len(shares_by_round))
+        kept = [index for index in range(len(shares_by_round)) if index not in disturbed]
+        return median(shares_by_round[index] if index in self.held_up else 0.0 for index in kept)
+
+    def _must_keep_slowed(self, rounds: int) -> bool:
+        stalled = len(self._stalled & self.held_up.keys())
+        return rounds - len(self.held_up) < FEWEST_ROUNDS <= rounds - stalled
+
     def waits(self) -> Waits:
         """The counters now, to be given to `turn_ended`."""
         return read_waits(self._quotas)
 
-    def turn_ended(self, before: Waits, turn_ms: float) -> None:
-        """Note whether a thread was held up in the turn that began at `before`."""
+    def turn_ended(self, before: Waits, timed_ms: float, whole_ms: float) -> float:
+        """Note whether a thread was held up in the turn that began at `before`, and return its share of waiting.
+
+        `timed_ms` is the time of the turn's timed calls, and `whole_ms` all the time since `before`.
+        """
         after = self.waits()
-        waited_ms = max((ms - before.by_thread_ms.get(id_, 0) for id_, ms in after.by_thread_ms.items()), default=0)
-        self._waited_s += waited_ms / 1000
-        self._held_up |= waited_ms > WAIT_SHARE * turn_ms and after.throttled == before.throttled
+        waits_ms = [ms - before.by_thread_ms.get(thread, 0) for thread, ms in after.by_thread_ms.items()]
+        longest_ms = max(waits_ms, default=0)
+        self._waited_s += longest_ms / 1000
+        if longest_ms <= WAIT_SHARE * timed_ms or after.throttled != before.throttled:
+            return 0.0
+        share = sum(waits_ms) / max(whole_ms, longest_ms)
+        self._is_held_up = True
+        self._is_stalled |= share > STALLED_SHARE
+        return share
 
     def round_ended(self, index: int, seconds: float) -> None:
-        """Count the round as disturbed if any of its turns was held up."""
-        if self._held_up:
-            self.rounds[index] = seconds
+        """Count the round as held up, or stalled, if any of its turns was."""
+        if self._is_held_up:
+            self.held_up[index] = seconds
             self._suspects.append(index)
-        self._held_up = False
+        if self._is_stalled:
+            self._stalled.add(index)
+        self._is_held_up = self._is_stalled = False
         if self._since.age_s >= MIN_SPAN_S:
             self.settle()
 
@@ -105,5 +155,5 @@ class Disturbances:
             LEAST_OTHERS_S, WAIT_SHARE * self._since.age_s, EXPLAINS * self._waited_s
         ):
             for index in self._suspects:
-                del self.rounds[index]
+                del self.held_up[index]
         self._suspects, self._since, self._waited_s = [], now, 0.0

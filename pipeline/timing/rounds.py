@@ -15,7 +15,7 @@ from pipeline.results.interval import Interval
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import quantile_interval
 from pipeline.stats.paired import paired_ratio
-from pipeline.stats.stopping import StoppingRule, undisturbed
+from pipeline.stats.stopping import ROUNDS_BEFORE_GIVING_UP, StoppingRule, undisturbed
 from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
 from pipeline.timing.bursts import burst_ms
 from pipeline.timing.clocks import Call, Clock
@@ -54,6 +54,7 @@ class Contender:
     typical_ms: float = 0.0  # a call at the end of warm-up
     calls_per_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
+    waiting_shares: list[float] = field(default_factory=list)  # of each turn, spent waiting for a core
     page_faults: int = 0
 
     @property
@@ -81,19 +82,24 @@ def run_rounds(
             _warm_up(contender, clock, WARMUP_SHARE * settings.max_seconds / len(contenders))
     _plan_turns(contenders)
 
+    turns, earlier = contenders[0].turns_ms, len(disturbances.held_up)
+
     def headline_interval() -> Interval:
+        disturbed = disturbances.disturbed(len(turns))
         if headline is None:
             times = contenders[-1].rounds_ms
-            return quantile_interval(undisturbed(times, disturbances.rounds) or times)
-        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbances.rounds)
+            return quantile_interval(undisturbed(times, disturbed) or times)
+        return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbed)
 
     min_rounds = math.ceil(settings.min_calls / min(contender.calls_per_turn for contender in contenders))
     rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
-    turns, earlier = contenders[0].turns_ms, len(disturbances.rounds)
 
     def finished() -> bool:
-        lost_s = list(disturbances.rounds.values())[earlier:]
-        return rule.finished(len(turns), perf_counter() - start, headline_interval, lost_s)
+        lost_s = list(disturbances.held_up.values())[earlier:]
+        if not rule.finished(len(turns), perf_counter() - start, headline_interval, lost_s):
+            return False
+        has_enough = undisturbed(turns, disturbances.disturbed(len(turns))) is not None
+        return has_enough or len(turns) >= ROUNDS_BEFORE_GIVING_UP
 
     disturbances.settle()
     with _no_garbage_collection():
@@ -151,7 +157,7 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
             sleep(contender.lead_in_ms / 1000)
         while perf_counter() < lead_in_ends:
             clock.time_ms(contender.call)
-        waits = disturbances.waits()
+        start, waits = perf_counter(), disturbances.waits()
         if contender.warms_caches:
             clock.time_ms(contender.call)
         if contender.of_round:
@@ -159,11 +165,13 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
         faults_before = page_faults()
         contender.turns_ms.append([clock.time_ms(contender.call) for _ in range(contender.calls_per_turn)])
         contender.page_faults += page_faults() - faults_before
-        disturbances.turn_ended(waits, sum(contender.turns_ms[-1]))
+        whole_ms = 1000 * (perf_counter() - start)
+        contender.waiting_shares.append(disturbances.turn_ended(waits, sum(contender.turns_ms[-1]), whole_ms))
         if contender.overlaps:
             waits, start = disturbances.waits(), perf_counter()
             contender.bursts_ms.append(burst_ms(contender.call, clock, median(contender.turns_ms[-1])))
-            disturbances.turn_ended(waits, 1000 * (perf_counter() - start))
+            whole_ms = 1000 * (perf_counter() - start)
+            disturbances.turn_ended(waits, whole_ms, whole_ms)
 
 
 def _rehearsed(contender: Contender, round_: int, clock: Clock) -> Call:

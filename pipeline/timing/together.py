@@ -13,11 +13,11 @@ from pipeline.results.interval import Interval
 from pipeline.results.result import UNCHANGED, Speedup, Timing
 from pipeline.settings.sections import MeasureSettings
 from pipeline.stats.location import MIN_ROUNDS, quantile_interval, rate_interval
-from pipeline.stats.paired import paired_ratio
+from pipeline.stats.paired import ratio_of_timings
 from pipeline.stats.stopping import undisturbed
 from pipeline.stats.verdict import judged, unpaired
 from pipeline.timing.clocks import Call, Clock, clock_for
-from pipeline.timing.disturbance import Disturbances
+from pipeline.timing.disturbance import Disturbances, was_starved
 from pipeline.timing.rounds import Contender, run_rounds
 from pipeline.timing.streams import Streams
 from pipeline.workload import Workload
@@ -99,7 +99,7 @@ class Rounds:
         latency = quantile_interval(contender.rounds_ms)
         calls = [call for turn in contender.turns_ms for call in turn]
         bursts = contender.bursts_ms
-        disturbed = self._disturbed_rounds(workload.device)
+        disturbed = self._disturbed_rounds(workload)
         quiet_rounds = undisturbed(contender.rounds_ms, disturbed)
         quiet_turns = undisturbed(contender.turns_ms, disturbed)
         quiet_calls = undisturbed(bursts, disturbed) if bursts else [c for turn in quiet_turns or () for c in turn]
@@ -115,24 +115,34 @@ class Rounds:
             bursts_ms=bursts,
             lengths=contender.lengths,
             disturbed_rounds=disturbed,
+            waiting_share=self._disturbances[workload.device].waiting_share(contender.waiting_shares),
             undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,
             undisturbed_throughput=rate_interval(quiet_calls, workload.batch_size) if quiet_calls else None,
         )
 
-    def _disturbed_rounds(self, device: torch.device) -> list[int] | None:
-        disturbances = self._disturbances[device]
-        return list(disturbances.rounds) if disturbances.can_tell else None
+    def _disturbed_rounds(self, workload: Workload) -> list[int] | None:
+        disturbances, rounds = self._disturbances[workload.device], len(self.contender(workload).turns_ms)
+        if disturbances.can_tell:
+            return disturbances.disturbed(rounds)
+        if workload.device.type == "cpu" and was_starved(self.others_cpu_share, torch.get_num_threads()):
+            return list(range(rounds))
+        return None
 
-    def speedup(self, before: Workload, after: Workload) -> Speedup:
-        """Per sample, with its verdict. Workloads on two devices are unpaired."""
+    def speedup(self, before: Workload, after: Workload) -> Speedup | None:
+        """Return the speed-up per sample with its verdict, or None if the machine was too busy to tell.
+
+        Workloads on two devices are unpaired.
+        """
         if after.does_same_work_as(before):
             return UNCHANGED
         scale = after.batch_size * after.streams / (before.batch_size * before.streams)
-        if before.device != after.device:
-            return unpaired(self._host_latency(before), self._host_latency(after), scale)
-        disturbed = self._disturbed_rounds(after.device)
-        ratio = paired_ratio(self.contender(before).rounds_ms, self.contender(after).rounds_ms, disturbed)
-        return judged(ratio, self.settings.threshold, scale)
+        timings = self.timing(before), self.timing(after)
+        if before.device == after.device:
+            ratio = ratio_of_timings(*timings)
+            return judged(ratio, self.settings.threshold, scale) if ratio else None
+        if any(timing.was_too_busy for timing in timings):
+            return None
+        return unpaired(self._host_latency(before), self._host_latency(after), scale)
 
     def _host_latency(self, workload: Workload) -> Interval:
         """Latency on the host's clock, the only kind that two devices share."""

@@ -1,7 +1,7 @@
 """Commands of this tool that lead to a store, to be pasted into a shell."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from pipeline.redaction import redact
 from pipeline.report.cards import ExportCommand
@@ -21,12 +21,15 @@ def store_words(store: Store) -> list[str]:
     return [*uri, *_experiment_words(store.experiment)]
 
 
-def export_commands(store: Store | None, run_ids: Mapping[str, str]) -> ExportCommand:
-    """`run_ids` goes by result id. A job that is in no store yet is found by its name, once it has been uploaded."""
+def export_commands(store: Store | None, run_ids: Mapping[str, str], flags: Sequence[str] = ()) -> ExportCommand:
+    """Return a function from a job to the command that exports it. `run_ids` goes by result id.
+
+    `flags` lead to the same decision again. A job that is in no store yet is found by its name, once it is uploaded.
+    """
 
     def command(result: Result) -> str:
         if store and result.id in run_ids:
-            return command_line("export", run_ids[result.id], *store_words(store))
+            return command_line("export", run_ids[result.id], *flags, *store_words(store))
         export = command_line("export", result.name, "--sweep", result.sweep, *_experiment_words(result.experiment))
         return f"{command_line('sync', '.')}\n{export}"
 

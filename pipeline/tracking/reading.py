@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.cells import named_together
+from pipeline.decision.record import DECISION_FILE, Decision, read_decision
 from pipeline.errors import UserError, one_line
 from pipeline.results.race import Race, race_file, read_race
 from pipeline.results.result import RESULT_FILE, Result, read_result
@@ -15,12 +16,20 @@ from pipeline.tracking.store import Store, literal, store_errors
 
 LATEST, PREVIOUS, ALL = "latest", "previous", "all"
 CUT_SHORT = "upload_cut_short"  # on a run that was settled without its result
+DECIDED_TAG = "decided"  # on a summary run that has a decision.json
 RACE_TAG = "race."  # and the race's id, on the run of each entrant
 
 
 def reuse_tag(sweep: str) -> str:
     """The tag on a run that this later, resumed sweep counts as its own."""
     return f"reused_by.{sweep}"
+
+
+def newest_sweep_with(run: Any) -> str:
+    """Return the latest sweep that counts the run as its own."""
+    prefix = reuse_tag("")
+    reusers = [tag.removeprefix(prefix) for tag in run.data.tags if tag.startswith(prefix)]
+    return max(reusers, default=run.data.tags["sweep"])
 
 
 def runs_of(store: Store, sweep: str) -> list[Any]:
@@ -70,6 +79,23 @@ class Reader:
         if not results:
             raise UserError("None of these runs has a result that can be read. Choose another --sweep.")
         return named_together(sorted(_without_superseded(list(results.values())), key=lambda r: (r.sweep, r.index)))
+
+    def decision(self, sweep: str) -> Decision | None:
+        """Return the decision that is stored with the sweep, or None if it has none.
+
+        Raises UserError if it cannot be read, since other limits than its own could name another job.
+        """
+        for summary in self.store.search({"kind": "summary", "sweep": sweep, DECIDED_TAG: "true"}, limit=1):
+            with tempfile.TemporaryDirectory() as scratch:
+                try:
+                    return read_decision(Path(self._download(summary, DECISION_FILE, scratch)))
+                except Exception as error:
+                    cause = one_line(error).replace(f"{scratch}/", "")
+                    raise UserError(
+                        f"The decision of sweep {sweep} is lost: {cause} "
+                        "Run sync on the sweep's folder, or give the limits again, such as --max-drop 1."
+                    ) from None
+        return None
 
     def run(self, run_id: str) -> Result | None:
         """None if it is not the id of a run."""
@@ -135,6 +161,6 @@ class Reader:
 
 
 def _without_superseded(results: list[Result]) -> list[Result]:
-    """A resumed sweep keeps its failed and skipped attempts in the store; what counts is how each cell ended."""
+    """A resumed sweep keeps the attempts that came to nothing in the store; what counts is how each job ended."""
     last = {(r.sweep, r.index): r for r in sorted(results, key=lambda result: result.started_at)}
-    return [r for r in results if r.outcome == "done" or last[r.sweep, r.index] is r]
+    return [r for r in results if (r.outcome == "done" and not r.was_too_busy) or last[r.sweep, r.index] is r]

@@ -19,7 +19,7 @@ def _load_pyfunc(path):
 _LOADER_NAME = "exported_model_loader"
 
 
-def register(store: Store, run_id: str, folder: Path, name: str, requirements: list[str]) -> str:
+def register(store: Store, run_id: str, folder: Path, name: str, requirements: list[str], tags: dict[str, str]) -> str:
     """Returns the version's URI, which `mlflow.pyfunc.load_model` takes."""
     with (
         store_errors(store.location),
@@ -40,5 +40,6 @@ def register(store: Store, run_id: str, folder: Path, name: str, requirements: l
         except mlflow.MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-        version = client.create_model_version(name, f"{client.get_run(run_id).info.artifact_uri}/model", run_id)
+        source = f"{client.get_run(run_id).info.artifact_uri}/model"
+        version = client.create_model_version(name, source, run_id, tags)
     return f"models:/{name}/{version.version}"

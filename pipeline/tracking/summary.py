@@ -1,33 +1,73 @@
 """A sweep's own run, which holds its report."""
 
+import tempfile
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from pipeline.analysis.standings import Standings
-from pipeline.report.conclusion import conclusion
+from pipeline.decision.decide import is_current, up_to_date
+from pipeline.decision.record import Decision
+from pipeline.errors import UserError
+from pipeline.report.answer import answer, doubts
+from pipeline.report.conclusion import about_the_sweep
+from pipeline.report.decided import Decided
+from pipeline.report.files import write_report
 from pipeline.report.markdown import escape
-from pipeline.search.outcome import Outcome
-from pipeline.tracking.reading import runs_of
-from pipeline.tracking.standings import ADJUSTED_TAG, log_standings
+from pipeline.results.race import Race
+from pipeline.tracking.commands import export_commands
+from pipeline.tracking.job_tags import log_decision
+from pipeline.tracking.reading import DECIDED_TAG, Reader, runs_of
 from pipeline.tracking.store import Store, store_errors
 from pipeline.tracking.upload import MAX_VALUE_LENGTH
+from pipeline.tracking.view import VIEW_TAG, view_state
+
+# On a summary run, once its sweep's runs have their adjusted figures.
+ADJUSTED_TAG = "adjusted"
+# Reading a sweep takes a while, so only this many are brought up to date unasked.
+NEWEST_SWEEPS = 20
 
 
-def attach_summary(
-    store: Store,
-    sweep: str,
-    standings: Standings,
-    files: Sequence[Path],
-    resumed: bool = False,
-    search: Outcome | None = None,
+def sum_up_again(
+    store: Store, sweep: str, warn: Callable[[str], None], races: Sequence[Race] = (), on_disk: Sequence[Decision] = ()
 ) -> None:
-    """Give the sweep its one summary run with these files, and its jobs' runs their adjusted figures."""
+    """Bring a stored sweep's decision, report and tags up to date with its runs and these further races.
+
+    The limits stay those of the store's decision, unless one of those `on_disk` is newer or the store has none.
+    """
+    reader = Reader(store, warn)
+    results = reader.sweeps([sweep])
+    races, known = [*reader.races, *races], list(on_disk)
+    try:
+        known = [*filter(None, [reader.decision(sweep)]), *on_disk]
+    except UserError:
+        if not on_disk:  # else that makes up for the store's damaged file
+            raise
+    stored = max(known, key=lambda one: (is_current(one, results, races), len(one.result_ids)), default=None)
+    decided = Decided.of(replace(up_to_date(stored, results, races), sweep=sweep), results, races)
+    with tempfile.TemporaryDirectory() as scratch:
+        title = f"{'Search' if decided.decision.search else 'Sweep'} {sweep}"
+        files = write_report(decided, title, Path(scratch), export_commands(store, reader.run_ids))
+        attach_summary(store, sweep, decided, files)
+
+
+def bring_up_to_date(store: Store, warn: Callable[[str], None]) -> None:
+    """Give the newest sweeps their adjusted figures where they lack them, and the runs table its columns."""
+    for summary in store.search({"kind": "summary"}, limit=NEWEST_SWEEPS):
+        if ADJUSTED_TAG not in summary.data.tags:
+            sum_up_again(store, summary.data.tags["sweep"], warn)
+    with store_errors(store.location):
+        if store.client.get_experiment(store.experiment_id).tags.get(VIEW_TAG) != view_state():
+            store.client.set_experiment_tag(store.experiment_id, VIEW_TAG, view_state())
+
+
+def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[Path], resumed: bool = False) -> None:
+    """Give the sweep its one summary run with these files, and its jobs' runs the decision's figures and tags."""
     from mlflow.entities import Metric, RunTag
 
-    results = standings.results
-    log_standings(store, standings, {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)})
+    results = decided.results
+    log_decision(store, decided, {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)})
     tags = {"kind": "summary", "sweep": sweep}
     existing = store.search(tags, limit=1)
     with store_errors(store.location):
@@ -40,21 +80,21 @@ def attach_summary(
         )
         counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
         metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
-        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, standings, search))
-        store.client.log_batch(
-            run.info.run_id, metrics, tags=[RunTag(ADJUSTED_TAG, "true"), description], synchronous=True
-        )
         for file in files:
             store.client.log_artifact(run.info.run_id, str(file))
+        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, decided))
+        marks = [RunTag(ADJUSTED_TAG, "true"), RunTag(DECIDED_TAG, "true")]
+        store.client.log_batch(run.info.run_id, metrics, tags=[*marks, description], synchronous=True)
         store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)
 
 
-def _description(store: Store, run_id: str, standings: Standings, search: Outcome | None) -> str:
-    """As Markdown: each machine's answer, and the way to the report."""
+def _description(store: Store, run_id: str, decided: Decided) -> str:
+    """Return each machine's answer and doubts as Markdown, and the way to the report."""
     report = f"#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
-    pointer = f"\n\nThe figures and doubts are in [report.html]({report}), under Artifacts."
-    answers = (
-        f"**On {escape(name)}.** " * bool(name) + escape(" ".join(said[: 2 if search else 1]))
-        for name, said in conclusion(standings, search).items()
-    )
-    return "\n\n".join(answers)[: MAX_VALUE_LENGTH - len(pointer)] + pointer
+    pointer = f"\n\nThe other jobs are in [report.html]({report}), under Artifacts."
+    paragraphs = []
+    for on in decided.decision.machines:
+        paragraphs.append(f"**On {escape(on.machine)}.** {escape(answer(on, decided.decision.limits))}")
+        paragraphs += map(escape, doubts(on))
+    paragraphs += map(escape, about_the_sweep(decided.results))
+    return "\n\n".join(paragraphs)[: MAX_VALUE_LENGTH - len(pointer)] + pointer

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pipeline import entry_points
-from pipeline.errors import one_line
+from pipeline.errors import UserError, one_line
 from pipeline.job.chain import run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.machine.device_lock import device_to_itself
@@ -44,6 +44,8 @@ def _noise(settings: Settings) -> dict[str, float | None]:
     rounds = Rounds([model, twin], MEASURE)
     rounds.run((model, twin))
     ratio, times = rounds.speedup(model, twin), rounds.contender(twin).rounds_ms
+    if ratio is None:
+        raise UserError("This machine is too busy to time anything. Stop its other work, and run doctor again.")
     low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])
     return {
         "seconds": MEASURE.max_seconds,

@@ -48,7 +48,7 @@ def run_job(
     check_server(settings)
     with device_to_itself(device), _no_skipping_the_gate(settings):
         chain: dict[str, Workload] = {}
-        deadline = time.monotonic() + 0.9 * (settings.timeout_seconds or math.inf)
+        deadline = time.monotonic() + 0.9 * min(settings.timeout_seconds or math.inf, cutoffs.seconds)
         for name, workload in run_stages(settings):
             if name == "setup":
                 if weights and workload.source.identity.hashes.get("weights") != weights:

@@ -9,7 +9,7 @@ import torch
 
 from pipeline.data.calibration import open_calibration
 from pipeline.data.kinds import open_dataset
-from pipeline.errors import UserError
+from pipeline.errors import NotInstalled, UserError
 from pipeline.job.chain import final_workload
 from pipeline.job.environment import prepare_process
 from pipeline.job.quality import task_of
@@ -18,7 +18,7 @@ from pipeline.models.layers import prunable_weights
 from pipeline.models.probe import call_model
 from pipeline.pruning.structures import Structures
 from pipeline.results.metrics import QUALITY
-from pipeline.results.profile import Profile
+from pipeline.results.profile import Profile, Refusal
 from pipeline.settings import Settings
 from pipeline.settings.sections import PruningOptions
 from pipeline.stages.runtime import checked_runtime
@@ -64,16 +64,17 @@ def profile(settings: Settings, sweep: str) -> Profile:
     )
 
 
-def refusals(cells: list[Settings]) -> list[str | None]:
-    """For each, why its runtime cannot do what it asks on this machine; None if it can."""
-    device, reasons = torch.device(prepare_process(cells[0])[0].device), list[str | None]()
+def refusals(cells: list[Settings]) -> list[Refusal | None]:
+    """Return for each why its runtime cannot do what it asks on this machine, or None if it can."""
+    device = torch.device(prepare_process(cells[0])[0].device)
+    found: list[Refusal | None] = []
     for settings in cells:
         try:
             checked_runtime(settings, device)
-            reasons.append(None)
+            found.append(None)
         except UserError as error:
-            reasons.append(str(error))
-    return reasons
+            found.append(Refusal(str(error), is_not_installed=isinstance(error, NotInstalled)))
+    return found
 
 
 def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:

@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.analysis.recommend import heats_to_link
-from pipeline.analysis.standings import standings_of
-from pipeline.report.answer import answer
+from pipeline.decision.races import linking_races
 from pipeline.results.interval import Interval
 from pipeline.results.result import Finding, StageResult
 from tests.support.results import (
     EXACT,
-    advice_on,
+    answer_on,
     candidates,
+    decided,
     made_up,
     outcome_of,
     paired,
@@ -24,7 +23,7 @@ from tests.support.results import (
 
 
 def adjusted(results, races=(), name="latency_ms"):
-    return [result.figures[f"adjusted.{name}"] for result in standings_of(results, races).results]
+    return [result.figures[f"adjusted.{name}"] for result in decided(results, races).results]
 
 
 def main_sweep(loads):
@@ -59,16 +58,15 @@ def test_a_real_gain_wins_although_its_process_was_slow():
 def test_intervals_cover_the_usual_time_when_processes_differ():
     rng, covered = np.random.default_rng(0), []
     for _ in range(60):
-        figures = standings_of(main_sweep(rng.lognormal(0, 0.15, 6))).results[4].figures
+        figures = decided(main_sweep(rng.lognormal(0, 0.15, 6))).results[4].figures
         covered.append(figures["adjusted.latency_ms_low"] < unoptimised_ms(32) < figures["adjusted.latency_ms_high"])
     assert np.mean(covered) >= 0.9
 
 
 def test_jobs_that_other_work_disturbed_do_not_set_the_level():
     busy = [Finding("shared_cpu", "Other work took 50% of the CPU.")]
-    results = [
-        replace(r, findings=busy) if r.final.latency_ms.estimate > 200 else r for r in main_sweep([1, 20, 9, 9, 9, 9])
-    ]
+    quiet, *others = main_sweep([1, 1.5, 1.5, 1.5, 1.5, 1.5])
+    results = [quiet, *(replace(result, findings=busy) for result in others)]
     assert adjusted(results)[::2] == pytest.approx([unoptimised_ms(size) for size in (1, 8, 32)])
 
 
@@ -111,22 +109,20 @@ def by_threads():
 
 def test_thread_counts_are_one_machine_whose_order_needs_a_race():
     results = by_threads()
-    (heat,) = heats_to_link(candidates(results))
+    (heat,) = linking_races(candidates(results))
     assert [candidate.name for candidate in heat] == ["batch_size=8 threads=1", "batch_size=8 threads=2"]
-    assert "is unconfirmed" in answer(advice_on(results))
+    assert "is unconfirmed" in answer_on(results)
 
     races = [race_of([(results[1], 80), (results[3], 50)])]
-    assert answer(advice_on(results, races)).startswith("Ship batch_size=8 threads=2")
-    assert "unconfirmed" not in answer(advice_on(results, races)) and not list(
-        heats_to_link(candidates(results, races))
-    )
+    assert answer_on(results, races).startswith("Ship batch_size=8 threads=2")
+    assert "unconfirmed" not in answer_on(results, races) and not list(linking_races(candidates(results, races)))
     times = adjusted(results, races)
     assert times[0] / times[2] == pytest.approx(1.6, rel=0.02)  # these two did not race
-    assert [r.facts.get("raced") for r in standings_of(results, races).results] == [None, "true", None, "true"]
+    assert [r.facts.get("raced") for r in decided(results, races).results] == [None, "true", None, "true"]
 
 
 def test_many_groups_race_in_heats_that_share_their_leader():
-    heats = heats_to_link(
+    heats = linking_races(
         candidates([made_up(name, 10 + n, settings={"model": name}) for n, name in enumerate("abcdef")])
     )
     assert ["".join(candidate.name for candidate in heat) for heat in heats] == ["abcd", "aef"]
@@ -156,6 +152,6 @@ def test_a_model_whose_code_changed_between_sweeps_is_not_the_same_workload(fact
     ],
 )
 def test_a_machine_is_its_cpu_features_cores_and_gpu(one, other, machines):
-    results = [paired("job", load=load, cpu="AMD EPYC", hardware=own) for load, own in ((1, one), (4, other))]
-    assert len(standings_of(results).machines) == machines
-    assert adjusted(results) == pytest.approx([15, 60] if machines == 2 else [30, 30])
+    results = [paired("job", load=load, cpu="AMD EPYC", hardware=own) for load, own in ((1, one), (2, other))]
+    assert len(decided(results).decision.machines) == machines
+    assert adjusted(results) == pytest.approx([15, 30] if machines == 2 else [15 * 2**0.5] * 2)

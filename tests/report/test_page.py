@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from pipeline.analysis.standings import standings_of
 from pipeline.report.files import write_report
 from pipeline.tracking.commands import export_commands
 from tests.support import sweeps
 from tests.support.browser import chromium_page
+from tests.support.results import decided
 
 pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium"),
@@ -35,7 +35,7 @@ def opened(browser, tmp_path):
     trouble = []
 
     def open_(name, width=1280):
-        file = write_report(standings_of(getattr(sweeps, name)()), "Sweep", tmp_path, export_commands(None, {}))[0]
+        file = write_report(decided(getattr(sweeps, name)()), "Sweep", tmp_path, export_commands(None, {}))[0]
         browser.set_viewport_size({"width": width, "height": 800})
         browser.goto(file.as_uri())
         browser.wait_for_selector("body[data-drawn]")
@@ -125,7 +125,7 @@ def test_what_cannot_ship_is_marked_and_off_the_front(opened):
 
 def test_a_server_sweep_plots_its_latencies_against_the_rate_with_the_limit(opened):
     page = opened("under_load")
-    assert "a headroom of 8.0× over 50/s" in page.inner_text(".card")
+    assert "a headroom of 8.0× (7.6–9.4) over 50/s" in page.inner_text(".card")
     chart = page.locator("#chart-load .chart")
     p99, p50 = chart.evaluate("chart => chart.data")[:2]
     assert (p99["x"], p99["y"], p50["y"][-1]) == ([50, 300, 400, 450], [14, 70, 95, 600], 150)

@@ -7,16 +7,14 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from pipeline.analysis.standings import standings_of
 from pipeline.report.charts.reasons import reason_charts
 from pipeline.report.conclusion import conclusion
-from pipeline.report.decision import decisions_of
 from pipeline.report.files import write_report
 from pipeline.report.terminal import print_results
 from pipeline.results.result import Finding, Layer, Speedup, StageResult
 from pipeline.tracking.commands import export_commands
 from tests.support.browser import chromium_page
-from tests.support.results import made_up
+from tests.support.results import decided, made_up
 from tests.support.sweeps import job, one_machine
 
 NASTY = "=</script><img src=x onerror=alert(1)>|*é*"
@@ -42,9 +40,7 @@ def sweep():
             )
             step = StageResult(name="pruning", timing="setup", sparsity=0.5, step_speedup=gain)
             results.append(replace(pruned, stages=[*pruned.stages, step]))
-    return standings_of(
-        [*results, replace(results[0], id="0", outcome="failed", reason="It broke.", timings={}, stages=[])]
-    )
+    return decided([*results, replace(results[0], id="0", outcome="failed", reason="It broke.", timings={}, stages=[])])
 
 
 def test_the_conclusion_does_not_crown_a_ruined_model():
@@ -56,7 +52,7 @@ def test_the_conclusion_does_not_crown_a_ruined_model():
 def test_one_slow_call_does_not_flatten_the_distributions_and_flat_sparsity_is_not_drawn():
     steady = made_up("steady", 10, settings={"prune": 0.5})
     timing = replace(steady.final, turns_ms=[*steady.final.turns_ms[:8], [5000.0]])
-    (chart,) = reason_charts(decisions_of(standings_of([replace(steady, timings={"setup": timing})])))
+    (chart,) = reason_charts(decided([replace(steady, timings={"setup": timing})]))
     assert (
         chart.id == "spread" and chart.layout["xaxis"]["range"][1] < 10 and "5,000 ms" in chart.data[0]["hovertext"][0]
     )
@@ -64,7 +60,7 @@ def test_one_slow_call_does_not_flatten_the_distributions_and_flat_sparsity_is_n
 
 def printed(results):
     console = Console(width=80, record=True)
-    print_results(console, standings_of(results))
+    print_results(console, decided(results))
     return console.export_text()
 
 
@@ -94,7 +90,7 @@ def test_names_stay_text_in_csv_and_markdown(tmp_path):
 def test_a_sweep_in_which_nothing_ran_has_a_report(tmp_path):
     assert (
         "It broke."
-        in write_report(standings_of(sweep().results[-1:]), "Sweep", tmp_path, export_commands(None, {}))[0].read_text()
+        in write_report(decided(sweep().results[-1:]), "Sweep", tmp_path, export_commands(None, {}))[0].read_text()
     )
 
 

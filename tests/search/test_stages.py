@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.analysis.limits import HEADLINE, Limits
+from pipeline.decision.limits import HEADLINE, Limits
 from pipeline.results.profile import Profile
 from pipeline.search.budget import Budget
 from pipeline.search.space import Space
@@ -31,14 +31,12 @@ class Machine:
     def __init__(self, given=(), int8_loss=0.5, seconds=900, profile=TRANSFORMER, **limits):
         self.now, self.int8_loss, space = 0.0, int8_loss, Space({"batch_size": [1], **dict(given)})
         budget = Budget(seconds, profile, 0, clock=lambda: self.now)
-        self.trials = Trials(
-            space, budget, Limits(**{"max_drop": {HEADLINE: 1}, "strict": False} | limits), "throughput"
-        )
+        self.trials = Trials(space, budget, Limits(**limits))
         engines = list(filter(self.can_run, space.engines(profile)))
         for stage in search(self.trials, engines):
             for trial in stage:
                 if self.trials.ended and self.trials.seconds_for(trial) < JOB_SECONDS:
-                    self.trials.leave_out(trial, "no time")
+                    self.trials.leave_out(trial, was_out_of_time=True)
                 else:
                     self.trials.tell(trial, self.measured(trial))
             assert len(self.trials.ended) < 60
@@ -169,7 +167,7 @@ def test_on_a_gpu_it_tries_half_precision_the_compiler_and_graphs(overflows):
 
 
 def test_a_search_whose_first_trial_is_skipped_on_a_gpu_is_still_a_gpus():
-    trials = Trials(Space({}), Budget(600, TRANSFORMER, 0), Limits(), "throughput")
+    trials = Trials(Space({}), Budget(600, TRANSFORMER, 0), Limits())
     skipped = replace(paired("a", settings={"device": "cuda:0"}), outcome="skipped", reason="It needs one length.")
     trials.tell(Trial("start", {"batch_size": 1}), skipped)
     assert not trials.on_cpu

@@ -39,6 +39,16 @@ def test_the_search_ends_just_below_the_true_rate_in_a_few_runs(true_rate):
     assert true_rate / 1.06 <= most.estimate <= true_rate <= most.high and len(made) <= 12
 
 
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.floats(60, 999))
+def test_with_a_given_rate_the_search_climbs_past_what_the_queue_predicts(true_rate):
+    finder, _ = finder_for(true_rate)
+    finder.times = ServiceTimes([10], [10], 1, 1, finder.times.capacity)  # which predict under 100 a second
+    finder.at(50)
+    most = finder.serving.max_rate(100)
+    assert true_rate / 1.16 <= most.estimate <= true_rate <= most.high
+
+
 def test_the_search_begins_where_queueing_theory_says():
     # In an M/D/1 queue at 80% load, a wait of over t service times has a chance of about 0.87 exp(-0.43 t).
     times = ServiceTimes([10], [10], 1, 1, Interval(100, 100, 100))
@@ -96,4 +106,4 @@ def test_a_run_that_a_tight_limit_cut_short_says_nothing_of_a_loose_one(capacity
 
 def test_the_job_to_export_is_the_one_whose_run_held():
     too_fast, held = served("net", {400: 900}), served("net", {50: 10, 200: 60})
-    assert advice_on([too_fast, held], rate=80.0, max_latency_ms=100).shipped.id == held.id
+    assert advice_on([too_fast, held], rate=80.0, max_latency_ms=100).winner.result_id == held.id

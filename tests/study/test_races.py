@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import read_result
-from pipeline.tracking.standings import bring_up_to_date
+from pipeline.tracking.summary import bring_up_to_date
 from pipeline.tracking.upload import upload
 from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 

@@ -1,19 +1,26 @@
 """Results made up from given times, for the code that only reads them."""
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import objective_for, recommend
-from pipeline.analysis.standings import standings_of
+from pipeline.analysis.standings import candidates_by_machine
+from pipeline.decision.decide import decide
+from pipeline.decision.limits import Limits
+from pipeline.decision.races import confirming_races
+from pipeline.report.answer import answer
+from pipeline.report.decided import Decided
+from pipeline.report.sentences import why_words
 from pipeline.results.interval import Interval
 from pipeline.results.load import LoadRun, Serving
 from pipeline.results.race import Entrant, Race
 from pipeline.results.result import UNCHANGED, Layer, Result, StageResult, Timing
 from pipeline.settings import Settings
+from pipeline.stats.proportions import paired_drop
 from pipeline.stats.verdict import judged
 
+INT8 = {"runtime": "openvino", "precision": "int8"}
 EXACT = {"runtime.relative_error": 1e-6}
 
 
@@ -98,20 +105,51 @@ def race_of(times_ms, **fields):
     return Race(**({"id": uuid.uuid4().hex[:12], "ended_at": 2e9, "entrants": entrants} | fields))
 
 
+def too_busy(result):
+    """The same job, with every round disturbed."""
+    timings = {name: replace(t, disturbed_rounds=list(range(len(t.turns_ms)))) for name, t in result.timings.items()}
+    return replace(result, timings=timings)
+
+
+def top1(lost, gained, images):
+    right = np.arange(images)
+    drop = paired_drop(right >= gained, (right < gained) | (right >= gained + lost))
+    return {"top1": 90 - drop.estimate, "reference.top1": 90, "eval_images": images, **drop.figures("top1_drop")}
+
+
 def candidates(results, races=()):
-    (here,) = standings_of(results, races).machines.values()
+    (here,) = candidates_by_machine(results, races).values()
     return here
 
 
+def decided(results, races=(), **limits):
+    return Decided.of(decide(results, races, Limits(**limits)), results, races)
+
+
 def advice_on(results, races=(), **limits):
-    return recommend(candidates(results, races), Limits(**limits), objective_for(Limits(**limits)))
+    (on,) = decide(results, races, Limits(**limits)).machines
+    return on
+
+
+def answer_on(results, races=(), **limits):
+    decision = decide(results, races, Limits(**limits))
+    return answer(decision.machines[0], decision.limits)
 
 
 def outcome_of(results, races=(), **limits):
-    """The best's name, those of its ties, and why each other lost."""
-    advice = advice_on(results, races, **limits)
-    reasons = {candidate.name: why for candidate, why in advice.losers}
-    return advice.best and advice.best.name, [tie.name for tie in advice.ties], reasons
+    """The winner's name, those of its ties, and why each other lost."""
+    on = advice_on(results, races, **limits)
+    reasons = {job.name: why_words(job) for job in on.jobs if job.status not in ("ship", "tie")}
+    return on.winner and on.winner.name, [job.name for job in on.jobs if job.status == "tie"], reasons
+
+
+def confirmed(results, times_ms, **limits):
+    """The races that confirming asks for, when each job takes `times_ms` of its name there."""
+    races = []
+    for entrants in confirming_races(lambda: candidates(results, races), Limits(**limits)):
+        times = [(entrant.result, times_ms(entrant.name)) for entrant in entrants]
+        races.append(race_of(times, confirms=True, ended_at=2e9 + len(races)))
+    return races
 
 
 def load_run(rate, p99_ms, limit_ms=100, **fields):

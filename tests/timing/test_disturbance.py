@@ -10,12 +10,12 @@ from pipeline.timing.together import Rounds
 from tests.support.jobs import workload_of
 
 
-def timed(cuda, until_s, cause, seconds=3):
-    """Calls of 20 and 10 ms, which both take 50 ms longer until then."""
+def timed(cuda, until_s, cause, seconds=3, slower_by=lambda ms: 50):
+    """Calls of 20 and 10 ms, which take longer until then."""
 
     def workload(ms):
         def call(_):
-            lost_ms = 50 * (cuda.now_ms < 1000 * until_s)
+            lost_ms = slower_by(ms) * (cuda.now_ms < 1000 * until_s)
             cuda.now_ms += ms + lost_ms
             for counter in cause:
                 setattr(cuda, counter, getattr(cuda, counter) + lost_ms)
@@ -48,10 +48,30 @@ def test_other_slow_rounds_are_the_jobs_real_speed(cuda, cause):
     assert cuda.now_ms < 4000
 
 
-def test_a_machine_that_is_always_busy_still_gets_an_answer(cuda):
-    timing, speedup = timed(cuda, 1e9, ["waited_ms", "others_ms"])
-    assert timing.undisturbed_latency_ms is None and speedup.estimate == pytest.approx(70 / 60)
+def test_a_saturated_machine_gives_raw_times_and_no_speed_up_in_good_time(cuda):
+    timing, speedup = timed(cuda, 1e9, ["waited_ms", "others_ms"], slower_by=lambda ms: 200 * (ms == 20))
+    assert timing.was_too_busy and speedup is None and timing.latency_ms.estimate == pytest.approx(10)
     assert cuda.now_ms < 19_000
+
+
+def test_a_neighbour_that_slows_every_round_alike_still_gets_an_answer(cuda):
+    timing, speedup = timed(cuda, 1e9, ["waited_ms", "others_ms"], slower_by=lambda ms: ms)
+    assert timing.waiting_share == pytest.approx(0.5) and not timing.was_too_busy
+    assert (speedup.low, speedup.high) == pytest.approx((2, 2), rel=0.01)
+
+
+@pytest.mark.parametrize("lost_ms", [{20: 40, 10: 1}, {20: 0, 10: 30}, {20: 50, 10: 50}])
+def test_where_one_side_is_slowed_more_the_interval_still_holds_the_truth(cuda, lost_ms):
+    _, speedup = timed(cuda, 1e9, ["waited_ms", "others_ms"], slower_by=lost_ms.get)
+    assert speedup.low <= 2 <= speedup.high
+
+
+def test_without_the_counter_a_job_that_others_leave_no_cores_is_too_busy(cuda, monkeypatch):
+    for module in ("timing.disturbance", "machine.host"):
+        monkeypatch.setattr(f"pipeline.{module}.usable_cores", lambda: {0})
+    cuda.waited_ms = 0
+    timing, speedup = timed(cuda, 1e9, ["others_ms"])
+    assert timing.was_too_busy and speedup is None
 
 
 def test_without_the_counter_nothing_is_set_aside(cuda):
@@ -72,4 +92,4 @@ def test_a_real_process_on_the_same_core_is_noticed():
             neighbour.kill()
             os.sched_setaffinity(0, cores)
     timing = rounds.timing(workload)
-    assert len(timing.disturbed_rounds) > len(timing.turns_ms) / 2
+    assert timing.waiting_share > 0.2 or len(timing.disturbed_rounds) > len(timing.turns_ms) / 2

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.analysis.cells import grouped
-from pipeline.report.answer import named
+from pipeline.report.advice import status_words
 from pipeline.report.cards import span_words
-from pipeline.report.decision import Alternative
-from pipeline.report.names import short_name
+from pipeline.report.decided import Row
+from pipeline.report.names import shortened
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 
@@ -18,7 +18,7 @@ from pipeline.results.interval import Interval
 MAX_SERIES, MAX_ROWS = 8, 24
 ROW_PX, LABEL_CHARACTERS = 26, 24
 Trace = dict[str, Any]
-Figure = Callable[[Alternative], Interval | None]
+Figure = Callable[[Row], Interval | None]
 
 
 @dataclass(frozen=True)
@@ -63,40 +63,38 @@ def figure_words(title: str, figure: Interval) -> str:
 class Styles:
     """Colour tells the machine where there are several, and else the kind of configuration; shape always does."""
 
-    def __init__(self, everyone: Sequence[Alternative]) -> None:
+    def __init__(self, everyone: Sequence[Row]) -> None:
         self.machines = list(grouped(everyone, lambda one: one.machine))
-        kinds: list[Callable[[Alternative], str]] = [
-            lambda one: short_name(named(one.candidate)) or one.candidate.result.settings["runtime"],
-            lambda one: " ".join(one.candidate.result.settings[k] for k in ("runtime", "precision")).removesuffix(
-                " default"
-            ),
-            lambda one: one.candidate.result.settings["runtime"],
+        kinds: list[Callable[[Row], str]] = [
+            lambda one: shortened(one.job.name) or one.result.settings["runtime"],
+            lambda one: " ".join(one.result.settings[k] for k in ("runtime", "precision")).removesuffix(" default"),
+            lambda one: one.result.settings["runtime"],
         ]
         most = max(MAX_SERIES // max(len(self.machines), 1), 3)
         self.kind = next((kind for kind in kinds if len(grouped(everyone, kind)) <= most), kinds[-1])
         self._kinds = list(grouped(everyone, self.kind))
 
-    def name(self, one: Alternative) -> str:
+    def name(self, one: Row) -> str:
         """With its machine, if there are several."""
         return self.on_machine(one.label, one)
 
-    def on_machine(self, words: str, one: Alternative) -> str:
+    def on_machine(self, words: str, one: Row) -> str:
         return f"{words} · {one.machine}" if len(self.machines) > 1 else words
 
-    def series(self, one: Alternative) -> str:
+    def series(self, one: Row) -> str:
         return self.on_machine(self.kind(one), one)
 
-    def of(self, one: Alternative) -> Trace:
+    def of(self, one: Row) -> Trace:
         """The legend's entry, colour and shape of its series."""
         shape = self._kinds.index(self.kind(one))
         colour = self.machines.index(one.machine) if len(self.machines) > 1 else shape
         return {"series": self.series(one), "colour": colour, "shape": shape}
 
-    def hover(self, one: Alternative, *lines: str) -> str:
-        verdict = f"{one.status}: {one.reason}" if one.status == "cannot ship" else one.status
+    def hover(self, one: Row, *lines: str) -> str:
+        verdict = status_words(one.job) if one.job.status == "rejected" else one.job.status
         return f"<b>{text(self.name(one))}</b><br>" + "<br>".join(map(text, (*lines, verdict)))
 
-    def points(self, some: Sequence[Alternative], x: tuple[str, Figure], y: tuple[str, Figure]) -> list[Trace]:
+    def points(self, some: Sequence[Row], x: tuple[str, Figure], y: tuple[str, Figure]) -> list[Trace]:
         """Those that have both figures, with their intervals. Each figure comes with its title, for the hover."""
         placed = [(one, across, up) for one in some if (across := x[1](one)) and (up := y[1](one))]
         traces = []
@@ -109,11 +107,11 @@ class Styles:
             traces.append(
                 self.of(members[0])
                 | {"x": [f.estimate for f in xs], "y": [f.estimate for f in ys], "hovertext": hovers}
-                | {"error_x": bars(xs), "error_y": bars(ys), "statuses": [one.status for one in members]}
+                | {"error_x": bars(xs), "error_y": bars(ys), "statuses": [one.job.status for one in members]}
             )
         return traces
 
-    def rows(self, some: Sequence[Alternative]) -> tuple[list[Alternative], dict[str, Any], str]:
+    def rows(self, some: Sequence[Row]) -> tuple[list[Row], dict[str, Any], str]:
         """Those that a chart with a row each has room for, its layout, and what its caption must add."""
         by_machine = grouped(some, lambda one: one.machine).values()
         rows = [one for here in by_machine for one in here[: max(MAX_ROWS // len(by_machine), 1)]]
@@ -123,7 +121,7 @@ class Styles:
         layout = {"yaxis": places | {"showgrid": False}, "height": 90 + max(ROW_PX, 15 * lines + 6) * len(rows)}
         return rows, layout, f" It shows the best {len(rows)} of {len(some)}." if len(rows) < len(some) else ""
 
-    def by_machine(self, one: Alternative) -> Trace:
+    def by_machine(self, one: Row) -> Trace:
         """For a chart whose rows name the configurations."""
         return {"colour": self.machines.index(one.machine), "shape": 0} | (
             {"series": one.machine} if self.machines[1:] else {}

@@ -6,11 +6,10 @@ from statistics import median
 import numpy as np
 
 from pipeline.analysis.cells import grouped
-from pipeline.report.answer import named
 from pipeline.report.charts.chart import MAX_SERIES, Chart, Styles, Trace, axis, bars, speed_axis, text
-from pipeline.report.decision import Alternative, Decision, all_alternatives
+from pipeline.report.decided import Decided, Row
 from pipeline.report.figures import speedup_words
-from pipeline.report.names import short_name
+from pipeline.report.names import shortened
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.result import Speedup
@@ -19,19 +18,19 @@ from pipeline.results.result import Speedup
 WIDEST_WHISKER = 3
 
 
-def reason_charts(decisions: Sequence[Decision]) -> list[Chart]:
+def reason_charts(decided: Decided) -> list[Chart]:
     """Those that have something to show, in the page's order."""
-    everyone = all_alternatives(decisions)
+    everyone = [row for row in decided.rows() if row.job.latency_ms]
     makers = (_stage_gains, _scaling, _distributions, _layers) if everyone else ()
     return [chart for make in makers if (chart := make(everyone, Styles(everyone))).data]
 
 
-def _steps(one: Alternative) -> list[tuple[str, Speedup]]:
-    stages = one.candidate.result.stages
+def _steps(one: Row) -> list[tuple[str, Speedup]]:
+    stages = [] if one.result.was_too_busy else one.result.stages
     return [(s.name, s.step_speedup) for s in stages if s.step_speedup and s.step_speedup.verdict != "unchanged"]
 
 
-def _stage_gains(everyone: Sequence[Alternative], styles: Styles) -> Chart:
+def _stage_gains(everyone: Sequence[Row], styles: Styles) -> Chart:
     rows, layout, cut = styles.rows([one for one in everyone if _steps(one)])
     stages = list(dict.fromkeys(stage for one in rows for stage, _ in _steps(one)))
     traces = [
@@ -57,18 +56,18 @@ def _stage_gains(everyone: Sequence[Alternative], styles: Styles) -> Chart:
     )
 
 
-def _scaling(everyone: Sequence[Alternative], styles: Styles) -> Chart:
-    def size(one: Alternative) -> Interval:
-        return Interval(*[one.candidate.result.final.batch_size] * 3)
+def _scaling(everyone: Sequence[Row], styles: Styles) -> Chart:
+    def size(one: Row) -> Interval:
+        return Interval(*[one.result.final.batch_size] * 3)
 
-    families = grouped(everyone, lambda one: (one.machine, short_name(named(one.candidate))))
+    families = grouped(everyone, lambda one: (one.machine, shortened(one.job.name)))
     lines = [family for family in families.values() if len(set(map(size, family))) == len(family) > 1]
     by_machine = grouped(lines, lambda family: family[0].machine).values()
     shown = [family for here in by_machine for family in here[: max(MAX_SERIES // len(by_machine), 1)]]
     traces = [
         trace | {"joined": True}
         for family in shown
-        for trace in styles.points(family, ("batch size", size), ("samples/s", lambda one: one.candidate.throughput))
+        for trace in styles.points(family, ("batch size", size), ("samples/s", lambda one: one.job.throughput))
     ]
     drawn = [one for family in shown for one in family]
     cut = f" It shows the best {len(shown)} of {len(lines)}." if len(shown) < len(lines) else ""
@@ -79,17 +78,17 @@ def _scaling(everyone: Sequence[Alternative], styles: Styles) -> Chart:
         traces,
         {
             "xaxis": axis("batch size", type="log", tickvals=sorted({size(one).estimate for one in drawn})),
-            "yaxis": speed_axis("samples/s", [one.candidate.throughput for one in drawn]),
+            "yaxis": speed_axis("samples/s", [one.job.throughput for one in drawn]),
         },
     )
 
 
-def _distributions(everyone: Sequence[Alternative], styles: Styles) -> Chart:
+def _distributions(everyone: Sequence[Row], styles: Styles) -> Chart:
     rows, layout, cut = styles.rows(everyone)
     traces: list[Trace] = []
     reaches = []
     for row, one in enumerate(rows):
-        times = np.percentile(one.candidate.result.final.calls_ms, [5, 25, 50, 75, 95, 100], method="lower").tolist()
+        times = np.percentile(one.result.final.calls_ms, [5, 25, 50, 75, 95, 100], method="lower").tolist()
         low, lower, _, upper, high, _ = (100 * (ms / times[2] - 1) for ms in times)
         hover = styles.hover(
             one,
@@ -111,8 +110,8 @@ def _distributions(everyone: Sequence[Alternative], styles: Styles) -> Chart:
     )
 
 
-def _layers(everyone: Sequence[Alternative], styles: Styles) -> Chart:
-    pruned = [one.candidate.result for one in everyone if one.candidate.result.settings["prune"]]
+def _layers(everyone: Sequence[Row], styles: Styles) -> Chart:
+    pruned = [one.result for one in everyone if one.result.settings["prune"]]
     traces: list[Trace] = []
     for layers, (result, *_) in grouped(pruned, lambda result: tuple(result.layers)).items():
         shares = [100 * layer.zeros / layer.weights for layer in layers]

@@ -15,8 +15,8 @@ function plotted(trace) {
     error_x: bars(trace.error_x), error_y: bars(trace.error_y),
     line: { color, width: trace.faint ? 1 : 1.8, dash: trace.faint ? "dash" : "solid" },
     marker: {
-      color, opacity: 1, size: is("ship", 16, trace.faint ? 5 : 9), symbol: is("cannot ship", "x-thin", shape),
-      line: { color: is("ship", colourOf("text"), color), width: statuses.map((status) => ({ ship: 2.5, "cannot ship": 2 })[status] ?? 0) },
+      color, opacity: 1, size: is("ship", 16, trace.faint ? 5 : 9), symbol: is("rejected", "x-thin", shape),
+      line: { color: is("ship", colourOf("text"), color), width: statuses.map((status) => ({ ship: 2.5, rejected: 2 })[status] ?? 0) },
     },
   };
 }
@@ -63,7 +63,7 @@ function legendOf(element, data) {
   });
   const statuses = data.flatMap((trace) => trace.statuses ?? []);
   if (statuses.includes("ship")) entries.push(entry("span", "◉", "inherit", "ship"));
-  if (statuses.includes("cannot ship")) entries.push(entry("span", "✕", "inherit", "cannot ship"));
+  if (statuses.includes("rejected")) entries.push(entry("span", "✕", "inherit", "rejected"));
   return entries;
 }
 

@@ -27,7 +27,7 @@ function applyFilters() {
     const text = `${row.cells[0].textContent} ${row.dataset.status}`.toLowerCase();
     // A number must match whole, or "batch 1" would find batch 16.
     const has = (word) => (/^[\d.]+$/.test(word) ? new RegExp(`(^|[\\s=])${word.replaceAll(".", "\\.")}(?![\\d.]| core)`).test(text) : text.includes(word));
-    row.hidden = !words.every(has) || (shippable.checked && row.dataset.status === "cannot ship");
+    row.hidden = !words.every(has) || (shippable.checked && ["rejected", "unmeasured"].includes(row.dataset.status));
   }
   document.getElementById("count").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length}`;
 }

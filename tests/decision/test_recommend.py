@@ -1,10 +1,7 @@
 import pytest
 
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import confirm
-from pipeline.report.answer import answer
 from pipeline.settings.sections import MeasureSettings
-from tests.support.results import EXACT, advice_on, candidates, made_up, outcome_of, paired, race_of
+from tests.support.results import EXACT, advice_on, answer_on, confirmed, made_up, outcome_of, paired
 
 
 def job(name, ms, batch_size=1, **more):
@@ -62,48 +59,56 @@ def test_a_tie_goes_to_the_smallest_loss_and_then_to_the_least_changed_model():
 @pytest.mark.parametrize(("threshold", "best"), [(0.02, "compiled"), (0.1, "eager")])
 def test_the_sweeps_own_threshold_says_what_is_a_tie(threshold, best):
     measure = {"measure": MeasureSettings(threshold=threshold)}
-    compiled = paired("compiled", gain=1.06, settings={"runtime": "compile", **measure}, figures=EXACT)
+    compiled = paired("compiled", gain=1.04, error=0.005, settings={"runtime": "compile", **measure}, figures=EXACT)
     assert outcome_of([paired("eager", settings=measure), compiled])[0] == best
 
 
 def test_the_answer_says_what_how_much_faster_at_what_loss_and_how_sure():
     figures = {"top1": 89.6, "top1_drop": 0.4, "top1_drop_low": -0.2, "top1_drop_high": 0.9, "eval_images": 2000}
-    int8 = paired("int8", gain=3, load=2, settings={"runtime": "openvino", "precision": "int8"}, figures=figures)
-    assert answer(advice_on([paired("eager"), paired("again", settings={"repeat": 1}), int8])) == (
+    int8 = paired("int8", gain=3, load=1.5, settings={"runtime": "openvino", "precision": "int8"}, figures=figures)
+    assert answer_on([paired("eager"), paired("again", settings={"repeat": 1}), int8]) == (
         "Ship int8: 200 samples/s and 5.00 ms per batch, 3.00× (2.97–3.03) as fast as the unoptimised model at that "
         "batch size, with top-1 at 89.6%, a drop of 0.4 points (-0.2 to 0.9 on 2,000 samples); "
         "it leads the rest with 95% confidence."
     )
 
 
-def racing(times_ms, heats):
-    def race(finalists):
-        heats.append("".join(candidate.name for candidate in finalists))
-        return race_of([(candidate.result, times_ms.get(candidate.name, 30)) for candidate in finalists])
-
-    return race
+def heats(races):
+    return ["".join(entrant.name for entrant in race.entrants) for race in races]
 
 
 def test_confirming_goes_by_the_new_times_and_tries_further_candidates():
-    field, heats = candidates([job(name, 10 + n) for n, name in enumerate("abcdef")] + [job("slow", 99)]), []
-    advice = confirm(field, Limits(max_latency_ms=20), "throughput", racing({"e": 18, "f": 12}, heats))
-    assert (heats, advice.best.name, len(advice.losers)) == (["abcd", "ef"], "f", 6)
-    assert advice.best.latency_ms.estimate == pytest.approx(12, rel=0.01)
-    assert {candidate.name for candidate, _ in advice.losers if not candidate.confirmed} == {"slow"}
+    field = [job(name, 10 + n) for n, name in enumerate("abcdef")] + [job("slow", 99)]
+    races = confirmed(field, lambda name: {"e": 18, "f": 12}.get(name, 30), max_latency_ms=20)
+    on = advice_on(field, races, max_latency_ms=20)
+    assert (heats(races), on.winner.name) == (["abcd", "ef"], "f")
+    assert on.winner.latency_ms.estimate == pytest.approx(12, rel=0.01)
+    assert [job.name for job in on.jobs if not job.is_confirmed] == ["slow"]
 
 
 def test_a_finalist_that_cannot_be_built_loses_alone():
-    advice = confirm(candidates([job("a", 10), job("b", 20)]), Limits(), "throughput", racing({"a": None}, []))
-    assert advice.best.name == "b" and [why for _, why in advice.losers] == ["it could not be raced. It broke."]
+    field = [job("a", 10), job("b", 20)]
+    races = confirmed(field, {"a": None, "b": 20}.get)
+    assert outcome_of(field, races) == ("b", [], {"a": "it could not be built again (It broke)"})
+    assert outcome_of(field, confirmed(field, lambda name: None))[0] == "a"  # then the race is at fault, and no job
 
 
 def test_finalists_with_another_allocator_are_not_timed_under_the_firsts():
-    field, heats = candidates([made_up("a", 10), made_up("b", 11, settings={"allocator": "system"})]), []
-    confirm(field, Limits(max_latency_ms=20), "throughput", racing({}, heats))
-    assert heats == ["a", "b"]
+    field = [made_up("a", 10), made_up("b", 11, settings={"allocator": "system"})]
+    assert heats(confirmed(field, lambda name: 30, max_latency_ms=20)) == ["a", "b"]
 
 
 def test_a_race_that_leaves_the_limit_in_doubt_is_not_advised_again():
-    field, limits = candidates([job("a", 100)]), Limits(max_latency_ms=100.2)
-    ((_, why),) = confirm(field, limits, "throughput", racing({"a": 100}, [])).losers
-    assert "even after a race" in why and "--confirm" not in why
+    field = [job("a", 100)]
+    why = outcome_of(field, confirmed(field, lambda name: 100, max_latency_ms=100.2), max_latency_ms=100.2)[2]["a"]
+    assert "even after it was timed again" in why and "--confirm" not in why
+
+
+def test_a_job_outside_the_race_is_slower_by_a_figure_and_compares_with_those_in_it():
+    gains = {"openvino": 4, "onnxruntime": 3.5, "tensorrt": 3, "sparse": 2.5, "compile": 2}
+    field = [paired(name, gain=gain, load=2, settings={"runtime": name}, figures=EXACT) for name, gain in gains.items()]
+    races = confirmed(field, lambda name: 20 / gains[name])
+    assert outcome_of(field, races)[2]["compile"] == "50% less throughput"
+    assert [job.latency_ms.estimate for job in advice_on(field, races).jobs] == pytest.approx(
+        [20 / gain for gain in gains.values()], rel=0.03
+    )

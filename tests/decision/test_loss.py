@@ -3,25 +3,16 @@ import re
 import numpy as np
 import pytest
 
-from pipeline.report.answer import answer
 from pipeline.settings.sections import DataSettings
 from pipeline.stats.proportions import paired_change, paired_drop, samples_to_settle
-from tests.support.results import advice_on, outcome_of, paired
-
-INT8 = {"runtime": "openvino", "precision": "int8"}
+from tests.support.results import INT8, answer_on, outcome_of, paired, top1
 
 
-def top1(lost, gained, images):
-    right = np.arange(images)
-    drop = paired_drop(right >= gained, (right < gained) | (right >= gained + lost))
-    ends = {"top1_drop": drop.estimate, "top1_drop_low": drop.low, "top1_drop_high": drop.high}
-    return {"top1": 90 - drop.estimate, "reference.top1": 90, "eval_images": images, **ends}
-
-
-def judged(figures, settings=INT8, **max_drop):
+def judged(figures, settings=INT8, strict=False, **max_drop):
     """Why the faster configuration lost, or None if it won."""
     results = [paired("eager"), paired("fast", gain=2, settings=settings, figures=figures)]
-    return outcome_of(results, max_drop={name.replace("all", "*"): x for name, x in max_drop.items()})[2].get("fast")
+    max_drop = {name.replace("all", "*"): limit for name, limit in max_drop.items()}
+    return outcome_of(results, max_drop=max_drop, strict=strict)[2].get("fast")
 
 
 @pytest.mark.parametrize("settings", [INT8, {"prune": 0.6}, {"precision": "bf16"}])
@@ -44,16 +35,19 @@ def test_a_conversion_that_matched_on_noise_but_not_on_the_data_is_not_exact(sco
     assert judged({"runtime.relative_error": 2e-6, **scores}, {"runtime": "onnxruntime"})
 
 
-def test_the_default_holds_the_estimate_and_a_given_limit_the_interval():
-    assert judged(top1(5, 0, 500)) is None
+def test_the_estimate_is_held_to_the_limit_and_its_interval_to_three_times_that_unless_strict():
+    assert judged(top1(5, 0, 500)) is None and judged(top1(4, 2, 500), all=1) is None
     assert judged(top1(6, 0, 500)) == "top-1 drop is 1.20 points, over 1"
-    assert "only the interval of 500 samples stands in the way" in judged(top1(4, 2, 500), all=1)
-    assert judged(top1(4, 2, 500), all=2) is None
+    assert "3 must be ruled out" in judged(top1(0, 0, 50))
+    assert "1 must be ruled out" in judged(top1(4, 2, 500), strict=True)
+    assert judged(top1(4, 2, 500), strict=True, all=2) is None
 
 
 @pytest.mark.parametrize(("lost", "gained", "images"), [(0, 0, 100), (4, 2, 500), (10, 8, 300), (1, 0, 200)])
 def test_that_many_samples_do_settle_it_and_half_as_many_do_not(lost, gained, images):
-    needed = int(re.search(r"about ([\d,]+)", judged(top1(lost, gained, images), top1=1))[1].replace(",", ""))
+    needed = int(
+        re.search(r"about ([\d,]+)", judged(top1(lost, gained, images), strict=True, top1=1))[1].replace(",", "")
+    )
 
     def high(count):
         return top1(round(lost * count / images), round(gained * count / images), count)["top1_drop_high"]
@@ -88,11 +82,13 @@ def test_an_own_metric_may_improve_only_if_its_direction_is_declared():
     assert own(50, 40, lower_is_better=("score",)) is None and own(50, 40, higher_is_better=("score",))
 
 
-def test_with_nothing_else_the_smallest_loss_is_named_with_a_warning():
-    jobs = [paired(f"p{n}", gain=n, settings={"prune": n / 10}, figures=top1(10 * n, 0, 500)) for n in (2, 5)]
-    advice = advice_on([paired("eager"), *jobs], max_latency_ms=10)
-    assert advice.best.name == "p2" and answer(advice).startswith("Warning: ") and "Ship" not in answer(advice)
-    assert advice_on(jobs, max_drop={"*": 1}).best is None
+def test_with_nothing_else_no_job_is_named_and_the_original_is_advised_if_it_meets_the_limits():
+    jobs = [paired(f"p{n}", gain=n, settings={"prune": n / 10}, figures=top1(92 * n, 0, 500)) for n in (2, 5)]
+    said = answer_on(jobs)
+    assert outcome_of(jobs)[0] is None and "Ship" not in said
+    assert "The nearest miss is p2" in said and "Keep the original" in said
+    assert "Keep the original" in answer_on(jobs, max_latency_ms=20)
+    assert "Keep the original" not in answer_on(jobs, max_latency_ms=10)  # it takes 15 ms
 
 
 def test_a_smaller_input_is_judged_against_the_models_own_size():
@@ -132,6 +128,9 @@ def test_a_searched_pruning_must_keep_the_answers_too_and_the_estimate_alone_cou
         chosen = {"prune": 0.3, "data": DataSettings(holdout=100)}
         return [paired("plain"), paired("pruned", gain=2, settings=chosen, figures=scores | {"agreement": agreement})]
 
-    assert outcome_of(pruned(98), max_drop={"*": 1}, strict=False)[0] == "pruned"
-    assert outcome_of(pruned(98), max_drop={"*": 1})[0] == "plain"
-    assert "changes 4.0% of the answers" in outcome_of(pruned(96), max_drop={"*": 1}, strict=False)[2]["pruned"]
+    assert outcome_of(pruned(98), max_drop={"*": 1})[0] == "pruned"
+    assert outcome_of(pruned(98), max_drop={"*": 1}, strict=True)[0] == "plain"
+    assert "changes 4.0% of the answers" in outcome_of(pruned(96), max_drop={"*": 1})[2]["pruned"]
+    for loose in (10, None):  # a limit on another metric does not move the guard
+        assert "may change 2.5%" in outcome_of(pruned(96), max_drop={"agreement": loose})[2]["pruned"]
+    assert outcome_of(pruned(96), max_drop={"top1": 2})[0] == "pruned"

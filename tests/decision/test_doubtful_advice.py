@@ -2,14 +2,10 @@
 
 import pytest
 
-from pipeline.analysis.limits import Limits
-from pipeline.analysis.recommend import confirm
-from pipeline.analysis.standings import standings_of
-from pipeline.errors import UserError
-from pipeline.report.answer import answer, caveats
+from pipeline.report.answer import doubts
 from pipeline.results.result import Finding
 from pipeline.settings.sections import DataSettings
-from tests.support.results import EXACT, advice_on, candidates, made_up, outcome_of, paired, race_of
+from tests.support.results import EXACT, advice_on, answer_on, confirmed, decided, made_up, outcome_of, paired
 
 
 def scored(top1, drop, **more):
@@ -39,7 +35,6 @@ def test_a_score_at_chance_cannot_vouch_for_a_model(max_drop):
 
 def test_a_noisy_measurement_does_not_win_over_a_faster_one_of_no_more_loss():
     results = [
-        paired("int8", gain=1.5, settings={"runtime": "openvino", "precision": "int8"}, figures=scored(80, 0.5)),
         paired("onnx", gain=1.4, settings={"runtime": "onnxruntime"}, figures=EXACT),
         paired("noisy", gain=1.25, error=0.4, settings={"runtime": "compile"}, figures=EXACT),
     ]
@@ -57,7 +52,7 @@ def test_inputs_of_another_length_are_another_workload():
         )
         for n in (128, 512)
     ]
-    assert [r.figures["adjusted.latency_ms"] for r in standings_of(results).results] == pytest.approx([15, 60])
+    assert [r.figures["adjusted.latency_ms"] for r in decided(results).results] == pytest.approx([15, 60])
 
 
 def checkpoint(name, accuracy, ms=10):
@@ -72,7 +67,7 @@ def checkpoint(name, accuracy, ms=10):
 
 def test_between_swept_models_a_tie_goes_to_the_better_score_and_a_worse_winner_is_called_out():
     assert outcome_of([checkpoint("ruined", 0.11, 9.95), checkpoint("good", 0.99)])[0] == "good"
-    assert "good has acc 0.990" in caveats(advice_on([checkpoint("ruined", 0.11, 5), checkpoint("good", 0.99)]))[0]
+    assert "good has acc 0.990" in doubts(advice_on([checkpoint("ruined", 0.11, 5), checkpoint("good", 0.99)]))[0]
 
 
 def test_a_ruined_model_is_no_last_resort_while_a_sound_one_may_yet_qualify():
@@ -87,8 +82,5 @@ def test_a_call_that_cannot_have_done_the_work_is_not_advised():
 
 
 def test_a_race_confirms_nothing_against_a_rival_that_was_not_in_it():
-    both = candidates([made_up(name, 10, settings={"allocator": name}) for name in ("pinned", "system")])
-    advice = confirm(both, Limits(), "throughput", lambda finalists: race_of([(c.result, 10) for c in finalists]))
-    assert "unconfirmed" in answer(advice)
-    with pytest.raises(UserError, match="It broke"):
-        confirm(both, Limits(), "throughput", lambda finalists: race_of([(c.result, None) for c in finalists]))
+    both = [made_up(name, 10, settings={"allocator": name}) for name in ("pinned", "system")]
+    assert "unconfirmed" in answer_on(both, confirmed(both, lambda name: 10))

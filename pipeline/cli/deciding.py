@@ -1,0 +1,67 @@
+"""The decision that a command shows: the one stored with the sweep, unless the command is given other limits."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.cli.limit_flags import check_objective, has_limits, limit_words, limits_of, with_modifiers
+from pipeline.decision.decide import decide, up_to_date
+from pipeline.decision.limits import Limits, with_own_load
+from pipeline.decision.record import Decision
+from pipeline.errors import UserError
+from pipeline.report.cards import ExportCommand
+from pipeline.report.decided import Decided
+from pipeline.results.race import Race
+from pipeline.results.result import Result
+from pipeline.tracking.commands import export_commands
+from pipeline.tracking.reading import ALL, Reader
+
+
+@dataclass(frozen=True)
+class Question:
+    """Some sweeps' results, and the limits that they are to be judged by."""
+
+    reader: Reader
+    sweeps: Sequence[str]
+    results: Sequence[Result]
+    limits: Limits
+    stored: Decision | None  # several sweeps together have none
+
+    @classmethod
+    def of(cls, args: argparse.Namespace, reader: Reader, sweeps: Sequence[str]) -> "Question":
+        """Read the sweeps, and return the question that the command line asks of them."""
+        results = reader.sweeps(sweeps)
+        try:
+            stored = reader.decision(sweeps[0]) if _is_one(sweeps) else None
+        except UserError:
+            if not has_limits(args):
+                raise
+            stored = None
+        if stored and not has_limits(args):
+            limits = with_modifiers(stored.limits, args)
+        else:
+            limits = with_own_load(limits_of(args, (name for result in results for name in result.figures)), results)
+        check_objective(limits)
+        return cls(reader, sweeps, results, limits, stored)
+
+    def decided(self, more_races: Sequence[Race] = ()) -> Decided:
+        """Return the answer, which takes these races into account beside the stored ones."""
+        races = [*self.reader.races, *more_races]
+        if self.stored and self.limits == self.stored.limits:
+            decision = up_to_date(self.stored, self.results, races)
+        else:
+            decision = decide(self.results, races, self.limits, self.stored.search if self.stored else None)
+        return Decided.of(decision, self.results, races)
+
+    @property
+    def export_command(self) -> ExportCommand:
+        """From a job to the command that exports it under this very decision."""
+        usual = self.stored.limits if self.stored else with_own_load(Limits(), self.results)
+        flags = [] if self.limits == usual else limit_words(self.limits)
+        if not _is_one(self.sweeps):
+            flags += ["--sweep", ",".join(self.sweeps)]
+        return export_commands(self.reader.store, self.reader.run_ids, flags)
+
+
+def _is_one(sweeps: Sequence[str]) -> bool:
+    return len(sweeps) == 1 and sweeps[0] != ALL

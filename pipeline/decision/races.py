@@ -1,0 +1,82 @@
+"""Which jobs to time side by side, so that a decision can be surer. Nothing here runs them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from pipeline.analysis.candidates import Candidate
+from pipeline.analysis.cells import grouped
+from pipeline.decision.choice import NEAR, complexity
+from pipeline.decision.decide import ranking_of, reasons_against
+from pipeline.decision.limits import Limits
+from pipeline.decision.quality_checks import quality_reasons
+from pipeline.decision.speed_checks import is_surely_too_slow, memory_reasons
+
+# So many are timed together at once: all of them must fit in memory.
+MOST_ENTRANTS = 4
+
+
+def linking_races(candidates: Sequence[Candidate]) -> Iterator[list[Candidate]]:
+    """Yield races that would put a machine's jobs on one scale. Each has the leader, and the best of other groups."""
+    ranking = ranking_of(candidates, Limits())
+    measured = [candidate for candidate in candidates if candidate.is_measured]
+    groups = grouped(measured, lambda candidate: candidate.scale.group(candidate.workloads.final)).values()
+    bests = [_winner(group, Limits()) or ranking.ranked(group)[0] for group in groups]
+    for leader, *others in grouped(ranking.ranked(bests), _process_settings).values():
+        for start in range(0, len(others), MOST_ENTRANTS - 1):
+            yield [leader, *others[start : start + MOST_ENTRANTS - 1]]
+
+
+def settling_race(candidates: Sequence[Candidate], limits: Limits) -> list[Candidate]:
+    """Return the winner with the simpler jobs that are well behind it, yet cannot be told from it. Empty if none is."""
+    winner, ranking = _winner(candidates, limits), ranking_of(candidates, limits)
+    if winner is None or limits.rate:
+        return []
+    rivals = []
+    for rival in ranking.ranked(candidates):
+        if rival is winner or reasons_against(rival, limits) or _process_settings(rival) != _process_settings(winner):
+            continue
+        is_simpler = complexity(rival, [rival, winner]) < complexity(winner, [rival, winner])
+        is_open = ranking.lead(winner, rival).estimate > NEAR and not ranking.surely_beats(winner, rival)
+        has_met_it = any(race in winner.races for race in rival.races)
+        if is_simpler and is_open and not has_met_it:
+            rivals.append(rival)
+    return [winner, *rivals[: MOST_ENTRANTS - 1]] if rivals else []
+
+
+def confirming_races(
+    current: Callable[[], Sequence[Candidate]], limits: Limits, most: int = MOST_ENTRANTS
+) -> Iterator[list[Candidate]]:
+    """Yield the likeliest few jobs to race, and the next few until the winner is one that has been raced.
+
+    `current` returns the machine's candidates with every race so far.
+    """
+    raced: set[str] = set()
+    while True:
+        # One that could not be built the last time gets another try.
+        candidates = [c if c.name in raced else replace(c, rebuild_fault=None) for c in current()]
+        winner = _winner(candidates, limits)
+        waiting = [c for c in ranking_of(candidates, limits).ranked(candidates) if c.name not in raced]
+        hopeful = sorted((c for c in waiting if may_qualify(c, limits)), key=lambda candidate: candidate is not winner)
+        if not hopeful or (winner and winner.name in raced):
+            return
+        entrants = [c for c in hopeful if _process_settings(c) == _process_settings(hopeful[0])][:most]
+        raced |= {entrant.name for entrant in entrants}
+        yield entrants
+
+
+def may_qualify(candidate: Candidate, limits: Limits) -> bool:
+    """Return whether timing it again could show that it meets the limits."""
+    is_ruled_out = quality_reasons(candidate, limits) or list(memory_reasons(candidate, limits))
+    return not (is_ruled_out or is_surely_too_slow(candidate, limits))
+
+
+def _winner(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None:
+    qualified = [candidate for candidate in candidates if not reasons_against(candidate, limits)]
+    return ranking_of(candidates, limits).winner(qualified) if qualified else None
+
+
+def _process_settings(candidate: Candidate) -> tuple[str, bool, bool]:
+    """These hold for a whole process, so candidates that differ in them cannot be raced."""
+    settings = candidate.result.settings
+    # cuDNN keeps the plan of a shape's first call, tuned or not.
+    return settings["allocator"], settings["measure"]["cold_cache"], settings["cudnn_benchmark"]
