@@ -41,8 +41,8 @@ class Ranking:
         return candidate.rough_throughput
 
     def ranked(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Return them by their estimates, the best first."""
-        return sorted(candidates, key=self.merit, reverse=True)
+        """Return them by their estimates, the best first. Those that only rounding tells apart keep their order."""
+        return sorted(candidates, key=lambda candidate: float(f"{self.merit(candidate):.9g}"), reverse=True)
 
     def lead(self, candidate: Candidate, other: Candidate) -> Interval:
         """Return how many times better the candidate is than the other. Both must meet the limits."""

@@ -15,6 +15,7 @@ from pipeline.decision.quality_checks import quality_reasons
 from pipeline.decision.reasons import Doubt, Reason
 from pipeline.decision.record import Decision, Gain, Judgement, MachineDecision, Order, Search, Status
 from pipeline.decision.speed_checks import memory_reasons, original_meets, overshoot, speed_reasons
+from pipeline.results.interval import Interval
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.stats.verdict import judged
@@ -173,8 +174,8 @@ def _order(
 
 def _gain(winner: Candidate, slower: Sequence[Candidate], ranking: Ranking) -> Gain | None:
     """The winner is set against the original; or, if it is the original, against a slower job."""
-    if winner.speedup:
-        return Gain(winner.speedup)
+    if speedup := winner.speedup:
+        return Gain(Interval(speedup.estimate, speedup.low, speedup.high))
     if not slower or ranking.limits.ranks_by == "headroom":
         return None
     rival = next((candidate for candidate in slower if candidate.is_original), slower[0])

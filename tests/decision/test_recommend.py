@@ -50,7 +50,8 @@ def test_a_tie_goes_to_the_smallest_loss_and_then_to_the_least_changed_model():
         figures = EXACT if drop is None else {"top1": 90 - drop, "top1_drop": drop}
         return paired(name, gain=gain, settings={"runtime": "openvino", **settings}, figures=figures)
 
-    int8, pruned = engine("int8", 2.02, 0.6, precision="int8"), engine("pruned", 2.01, 0.2, precision="int8", prune=0.5)
+    int8 = engine("int8", 2.02, 0.6, precision="int8")
+    pruned = engine("pruned", 2.01, 0.2, precision="int8", prune=0.5, prune_method="channels")
     assert outcome_of([int8, pruned])[:2] == ("pruned", ["int8"])
     assert outcome_of([int8, pruned, engine("fp32", 2.0)])[0] == "fp32"
     assert outcome_of([engine("fp32", 1.015), paired("eager")])[:2] == ("eager", ["fp32"])
