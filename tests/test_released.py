@@ -17,7 +17,9 @@ from pipeline import read_result
 from tests.support.commands import run
 
 pytestmark = pytest.mark.xdist_group("released")
-RELEASED = "c92affefd047ee39d8d5eeb4fe4a45a86389b5b6"
+# Both wrote format 1, the first with fewer fields.
+FIRST_RELEASE = "c92affefd047ee39d8d5eeb4fe4a45a86389b5b6"
+SECOND_RELEASE = "a6ccf26e6054483df94c057f986ad4f1ada48c7e"
 CELLS = """
 data: {eval: eval, calibration: calibration, transform: imagenet}
 input_shape: [3, 8, 8]
@@ -42,10 +44,15 @@ def build():
 SWEEP = ("--config-dir", ".", "preset=cells", "device=cpu", "measure.max_seconds=0.05")
 
 
+@pytest.fixture(scope="module", params=[FIRST_RELEASE, SECOND_RELEASE], ids=["first", "second"])
+def release(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def written(tmp_path_factory, digits):
+def written(release, tmp_path_factory, digits):
     """A project in which the released code has run a sweep, and exported and registered one of its jobs."""
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=Path(__file__).parents[1], capture_output=True)
+    archive = subprocess.run(["git", "archive", release], cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
         pytest.skip("this copy of the project lacks its git history")
     code, project = tmp_path_factory.mktemp("released"), tmp_path_factory.mktemp("project")
@@ -59,7 +66,7 @@ def written(tmp_path_factory, digits):
         done = run(*words, cwd=project, env=os.environ | {"PYTHONPATH": str(code)})
         assert done.returncode == 0, done.stdout + done.stderr
     (sweep,) = project.glob("multirun/*")
-    assert "adjusted" not in (sweep / "results.csv").read_text()  # so it was not this code that ran
+    assert not (sweep / "decision.json").exists()  # so it was not this code that ran
     return sweep
 
 
@@ -113,8 +120,6 @@ def test_its_export_runs_and_loads_from_the_registry(project):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(4, 10)"
 
 
-def test_its_jobs_have_no_identity_and_so_are_measured_again(project, cli):
-    assert (
-        "0 of 1 jobs are finished"
-        in cli(*SWEEP, "resume=true", "prune=0", "recovery=none", "runtime=eager", "precision=default").stderr
-    )
+def test_its_jobs_are_resumed_only_if_they_have_an_identity(release, project, cli):
+    done = cli(*SWEEP, "resume=true", "prune=0", "recovery=none", "runtime=eager", "precision=default")
+    assert f"{0 if release == FIRST_RELEASE else 1} of 1 jobs are finished" in done.stderr
