@@ -36,7 +36,7 @@ print(100 * right / len(files))
 )
 def test_an_exported_model_scores_as_was_measured(cli, folder, store, digits, choice):
     assert cli(*digits.arguments, "batch_size=4", *choice.split()).returncode == 0
-    best = json.loads(cli("recommend", "--json").stdout)["machines"][0]["best"]
+    best = json.loads(cli("recommend", "--json", "--max-drop", "none").stdout)["machines"][0]["best"]
     done = cli("export", best["run_id"], "--output", "out", "--json")
     assert done.returncode == 0, done.stderr
     score = subprocess.check_output([sys.executable, "-c", SCORE, digits.folder / "eval"], cwd="out", text=True)

@@ -156,6 +156,10 @@ class Net(torch.nn.Module):
 
 def signals():
     return [(torch.rand(3, 8 + n) + 2 * torch.eye(3)[n % 3, :, None], n % 3 if n < 60 else 0) for n in range(72)]
+
+
+def other_signals():
+    return [(signal.flip(1), label) for signal, label in signals()]
 """
 
 
@@ -163,7 +167,6 @@ def signals():
 def test_your_own_dataset_of_signals_of_many_lengths(folder, changes):
     torch.compiler.reset()
     (folder / "own.py").write_text(OWN)
-    job = measured(
-        settings_in(folder, "own.py:Net", dict.fromkeys(("eval", "calibration"), "own.py:signals"), **changes)
-    )
+    data = {"eval": "own.py:signals", "calibration": "own.py:other_signals"}
+    job = measured(settings_in(folder, "own.py:Net", data, **changes))
     assert job.figures["top1"] == pytest.approx(100 * 64 / 72) and len(set(job.timings["runtime"].lengths)) > 1
