@@ -16,7 +16,7 @@ from pipeline.models.from_timm import info_of
 from pipeline.project import Project
 from pipeline.quality.classification import Classification
 from pipeline.quality.task import evaluate
-from pipeline.results.metrics import QUALITY, Metric
+from pipeline.results.metrics import METRICS, QUALITY, Metric
 from pipeline.settings.sections import DataSettings
 from pipeline.stages.pruning import pruning
 from pipeline.stages.runtime import runtime
@@ -103,6 +103,7 @@ def never_last(answers):
 def test_a_metric_is_one_function_and_one_row(tagger, tmp_path, monkeypatch):
     added = Metric("top3", "top-3", "%", "higher", "classification", "tests.data.test_datasets:never_last")
     monkeypatch.setattr("pipeline.quality.classification.QUALITY", (*QUALITY, added))
+    monkeypatch.setitem(METRICS, added.name, added)
     pruned = pruning(tagger, settings_with(prune=0.9))
     figures = evaluate(Classification(Sentences("x"), tagger, Cache(tmp_path)), pruned, tagger).figures
     before, after = (

@@ -70,8 +70,8 @@ def test_an_impossible_limit_exits_3_with_the_nearest_miss(cli, folder):
 
 
 def test_a_trial_that_the_users_stages_rule_out_costs_only_itself(cli):
-    space = ("stages=[setup,batching]", "runtime=eager,onnxruntime", "batch_size=1", "prune=0")
-    done = cli("optimize", *faulty(), UNTRACKED, *space, "precision=default", "--max-latency-ms", "0")
+    space = ("stages=[setup,batching]", "precision=default", "batch_size=1", "prune=0")
+    done = cli("optimize", *faulty(), UNTRACKED, *space, "--max-latency-ms", "0")
     assert done.returncode == 3 and "needs the runtime stage" in done.stderr
 
 
