@@ -47,7 +47,7 @@ def test_a_model_agrees_with_plain_pytorch_or_is_refused_for_its_true_cause(name
         weights=str(tmp_path / "weights.pt"),
         inputs=own_inputs and f"{awkward.__file__}:{name}.inputs",
         batch_size=1 if name == "Squeezing" else 2,
-        cache_folder=str(tmp_path / "cache"),
+        start_folder=str(tmp_path),  # from the repository's root, the tests' own modules would count as the model's
         data=DataSettings(evaluate=f"{tmp_path}/score.py:score"),
     )
     # Compiling and exporting take seconds, so the models take turns at them.
