@@ -71,4 +71,5 @@ def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
         assert (page.parent / target).exists()
         if heading:
-            assert f"# {heading.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+            titles = re.findall(r"^#+ (.+)", (page.parent / target).read_text().lower(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
