@@ -107,7 +107,8 @@ def test_its_runs_are_built_again_from_its_cache(project, cli, job):
     assert set(project.glob(".pipeline_cache/*/*/")) == entries
     if "int8" in job:
         old, new = json.loads((project / "old/manifest.json").read_text()), json.loads(done.stdout)["manifest"]
-        assert holds(new, {key: value for key, value in old.items() if key not in ("check", "files")})
+        judged_anew = ("check", "files", "fit_to_ship")
+        assert holds(new, {key: value for key, value in old.items() if key not in judged_anew})
         assert new["files"]["model.onnx"] == old["files"]["model.onnx"]
 
 
