@@ -80,6 +80,7 @@ class Disturbances:
     """
 
     held_up: dict[int, float] = field(default_factory=dict)  # by round, the seconds that it took
+    stalled_threads: list[int] = field(default_factory=list)  # the ids of those that waited, if the last turn stalled
     _stalled: set[int] = field(default_factory=set)
     _quotas: list[Path] = field(default_factory=quota_files)
     _is_held_up: bool = False
@@ -94,6 +95,11 @@ class Disturbances:
     @property
     def can_tell(self) -> bool:
         return any(self.waits().by_thread_ms.values())
+
+    @property
+    def have_stalled(self) -> bool:
+        """Whether other processes are known to have stalled a round."""
+        return any(index in self.held_up and index not in self._suspects for index in self._stalled)
 
     def disturbed(self, rounds: int) -> list[int]:
         """Return which of the first `rounds` rounds are set aside.
@@ -127,14 +133,17 @@ class Disturbances:
         `timed_ms` is the time of the turn's timed calls, and `whole_ms` all the time since `before`.
         """
         after = self.waits()
-        waits_ms = [ms - before.by_thread_ms.get(thread, 0) for thread, ms in after.by_thread_ms.items()]
-        longest_ms = max(waits_ms, default=0)
+        waits_ms = {thread: ms - before.by_thread_ms.get(thread, 0) for thread, ms in after.by_thread_ms.items()}
+        longest_ms = max(waits_ms.values(), default=0)
         self._waited_s += longest_ms / 1000
+        self.stalled_threads = []
         if longest_ms <= WAIT_SHARE * timed_ms or after.throttled != before.throttled:
             return 0.0
-        share = sum(waits_ms) / max(whole_ms, longest_ms)
+        share = sum(waits_ms.values()) / max(whole_ms, longest_ms)
         self._is_held_up = True
-        self._is_stalled |= share > STALLED_SHARE
+        if share > STALLED_SHARE:
+            self._is_stalled = True
+            self.stalled_threads = [int(thread) for thread, ms in waits_ms.items() if ms > WAIT_SHARE * timed_ms]
         return share
 
     def round_ended(self, index: int, seconds: float) -> None:

@@ -20,6 +20,7 @@ from pipeline.stats.trend import LEVEL_TOLERANCE, recent_fall
 from pipeline.timing.bursts import burst_ms
 from pipeline.timing.clocks import Call, Clock
 from pipeline.timing.disturbance import Disturbances
+from pipeline.timing.placement import kept_apart
 
 # Short turns keep the two sides of a pair close in time; below this, switching costs too much.
 MIN_TURN_MS = 1.0
@@ -51,7 +52,8 @@ class Contender:
     lengths: list[int] = field(default_factory=list)  # of each round's batch
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
-    typical_ms: float = 0.0  # a call at the end of warm-up
+    typical_ms: float = 0.0  # a call at the end of warm-up, unless a round has shown that to be far too long
+    stalled_threads: list[int] = field(default_factory=list)  # the ids of those that waited in its last stalled turn
     calls_per_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
     waiting_shares: list[float] = field(default_factory=list)  # of each turn, spent waiting for a core
@@ -91,8 +93,7 @@ def run_rounds(
             return quantile_interval(undisturbed(times, disturbed) or times)
         return paired_ratio(headline[0].rounds_ms, headline[1].rounds_ms, disturbed)
 
-    min_rounds = math.ceil(settings.min_calls / min(contender.calls_per_turn for contender in contenders))
-    rule = StoppingRule(settings.threshold, settings.max_seconds, min_rounds)
+    rule = StoppingRule(settings.threshold, settings.max_seconds, _rounds_for(settings.min_calls, contenders))
 
     def finished() -> bool:
         lost_s = list(disturbances.held_up.values())[earlier:]
@@ -106,9 +107,15 @@ def run_rounds(
         while not finished():
             round_start = perf_counter()
             for contender in rng.sample(contenders, len(contenders)):
-                _take_turn(contender, clock, disturbances)
+                must_keep_apart = contender.stalled_threads and disturbances.have_stalled
+                with kept_apart(contender.stalled_threads) if must_keep_apart else nullcontext():
+                    _take_turn(contender, clock, disturbances)
+                contender.stalled_threads = disturbances.stalled_threads or contender.stalled_threads
             gc.collect(0)
             disturbances.round_ended(len(turns) - 1, perf_counter() - round_start)
+            if _correct_typical_times(contenders):
+                _plan_turns(contenders)
+                rule.min_rounds = _rounds_for(settings.min_calls, contenders)
     disturbances.settle()
 
 
@@ -143,6 +150,26 @@ def _plan_turns(contenders: Sequence[Contender]) -> None:
         contender.warms_caches |= fastest_ms < COLD_CACHES_MATTER_BELOW_MS
 
 
+def _correct_typical_times(contenders: Sequence[Contender]) -> bool:
+    """Return whether the last round showed that a warm-up had been held up, and take its time instead.
+
+    Turns that were planned for such a time would give a short call a single try, on cold caches.
+    """
+    is_corrected = False
+    for contender in contenders:
+        latest_ms = median(contender.turns_ms[-1])
+        is_shorter_input = bool(contender.lengths) and contender.lengths[-1] < contender.lengths[0]
+        if ALIKE_WITHIN * latest_ms < contender.typical_ms and not is_shorter_input:
+            contender.typical_ms, is_corrected = latest_ms, True
+    return is_corrected
+
+
+def _rounds_for(calls: int, contenders: Sequence[Contender]) -> int:
+    """Return after how many rounds in all each contender will have made this many timed calls."""
+    more = [math.ceil((calls - sum(map(len, c.turns_ms))) / c.calls_per_turn) for c in contenders]
+    return len(contenders[0].turns_ms) + max(more)
+
+
 def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
     return most if call_ms * most <= duration_ms else math.ceil(duration_ms / call_ms)
 
@@ -153,7 +180,7 @@ def _take_turn(contender: Contender, clock: Clock, disturbances: Disturbances) -
         if contender.of_round:
             contender.call = _rehearsed(contender, round_, clock)
         lead_in_ends = perf_counter() + contender.lead_in_ms / 1000
-        if contender.lead_in_ms and contender.warmup_ms[-1] > TOO_LONG_TO_DISCARD_MS:
+        if contender.lead_in_ms and contender.typical_ms > TOO_LONG_TO_DISCARD_MS:
             sleep(contender.lead_in_ms / 1000)
         while perf_counter() < lead_in_ends:
             clock.time_ms(contender.call)
