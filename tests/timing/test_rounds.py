@@ -1,6 +1,7 @@
 import gc
 import random
 from contextlib import contextmanager
+from itertools import chain
 
 import pytest
 import torch
@@ -85,6 +86,14 @@ def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
     sample(*contenders)
     assert contenders[1].warmup_ms[-1] == pytest.approx(2 * call_ms)
     assert contenders[0].rounds_ms == pytest.approx(contenders[1].rounds_ms)
+
+
+@pytest.mark.parametrize("stalled_calls", [3, 12])
+def test_a_short_call_whose_warm_up_was_stalled_gets_the_turns_of_a_short_call(cuda, stalled_calls):
+    contender = taking(cuda, chain([100] * stalled_calls, steady(0.125)))
+    sample(contender, max_seconds=1, min_calls=459)
+    assert len(contender.turns_ms[-1]) == 8 and contender.warms_caches
+    assert sum(map(len, contender.turns_ms)) >= 459
 
 
 def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
