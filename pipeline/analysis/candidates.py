@@ -115,7 +115,8 @@ class Candidate:
             timing = next(race.timings[result.id] for result in self.results if result.id in race.timings)
             if tail := percentile(timing.calls_ms, percent):
                 return tail
-        tails = [percentile(result.final.calls_ms, percent) for result in self.results if not result.was_too_busy]
+        counted = [result for result in self.results if self.scale.rests_on(result.id)]
+        tails = [percentile(result.final.calls_ms, percent) for result in counted]
         known = [tail for tail in tails if tail]
         return hull(known) if known else None
 

@@ -32,6 +32,7 @@ UNLIKE_WORKLOADS, UNLIKE_WORKLOADS_SLOWED = 0.04, 0.3
 class Process:
     """One set of rounds. Workloads that are the same in several processes have the same key."""
 
+    source_id: str  # of the result or race
     timings: Mapping[Hashable, Timing]
     links: Sequence[Link]
     finals: Mapping[str, Hashable]  # by result id, the workload that the result is about
@@ -91,7 +92,7 @@ def of_job(result: Result, workloads: Workloads) -> Process:
     was_slowed = was_shared or any(timing.waiting_share for timing in result.timings.values())
     reference = _reference(result)
     if speedup is None or reference is None or speedup.verdict == "unpaired":
-        return Process({workloads.final: final}, [], finals, was_slowed)
+        return Process(result.id, {workloads.final: final}, [], finals, was_slowed)
 
     timings: dict[Hashable, Timing] = {workloads.reference: reference}
     links = []
@@ -104,7 +105,7 @@ def of_job(result: Result, workloads: Workloads) -> Process:
         timings[workloads.final] = final
         batches = final.samples_at_once / reference.batch_size
         links.append(_link(workloads.reference, workloads.final, speedup, batches, was_slowed))
-    return Process(timings, links, finals, was_slowed)
+    return Process(result.id, timings, links, finals, was_slowed)
 
 
 def of_race(race: Race, workloads: Mapping[str, Workloads]) -> Process | None:
@@ -118,7 +119,7 @@ def of_race(race: Race, workloads: Mapping[str, Workloads]) -> Process | None:
         if ratio := ratio_of_timings(one, other):
             # Every pair is linked, and pairs share their calls, so each link counts for less.
             links.append(_link(first, second, ratio, 1, was_slowed, math.sqrt(len(timings) / 2)))
-    return Process(timings, links, entered, was_slowed, sets_the_level=race.confirms)
+    return Process(race.id, timings, links, entered, was_slowed, sets_the_level=race.confirms)
 
 
 def _at_batch_size(reference: Hashable, size: int) -> Hashable:

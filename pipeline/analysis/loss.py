@@ -36,6 +36,7 @@ class Loss:
     is_searched: bool = False  # it was pruned with `data.holdout`, as by a search that had many to choose from
     is_screened: bool = False  # with `screening`, so that it was never scored
     is_resized: bool = False  # its input is not of the original's size, so its scores are against another job's
+    lacks_original: bool = False  # it is resized, and no job of the original's size finished
     was_seen_by_fit: bool = False  # it has no scores, because it was fitted to the samples that would give them
 
     @property
@@ -82,13 +83,19 @@ class Loss:
         return max(gaps, default=(0.0, None))
 
 
-def losses_of(done: Sequence[Result]) -> dict[str, Loss]:
-    """Return what each result loses against the model as it was brought, by result id."""
+def losses_of(results: Sequence[Result]) -> dict[str, Loss]:
+    """Return what each finished result loses against the model as it was brought, by result id."""
     losses = {}
-    for results in grouped(done, _model_and_data).values():
-        brought = _as_brought(results)
-        for result in results:
-            losses[result.id] = _loss(result, brought, _is_shortened(result, results))
+    for alike in grouped(results, _model_and_data).values():
+        done = [result for result in alike if result.outcome == "done"]
+        if not done:
+            continue
+        brought = _as_brought(done, alike)
+        # A job that did not finish has only the settings that it was given, so without a length it tells nothing.
+        sized = [result for result in alike if result.outcome == "done" or result.settings.get("length")]
+        longest = max(result.settings.get("length") or math.inf for result in sized)
+        for result in done:
+            losses[result.id] = _loss(result, brought, _is_shortened(result, longest))
     return losses
 
 
@@ -111,6 +118,7 @@ def _loss(result: Result, brought: Result, is_shortened: bool) -> Loss:
         is_searched=bool(result.settings["prune"] and result.settings["data"].get("holdout")),
         is_screened=result.settings.get("screening", False),
         is_resized=is_resized,
+        lacks_original=is_resized and brought.outcome != "done",
         was_seen_by_fit=was_seen_by_fit,
     )
 
@@ -144,22 +152,26 @@ def _model_and_data(result: Result) -> str:
     return repr([item for item in sorted(cell_of(result.settings).items()) if item[0].startswith(keys)])
 
 
-def _as_brought(results: Sequence[Result]) -> Result:
-    """Where the input size is swept: the model's own size if that is among them, else the largest."""
+def _as_brought(done: Sequence[Result], everyone: Sequence[Result]) -> Result:
+    """Where the input size is swept: the model's own size if that is among them, else the largest.
+
+    That holds even if no job of that size finished, so that a smaller one never passes for the original.
+    """
 
     def rank(result: Result) -> tuple[float, ...]:
         is_scored = any(name.startswith("reference.") for name in result.figures)
         has_all_samples = LEFT_OUT_AS_SEEN not in result.figures
-        return *as_brought_rank(result)[:2], is_scored, has_all_samples
+        return *as_brought_rank(result)[:2], result.outcome == "done", is_scored, has_all_samples
 
-    return max(results, key=rank)
+    unfinished = [result for result in everyone if result.outcome != "done" and result.settings.get("input_shape")]
+    return max([*done, *(replace(result, facts=done[0].facts) for result in unfinished)], key=rank)
 
 
-def _is_shortened(result: Result, alike: Sequence[Result]) -> bool:
+def _is_shortened(result: Result, longest: float) -> bool:
     """Whether its `length` changes answers: as its data showed, or else if a longer one was swept beside it."""
     if any(name.startswith("reference.") for name in result.figures):
         return "length_changes_answers" in result.facts
-    return (result.settings.get("length") or math.inf) < max(r.settings.get("length") or math.inf for r in alike)
+    return (result.settings.get("length") or math.inf) < longest
 
 
 def _changes(result: Result) -> tuple[int, bool]:

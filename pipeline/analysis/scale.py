@@ -49,6 +49,7 @@ class Scale:
         self._rates = {workload: _rate(timings) for workload, timings in self._timings.items()}
         groups = grouped(processes, lambda process: network.group(next(iter(process.timings))))
         self._levels = {group: self._level(linked) for group, linked in groups.items()}
+        self._source_ids = {process.source_id for process in processes}
         self._measured_ids = {id_ for process in processes for id_ in process.finals}
         self._quiet = {workload for process in processes if not process.was_slowed for workload in process.timings}
 
@@ -58,6 +59,10 @@ class Scale:
         scale = cls(processes)
         kept = [process for process in processes if not (process.was_slowed and scale._ran_far_slower(process))]
         return scale if len(kept) == len(processes) else cls(kept)
+
+    def rests_on(self, source_id: str) -> bool:
+        """Return whether the rounds of this result or race count."""
+        return source_id in self._source_ids
 
     def has_measured(self, result_id: str) -> bool:
         """Return whether the job's own rounds count, or those of a race that it ran in."""

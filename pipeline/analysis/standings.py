@@ -22,7 +22,7 @@ def races_of(results: Sequence[Result], races: Sequence[Race]) -> list[Race]:
 def candidates_by_machine(results: Sequence[Result], races: Sequence[Race] = ()) -> dict[str, list[Candidate]]:
     """Return the configurations that the finished jobs measured, under the name of their machine."""
     done = [result for result in results if result.outcome == "done"]
-    losses = losses_of(done)
+    losses = losses_of(results)
     return {name: _candidates(here, races_of(here, races), losses) for name, here in by_machine(done).items()}
 
 
@@ -47,7 +47,7 @@ def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[s
             workloads=workloads[timed.id],
             scale=scale,
             loss=max((losses[result.id] for result in scored), key=lambda loss: (len(loss.lost_classes), loss.points)),
-            races=[race for race in races if not race.was_too_busy and any(r.id in race.timings for r in results)],
+            races=[race for race in races if scale.rests_on(race.id) and any(r.id in race.timings for r in results)],
             rebuild_fault=_rebuild_fault(results, races),
         )
         candidates.append(candidate)

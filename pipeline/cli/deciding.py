@@ -14,7 +14,7 @@ from pipeline.report.decided import Decided
 from pipeline.results.race import Race
 from pipeline.results.result import Result
 from pipeline.tracking.commands import export_commands
-from pipeline.tracking.reading import ALL, Reader
+from pipeline.tracking.reading import ALL, Reader, newest_sweep_with
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class Question:
         """From a job to the command that exports it under this very decision."""
         usual = self.stored.limits if self.stored else with_own_load(Limits(), self.results)
         flags = [] if self.limits == usual else limit_words(self.limits)
-        if not _is_one(self.sweeps):
+        runs = [self.reader.runs[result.id] for result in self.results if result.id in self.reader.runs]
+        # Without the flag, a run is judged in the newest sweep that reused it.
+        if not _is_one(self.sweeps) or any(newest_sweep_with(run) != self.sweeps[0] for run in runs):
             flags += ["--sweep", ",".join(self.sweeps)]
         return export_commands(self.reader.store, self.reader.run_ids, flags)
 

@@ -50,13 +50,13 @@ def main(arguments: list[str]) -> int:
     _warn_of(job, manifest)
     uri = None
     if args.register:
-        tags = {"fit_to_ship": str(manifest["fit_to_ship"]).lower(), "decision": job.status}
+        tags = {"fit_to_ship": str(manifest["fit_to_ship"]).lower(), "decision": manifest["decision"]["status"]}
         uri = register(reader.store, run_id, folder, args.register, manifest["requirements"], tags)
 
     if args.json:
         options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest})
         return exit_codes.DONE
-    if job.status == "ship":
+    if job.status == "ship" and manifest["fit_to_ship"]:
         out.print("\n".join([answer(on, decided.decision.limits), *doubts(on), ""]))
     print_export(job, folder, manifest)
     if uri:

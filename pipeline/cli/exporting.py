@@ -56,6 +56,7 @@ def write_export(decided: Decided, result_id: str, run_id: str, folder: Path) ->
             "fit_to_ship": job.is_fit and "damage" not in written,
             "decision": {
                 **job_json(job),
+                "status": result.facts["decision"],  # of several runs of the winner, only one is marked to ship
                 "answer": answer(on, limits),
                 "doubts": doubts(on) if job.status == "ship" else [],
                 "limits": limits_json(limits),

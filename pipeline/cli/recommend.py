@@ -3,23 +3,26 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import nullcontext
+from pathlib import Path
 
 from pipeline.analysis.candidates import Candidate
 from pipeline.analysis.standings import candidates_by_machine
 from pipeline.cli import exit_codes, options
 from pipeline.cli.deciding import Question
 from pipeline.cli.display import Display, out, warn
-from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags
+from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, limit_words
 from pipeline.decision.races import confirming_races
+from pipeline.decision.record import DECISION_FILE
 from pipeline.errors import UserError
 from pipeline.processes.workers import fork_server
 from pipeline.report.advice import decision_json, left_out, print_advice
 from pipeline.report.decided import Decided
-from pipeline.results.race import Race
+from pipeline.results.race import Race, write_race
+from pipeline.results.result import Result
 from pipeline.stats.location import calls_needed
 from pipeline.study.races import Heat, run_race
 from pipeline.tracking.job_tags import log_race
-from pipeline.tracking.reading import Reader, newest_sweep_with
+from pipeline.tracking.reading import newest_sweep_with
 from pipeline.tracking.summary import sum_up_again
 
 # The user is told beforehand of a race that takes longer than this.
@@ -33,7 +36,7 @@ def main(arguments: list[str]) -> int:
         reader = options.reader_for(args)
         question = Question.of(args, reader, options.sweeps_of(args, reader))
         races = _confirm(question) if args.confirm else []
-    _store(reader, races)
+    _store(question, races)
     decided = question.decided(races)
     if args.json:
         options.print_json(decision_json(decided, question.sweeps, reader.run_ids))
@@ -55,7 +58,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def _print(question: Question, decided: Decided) -> None:
     limits = decided.decision.limits
     for on in decided.decision.machines:
-        out.print(f"On {on.machine}, by {limits.ranks_by}", style="bold")
+        out.print(f"On {on.machine}, by {limits.ranks_by}, with {' '.join(limit_words(limits))}", style="bold")
         print_advice(out, decided, on)
         if on.winner:
             out.print(f"Next: {question.export_command(decided.result(on.winner.result_id))}\n", soft_wrap=True)
@@ -101,13 +104,25 @@ def _races_on(machine: str, question: Question, display: Display) -> list[Race]:
     return races if any(race.timings for race in races) else []
 
 
-def _store(reader: Reader, races: Sequence[Race]) -> None:
-    """Store the races, and decide their entrants' sweeps again, each by its own limits."""
+def _store(question: Question, races: Sequence[Race]) -> None:
+    """Store the races, and decide their entrants' sweeps again, each by its own limits and in its folder too."""
+    reader = question.reader
     entrants = [reader.runs[entrant.result_id] for race in races for entrant in race.entrants]
     try:
         for race in races:
             log_race(reader.store, race, reader.runs)
         for sweep in dict.fromkeys(map(newest_sweep_with, entrants)):
-            sum_up_again(reader.store, sweep, warn)
-    except UserError as error:
+            folder = _folder_of(sweep, question.results)
+            if folder:
+                for race in races:
+                    write_race(race, folder)
+            sum_up_again(reader.store, sweep, warn, folder=folder)
+    except (UserError, OSError) as error:
         warn(f"The race could not be stored. {error}")
+
+
+def _folder_of(sweep: str, results: Sequence[Result]) -> Path | None:
+    """Return the sweep's folder, if it is still where a sweep is put by default."""
+    starts = dict.fromkeys(Path(result.settings["start_folder"]) for result in results)
+    folders = (start / parent / sweep for start in starts for parent in ("multirun", "outputs"))
+    return next((folder for folder in folders if (folder / DECISION_FILE).is_file()), None)

@@ -89,7 +89,8 @@ class Ranking:
             return False
         for twin in among:
             if _differs_only_by_zeros(pruned, twin):
-                return self.lead(pruned, twin).estimate <= self._margin(pruned, twin)
+                # Whatever the objective: rates and percentiles are not paired, and differ by chance.
+                return pruned.advantage(twin, in_throughput=False).estimate <= self._margin(pruned, twin)
         return False
 
     def _lead_in_rate(self, candidate: Candidate, other: Candidate) -> Interval:

@@ -84,7 +84,7 @@ def decide_among(
             jobs=in_order,
             doubts=out_of_time,
             nearest_miss=_nearest_miss([c for c in jobs if jobs[c].status == "rejected"], limits),
-            keep_original=any(original_meets(candidate, limits) for candidate in candidates),
+            keep_original=_original_would_do(candidates, limits),
         )
 
     ties, slower = ([c for c in qualified if jobs[c].status == status] for status in ("tie", "slower"))
@@ -99,7 +99,7 @@ def decide_among(
         order=order,
         rivals=[rival.name for rival in rivals],
         race_rounds=checks[-1].rounds if checks else None,
-        doubts=[*doubts, *out_of_time, *doubts_about(winner, candidates, limits, is_search=search is not None)],
+        doubts=[*doubts, *out_of_time, *doubts_about(winner, candidates, limits, search)],
         lowest_latency=None if search else _lowest_latency(winner, qualified, ranking),
     )
 
@@ -120,7 +120,7 @@ def _judgement(
         too_busy_ids=[result.id for result in candidate.results if not candidate.scale.has_measured(result.id)],
         status=status,
         reasons=why,
-        is_fit=all(isinstance(reason, reasons.TooBusy) for reason in against),
+        is_fit=not against or (against == [reasons.TooBusy()] and not limits.bounds_speed),
         latency_ms=candidate.latency_ms if is_measured else None,
         percentile_ms=candidate.percentile_ms(limits.percentile) if is_measured else None,
         throughput=candidate.throughput if is_measured else None,
@@ -187,6 +187,12 @@ def _lowest_latency(winner: Candidate, qualified: Sequence[Candidate], ranking: 
         return None
     quickest = replace(ranking, limits=replace(ranking.limits, objective="latency")).winner(qualified)
     return None if quickest is winner else quickest.name
+
+
+def _original_would_do(candidates: Sequence[Candidate], limits: Limits) -> bool:
+    if any(candidate.is_original and quality_reasons(candidate, limits) for candidate in candidates):
+        return False
+    return any(original_meets(candidate, limits) for candidate in candidates)
 
 
 def _nearest_miss(rejected: Sequence[Candidate], limits: Limits) -> str | None:

@@ -7,17 +7,20 @@ from pipeline.decision import reasons
 from pipeline.decision.limits import DEFAULT_DROP, Limits
 from pipeline.decision.quality_checks import drop_limits, drop_reason
 from pipeline.decision.reasons import Doubt
+from pipeline.decision.record import Search
 
 
-def doubts_about(winner: Candidate, everyone: Sequence[Candidate], limits: Limits, is_search: bool) -> Iterator[Doubt]:
+def doubts_about(
+    winner: Candidate, everyone: Sequence[Candidate], limits: Limits, search: Search | None
+) -> Iterator[Doubt]:
     """Yield the doubts about the winner's speed, its loss and its measurement, in that order."""
     speedup = winner.speedup
     if not limits.rate:
         if speedup and speedup.high < 1:
             yield reasons.SlowerThanOriginal()
-        elif is_search and (winner.is_original or (speedup and speedup.low <= 1)):
+        elif search and not search.short_of_time and (winner.is_original or (speedup and speedup.low <= 1)):
             yield reasons.NothingFaster()
-        if is_search and not winner.is_confirmed:
+        if search and not winner.is_confirmed:
             yield reasons.NotRaced()
     if not winner.loss.is_exact:
         yield from _loss_doubts(winner, limits)

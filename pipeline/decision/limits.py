@@ -45,6 +45,11 @@ class Limits:
         return "latency" if self.min_throughput is not None and self.max_latency_ms is None else "throughput"
 
     @property
+    def bounds_speed(self) -> bool:
+        """Whether a job must have been timed to meet them."""
+        return any(limit is not None for limit in (self.max_latency_ms, self.min_throughput, self.rate))
+
+    @property
     def allows_any_loss(self) -> bool:
         """Whether `--max-drop none` was given."""
         return self.max_drop.get(HEADLINE, DEFAULT_DROP) is None
@@ -59,7 +64,7 @@ def with_own_load(limits: Limits, results: Sequence[Result]) -> Limits:
     """Return the limits with a server sweep's own rate and latency limit in place of those that were not given."""
     done = [result.settings for result in results if result.outcome == "done"]
     served = [settings for settings in done if settings.get("scenario") == "server"]
-    is_about_calls = limits.max_latency_ms is not None or limits.min_throughput is not None or len(served) < len(done)
+    is_about_calls = limits.percentile not in (None, 99) or len(served) < len(done)
     if not served or (limits.rate is None and is_about_calls):
         return limits
     rates = {settings["rate"] for settings in served} - {"max"}

@@ -9,7 +9,7 @@ from pipeline.decision import reasons
 from pipeline.decision.limits import CHANGES_PER_POINT, DEFAULT_DROP, HEADLINE, INTERVAL_ALLOWANCE, Limits
 from pipeline.decision.reasons import Reason
 from pipeline.results.scores import Score
-from pipeline.stats.proportions import samples_to_settle
+from pipeline.stats.proportions import samples_to_bound, samples_to_settle
 
 # Times the audit's matmul rate. A finding warns far below this, where a disturbed audit can be the cause.
 IMPOSSIBLE_RATE = 200
@@ -66,7 +66,7 @@ def _loss_reasons(loss: Loss, limits: Limits) -> Iterator[Reason]:
             yield reasons.ScoreNotFinite(metric)
     if not (loss.headline or loss.not_finite or loss.keeps(None)):
         if by_metric or not limits.allows_any_loss:
-            yield reasons.SeenByFit() if loss.was_seen_by_fit else reasons.LossUnknown()
+            yield _why_unknown(loss)
         return
     if loss.lost_classes and not limits.allows_any_loss:
         yield reasons.ClassesLost(loss.lost_classes)
@@ -85,6 +85,12 @@ def _loss_reasons(loss: Loss, limits: Limits) -> Iterator[Reason]:
             yield reasons.TooManyChanges(changed.points_lost, most)
 
 
+def _why_unknown(loss: Loss) -> Reason:
+    if loss.lacks_original:
+        return reasons.OriginalUnfinished()
+    return reasons.SeenByFit() if loss.was_seen_by_fit else reasons.LossUnknown()
+
+
 def drop_reason(score: Score, limit: float, bound: float) -> Reason | None:
     """Return what stands against a drop whose estimate may reach `limit`, and whose interval may reach `bound`."""
     if score.drop.estimate > limit + _ROUNDING:
@@ -94,6 +100,9 @@ def drop_reason(score: Score, limit: float, bound: float) -> Reason | None:
         return reasons.DropUncertain(score, limit, bound, needed)
     points = limit / score.point if score.point else 0
     fewest = math.ceil(FEWEST_SAMPLES / max(points, 1))
+    if score.change is None and points:
+        # With no interval of its own, it needs the samples that a share would need if no answer had changed.
+        fewest = max(fewest, samples_to_bound(bound / score.point))
     if score.samples is not None and score.samples < fewest:
         return reasons.TooFewSamples(score.samples, fewest)
     return None

@@ -50,6 +50,10 @@ class LossUnknown(_Coded, frozen=True):
     metric: str | None = None
 
 
+class OriginalUnfinished(_Coded, frozen=True):
+    """Its input is resized, and no job at the original's size finished to compare it with."""
+
+
 class SeenByFit(_Coded, frozen=True):
     """It was fitted to the samples that would score it."""
 
@@ -211,6 +215,7 @@ Reason = (
     | ImplausiblyFast
     | NotScored
     | LossUnknown
+    | OriginalUnfinished
     | SeenByFit
     | ScoreNotFinite
     | DropOverLimit

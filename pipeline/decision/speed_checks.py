@@ -76,7 +76,7 @@ def original_meets(candidate: Candidate, limits: Limits) -> bool:
     """Return whether the original, as it was timed beside this candidate, is known to meet the limits."""
     if limits.rate or limits.percentile or limits.max_memory_mb is not None:
         return False
-    if limits.max_latency_ms is None and limits.min_throughput is None:
+    if not limits.bounds_speed:
         return True
     scale, original = candidate.scale, candidate.workloads.original
     if not scale.has(original):

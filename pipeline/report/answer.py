@@ -33,6 +33,8 @@ def answer(on: MachineDecision, limits: Limits) -> str:
         speed = load_words(winner, limits)
     else:
         speed = pace_words(winner)
+        if winner.percentile_ms:
+            speed += f" (p{limits.percentile:g} {number(winner.percentile_ms.estimate)} ms)"
         if on.gain:
             speed += f", {ratio_words(on.gain.ratio)} {gain_words(on, limits)}"
     return f"Ship {name_of(winner)}: {speed}, {loss_words(winner)}; {certainty(on)}."

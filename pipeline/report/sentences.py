@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from pipeline.decision import reasons
-from pipeline.decision.limits import Rate
+from pipeline.decision.limits import INTERVAL_ALLOWANCE, Rate
 from pipeline.decision.reasons import Doubt, Reason
 from pipeline.decision.record import Judgement
 from pipeline.errors import some
@@ -45,6 +45,8 @@ def reason_words(reason: Reason) -> str:
             if metric:
                 return f"its {metric_named(metric).label} was not measured"
             return "its accuracy was not measured; set data.eval or data.evaluate"
+        case reasons.OriginalUnfinished():
+            return "its loss is unknown, since no job at the model's full input size finished"
         case reasons.SeenByFit():
             return "it was fitted to samples of data.eval, so its loss is unknown; give data.calibration other samples"
         case reasons.ScoreNotFinite(metric):
@@ -56,7 +58,7 @@ def reason_words(reason: Reason) -> str:
         case reasons.TooFewSamples(samples, needed):
             return f"it was scored on only {samples} samples, and it takes at least {needed} to trust its loss"
         case reasons.ClassesLost(classes):
-            counts = [f"{c.name} ({c.right_after} right answers, from {c.right_before})" for c in classes]
+            counts = [f"{c.name} (right answers fell from {c.right_before} to {c.right_after})" for c in classes]
             return f"it loses {'class' if len(classes) == 1 else 'the classes'} {some(counts)}"
         case reasons.TooManyChanges(changed, limit):
             return f"it changes {changed:.1f}% of the answers, and at this limit a pruned model may change {limit:g}%"
@@ -158,9 +160,12 @@ def _uncertain_drop_words(reason: reasons.DropUncertain) -> str:
     score, needed = reason.score, reason.samples_needed
     unit = "" if score.kind.is_own else " points"
     settle = f"; about {needed:,} samples would settle it" if needed else ""
+    allowed = f"over the limit of {reason.limit:.3g}"
+    if reason.bound > reason.limit:
+        allowed = f"over {INTERVAL_ALLOWANCE} times the limit of {reason.limit:.3g}"
     return (
         f"{_with_samples(score).lower()} its loss of {score.kind.label} could be "
-        f"{amount_words(score, score.drop.high)}{unit}, and {reason.bound:.3g} must be ruled out{settle}"
+        f"{amount_words(score, score.drop.high)}{unit}, {allowed}{settle}"
     )
 
 

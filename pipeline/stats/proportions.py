@@ -81,6 +81,11 @@ def samples_to_settle(drop: Interval, count: int, limit: float, is_share: bool) 
     return math.ceil(needed / step) * step
 
 
+def samples_to_bound(points: float) -> int:
+    """Return how many samples with no changed answer it takes for `paired_drop` to rule out a loss of `points`."""
+    return math.ceil(100 * _Z * math.sqrt(2) / points) - 2
+
+
 def surely_halved(counts: Sequence[tuple[int, int]]) -> list[int]:
     """Return which of the classes have surely lost over half of their right answers.
 
@@ -97,5 +102,7 @@ def surely_halved(counts: Sequence[tuple[int, int]]) -> list[int]:
 
 
 def is_chance_level(right: int, count: int, classes: int) -> bool:
-    """Whether guessing among the classes could plausibly get this many right."""
+    """Whether guessing among the classes could plausibly get this many right, where the samples can tell."""
+    if right and (1 / classes) ** count > BY_LUCK:  # even a perfect score would pass for luck
+        return False
     return right == 0 or bool(special.bdtrc(right - 1, count, 1 / classes) > BY_LUCK)

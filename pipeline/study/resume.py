@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipeline.analysis.cells import cell_of
+from pipeline.analysis.standings import candidates_by_machine
 from pipeline.cache import digest, package_version
 from pipeline.config.grid import Cell
 from pipeline.errors import UserError
@@ -73,6 +74,7 @@ def finished(wanted: Mapping[str, Identity], sweep_folder: Path, reader: Reader 
         with suppress(UserError):  # a damaged result is no result
             if stands_for_its_cell(result := read_result(file)):
                 on_disk[result.cell] = file
+    reusable = []
     for key in wanted:
         found = read_result(on_disk[key]) if key in on_disk else None
         if reader:
@@ -86,4 +88,8 @@ def finished(wanted: Mapping[str, Identity], sweep_folder: Path, reader: Reader 
                     found = found or (stored if stands_for_its_cell(stored := reader.result_or_warn(run)) else None)
                     reader.read_races(run)
         if found:
-            yield found
+            reusable.append(found)
+    # Beside quiet jobs, one that other work slowed throughout can turn out not to count either.
+    for candidates in candidates_by_machine(reusable).values():
+        for candidate in candidates:
+            yield from (result for result in candidate.results if candidate.scale.has_measured(result.id))

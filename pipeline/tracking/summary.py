@@ -30,11 +30,17 @@ NEWEST_SWEEPS = 20
 
 
 def sum_up_again(
-    store: Store, sweep: str, warn: Callable[[str], None], races: Sequence[Race] = (), on_disk: Sequence[Decision] = ()
+    store: Store,
+    sweep: str,
+    warn: Callable[[str], None],
+    races: Sequence[Race] = (),
+    on_disk: Sequence[Decision] = (),
+    folder: Path | None = None,
 ) -> None:
     """Bring a stored sweep's decision, report and tags up to date with its runs and these further races.
 
     The limits stay those of the store's decision, unless one of those `on_disk` is newer or the store has none.
+    With a `folder`, the report and the decision are written there too.
     """
     reader = Reader(store, warn)
     results = reader.sweeps([sweep])
@@ -48,7 +54,7 @@ def sum_up_again(
     decided = Decided.of(replace(up_to_date(stored, results, races), sweep=sweep), results, races)
     with tempfile.TemporaryDirectory() as scratch:
         title = f"{'Search' if decided.decision.search else 'Sweep'} {sweep}"
-        files = write_report(decided, title, Path(scratch), export_commands(store, reader.run_ids))
+        files = write_report(decided, title, folder or Path(scratch), export_commands(store, reader.run_ids))
         attach_summary(store, sweep, decided, files)
 
 

@@ -135,7 +135,8 @@ def test_a_model_that_lost_a_class_is_named_by_nothing_and_its_export_says_so(cl
     (folder / "net.py").write_text(SENSORS)
     data = ("data.eval=net.py:many", "data.calibration=net.py:calibration")
     done = cli("model=net.py:Net", *data, "batch_size=2", "runtime=onnxruntime", "precision=int8", *SMALL)
-    assert "it loses class 2 (0 right answers, from 10)" in unwrapped(done.stdout) and "Ship" not in done.stdout
+    assert "it loses class 2 (right answers fell from 10 to 0)" in unwrapped(done.stdout)
+    assert "Ship" not in done.stdout
     assert results_in(folder)[0].figures["top1_drop"] < 1
     assert (cli("recommend").returncode, cli("export").returncode) == (3, 3)
 

@@ -38,8 +38,8 @@ def test_a_conversion_that_matched_on_noise_but_not_on_the_data_is_not_exact(sco
 def test_the_estimate_is_held_to_the_limit_and_its_interval_to_three_times_that_unless_strict():
     assert judged(top1(5, 0, 500)) is None and judged(top1(4, 2, 500), all=1) is None
     assert judged(top1(6, 0, 500)) == "top-1 drop is 1.20 points, over 1"
-    assert "3 must be ruled out" in judged(top1(0, 0, 50))
-    assert "1 must be ruled out" in judged(top1(4, 2, 500), strict=True)
+    assert "over 3 times the limit of 1" in judged(top1(0, 0, 50))
+    assert "over the limit of 1" in judged(top1(4, 2, 500), strict=True)
     assert judged(top1(4, 2, 500), strict=True, all=2) is None
 
 
