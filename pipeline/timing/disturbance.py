@@ -31,6 +31,10 @@ class Waits:
     by_thread_ms: dict[str, float]  # spent runnable, but without a core
     throttled: list[int]  # how long each CPU quota has held this process back
 
+    def since(self, before: "Waits") -> dict[str, float]:
+        """Return how many milliseconds each thread has waited between that moment and this."""
+        return {thread: ms - before.by_thread_ms.get(thread, 0) for thread, ms in self.by_thread_ms.items()}
+
 
 def read_waits(quotas: list[Path]) -> Waits:
     """The counters of this process's threads, and of these quotas. Empty where the system has none."""
@@ -133,7 +137,7 @@ class Disturbances:
         `timed_ms` is the time of the turn's timed calls, and `whole_ms` all the time since `before`.
         """
         after = self.waits()
-        waits_ms = {thread: ms - before.by_thread_ms.get(thread, 0) for thread, ms in after.by_thread_ms.items()}
+        waits_ms = after.since(before)
         longest_ms = max(waits_ms.values(), default=0)
         self._waited_s += longest_ms / 1000
         self.stalled_threads = []

@@ -32,6 +32,7 @@ COLD_CACHES_MATTER_BELOW_MS = 5.0
 # A longer call waits its lead-in out, since waking the cores again is lost in it.
 TOO_LONG_TO_DISCARD_MS = 150.0
 WARMUP_SHARE = 0.25  # of the time budget, for all contenders together
+HELD_UP_WARMUP_SHARE = 0.5  # if the threads waited for cores this much of a warm-up, its times may be far too long
 WARMUP_WINDOW_CALLS = 2
 WARMUP_WINDOW_MS = 20.0
 MAX_WARMUP_WINDOW_CALLS = 100
@@ -53,6 +54,7 @@ class Contender:
     warmup_ms: list[float] = field(default_factory=list)
     unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
     typical_ms: float = 0.0  # a call at the end of warm-up, unless a round has shown that to be far too long
+    was_warm_up_held_up: bool = False
     stalled_threads: list[int] = field(default_factory=list)  # the ids of those that waited in its last stalled turn
     calls_per_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
@@ -81,7 +83,7 @@ def run_rounds(
     # The last goes first, so that its first call pays for whatever the process sets up once.
     for contender in reversed(contenders):
         if not contender.warmup_ms:
-            _warm_up(contender, clock, WARMUP_SHARE * settings.max_seconds / len(contenders))
+            _warm_up(contender, clock, disturbances, WARMUP_SHARE * settings.max_seconds / len(contenders))
     _plan_turns(contenders)
 
     turns, earlier = contenders[0].turns_ms, len(disturbances.held_up)
@@ -119,11 +121,11 @@ def run_rounds(
     disturbances.settle()
 
 
-def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
+def _warm_up(contender: Contender, clock: Clock, disturbances: Disturbances, max_seconds: float) -> None:
     times = contender.warmup_ms
     with contender.active():
         times.append(clock.time_ms(contender.call))
-        deadline = perf_counter() + max_seconds
+        deadline, waits = perf_counter() + max_seconds, disturbances.waits()
         while True:
             times.append(clock.time_ms(contender.call))
             window = max(WARMUP_WINDOW_CALLS, _calls_in(WARMUP_WINDOW_MS, times[-1], MAX_WARMUP_WINDOW_CALLS))
@@ -134,6 +136,8 @@ def _warm_up(contender: Contender, clock: Clock, max_seconds: float) -> None:
                 contender.unfinished_fall = fall or 0.0
                 break
     contender.typical_ms = median(times[1:][-window:])
+    waited_ms = sum(disturbances.waits().since(waits).values())
+    contender.was_warm_up_held_up = waited_ms > HELD_UP_WARMUP_SHARE * sum(times[1:])
 
 
 def _plan_turns(contenders: Sequence[Contender]) -> None:
@@ -151,12 +155,14 @@ def _plan_turns(contenders: Sequence[Contender]) -> None:
 
 
 def _correct_typical_times(contenders: Sequence[Contender]) -> bool:
-    """Return whether the last round showed that a warm-up had been held up, and take its time instead.
+    """Return whether the last round was far quicker than a held-up warm-up, and take its time instead.
 
     Turns that were planned for such a time would give a short call a single try, on cold caches.
     """
     is_corrected = False
     for contender in contenders:
+        if not contender.was_warm_up_held_up:
+            continue
         latest_ms = median(contender.turns_ms[-1])
         is_shorter_input = bool(contender.lengths) and contender.lengths[-1] < contender.lengths[0]
         if ALIKE_WITHIN * latest_ms < contender.typical_ms and not is_shorter_input:

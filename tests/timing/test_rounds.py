@@ -1,7 +1,7 @@
 import gc
 import random
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, cycle
 
 import pytest
 import torch
@@ -90,10 +90,21 @@ def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
 
 @pytest.mark.parametrize("stalled_calls", [3, 12])
 def test_a_short_call_whose_warm_up_was_stalled_gets_the_turns_of_a_short_call(cuda, stalled_calls):
-    contender = taking(cuda, chain([100] * stalled_calls, steady(0.125)))
+    def stalled():
+        for _ in range(stalled_calls):
+            cuda.waited_ms += 100
+            yield 100
+
+    contender = taking(cuda, chain(stalled(), steady(0.125)))
     sample(contender, max_seconds=1, min_calls=459)
     assert len(contender.turns_ms[-1]) == 8 and contender.warms_caches
     assert sum(map(len, contender.turns_ms)) >= 459
+
+
+def test_a_call_that_is_erratic_by_itself_keeps_its_single_turn(cuda):
+    contender = taking(cuda, cycle([0.2, 20]))
+    sample(contender, max_seconds=1)
+    assert {len(turn) for turn in contender.turns_ms} == {1}
 
 
 def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
