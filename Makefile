@@ -4,7 +4,7 @@ PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
 
-.PHONY: sweep ui test lint gpu-check test-gpu-wheels test-cluster test-zoo
+.PHONY: sweep ui test lint docs gpu-check test-gpu-wheels test-cluster test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -22,6 +22,10 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# The table of keys in the reference is written from their declarations.
+docs: $(VENV)/.dev
+	$(PY) -m pipeline.config.key_help docs/reference.md
 
 # An environment of its own, since ONNX Runtime's GPU wheel replaces the CPU's. GPU_PYTHON=python uses one that is there.
 GPU_PYTHON ?= .venv-gpu/bin/python

@@ -83,7 +83,7 @@ def test_keys_keep_their_names_and_defaults_and_are_all_documented():
 
 @pytest.mark.parametrize(("key", "values"), VALUES.items())
 def test_values_keep_their_names(key, values):
-    assert len(Composer().grid([f"{key}={values}", "prune=0.5"], True).cells) == len(values.split(","))
+    assert len(Composer().grid([f"{key}={values}", "prune=0.5"], True).specs) == len(values.split(","))
 
 
 def test_commands_exit_codes_and_the_python_api():
@@ -113,7 +113,7 @@ def test_metrics_and_tags_keep_their_names_and_are_all_documented(cli, store, di
 
 
 def from_the_command_line(*words):
-    return Composer().grid(words, False).cells[0].settings
+    return Composer().grid(words, False).specs[0].settings
 
 
 @pytest.mark.parametrize(

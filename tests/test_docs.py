@@ -63,7 +63,7 @@ def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words,
     monkeypatch.chdir(shutil.copytree(digits.folder, tmp_path / "here"))
     shutil.copy(ROOT / "examples/reviews/eval.tsv", ".")
     overrides = takewhile(lambda word: not word.startswith("--"), (w for w in words if w not in ("-m", "optimize")))
-    assert Composer().grid(list(overrides), words[0] in ("-m", "optimize")).cells
+    assert Composer().grid(list(overrides), words[0] in ("-m", "optimize")).specs
 
 
 @pytest.mark.parametrize("page", PAGES + OTHER_PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,4 +1,1 @@
-max_seconds: 10
-threshold: 0.02
-min_calls: 0
-cold_cache: false
+# The keys under measure keep their defaults.

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from pipeline.analysis.cells import cell_of, grouped, name_by, threshold_of, varying
+from pipeline.analysis.cells import grouped, threshold_of
 from pipeline.analysis.machines import by_machine
 from pipeline.results.result import Result, Verdict
+from pipeline.settings.naming import name_by, varying_keys
+from pipeline.settings.values import written_values
 from pipeline.stats.processes import MIN_PROCESSES, across_processes
 from pipeline.stats.verdict import verdict
 
@@ -39,11 +41,15 @@ class Comparison:
 
 def compare(a: Sequence[Result], b: Sequence[Result]) -> Comparison:
     """Cells match on the settings that vary within a side. What differs between the sides is what is compared."""
-    keys = dict.fromkeys(key for side in (a, b) for key in varying([cell_of(r.settings) for r in side]))
+    keys = dict.fromkeys(key for side in (a, b) for key in varying_keys([written_values(r.settings) for r in side]))
     keys.pop("repeat", None)
-    first, second = (grouped(side, lambda r: name_by(keys, cell_of(r.settings)) if keys else "all") for side in (a, b))
+    first, second = (
+        grouped(side, lambda r: name_by(keys, written_values(r.settings)) if keys else "all") for side in (a, b)
+    )
     return Comparison(
-        _differences(a, b, lambda r: {k: v for k, v in cell_of(r.settings).items() if k not in (*keys, "repeat")})
+        _differences(
+            a, b, lambda r: {k: v for k, v in written_values(r.settings).items() if k not in (*keys, "repeat")}
+        )
         | _differences(a, b, lambda r: {f"hardware.{key}": value for key, value in r.hardware.items()})
         | _differences(a, b, lambda r: {f"version.{key}": value for key, value in r.versions.items()})
         | _differences(a, b, lambda r: {k: v[:12] for k, v in r.facts.items() if k == "checkpoint_sha256"}),
@@ -61,7 +67,7 @@ def _differences(
     def values(side: list[Mapping[str, str]], key: str) -> str:
         return ", ".join(sorted({entry.get(key, "–") for entry in side}))
 
-    both = {key: (values(first, key), values(second, key)) for key in varying([*first, *second])}
+    both = {key: (values(first, key), values(second, key)) for key in varying_keys([*first, *second])}
     return {key: pair for key, pair in both.items() if pair[0] != pair[1]}
 
 

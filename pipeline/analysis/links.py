@@ -5,23 +5,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, takewhile
 
-from pipeline.analysis.cells import cell_of, configuration_of, grouped
+from pipeline.analysis.cells import configuration_of, grouped
 from pipeline.results.interval import Interval
 from pipeline.results.race import Race
 from pipeline.results.result import UNCHANGED, Result, Timing
+from pipeline.settings.keys import Affects
 from pipeline.settings.schema import PLACING_STAGES
+from pipeline.settings.values import affecting, written_values
 from pipeline.stats.location import half_width
 from pipeline.stats.network import Link
 from pipeline.stats.paired import ratio_of_timings
 
-# The settings that decide how long the unoptimised model takes at a given batch size.
-_UNOPTIMISED_KEYS = (
-    *("model", "weights", "weights_key", "seed", "inputs", "allocator", "cudnn_benchmark"),
-    *("task", "measure.cold_cache"),
-)
-# These decide it too. But a sweep that varies them is looking for speed, so only one of their values is the original's.
-_SWEPT_AWAY_KEYS = ("input_shape", "length", "threads")
-_UNOPTIMISED_PREFIXES = ("model_args.", *(f"stage.{name}." for name in PLACING_STAGES))
 _MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # The state of the host slows unlike workloads by unlike amounts, which the seconds of one process cannot show.
 # A ratio of two or more is allowed this much for that, and a ratio nearer to one less.
@@ -61,7 +55,7 @@ def workloads_of(done: Sequence[Result]) -> dict[str, Workloads]:
         for result in family:
             size = result.final.batch_size
             reference = (models[result.id], size)
-            is_as_brought = all(result.settings.get(key) == brought.settings.get(key) for key in _SWEPT_AWAY_KEYS)
+            is_as_brought = _sizes_and_threads(result) == _sizes_and_threads(brought)
             original = reference if is_as_brought else (models[brought.id], size)
             is_unchanged = result.speedup == UNCHANGED and _reference(result) is not None
             found[result.id] = Workloads(reference if is_unchanged else configuration_of(result), reference, original)
@@ -127,25 +121,30 @@ def _at_batch_size(reference: Hashable, size: int) -> Hashable:
     return reference[0], size
 
 
-def _unoptimised_model(result: Result) -> str:
+def _unoptimised_model(result: Result) -> Hashable:
     """Return a key that is the same for jobs that time the same unoptimised model, at whatever batch size."""
-    shapes = result.facts.get("input_shapes") if result.settings.get("inputs") else None
-    swept = [result.settings.get(key) for key in _SWEPT_AWAY_KEYS]
-    return repr((_model_family(result), swept, result.facts.get("timed_on") or shapes))
+    shapes = result.facts.get("input_shapes") if result.settings["inputs"] else None
+    return _model_family(result), _sizes_and_threads(result), result.facts.get("timed_on") or shapes
 
 
-def _model_family(result: Result) -> str:
-    cell = cell_of(result.settings)
-    settings = {k: v for k, v in cell.items() if k in _UNOPTIMISED_KEYS or k.startswith(_UNOPTIMISED_PREFIXES)}
-    libraries = [result.versions.get(name) for name in _MODEL_LIBRARIES]
-    return repr((sorted(settings.items()), libraries, result.facts.get("checkpoint_sha256")))
+def _model_family(result: Result) -> Hashable:
+    """Return a key that is the same for the jobs of one model, at whatever input size and on whatever threads."""
+    values = affecting(written_values(result.settings), Affects.MODEL, Affects.PROCESS)
+    libraries = tuple(result.versions.get(name) for name in _MODEL_LIBRARIES)
+    return frozenset(values.items()), libraries, result.facts.get("checkpoint_sha256")
+
+
+def _sizes_and_threads(result: Result) -> Hashable:
+    """A sweep that varies these is looking for speed, so only one of their values is the original's."""
+    sizes = affecting(written_values(result.settings), Affects.INPUT_SIZE)
+    return frozenset(sizes.items()), result.settings["threads"]
 
 
 def _by_version(alike: list[Result]) -> dict[str | None, list[Result]]:
     """The user's code may have changed between sweeps, under the same settings."""
     codes = {result.facts.get("code_sha256") for result in alike}
-    cells = grouped(alike, lambda result: repr(cell_of(result.settings)))
-    changed = any(len({r.facts.get("model_sha256") for r in results}) > 1 for results in cells.values())
+    repeats = grouped(alike, lambda result: frozenset(written_values(result.settings).items()))
+    changed = any(len({r.facts.get("model_sha256") for r in results}) > 1 for results in repeats.values())
     if len(codes) > 1 and not changed:
         return grouped(alike, lambda result: result.facts.get("code_sha256", result.sweep))
     return grouped(alike, lambda result: repr((result.facts.get("code_sha256"), result.sweep)) if changed else None)

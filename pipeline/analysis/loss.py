@@ -1,16 +1,18 @@
 """What a configuration loses against the model as the user brought it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from pipeline.analysis.cells import cell_of, grouped
+from pipeline.analysis.cells import grouped
 from pipeline.analysis.links import as_brought_rank
 from pipeline.results.interval import Interval
 from pipeline.results.metrics import OWN, QUALITY
 from pipeline.results.result import ClassCount, Result
 from pipeline.results.scores import LEFT_OUT_AS_SEEN, SEEN_BY_FIT, Direction, Score, own_metrics, stored_score
+from pipeline.settings.keys import Affects
 from pipeline.settings.schema import PLACING_STAGES
+from pipeline.settings.values import affecting, changed_values, key_named, written_values
 from pipeline.stats.proportions import share_interval, surely_halved, unpaired_drop
 
 # Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
@@ -147,9 +149,11 @@ def _lost_classes(result: Result, original: Result) -> list[ClassCount]:
     return [counts[index] for index in surely_halved([(count.right_before, count.right_after) for count in counts])]
 
 
-def _model_and_data(result: Result) -> str:
-    keys = ("model", "weights", "inputs", "data.eval", "data.limit")
-    return repr([item for item in sorted(cell_of(result.settings).items()) if item[0].startswith(keys)])
+def _model_and_data(result: Result) -> Hashable:
+    """Return a key that is the same for jobs whose scores are of one model on the same samples."""
+    values = written_values(result.settings)
+    model = {name: value for name, value in affecting(values, Affects.MODEL).items() if name != "seed"}
+    return frozenset(model.items()), values["data.eval"], values["data.evaluate"], values["data.limit"]
 
 
 def _as_brought(done: Sequence[Result], everyone: Sequence[Result]) -> Result:
@@ -185,8 +189,10 @@ def _changes(result: Result) -> tuple[int, bool]:
         and not settings["stage"][name]["_target_"].startswith("pipeline.stages.")
     ]
     in_fp32 = settings["precision"] in ("default", "fp32")
-    asked = [settings["runtime"] != "eager", not in_fp32, settings["channels_last"], settings.get("cuda_graph", False)]
-    conversions = 0 if "runtime" in idle else sum(asked)
+    asked = changed_values(affecting(written_values(settings), Affects.CONVERSION))
+    # A key that only refines another, as `quantization` does, is no further change. Nor is naming fp32.
+    counted = [name for name in asked if key_named(name).needs is None and not (name == "precision" and in_fp32)]
+    conversions = 0 if "runtime" in idle else len(counted)
     error = figures.get("runtime.relative_error", 0 if figures.get("agreement") == 100 else math.inf)
     match = (
         not settings["prune"]

@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.config.search_space import TrialComposer
 from pipeline.decision.limits import HEADLINE, Limits
-from pipeline.errors import UserError, import_extra
+from pipeline.errors import UserError
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import fork_server
 from pipeline.report.advice import decision_json
@@ -23,6 +22,7 @@ from pipeline.report.decided import Decided
 from pipeline.report.search import print_search
 from pipeline.results.metrics import metric_named
 from pipeline.search.load_stage import run_seconds
+from pipeline.settings.scenarios import Server
 from pipeline.study.optimisation import Optimisation
 from pipeline.study.result_writer import DiskTrouble, ResultWriter
 from pipeline.tracking.commands import export_commands
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
         check_output(args.output.expanduser().absolute())
     location, launcher = locate(grid.tracking.uri) if grid.tracking.enabled else None, Launcher(composer, grid)
 
-    with fork_server(grid.cells[0].settings.model.startswith("hf/")):
+    with fork_server(grid.specs[0].settings.model.startswith("hf/")):
         display.say(f"Searching for up to {args.minutes:g} minute{'s' * (args.minutes != 1)} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
         writer, seconds = ResultWriter(store, display.warn), 60 * args.minutes
@@ -89,8 +89,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             f"A valid run at --rate {args.rate} takes about {seconds:,.0f} s, which leaves no time to search. "
             "Raise --minutes, or use --rate max."
         )
-    if args.rate and find_spec("mlperf_loadgen") is None:
-        import_extra("mlperf_loadgen", "server")
+    if args.rate:
+        Server().check_dependencies()
     return args
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out, relative
+from pipeline.cli.main import COMMANDS
 from pipeline.cli.options import discreet
-from pipeline.config.flags import hydra_parser, refuse_unsupported, show
+from pipeline.config.flags import config_asked_for, help_asked_for, hydra_parser, refuse_unsupported
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
 from pipeline.processes.workers import fork_server
@@ -26,22 +27,26 @@ def main(arguments: list[str]) -> int:
     parser = discreet(hydra_parser())
     args = parser.parse_intermixed_args(arguments)
     refuse_unsupported(args)
+    if text := help_asked_for(args, parser, COMMANDS):
+        print(text)
+        return exit_codes.DONE
     config_folder = Path(args.config_dir).expanduser().absolute() if args.config_dir else None
     composer = Composer(args.config_name or "config", config_folder)
-    if show(args, parser, composer):
+    if text := config_asked_for(args, composer):
+        print(text, end="")
         return exit_codes.DONE
     display = Display()
     grid = composer.grid(args.overrides, args.multirun, display.say)
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
     launcher = Launcher(composer, grid)
 
-    with fork_server(any(cell.settings.model.startswith("hf/") for cell in grid.cells)):
+    with fork_server(any(cell.settings.model.startswith("hf/") for cell in grid.specs)):
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
         from pipeline.report.terminal import print_results
         from pipeline.study.result_writer import DiskTrouble, ResultWriter
         from pipeline.study.sweep import Sweep
 
-        jobs = len(grid.cells)
+        jobs = len(grid.specs)
         display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
         display.step(Step("opening the store"))
         try:

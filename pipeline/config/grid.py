@@ -1,4 +1,4 @@
-"""From the command line to checked cells, with Hydra composing each."""
+"""From the command line to the checked settings of each job, with Hydra composing them."""
 
 import copy
 import re
@@ -12,40 +12,41 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
+from pipeline.cache import digest
 from pipeline.config import overrides as words
 from pipeline.config.presets import override_for
-from pipeline.config.source import search_path, yaml_files
+from pipeline.config.source import start_hydra, yaml_files
 from pipeline.errors import UserError, did_you_mean, how_to_install
-from pipeline.redaction import redact
+from pipeline.redaction import redact, redact_tree
 from pipeline.settings import Settings, flatten
+from pipeline.settings.keys import Affects
+from pipeline.settings.naming import job_names
 from pipeline.settings.parsing import parse_settings, parse_tracking
-from pipeline.settings.rules import check_grid, check_paths
-from pipeline.settings.schema import DRIVER_KEYS, HALF_PRECISIONS
+from pipeline.settings.rules import check_each_key_has_an_effect, check_paths
+from pipeline.settings.schema import JOB_KEYS, USER_KEYS
 from pipeline.settings.sections import TrackingSettings
+from pipeline.settings.values import DEFAULTS, not_affecting, values_in_effect, without_idle_keys, written
 
 # A large grid takes a while to compose, and says so about every two seconds.
-CELLS_PER_LINE = 100
+JOBS_PER_LINE = 100
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One combination of a sweep: the overrides that give it, and its checked settings."""
+class JobSpec:
+    """One job as the command line specifies it: the overrides that give it, and its checked settings."""
 
     overrides: tuple[str, ...]
     settings: Settings
-    environment: tuple[tuple[str, str], ...] = ()  # from hydra.job.env_set
+    environment: tuple[tuple[str, str], ...] = ()  # The variables of hydra.job.env_set.
+    name: str = ""  # It says what tells the job from the others of its grid.
 
     @property
     def launcher(self) -> dict[str, str]:
@@ -56,11 +57,11 @@ class Cell:
 
 @dataclass(frozen=True)
 class Grid:
-    """All the cells of one command line, without duplicates, and where they are logged."""
+    """All the jobs of one command line, without duplicates, and where they are logged."""
 
     sweep: str
     multirun: bool
-    cells: list[Cell]
+    specs: list[JobSpec]
     tracking: TrackingSettings
 
 
@@ -72,55 +73,50 @@ class Composer:
         self.config_folder = config_folder
         # The random part keeps apart two sweeps that start in the same second.
         self.sweep = sweep = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-        version.setbase("1.3")
-        GlobalHydra.instance().clear()
-        self.hydra = Hydra.create_main_hydra2("pipeline", search_path(config_folder))
+        self.hydra = start_hydra(config_folder)
         OmegaConf.register_new_resolver("sweep_id", lambda: sweep, replace=True)
-        self._loader = cast(ConfigLoaderImpl, self.hydra.config_loader)
-        parser = OverridesParser.create(self._loader)
+        parser = OverridesParser.create(self.hydra.config_loader)
         self.parse = cache(lambda word: words.parse(word, parser))
         self._base = cache(self._compose_base)
-        self._is_group = cache(self._loader.repository.group_exists)
+        self._files_in_group = cache(self.hydra.config_loader.get_group_options)
 
     def grid(self, arguments: Sequence[str], multirun: bool, say: Callable[[str], None] | None = None) -> Grid:
-        """Expand the command line into checked cells. Raises UserError for the first wrong setting."""
+        """Expand the command line into checked jobs. Raises UserError for the first wrong setting."""
+        specs: list[JobSpec] = []
+        trackings = set()
         with hydra_errors():
-            typed = words.expand(self.parse(word) for word in arguments if word != "preset=null")
-            cells: dict[str, Cell] = {}
-            trackings = set()
-            for line in typed:
-                base = self._base(self._structural(line))[0]
+            lines = words.expand(self.parse(word) for word in arguments if word != "preset=null")
+            for line in lines:
+                base, _ = self._base(self._structural(line))
                 multirun = multirun or base.hydra.mode == RunMode.MULTIRUN or bool(base.get("cells"))
-                for full in self._with_listed_cells(line, base):
-                    cell, tracking = self._cell(full)
-                    launcher = [word for word in full if word.lstrip("+").startswith("hydra")]
-                    cells.setdefault(repr((_without_idle_keys(cell.settings), launcher)), cell)
+                for full_line in self._with_listed_cells(line, base):
+                    spec, tracking = self._spec(full_line)
+                    specs.append(spec)
                     trackings.add(tracking)
-                    if say and len(cells) % CELLS_PER_LINE == 0:
-                        say(f"Checked the settings of {len(cells):,} jobs")
-                words.check_size(len(cells))
-        if not multirun and len(typed) > 1:
+                    if say and len(specs) % JOBS_PER_LINE == 0:
+                        say(f"Checked the settings of {len(specs):,} jobs")
+                    words.check_size(len(specs))
+        if not multirun and len(lines) > 1:
             swept = next(word for word in arguments if self.parse(word).is_sweep_override())
             raise UserError(f"{swept} lists several values. Add -m to sweep them: python -m pipeline -m {swept}")
         if len(trackings) > 1:
             raise UserError("A sweep goes to one store and one experiment. Give tracking.* one value each.")
-        if len({cell.settings.resume for cell in cells.values()}) > 1:
+        if len({spec.settings.resume for spec in specs}) > 1:
             raise UserError("resume applies to a whole sweep. Give it one value.")
-        check_grid([cell.settings for cell in cells.values()])
-        kept = [replace(cell, settings=_without_idle_options(cell.settings)) for cell in cells.values()]
-        return Grid(self.sweep, multirun, kept, trackings.pop())
+        check_each_key_has_an_effect([spec.settings for spec in specs])
+        return Grid(self.sweep, multirun, _named(_without_duplicates(specs)), trackings.pop())
 
-    def first_cell(self, arguments: Sequence[str]) -> list[str]:
-        """The overrides of the first cell, unchecked, as Hydra takes them."""
+    def first_overrides(self, arguments: Sequence[str]) -> list[str]:
+        """Return the overrides of the first job, unchecked, as Hydra takes them."""
         line = words.expand(map(self.parse, arguments))[0]
         return list(dict.fromkeys([*self._structural(line), *line]))
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """The whole config for these overrides, Hydra's own part included, unchecked."""
-        return self.hydra.compose_config(self.config_name, list(overrides), RunMode.RUN)
+        """Return the whole config for these overrides, unchecked, with Hydra's own part."""
+        return self.hydra.config_loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
 
     def _with_listed_cells(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
-        """A config may sweep, by `cells` or Hydra's sweeper. What the command line says wins."""
+        """Yield the line once for each job that the config lists, in `cells` or for Hydra's sweeper. The line wins."""
         if not base.hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise UserError("Only Hydra's basic sweeper is supported. Drop hydra/sweeper and list the values.")
         listed = plain(base).get("cells") or [{}]
@@ -132,22 +128,28 @@ class Composer:
             yield from words.expand(map(self.parse, [*own, *line]))
 
     def _structural(self, line: Sequence[str]) -> tuple[str, ...]:
-        """The overrides that change which files are composed, or Hydra's own settings."""
+        """Return the overrides that Hydra must compose: all but those that only give an existing key a value."""
         overrides = [self.parse(word) for word in line]
-        chosen = [str(o.input_line) for o in overrides if o.is_hydra_override() or self._chooses_a_file(o)]
-        # Naming a stage is enough to bring in its stage/NAME.yaml.
-        named: list[Any] = [o.value() for o in overrides if o.key_or_group == "stages" and isinstance(o.value(), list)]
-        own_files = yaml_files(self.config_folder / "stage") if self.config_folder else []
-        for name in (file.stem for file in own_files if named and file.stem in named[-1]):
-            if name not in Settings.stages and not any(o.key_or_group == "stage" for o in overrides):
-                chosen.append(f"+stage@stage.{name}={name}")
-        return tuple(chosen)
+        structural = [str(override.input_line) for override in overrides if not self._only_sets_a_value(override)]
+        return (*self._own_stage_files(overrides), *structural)
 
-    def _chooses_a_file(self, override: Override) -> bool:
-        return self._is_group(override.key_or_group) and not isinstance(override.value(), dict)
+    def _only_sets_a_value(self, override: Override) -> bool:
+        changes_the_keys = override.is_add() or override.is_force_add() or override.is_delete()
+        if changes_the_keys or override.package is not None or override.is_hydra_override():
+            return False
+        return isinstance(override.value(), dict) or not self._files_in_group(override.key_or_group)
+
+    def _own_stage_files(self, overrides: Sequence[Override]) -> list[str]:
+        """Return overrides that bring in stage/NAME.yaml for each of the user's stages that `stages` names."""
+        values: dict[str, Any] = {override.key_or_group: override.value() for override in overrides}
+        if self.config_folder is None or "stage" in values or not isinstance(values.get("stages"), list):
+            return []
+        names = [file.stem for file in yaml_files(self.config_folder / "stage")]
+        listed = [name for name in names if name in values["stages"] and name not in Settings.stages]
+        return [f"+stage@stage.{name}={name}" for name in listed]
 
     def _compose_base(self, structural: tuple[str, ...]) -> tuple[DictConfig, DictConfig]:
-        """Composing takes a tenth of a second, so cells that differ only in values share it."""
+        """Return the whole config, and the job's part of it. This takes a tenth of a second, so jobs share it."""
         whole = self.compose(structural)
         own = copy.deepcopy(whole)
         with open_dict(own):
@@ -155,18 +157,19 @@ class Composer:
             own.pop("cells", None)
         return whole, own
 
-    def _cell(self, line: tuple[str, ...]) -> tuple[Cell, TrackingSettings]:
+    def _spec(self, line: tuple[str, ...]) -> tuple[JobSpec, TrackingSettings]:
         structural = self._structural(line)
         whole, own = self._base(structural)
         config = copy.deepcopy(own)
         values = tuple(word for word in line if word not in structural)
         for word in values:
-            _apply(self.parse(word), config)
+            _set_value(self.parse(word), config)
         HydraConfig.instance().set_config(whole)
         tree = plain(config, resolve=True)
         tracking = parse_tracking(tree.pop("tracking", {}))
-        if reserved := set(DRIVER_KEYS) & set(tree):
-            raise UserError(f"There is no key {reserved.pop()}. Remove it.")
+        for name in tree:
+            if name in JOB_KEYS and JOB_KEYS[name].is_internal:
+                raise UserError(f"There is no key {name}. Remove it.")
         settings = replace(
             parse_settings(tree),
             preset=whole.hydra.runtime.choices.get("preset"),
@@ -174,41 +177,50 @@ class Composer:
             config_folder=str(self.config_folder) if self.config_folder else None,
         )
         check_paths(settings)
-        return Cell((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
+        return JobSpec((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
 
 
-def _without_idle_options(settings: Settings) -> Settings:
-    """So that no job is named for an option of PyTorch's that it does not use."""
-    autocast = settings.autocast and settings.precision in HALF_PRECISIONS
-    mode = settings.compile_mode if settings.runtime == "compile" else Settings.compile_mode
-    return replace(settings, autocast=autocast, compile_mode=mode)
+def _without_duplicates(specs: Sequence[JobSpec]) -> list[JobSpec]:
+    """Return the first of each set of jobs that would do the same work, as unpruned jobs of two methods would."""
+    distinct: dict[str, JobSpec] = {}
+    for spec in specs:
+        of_hydra = [word for word in spec.overrides if word.lstrip("+").startswith("hydra")]
+        distinct.setdefault(digest(values_in_effect(spec.settings.plain()), of_hydra), spec)
+    return list(distinct.values())
 
 
-def _without_idle_keys(settings: Settings) -> Settings:
-    """Without int8 the kinds of quantisation are one cell, without a server so are the rates, and so on."""
-    settings = _without_idle_options(settings)
-    if settings.precision != "int8":
-        settings = replace(settings, quantization="static", int8=Settings.int8)
-    return settings if settings.scenario == "server" else replace(settings, rate=None, latency_limit_ms=None)
+def _named(specs: Sequence[JobSpec]) -> list[JobSpec]:
+    """Return the jobs with their names, and with each key that has no effect on a job at its default."""
+    all_values = []
+    for spec in specs:
+        given = not_affecting(DEFAULTS | flatten(redact_tree(spec.settings.plain())), Affects.NOTHING)
+        values = {name: written(value) for name, value in given.items()}
+        if len(specs) > 1:
+            values |= {name.removeprefix("hydra.launcher."): value for name, value in spec.launcher.items()}
+        all_values.append(values)
+    return [
+        replace(spec, name=name, settings=without_idle_keys(spec.settings))
+        for spec, name in zip(specs, job_names(all_values), strict=True)
+    ]
 
 
 def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
-    """The config as dicts and lists. Resolving it also refuses missing values."""
+    """Return the config as dicts and lists. Resolving it also refuses missing values."""
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
 
 
-def _apply(override: Override, config: DictConfig) -> None:
+def _set_value(override: Override, config: DictConfig) -> None:
     key = override.key_or_group
     try:
-        ConfigLoaderImpl._apply_overrides_to_config([override], config)
-    except HydraException as error:
-        known = flatten(plain(config))
-        if key in known or override.is_delete() or override.is_add():
-            raise
+        OmegaConf.update(config, key, override.value(), merge=True)
+    except (ConfigAttributeError, ConfigKeyError) as error:
         if key.startswith("model_args"):
             raise UserError(f"{key} is new, so Hydra needs a + before it: +{override.input_line}") from error
-        nested = [name for name in known if name.endswith(f".{key}")]
-        hint = f" Did you mean {nested[0]}?" if nested else did_you_mean(key, [*known, "preset", "measure"])
+        if OmegaConf.select(config, key) is not None:  # A mapping was given, and one of its own keys is wrong.
+            raise
+        known = list(dict.fromkeys([*USER_KEYS, *flatten(plain(config))]))
+        in_a_section = [name for name in known if name.endswith(f".{key}")]
+        hint = f" Did you mean {in_a_section[0]}?" if in_a_section else did_you_mean(key, known)
         raise UserError(f"There is no key {key}.{hint or ' --help lists the keys.'}") from error
 
 

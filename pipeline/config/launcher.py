@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# Launchers need this class, and Hydra has no public name for it.
 from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
@@ -14,7 +15,7 @@ from hydra.core.utils import run_job
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from pipeline.config.grid import Cell, Composer, Grid, hydra_errors
+from pipeline.config.grid import Composer, Grid, JobSpec, hydra_errors
 from pipeline.config.overrides import quoted
 from pipeline.errors import UserError
 from pipeline.redaction import HIDDEN, is_secret_key, redact
@@ -42,11 +43,11 @@ class Launcher:
         self._folder_key = "hydra.sweep.dir" if grid.multirun else "hydra.run.dir"
         self._extra: list[str] = []
         with hydra_errors():
-            first = self.config_of(grid.cells[0])
+            first = self.config_of(grid.specs[0])
             self.folder = Path(first.hydra.sweep.dir if grid.multirun else first.hydra.run.dir).absolute()
         if any(self.folder.rglob(RESULT_FILE)):  # a folder that is used again keeps its results
             self.folder /= grid.sweep
-        if len({cell.launcher.get("hydra/launcher") for cell in grid.cells}) > 1:
+        if len({cell.launcher.get("hydra/launcher") for cell in grid.specs}) > 1:
             raise UserError("A sweep has one launcher. Give hydra/launcher one value.")
         self.is_local = first.hydra.launcher._target_.endswith(".BasicLauncher")
         if not self.is_local and not grid.multirun:
@@ -62,7 +63,7 @@ class Launcher:
         self._first = first
         self._context = HydraContext(composer.hydra.config_loader, Callbacks(first))
 
-    def overrides_of(self, cell: Cell) -> list[str]:
+    def overrides_of(self, cell: JobSpec) -> list[str]:
         """Hydra saves these, so they are given without credentials. Jobs get their settings apart."""
         words = []
         for word in cell.overrides:
@@ -71,7 +72,7 @@ class Launcher:
         uri = self._grid.tracking.uri
         return [*words, *([f"tracking.uri={quoted(redact(uri))}"] if uri else []), *self._extra]
 
-    def config_of(self, cell: Cell) -> DictConfig:
+    def config_of(self, cell: JobSpec) -> DictConfig:
         """The cell's config as Hydra will save it, without credentials."""
         return self._composer.compose(self.overrides_of(cell))
 
@@ -87,7 +88,7 @@ class Launcher:
             yield
             callbacks.on_run_end(config=self._first, config_name=name, job_return=None)
 
-    def run_here(self, cell: Cell, index: int, task: Callable[[JobFolder], Any]) -> Any:
+    def run_here(self, cell: JobSpec, index: int, task: Callable[[JobFolder], Any]) -> Any:
         """Call `task` in this process, inside the folder and environment that Hydra gives the cell."""
         config = self.config_of(cell)
         config.hydra.job.id = config.hydra.job.num = index
@@ -97,13 +98,13 @@ class Launcher:
         )
         return done.return_value
 
-    def folder_of(self, cell: Cell, index: int) -> Path:
+    def folder_of(self, cell: JobSpec, index: int) -> Path:
         """Where a job is to run, decided before a launcher numbers the jobs in its own way."""
         config = self.config_of(cell)
         config.hydra.job.id = config.hydra.job.num = index
         return self.folder / str(config.hydra.sweep.subdir)
 
-    def launch(self, placed: Sequence[tuple[Cell, Path]], task: Callable[[DictConfig], Any]) -> None:
+    def launch(self, placed: Sequence[tuple[JobSpec, Path]], task: Callable[[DictConfig], Any]) -> None:
         """Through Hydra's launcher plugin, for cells that share their launcher's settings."""
         config = self.config_of(placed[0][0])
         plugin = Plugins.instance().instantiate_launcher(hydra_context=self._context, task_function=task, config=config)

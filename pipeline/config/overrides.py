@@ -12,20 +12,10 @@ from hydra.errors import HydraException
 
 from pipeline.errors import UserError
 from pipeline.redaction import redact
+from pipeline.settings.values import key_named
 
 MAX_JOBS = 10_000
 MAX_DEPTH, MAX_LENGTH = 16, 10_000
-# Values that are paths or free text, which Hydra's grammar would choke on: `~/a.pt`, `epoch=3.ckpt`.
-_PATH_KEYS: tuple[str, ...] = ("model", "weights", "inputs", "cache_folder", "baseline.model", "baseline.weights")
-_PATH_KEYS += (
-    "data.eval",
-    "data.calibration",
-    "data.classes",
-    "data.transform",
-    "data.evaluate",
-    "stage.pruning.finetune.train",
-)
-_TEXT_KEYS = ("tracking.uri", "tracking.experiment")
 
 
 def quoted(text: str) -> str:
@@ -42,12 +32,13 @@ def parse(word: str, parser: OverridesParser) -> Override:
             f"{key[:40]} is past the limit of {MAX_LENGTH:,} characters, nested {MAX_DEPTH} deep. Shorten it."
         )
     is_bare = value[:1] not in ("'", '"', "") and value != "null"
-    if is_bare and (key in _TEXT_KEYS or (key in _PATH_KEYS and _exists(value))):
+    quoting = key_named(key).quoting
+    if is_bare and (quoting == "text" or (quoting == "path" and _exists(value))):
         word = f"{key}={quoted(value)}"
     try:
         return parser.parse_overrides([word])[0]
     except HydraException:
-        if key in _PATH_KEYS and is_bare:
+        if quoting == "path" and is_bare:
             return parser.parse_overrides([f"{key}={','.join(map(quoted, value.split(',')))}"])[0]
         if not equals:
             raise UserError(f"{redact(word)} is not key=value. Write it like batch_size=8, with no spaces.") from None

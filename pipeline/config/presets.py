@@ -6,48 +6,28 @@ from typing import Any
 from pipeline.config.overrides import quoted
 from pipeline.errors import UserError
 from pipeline.settings import flatten
+from pipeline.settings.schema import USER_KEYS
 
-# The built-in keys whose one value is a list.
-_LIST_KEYS = (
-    "input_shape",
-    "stages",
-    "cells",
-    "defaults",
-    "data.higher_is_better",
-    "data.lower_is_better",
-    "stage.pruning.exclude",
-)
-# Below these, any value may be meant as it stands.
-_FREE_FORM = ("model_args.", "stage.", "hydra.", "tracking.")
+# These may be written with nothing under them.
+_SECTIONS = {name.partition(".")[0] for name in USER_KEYS if "." in name} | {"model_args", "cells", "hydra"}
 
 
 def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
-    """Dotted keys become nested, `measure: quick` a choice of file, and lists of values go into each cell."""
+    """Return the preset as Hydra takes it.
+
+    Dotted keys become nested, `measure: quick` becomes a choice of file, and lists of values go into `cells`.
+    """
     config: dict[str, Any] = {}
     swept = {}
     for key, value in flatten({str(key): value for key, value in preset.items()}).items():
-        if value is None and key in (
-            "tracking",
-            "data",
-            "baseline",
-            "measure",
-            "stage",
-            "model_args",
-            "cells",
-            "hydra",
-        ):
-            continue  # a section with nothing under it
+        if value is None and key in _SECTIONS:
+            continue
         if _is_sweep(key, value) or (key == "measure" and "cells" in preset):
             swept[key] = value
         elif key == "measure":
             config["defaults"] = [*preset.get("defaults", []), {"override /measure": value}]
         else:
-            *sections, last = key.split(".", 3 if key.startswith("hydra.sweeper.params.") else -1)
-            place = config
-            for section in sections:
-                if not isinstance(place := place.setdefault(section, {}), dict):
-                    raise UserError(f"A preset sets both {section} and {key}. Keep one.")
-            place.setdefault(last, value)
+            _set_nested(config, key, value)
     cells = config.get("cells") or [{}]
     if swept and isinstance(cells, list):
         config["cells"] = [swept | flatten(cell) if isinstance(cell, dict) else cell for cell in cells]
@@ -55,10 +35,21 @@ def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def override_for(key: str, value: Any) -> str:
-    """A cell's entry as the command line would write it."""
+    """Return one key of an entry of `cells` as the command line would write it."""
     values = value if isinstance(value, list) and _is_sweep(key, value) else [value]
-    is_new = key.startswith("model_args.")
-    return f"{'++' if is_new else ''}{key}={','.join(_written(one) for one in values)}"
+    prefix = "++" if key.startswith("model_args.") else ""
+    return f"{prefix}{key}={','.join(_written(one) for one in values)}"
+
+
+def _set_nested(config: dict[str, Any], key: str, value: Any) -> None:
+    # The keys under hydra.sweeper.params keep their dots.
+    *sections, last = key.split(".", 3 if key.startswith("hydra.sweeper.params.") else -1)
+    place = config
+    for section in sections:
+        place = place.setdefault(section, {})
+        if not isinstance(place, dict):
+            raise UserError(f"A preset sets both {section} and {key}. Keep one.")
+    place.setdefault(last, value)
 
 
 def _written(value: Any, in_a_list: bool = False) -> str:
@@ -69,10 +60,13 @@ def _written(value: Any, in_a_list: bool = False) -> str:
     return "null" if value is None else str(value)
 
 
-def _is_sweep(key: str, value: Any) -> bool:
-    if key in _LIST_KEYS:
-        return key != "defaults" and isinstance(value, list) and bool(value) and all(isinstance(v, list) for v in value)
-    if key.startswith(_FREE_FORM) and not key.startswith(("stage.pruning.", "stage.timing_audit.")):
+def _is_sweep(name: str, value: Any) -> bool:
+    """Return whether the value lists several values of the key. Under a key that is not declared, it never does."""
+    key = USER_KEYS.get(name)
+    if key is None or name.startswith("tracking."):
         return False
-    is_text_sweep = isinstance(value, str) and ("," in value or value.startswith("range(")) and "${" not in value
-    return is_text_sweep or (isinstance(value, list) and bool(value))
+    if isinstance(value, list):
+        return bool(value) and (not key.takes(tuple) or all(isinstance(item, list) for item in value))
+    if not isinstance(value, str) or "${" in value or (key.takes(tuple) and not key.takes(str)):
+        return False
+    return "," in value or value.startswith("range(")

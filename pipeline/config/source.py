@@ -2,14 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from hydra import initialize_config_dir
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
@@ -17,6 +20,7 @@ from pipeline.config.overrides import MAX_DEPTH
 from pipeline.config.presets import as_hydra_config
 from pipeline.errors import UserError
 from pipeline.files import read_text
+from pipeline.settings.schema import USER_KEYS, nested
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has conf/ inside the package; a clone has it beside the package.
@@ -24,12 +28,18 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 MAX_VALUES = 20_000
 
 
-class UserConfigSource(FileConfigSource):
-    """Hydra's own source misses a `# @package` line that follows a BOM, and says nothing."""
+class UserConfigSource(ConfigSource):
+    """The folder of `--config-dir`. Hydra's own source misses a `# @package` line after a BOM, and says nothing."""
 
     @staticmethod
     def scheme() -> str:
         return "user"
+
+    def available(self) -> bool:
+        return self.is_group("")
+
+    def is_group(self, config_path: str) -> bool:
+        return Path(self.path, config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
         return self._file(config_path) is not None
@@ -52,6 +62,25 @@ class UserConfigSource(FileConfigSource):
         if header["package"] is None and group == "stage" and "_target_" in config:
             header["package"] = f"stage.{file.stem}"
         return ConfigResult(config=config, path=f"{self.scheme()}://{self.path}", provider=self.provider, header=header)
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        folder = Path(self.path, config_path)
+        names: set[str] = set()
+        if results_filter != ObjectType.GROUP:
+            names.update(file.stem for file in yaml_files(folder))
+        if results_filter != ObjectType.CONFIG:
+            names.update(path.name for path in folder.iterdir() if path.is_dir() and path.name != "__pycache__")
+        return sorted(names)
+
+
+class UserFolderPlugin(SearchPathPlugin):
+    """Puts the folder of `--config-dir` on the search path. Hydra makes its plug-ins without arguments."""
+
+    folder: ClassVar[Path | None] = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.folder:
+            search_path.append("command-line", f"user://{self.folder}")
 
 
 def yaml_files(folder: Path) -> list[Path]:
@@ -91,12 +120,16 @@ def _check_limits(text: str, file: Path) -> None:
             )
 
 
-def search_path(config_folder: Path | None) -> ConfigSearchPath:
-    """The built-in config, and then the folder of `--config-dir`."""
-    path = create_config_search_path(f"file://{CONF}")
-    if config_folder is not None:
-        if not config_folder.is_dir():
-            raise UserError(f"--config-dir {config_folder} is not a folder. Give the folder that holds your YAML.")
-        SourcesRegistry.instance().register(UserConfigSource)
-        path.prepend("command-line", f"user://{config_folder}", SearchPathQuery(provider="schema"))
-    return path
+def start_hydra(config_folder: Path | None) -> Any:
+    """Return a new Hydra that finds the keys' defaults, the built-in config, and then the folder of `--config-dir`."""
+    if config_folder is not None and not config_folder.is_dir():
+        raise UserError(f"--config-dir {config_folder} is not a folder. Give the folder that holds your YAML.")
+    # The defaults list of config.yaml sets these two, by choosing files.
+    defaults = {name: key.default for name, key in USER_KEYS.items() if name not in ("measure", "preset")}
+    ConfigStore.instance().store("pipeline_keys", nested(defaults), provider="pipeline")
+    UserFolderPlugin.folder = config_folder
+    for plugin in (UserConfigSource, UserFolderPlugin):
+        Plugins.instance().register(plugin)
+    GlobalHydra.instance().clear()
+    initialize_config_dir(str(CONF), job_name="pipeline", version_base="1.3")
+    return GlobalHydra.instance().hydra

@@ -22,7 +22,8 @@ from pipeline.lengths import length_of, repeated_to
 from pipeline.model_info import ModelInfo
 from pipeline.models.length_probe import with_effect_of_padding
 from pipeline.project import Project
-from pipeline.settings.sections import DataSettings, InputSettings
+from pipeline.settings.groups import ModelKeys
+from pipeline.settings.sections import DataSettings
 from pipeline.tensors import Inputs, tensors_in, with_tensors
 from pipeline.workload import Workload
 
@@ -30,14 +31,15 @@ from pipeline.workload import Workload
 LOOKED_AT = 32
 
 
-def inputs_for(info: ModelInfo, settings: InputSettings, seed: int, project: Project) -> Synthetic:
+def inputs_for(info: ModelInfo, settings: ModelKeys, data: DataSettings, project: Project) -> Synthetic:
     """By the settings, else by what is known of the model, else like the samples of the user's dataset."""
+    seed = settings.seed
     if settings.inputs:
         return own_inputs(settings.inputs, seed, project)
     if info.processor:
         return processed_inputs(info.processor, seed)
     shape = settings.input_shape or info.input_shape
-    if not shape and (items := _own_items(settings.data, project)) and not is_raw(items.split(0)[0]):
+    if not shape and (items := _own_items(data, project)) and not is_raw(items.split(0)[0]):
         return inputs_like(items)
     return random_inputs(shape or DEFAULT_SHAPE, seed)
 
@@ -58,7 +60,7 @@ def sample_of_another_shape(workload: Workload, data: DataSettings, project: Pro
     return None
 
 
-def with_lengths(workload: Workload, settings: InputSettings, seed: int, project: Project) -> Workload:
+def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, project: Project) -> Workload:
     """At `length`, or with real batches to be timed on. Its random inputs get the median length of those."""
     axes, processor, length = workload.length_axes, workload.source.processor, settings.length
     if not axes:
@@ -69,14 +71,14 @@ def with_lengths(workload: Workload, settings: InputSettings, seed: int, project
         return workload
     _check_length(length, workload.source)
     workload = with_effect_of_padding(workload, _alone_and_padded(workload)).replace(length=length)
-    dataset = _timed_dataset(workload, settings.data, project)
+    dataset = _timed_dataset(workload, data, project)
     batches, random = TimedBatches(dataset) if dataset else None, workload.make_inputs
 
     def make_inputs(size: int) -> Inputs:
         if batches:
             return repeated_to(random(size), axes, length_of(batches.batch(size, 0), axes) or 1)
         if processor:
-            return processed_inputs(processor, seed, length).example(size)
+            return processed_inputs(processor, settings.seed, length).example(size)
         return repeated_to(random(size), axes, length) if length else random(size)
 
     timed = batches if batches and batches.vary else None

@@ -9,16 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.cells import REPEAT_KEYS, cell_of
+from pipeline.analysis.cells import configuration_values
 from pipeline.decision.limits import DEFAULT_DROP, Limits
 from pipeline.decision.load import highest_rate
 from pipeline.results.interval import Interval
+from pipeline.settings.keys import Affects
+from pipeline.settings.values import not_affecting
 from pipeline.stats.location import half_width
 from pipeline.stats.verdict import verdict
 
 # A simpler job can win only if the best estimate is at most this many times as good as its own.
 NEAR = 1.05
-_PRUNING_KEYS = ("prune", "prune_method", "recovery", "stage.pruning.")
 # For results that do not count their parameters.
 _ZEROING_METHODS = ("magnitude", "global", "2of4")
 
@@ -135,8 +136,7 @@ def _serve_alike(one: Candidate, other: Candidate) -> bool:
 
 def _differs_only_by_zeros(pruned: Candidate, twin: Candidate) -> bool:
     def all_but_pruning(candidate: Candidate) -> dict[str, str]:
-        cell = cell_of(candidate.result.settings)
-        return {key: cell[key] for key in cell if key not in REPEAT_KEYS and not key.startswith(_PRUNING_KEYS)}
+        return not_affecting(configuration_values(candidate.result), Affects.PRUNING)
 
     if twin.result.settings["prune"] or all_but_pruning(pruned) != all_but_pruning(twin):
         return False

@@ -62,8 +62,8 @@ class Limits:
 
 def with_own_load(limits: Limits, results: Sequence[Result]) -> Limits:
     """Return the limits with a server sweep's own rate and latency limit in place of those that were not given."""
-    done = [result.settings for result in results if result.outcome == "done"]
-    served = [settings for settings in done if settings.get("scenario") == "server"]
+    done = [result for result in results if result.outcome == "done"]
+    served = [result.settings for result in done if result.server]
     is_about_calls = limits.percentile not in (None, 99) or len(served) < len(done)
     if not served or (limits.rate is None and is_about_calls):
         return limits

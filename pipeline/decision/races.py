@@ -1,6 +1,6 @@
 """Which jobs to time side by side, so that a decision can be surer. Nothing here runs them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from pipeline.analysis.candidates import Candidate
@@ -10,6 +10,8 @@ from pipeline.decision.decide import ranking_of, reasons_against
 from pipeline.decision.limits import Limits
 from pipeline.decision.quality_checks import quality_reasons
 from pipeline.decision.speed_checks import is_surely_too_slow, memory_reasons
+from pipeline.settings.keys import Affects
+from pipeline.settings.values import affecting, written_values
 
 # So many are timed together at once: all of them must fit in memory.
 MOST_ENTRANTS = 4
@@ -75,8 +77,6 @@ def _winner(candidates: Sequence[Candidate], limits: Limits) -> Candidate | None
     return ranking_of(candidates, limits).winner(qualified) if qualified else None
 
 
-def _process_settings(candidate: Candidate) -> tuple[str, bool, bool]:
-    """These hold for a whole process, so candidates that differ in them cannot be raced."""
-    settings = candidate.result.settings
-    # cuDNN keeps the plan of a shape's first call, tuned or not.
-    return settings["allocator"], settings["measure"]["cold_cache"], settings["cudnn_benchmark"]
+def _process_settings(candidate: Candidate) -> Hashable:
+    """Return the settings that hold for a whole process. Configurations that differ in them cannot be raced."""
+    return frozenset(affecting(written_values(candidate.result.settings), Affects.PROCESS).items())

@@ -33,8 +33,6 @@ UNOPTIMISED_SHARE = 0.3
 POOLED_SHARE = 0.1
 # Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
 ONLY_ZEROS_SHARE = 0.5
-# A server is judged by its runs under load.
-SERVER_SHARE = 0.15
 # A GPU job times the CPU only for comparison, and the fewest rounds take nine calls.
 SLOWEST_ON_THE_CPU_MS = 300.0
 
@@ -60,8 +58,8 @@ def measure_together(
     progress.report("timing")
     share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
     measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
-    if settings.scenario == "server":
-        measure = replace(measure, min_calls=0)  # which counts its requests
+    if not settings.scenario_type.counts_calls_in_rounds:
+        measure = replace(measure, min_calls=0)
     timed, why_not_all = _worth_timing(chain)
     rounds = Rounds([*others.values(), *timed.values()], measure)
     try:
@@ -104,8 +102,8 @@ def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list
 
 def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
     final = chain[settings.active_stages[-1]]
-    if settings.scenario == "server":
-        return SERVER_SHARE
+    if settings.scenario_type.rounds_share:
+        return settings.scenario_type.rounds_share
     if final.does_same_work_as(reference):
         return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
     changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]

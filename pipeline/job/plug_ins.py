@@ -22,6 +22,7 @@ def used_by(settings: Settings) -> list[Registered]:
 def check_usable(settings: Settings, device: torch.device) -> None:
     """Raise what would stop either from running here, before a stage has taken its time."""
     checked_runtime(settings, device)
+    settings.scenario_type.check_dependencies()
     if settings.prune:
         entry_points.find("prune_method", settings.prune_method).load(Method)
 
@@ -34,7 +35,7 @@ def packages_of(runtime: Registered) -> tuple[str, ...]:
 def packages_to_record(settings: Settings) -> list[str]:
     """Those of every built-in runtime, and the plug-ins that the job uses with theirs."""
     packages = [package for runtime in entry_points.built_in("runtime") for package in packages_of(runtime)]
-    packages += ["mlcommons-loadgen"] if settings.scenario == "server" else []
+    packages += [needed.package for needed in settings.scenario_type.dependencies]
     with suppress(UserError):  # a broken plug-in fails its job, which should still say where it ran
         packages += filter(None, (registered.package for registered in used_by(settings)))
         packages += packages_of(entry_points.find("runtime", settings.runtime))

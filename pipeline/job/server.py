@@ -7,11 +7,10 @@ from functools import partial
 
 from pipeline import progress
 from pipeline.data.kinds import open_dataset
-from pipeline.errors import UserError
 from pipeline.results.formatting import number
 from pipeline.results.load import LoadRun
 from pipeline.results.result import Finding, Measurement
-from pipeline.serving.loadgen import library, run_load
+from pipeline.serving.loadgen import run_load
 from pipeline.serving.model_server import ModelServer
 from pipeline.serving.rates import THOROUGH, RateFinder
 from pipeline.serving.samples import real_samples, timed_samples
@@ -24,19 +23,8 @@ from pipeline.workload import Workload
 SERVICE_SHARE = 0.05
 
 
-def check_server(settings: Settings) -> None:
-    """Raise UserError if the job is to run a server, and LoadGen is missing."""
-    try:
-        if settings.scenario == "server":
-            library()
-    except UserError as error:  # not Unsupported, which would skip each job in its turn
-        raise UserError(f"scenario=server needs LoadGen. {error}") from None
-
-
 def under_arrivals(setup: Workload, final: Workload, settings: Settings, deadline: float = math.inf) -> Measurement:
-    """The `server.*` figures of the final workload. Empty in any other scenario."""
-    if settings.scenario != "server":
-        return Measurement()
+    """Return the `server.*` figures of the final workload."""
     progress.report("warming the server up")
     real, measure, limit_ms = _real_samples(setup, final, settings), settings.measure, settings.latency_limit_ms
     gc.collect()

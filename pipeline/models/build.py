@@ -19,7 +19,7 @@ from pipeline.models.code import load_callable, start_folder_code
 from pipeline.models.state import choose, load_state
 from pipeline.project import Project
 from pipeline.redaction import redact_tree
-from pipeline.settings.sections import ModelSettings
+from pipeline.settings.groups import ModelKeys
 
 FirstCall = Callable[[torch.nn.Module, ModelInfo], object]
 _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_outputs", "out_features")
@@ -41,7 +41,7 @@ def is_torchvision(model: str) -> bool:
 
 
 def build_model(
-    settings: ModelSettings, project: Project, first_call: FirstCall | None = None
+    settings: ModelKeys, project: Project, first_call: FirstCall | None = None
 ) -> tuple[torch.nn.Module, ModelInfo]:
     """The seeded model with its weights, on the CPU, in eval mode and without gradients.
 
@@ -101,7 +101,7 @@ def _with_late_parameters(model: torch.nn.Module, info: ModelInfo, first_call: F
     return model
 
 
-def _which_weights(settings: ModelSettings, project: Project) -> tuple[str | None, Path | None]:
+def _which_weights(settings: ModelKeys, project: Project) -> tuple[str | None, Path | None]:
     """A name that the model's library knows, or a checkpoint."""
     names = []
     if is_torchvision(settings.model):
@@ -126,7 +126,7 @@ def _which_weights(settings: ModelSettings, project: Project) -> tuple[str | Non
     raise UserError(f"weights={weights}: there is no file {path}.{hint}")
 
 
-def _build_own(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo, str]:
+def _build_own(settings: ModelKeys, project: Project) -> tuple[torch.nn.Module, ModelInfo, str]:
     builder, folder = load_callable("model", settings.model, project)
     if isinstance(builder, torch.nn.Module):
         raise UserError(f"model={settings.model} is a model already. Name a function or class that builds it.")
@@ -154,7 +154,7 @@ def _build_own(settings: ModelSettings, project: Project) -> tuple[torch.nn.Modu
 
 
 def _info_of_pickled(
-    loaded: torch.nn.Module, built: torch.nn.Module, info: ModelInfo, settings: ModelSettings, project: Project
+    loaded: torch.nn.Module, built: torch.nn.Module, info: ModelInfo, settings: ModelKeys, project: Project
 ) -> ModelInfo:
     """What `model=` says holds for a pickled model only if that is of the same class."""
     if type(loaded) is type(built) or is_own_code(settings.model):

@@ -16,7 +16,7 @@ from pipeline.models.hf_processors import for_texts, positions_of, processor_of
 from pipeline.models.hub import commit_of
 from pipeline.project import Project
 from pipeline.raw.processor import Processor
-from pipeline.settings.sections import ModelSettings
+from pipeline.settings.groups import ModelKeys
 
 PREFIX = "hf/"
 # The model_args that say where files come from. The others change the config, or go to the model's constructor.
@@ -30,7 +30,7 @@ _CLASSIFIERS = (
 _ONE_PASS = "This model generates token by token. Only one forward pass was timed, with no cache of keys and values."
 
 
-def build(settings: ModelSettings, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelKeys, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
     """The model with its own weights, in fp32. `as_one_call` finishes it, once any checkpoint is loaded."""
     transformers = import_extra("transformers", "hf")
     transformers.logging.set_verbosity_error()
@@ -62,7 +62,7 @@ def as_one_call(model: Any, info: ModelInfo) -> torch.nn.Module:
     return FirstStep(model) if needs_start else model
 
 
-def _locate(settings: ModelSettings, project: Project) -> tuple[str, dict[str, Any]]:
+def _locate(settings: ModelKeys, project: Project) -> tuple[str, dict[str, Any]]:
     name = settings.model.removeprefix(PREFIX)
     options = {"trust_remote_code": False} | {k: v for k, v in settings.model_args.items() if k in _FETCHING}
     if not isinstance(options["trust_remote_code"], bool):
@@ -79,14 +79,14 @@ def _locate(settings: ModelSettings, project: Project) -> tuple[str, dict[str, A
     return name, options | {"revision": commit, "local_files_only": is_offline}
 
 
-def _load(transformers: Any, source: str, options: dict[str, Any], settings: ModelSettings) -> tuple[Any, ModelInfo]:
+def _load(transformers: Any, source: str, options: dict[str, Any], settings: ModelKeys) -> tuple[Any, ModelInfo]:
     config = transformers.AutoConfig.from_pretrained(source, **options)
     architecture = next(iter(config.architectures or ()), "Model")
     task = _task(architecture, config, settings)
     arguments = {k: v for k, v in settings.model_args.items() if k not in _FETCHING}
     arguments = {"dtype": torch.float32} | arguments
     processor: Processor | None = None
-    if task == "embedding" and not settings.has_own_inputs and _has_modules(transformers, source, options):
+    if task == "embedding" and not settings.inputs and _has_modules(transformers, source, options):
         whole, model, processor = _sentence_transformer(source, options, arguments)
     else:
         kind = _class_of(transformers, config, "AutoModel" if task == "embedding" else architecture)
@@ -94,7 +94,7 @@ def _load(transformers: Any, source: str, options: dict[str, Any], settings: Mod
         if not settings.weights or settings.weights.lower() == "pretrained":
             _check_nothing_is_random(model, loaded["missing_keys"], task, settings.model)
         whole = model
-        if not settings.has_own_inputs:
+        if not settings.inputs:
             processor = processor_of(model, source, options, is_ctc=task == "transcription")
     model.config.use_cache, model.config.return_dict = False, True
     for module in whole.modules():  # so that the model is the same one wherever its files lie
@@ -111,7 +111,7 @@ def _load(transformers: Any, source: str, options: dict[str, Any], settings: Mod
     )
 
 
-def _task(architecture: str, config: Any, settings: ModelSettings) -> str:
+def _task(architecture: str, config: Any, settings: ModelKeys) -> str:
     can = "transcription" if architecture.endswith("ForCTC") else "other"
     if any(kind in architecture for kind in _CLASSIFIERS):
         can = "classification"

@@ -7,12 +7,12 @@ import torch
 from pipeline.errors import UserError, did_you_mean, import_extra, one_line
 from pipeline.model_info import ImagePreprocessing, ModelInfo
 from pipeline.models.hub import ANSWER_WITHIN_S
-from pipeline.settings.sections import ModelSettings
+from pipeline.settings.groups import ModelKeys
 
 PREFIX = "timm/"
 
 
-def build(settings: ModelSettings, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelKeys, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
     """The timm model, with its published weights if `pretrained`, which may download them."""
     timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
     tagged = timm.list_pretrained()

@@ -9,7 +9,7 @@ from torchvision import models
 
 from pipeline.errors import UserError, did_you_mean, one_line
 from pipeline.model_info import ImagePreprocessing, ModelInfo
-from pipeline.settings.sections import ModelSettings
+from pipeline.settings.groups import ModelKeys
 
 DOWNLOAD_TIMEOUT_S = 10
 
@@ -27,7 +27,7 @@ def weights_names(model: str) -> list[str]:
     return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
 
 
-def build(settings: ModelSettings, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelKeys, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
     """The torchvision model. Named weights are downloaded if need be; nothing else is."""
     known: Any = models.get_model_weights(settings.model)
     weights = known[weights_name] if weights_name else None

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
+from pipeline import temporarily
 from pipeline.cache import digest, file_digest
 from pipeline.models.code import forget_folders, modules_of_folders
 from pipeline.project import Project
@@ -52,7 +52,7 @@ def watching_sources(project: Project) -> Iterator[Sources]:
             opened.add(Path(file).resolve())
         return real_open(file, mode, *args, **options)
 
-    with patch.object(builtins, "open", noting_open), patch.object(io, "open", noting_open):
+    with temporarily.attribute(builtins, "open", noting_open), temporarily.attribute(io, "open", noting_open):
         yield sources
     outside = {name: file for name in set(sys.modules) - before if (file := _own_file(sys.modules[name]))}
     _outside.update(outside)

@@ -11,8 +11,8 @@ from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
+from pipeline import temporarily
 from pipeline.processes.child import Crash, OutOfMemory, Raised, Returned, TimedOut, serve
 from pipeline.progress import Step
 
@@ -34,7 +34,7 @@ def fork_server(with_transformers: bool = False) -> Iterator[None]:
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         # Workers are killed, not asked to leave, so the tracker tidies up after them, and need not say so.
-        with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
+        with temporarily.environment_variable("PYTHONWARNINGS", "ignore"):
             resource_tracker.ensure_running()
         forkserver.ensure_running()
     finally:

@@ -14,7 +14,8 @@ from pipeline.report.sentences import amount_words, why_words
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.results.result import Result
-from pipeline.settings.schema import LOAD_KEYS
+from pipeline.settings.keys import Affects
+from pipeline.settings.values import key_named
 
 # From a job to the command that exports it.
 ExportCommand = Callable[[Result], str]
@@ -60,7 +61,7 @@ def card_of(decided: Decided, on: MachineDecision, export_command: ExportCommand
     return Card(
         machine=on.machine,
         headline=f"Ship {name_of(winner)}",
-        settings=[word for word in settings if word.partition("=")[0] not in LOAD_KEYS],
+        settings=[word for word in settings if key_named(word.partition("=")[0]).affects is not Affects.LOAD],
         tiles=[speed[0], _loss_tile(winner), *speed[1:]],
         certainty=f"{sure[0].upper()}{sure[1:]}.",
         doubts=doubts(on),

@@ -25,6 +25,9 @@ def result_named(name: str, decided: Decided, run_ids: Mapping[str, str]) -> Res
         runs = [result for result in decided.results if _words(spelling(result.name)) == wanted]
         if len(runs) == 1:
             return runs[0]
+    found = [row for row in rows if _words(without_defaults(row.job.name)) == _words(without_defaults(name))]
+    if len(found) == 1:
+        return found[0].result
     # The sweep's table has the batch size in a column of its own, also where it does not vary.
     found = [row for row in rows if wanted in _with_batch_size(row)]
     if len(found) == 1:

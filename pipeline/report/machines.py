@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from pipeline.analysis.cells import REPEAT_KEYS, cell_of, grouped, name_by, telling_keys
+from pipeline.analysis.cells import configuration_values, grouped, keys_that_tell_apart
 from pipeline.report.decided import Decided, Row
 from pipeline.report.names import brief
 from pipeline.report.tables import Cell, Table, capitalised
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
+from pipeline.settings.naming import name_by
 
 
 def fastest_machine(decided: Decided) -> str | None:
@@ -26,8 +27,8 @@ def fastest_machine(decided: Decided) -> str | None:
 def machines_table(decided: Decided) -> Table:
     """Return each configuration's speed on each machine, and the first machine's over each other's."""
     everyone = decided.rows()
-    keys = [key for key in telling_keys([one.result for one in everyone]) if key not in REPEAT_KEYS]
-    rows = grouped(everyone, lambda one: brief(name_by(keys, cell_of(one.result.settings))))
+    keys = keys_that_tell_apart([one.result for one in everyone])
+    rows = grouped(everyone, lambda one: brief(name_by(keys, configuration_values(one.result))))
     on: dict[str, list[Row | None]] = {}
     for name in (machine.machine for machine in decided.decision.machines):
         on[name] = [next((one for one in row if one.machine == name), None) for row in rows.values()]

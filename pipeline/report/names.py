@@ -2,40 +2,18 @@
 
 from collections.abc import Sequence
 
-from pipeline.analysis.cells import cell_of, varying
 from pipeline.results.result import Result
-from pipeline.settings import Settings
+from pipeline.settings.keys import Affects
+from pipeline.settings.naming import varying_keys
+from pipeline.settings.schema import JOB_KEYS
+from pipeline.settings.values import affecting, changed_values, key_named, written, written_values
 
-# What a reader must know of a configuration, beside its batch size and runtime, if it is not at its default.
-_TELLING_KEYS = (
-    *("precision", "quantization", "int8.ranges", "int8.float_share", "channels_last", "streams"),
-    *("autocast", "compile_mode", "cuda_graph"),
-    *("prune", "prune_method", "recovery", "length", "cudnn_benchmark", "rate", "latency_limit_ms"),
-)
-# Keys whose values explain themselves.
-_BARE_KEYS = (
-    "model",
-    "weights",
-    "weights_key",
-    "prune_method",
-    "recovery",
-    "runtime",
-    "precision",
-    "quantization",
-    "device",
-)
-_UNSAID = (
-    "prune_method=magnitude",
-    "recovery=none",
-    "precision=default",
-    "quantization=static",
-    "channels_last=false",
-    "autocast=false",
-    "compile_mode=default",
-    "cuda_graph=false",
-    "screening=true",
-)
-_DEFAULTS = cell_of(Settings().plain())
+# A name need not say that an optimisation is left at its default. The runtime and the share pruned are always said.
+_UNSAID = {
+    f"{name}={written(key.default)}"
+    for name, key in JOB_KEYS.items()
+    if key.affects in (Affects.PRUNING, Affects.CONVERSION) and name not in ("runtime", "prune")
+} | {"screening=true"}
 
 
 def machine(result: Result) -> str:
@@ -51,7 +29,7 @@ def full_name(result: Result) -> str:
 def without_defaults(name: str) -> str:
     """A job's name without the keys that need no saying."""
     words = name.split(" ")
-    unsaid = (*_UNSAID, "prune=0") if "runtime=" in name else _UNSAID
+    unsaid = {*_UNSAID, "prune=0"} if "runtime=" in name else _UNSAID
     return " ".join([word for word in words if word not in unsaid] or words)
 
 
@@ -65,7 +43,8 @@ def shortened(name: str) -> str:
 
     def bare(word: str) -> str:
         key, _, value = word.partition("=")
-        return value if key in _BARE_KEYS and value not in ("default", "none") else word.removesuffix("=true")
+        is_clear = key_named(key).is_self_explanatory and value not in ("default", "none")
+        return value if is_clear else word.removesuffix("=true")
 
     said, given = (
         [w for w in text.split(" ") if not w.startswith("batch_size=")] for text in (without_defaults(name), name)
@@ -86,7 +65,17 @@ def brief(name: str) -> str:
 
 def shared_settings(results: Sequence[Result]) -> list[str]:
     """As `key=value`, what all of them have in common, and their names therefore leave out."""
-    cells = [cell_of(result.settings) for result in results]
-    first, named = cells[0], {*varying(cells), *(word.partition("=")[0] for word in results[0].name.split(" "))}
-    keys = ["batch_size", "runtime", *(key for key in _TELLING_KEYS if first.get(key) != _DEFAULTS.get(key))]
-    return [f"{key}={first[key]}" for key in keys if key in first and key not in named]
+    jobs = [written_values(result.settings) for result in results]
+    said = {*varying_keys(jobs), *(word.partition("=")[0] for result in results for word in result.name.split(" "))}
+    shared = {name: jobs[0][name] for name in ("batch_size", "runtime")}
+    for values in jobs:
+        shared |= {name: value for name, value in _telling_values(values).items() if name not in shared}
+    return [f"{name}={value}" for name, value in shared.items() if name not in said]
+
+
+def _telling_values(values: dict[str, str]) -> dict[str, str]:
+    """Return what the user has set that a reader must know of a configuration."""
+    kinds = (Affects.PRUNING, Affects.CONVERSION, Affects.INPUT_SIZE, Affects.SPEED, Affects.PROCESS, Affects.LOAD)
+    changed = changed_values(affecting(values, *kinds))
+    keys = map(key_named, changed)
+    return {key.name: changed[key.name] for key in keys if not (key.is_resolved or key.is_stage_option)}

@@ -17,7 +17,6 @@ class Profile:
     convolution_share: float  # this and the next two are shares of the prunable weights
     feedforward_share: float
     block_share: float
-    smaller_input: list[int] | None  # for an image model that takes one
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What every runtime offers."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import torch
@@ -9,29 +9,28 @@ import torch
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.errors import Unsupported
-from pipeline.settings.sections import Int8Settings
+from pipeline.settings.groups import RuntimeKeys
+from pipeline.settings.schema import JOB_KEYS, flatten
+from pipeline.settings.values import changed_values, conditions_of
 from pipeline.workload import Workload
 
 LOADERS = Path(__file__).with_name("loaders")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
-    """What a job asks of its runtime."""
+class Target(RuntimeKeys):
+    """What a job asks of its runtime: the values of the runtime's keys, and where and how it will be called."""
 
-    runtime: str
     device: torch.device
-    threads: int  # for each stream
-    streams: int = 1  # so many of its sessions are called at once, each from a thread of its own
-    batches_vary: bool = False  # a server calls it with any batch up to the timed one
-    precision: str = "default"
-    quantization: str = "static"  # or `dynamic`, for int8 whose ranges are found on each call
-    int8: Int8Settings = Int8Settings()
-    autocast: bool = False  # in half precision: for the layers that gain by it, while the weights stay in fp32
-    channels_last: bool = False
-    compile_mode: str = "default"
-    cuda_graph: bool = False
-    prune_method: str = "magnitude"  # which pattern of zeros the weights may have
+    threads: int  # Each of the streams has this many.
+    batches_vary: bool = False  # A server calls it with any batch up to the timed one.
+    prune_method: str = "magnitude"  # It tells which pattern of zeros the weights may have.
+
+    @property
+    def own_options(self) -> dict[str, object]:
+        """The keys that apply to this runtime alone, as far as they are set."""
+        values = changed_values(flatten({one.name: getattr(self, one.name) for one in fields(RuntimeKeys)}))
+        return {name: values[name] for name in values if any(needs.key == "runtime" for needs in conditions_of(name))}
 
     @property
     def needs_calibration(self) -> bool:
@@ -44,10 +43,7 @@ class Target:
 
     def int8_key(self, calibration: Calibration) -> object:
         """For the cache: all that its quantisation depends on."""
-        ranges = calibration.key if self.needs_calibration else "dynamic"
-        return (
-            ranges if self.int8 == Int8Settings() else (ranges, self.int8, self.reads_calibration and calibration.key)
-        )
+        return self.quantization, self.int8, calibration.key if self.reads_calibration else None
 
 
 class Runtime(ABC):
@@ -78,8 +74,8 @@ class Runtime(ABC):
 
 def refuse_unheeded_options(runtime: Runtime, target: Target) -> None:
     """Skip the job if it asks for an option that the runtime would ignore, or the device lacks."""
-    for option in ("autocast", "cuda_graph"):
-        if getattr(target, option) and option not in runtime.options:
+    for option, key in JOB_KEYS.items():
+        if key.is_opt_in and getattr(target, option) != key.default and option not in runtime.options:
             raise Unsupported(f"runtime={target.runtime} has no {option}. Drop that, or use runtime=compile.")
     if target.cuda_graph and target.device.type != "cuda":
         raise Unsupported(f"cuda_graph=true needs a CUDA device, and this job runs on {target.device}.")

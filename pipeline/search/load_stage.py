@@ -8,7 +8,7 @@ from pipeline.decision.load import highest_rate
 from pipeline.search.finalists import new_trials
 from pipeline.search.space import Values
 from pipeline.search.trials import Trial, Trials
-from pipeline.settings.sections import LEAST_REQUESTS
+from pipeline.settings.scenarios import LEAST_REQUESTS
 
 STAGE = "under load"
 SIZES = (1, 4, 16, 64)

@@ -1,4 +1,4 @@
-"""Pruning on top of the best: find how much can go, without labels, and spend what time is left on distillation."""
+"""Pruning on top of the best: find how much can go without labels, and then convert and score that."""
 
 import math
 from collections.abc import Iterator
@@ -11,17 +11,15 @@ from pipeline.search.trials import Trial, Trials
 from pipeline.settings.rules import STRUCTURE_METHODS
 
 SECONDS, TIMED_IN = "stage.pruning.finetune.max_seconds", "stage.pruning.timed_in"
-BATCH_SIZE = "stage.pruning.finetune.batch_size"
 # Less than this share of the weights is not worth a loss, and a step of less is lost in the timing's noise.
 LEAST_LEVEL, LEVEL_STEP = 0.08, 0.02
 # The loss grows about as this power of the share that is removed, until two trials say otherwise.
 GROWTH = 2.5
-# The share of the passing loss that is aimed at, and the share of a refitted model's loss that distillation leaves.
-AIM, DISTILLED = 0.95, 0.85
+# The share of the passing loss that is aimed at.
+AIM = 0.95
 # Removing a share of the weights saves about this much of that share of the time.
 TIME_PER_WEIGHT = 0.8
 MOST_LEVELS, MOST_SCORED = 3, 3
-SHORTEST_DISTILLATION_SECONDS, DISTILLATION_STEP_SECONDS = 60, 20
 # Removing channels costs several points for a tenth of the time, so it is tried only where that much may be lost.
 POINTS_FOR_CHANNELS = 5
 # Pruning will not make a model this many times as fast.
@@ -85,9 +83,8 @@ class _Levels:
 
     def __init__(self, trials: Trials, base: Trial, method: str) -> None:
         self._trials, self._base, self._method = trials, base, method
-        recoveries = trials.space.values("recovery", ["refit", "finetune"])
+        recoveries = trials.space.values("recovery", ["refit"])
         self._recovery = min(recoveries, key=["refit", "batchnorm", "finetune", "none"].index)
-        self._may_distil = "finetune" in recoveries and self._recovery != "finetune"
         profile = trials.budget.profile
         reach = {"feedforward": profile.feedforward_share, "layers": profile.block_share}
         self._most = 0.9 * (max(reach.get(part, 0) for part in method.split("+")) or 1)
@@ -133,26 +130,14 @@ class _Levels:
 
     def _convert_and_score(self) -> Iterator[list[Trial]]:
         trials, passed, failed = self._trials, 0.0, 1.0
-        for attempt in range(MOST_SCORED):
-            spare = (
-                trials.seconds_for(Trial("pruning", self._values(LEAST_LEVEL, "refit"))) - self._converting_seconds()
-            )
-            # A refitted model goes first if there is time for both: it is the fallback, and corrects the passing loss.
-            is_last_chance = spare < SHORTEST_DISTILLATION_SECONDS + self._converting_seconds()
-            distils = self._may_distil and spare >= SHORTEST_DISTILLATION_SECONDS
-            distils &= bool(attempt) or is_last_chance or self._level() < LEAST_LEVEL
-            if distils:
-                level = min(max(self._level(1 / DISTILLED), round(passed + 2 * LEVEL_STEP, 2) if passed else 0), failed)
-            else:
-                level = min(self._level(), round(failed - 2 * LEVEL_STEP, 2))
-            if spare < 0 or not max(LEAST_LEVEL, passed + LEVEL_STEP) - 1e-9 <= level <= self._most:
+        for _ in range(MOST_SCORED):
+            seconds_left = trials.seconds_for(Trial("pruning", self._values(LEAST_LEVEL, "refit")))
+            level = min(self._level(), round(failed - 2 * LEVEL_STEP, 2))
+            is_worth_trying = max(LEAST_LEVEL, passed + LEVEL_STEP) - 1e-9 <= level <= self._most
+            if seconds_left < self._converting_seconds() or not is_worth_trying:
                 return
-            values = self._values(level, "finetune" if distils else self._recovery)
-            if distils:
-                seconds = min(spare, trials.budget.seconds / 2) // DISTILLATION_STEP_SECONDS * DISTILLATION_STEP_SECONDS
-                values |= {SECONDS: int(max(seconds, SHORTEST_DISTILLATION_SECONDS)), BATCH_SIZE: 32}
-                self._may_distil = False
-            for stage in new_trials(trials, "distillation" if distils else "pruning", [values]):
+            values = self._values(level, self._recovery)
+            for stage in new_trials(trials, "pruning", [values]):
                 yield stage
                 if passed and (stage[0].holdout_loss or 0) > self._passing:
                     stage[0].is_dropped = True  # it is further from the original than is likely to pass
@@ -172,12 +157,12 @@ class _Levels:
     def _values(self, level: float, recovery: str) -> dict[str, Any]:
         return _on_top(self._base.values, _pruning(self._trials, level, self._method, recovery))
 
-    def _level(self, allowance: float = 1, base: Trial | None = None) -> float:
+    def _level(self, base: Trial | None = None) -> float:
         """The share at which the loss would be the one aimed at, by a power law through the nearest trials."""
         first = self._screened[0]
         aim, spent = AIM * self._passing, (base or self._base).holdout_loss or 0
         power = 1 if first.result and first.result.facts["holdout.metric"] in _ADDITIVE else 2
-        room = allowance * max(aim**power - (0 if self._is_screened_in_engine else spent**power), 0) ** (1 / power)
+        room = max(aim**power - (0 if self._is_screened_in_engine else spent**power), 0) ** (1 / power)
         if room in (0, math.inf):
             return self._rounded(min(room, self._most, 0.5))
         points = [(trial.values["prune"], max(trial.holdout_loss or 0, 1e-6)) for trial in self._screened]

@@ -7,17 +7,26 @@ from typing import Any
 
 from pipeline import entry_points
 from pipeline.results.profile import Profile
-from pipeline.settings.schema import HALF_PRECISIONS
+from pipeline.settings.keys import Affects
+from pipeline.settings.schema import JOB_KEYS
+from pipeline.settings.values import is_idle
 
 # Keys and their values, as a trial's overrides. A key that is absent has its default.
 Values = dict[str, Any]
 
-OPTIONS = {"autocast": False, "cuda_graph": False, "compile_mode": "default"}
-ENGINE = {"runtime": "eager", "precision": "default", "quantization": "static", "channels_last": False, **OPTIONS}
-INT8 = {"int8.ranges": "extremes", "int8.float_share": 0}
-PRUNING = {"prune": 0, "prune_method": "magnitude", "recovery": "none"}
-DEFAULTS: dict[str, Any] = {**ENGINE, **INT8, **PRUNING, "threads": None, "input_shape": None, "streams": 1}
-SEARCHED_KEYS = (*DEFAULTS, "batch_size")
+
+def _defaults_of(*kinds: Affects) -> Values:
+    return {name: key.default for name, key in JOB_KEYS.items() if key.affects in kinds and not key.is_stage_option}
+
+
+PRUNING = _defaults_of(Affects.PRUNING)
+INT8 = {name: default for name, default in _defaults_of(Affects.CONVERSION).items() if name.startswith("int8.")}
+ENGINE = {name: default for name, default in _defaults_of(Affects.CONVERSION).items() if name not in INT8}
+# The search plans these keys of an engine by itself. Any other has the values that the user gives.
+_PLANNED = ("runtime", "precision", "quantization", "channels_last")
+SEARCHED_KEYS = (*ENGINE, *INT8, *PRUNING, *_defaults_of(Affects.SPEED))
+# Every trial says its batch size, so that has no default here.
+DEFAULTS = {name: JOB_KEYS[name].default for name in SEARCHED_KEYS if name != "batch_size"}
 # With less of its weights in convolutions, a model is worth quantising dynamically, which reaches linear layers alone.
 MOSTLY_CONVOLUTIONS = 0.8
 
@@ -34,7 +43,7 @@ class Space:
 
     def permits(self, values: Values) -> bool:
         """Whether it keeps to what the user set. Keys that have no effect on it do not count."""
-        given = ((key, allowed) for key, allowed in self.given.items() if key not in idle_keys(values))
+        given = ((key, allowed) for key, allowed in self.given.items() if not is_idle(key, values))
         return all(values.get(key, DEFAULTS.get(key)) in allowed for key, allowed in given)
 
     def engines(self, profile: Profile) -> list[Values]:
@@ -53,18 +62,9 @@ class Space:
                 if kind == "dynamic":
                     options.pop("int8.ranges", None)
                 found.append(engine | ({"quantization": kind} if kind else {}) | options)
-        for key in (key for key in OPTIONS if key in self.given):
-            found = [e | ({} if key in idle_keys(e) else {key: value}) for e in found for value in self.given[key]]
+        for key in (key for key in ENGINE if key in self.given and key not in _PLANNED):
+            found = [e | ({} if is_idle(key, e) else {key: value}) for e in found for value in self.given[key]]
         return found
-
-
-def idle_keys(values: Values) -> list[str]:
-    """Those that have no effect on a trial with these values."""
-    idle = [] if values.get("precision") == "int8" else ["quantization", *INT8]
-    idle += [] if values.get("prune") else ["prune_method", "recovery"]
-    idle += [] if values.get("precision") in HALF_PRECISIONS else ["autocast"]
-    idle += [] if values.get("runtime") == "compile" else ["compile_mode"]
-    return idle + (["int8.ranges"] if values.get("quantization") == "dynamic" else [])
 
 
 def without_defaults(values: Values) -> dict[str, Any]:

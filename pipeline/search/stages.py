@@ -8,8 +8,9 @@ from typing import Any
 from pipeline.search.finalists import finalists, last_finalists, new_trials
 from pipeline.search.gpu_stage import gpu_conversions
 from pipeline.search.pruning_stage import given_pruning, pruning_stage
-from pipeline.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, engine_of, idle_keys, is_narrow
+from pipeline.search.space import ENGINE, INT8, PRUNING, Values, engine_of, is_narrow
 from pipeline.search.trials import Trial, Trials
+from pipeline.settings.values import is_idle
 
 # On a CPU these are slow to try, and seldom beat an engine; they come last, and only if no narrow precision has passed.
 _SELDOM_BEST_ON_A_CPU = ("eager", "compile")
@@ -34,7 +35,6 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
         yield from _repair_int8(trials)
     yield from _tune(trials)
     yield from pruning_stage(trials)
-    yield from _smaller_input(trials)
     yield from last_finalists(trials)
 
 
@@ -118,7 +118,7 @@ def _tune(trials: Trials) -> Iterator[list[Trial]]:
     others = {key: values for key, values in trials.space.given.items() if key not in (*ENGINE, *PRUNING, "batch_size")}
     for key, values in (own | others).items():
         for best in islice(trials.hopefuls(), 1):
-            if key not in idle_keys(best.values):
+            if not is_idle(key, best.values):
                 yield from new_trials(trials, key, [{**best.values, key: value} for value in values])
     yield from finalists(trials)
 
@@ -135,20 +135,3 @@ def _batch_sizes(trials: Trials, trial: Trial) -> list[int]:
     elif trials.limits.ranks_by == "latency":
         sizes = [] if trials.rank(trial)[0] == 1 else [2, 4, *sizes[1:]]
     return [size for size in sizes if budget.timing(size) < TIMING_SHARE * budget.seconds]
-
-
-def _smaller_input(trials: Trials) -> Iterator[list[Trial]]:
-    """Only labels can judge it. It is scored before it is converted, since it seldom passes."""
-    shape, leader = trials.budget.profile.smaller_input, trials.leader
-    if shape and leader and leader.is_finalist and "input_shape" not in trials.space.given:
-        converted = {key: value for key, value in leader.values.items() if key not in PRUNING and "." not in key}
-        converted |= engine_of(leader.values) | {"input_shape": shape}
-        plain = converted | {key: DEFAULTS[key] for key in (*ENGINE, *INT8)}
-        needed = trials.budget.scoring(leader.batch_size, 1, False) + trials.scoring_seconds(leader)
-        if trials.seconds_for(Trial("", converted, True)) < needed + trials.converting_seconds(leader):
-            return
-        for values in (plain, converted):
-            for stage in new_trials(trials, "smaller input", [values], is_finalist=True):
-                yield stage
-                if stage[0] not in trials.accurate:
-                    return

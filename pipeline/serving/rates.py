@@ -11,7 +11,7 @@ from pipeline.results.load import LoadRun, Serving
 from pipeline.serving.loadgen import RunPlan
 from pipeline.serving.queue_model import likely_max_rate
 from pipeline.serving.service_times import ServiceTimes
-from pipeline.settings.sections import LEAST_REQUESTS
+from pipeline.settings.scenarios import LEAST_REQUESTS
 
 # LoadGen keeps every request in memory.
 MOST_REQUESTS = 50_000

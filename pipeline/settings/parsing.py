@@ -10,7 +10,7 @@ import msgspec
 from pipeline.errors import UserError, did_you_mean
 from pipeline.redaction import remember
 from pipeline.settings.rules import check
-from pipeline.settings.schema import STAGE_OPTIONS, STAGES, Settings
+from pipeline.settings.schema import BUILT_IN_STAGES, STAGE_OPTIONS, Settings
 from pipeline.settings.sections import TrackingSettings
 
 T = TypeVar("T")
@@ -35,8 +35,8 @@ def parse_settings(config: Mapping[str, Any]) -> Settings:
         raise UserError(f"rate={rate} is not a rate. Give requests per second, such as rate=50, or rate=max.")
     settings = convert(config, Settings)
     check(settings)
-    for name in set(STAGES) & set(settings.stage):
-        if settings.stage[name].get("_target_") != f"pipeline.stages.{name}.{name}":
+    for name, built_in in BUILT_IN_STAGES.items():
+        if settings.stage.get(name, {}).get("_target_") != built_in["_target_"]:
             continue
         options = settings.options(name)
         if name in STAGE_OPTIONS:

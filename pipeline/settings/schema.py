@@ -1,117 +1,70 @@
-"""What a job can be asked to do. The defaults let settings stored by an older release load."""
+"""The settings of one job, and the table of all keys."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from pipeline.project import Project
-from pipeline.settings.ranges import BatchSize, Index, Length, Milliseconds, Seconds, Share, Streams, Threads
+from pipeline.settings.groups import ModelKeys, PlacingKeys, PruningKeys, RuntimeKeys
+from pipeline.settings.keys import Affects, declared_keys, key
+from pipeline.settings.ranges import Index, Seconds
+from pipeline.settings.scenarios import SCENARIOS, Scenario, ScenarioKeys
 from pipeline.settings.sections import (
     AuditOptions,
     BaselineSettings,
     DataSettings,
-    InputSettings,
-    Int8Settings,
     MeasureSettings,
-    ModelSettings,
     PruningOptions,
+    TrackingSettings,
 )
 
 STAGE_OPTIONS: dict[str, type] = {"pruning": PruningOptions, "timing_audit": AuditOptions}
 STAGES = ("setup", "gpu_move", "batching", "pruning", "runtime", "timing_audit")
-# Stages that decide where and how much is computed, and optimise nothing.
+# These stages decide where and how much is computed, and optimise nothing.
 PLACING_STAGES = ("setup", "gpu_move", "batching")
+BUILT_IN_STAGES = {name: {"_target_": f"pipeline.stages.{name}.{name}"} for name in STAGES}
 
 
-# With all of these at their defaults, the runtime stage has nothing to do.
-RUNTIME_KEYS = ("runtime", "precision", "channels_last", "cuda_graph", "streams")
-OPTIMISING_KEYS = (
-    "prune",
-    "prune_method",
-    "recovery",
-    "quantization",
-    "int8",
-    "autocast",
-    "compile_mode",
-    *RUNTIME_KEYS,
-)
-HALF_PRECISIONS = ("fp16", "bf16")
-# These say how requests arrive, and change nothing of what would ship.
-LOAD_KEYS = ("scenario", "rate", "latency_limit_ms")
-# Fields of Settings that the driver fills in; they are not keys of conf/.
-DRIVER_KEYS = ("preset", "start_folder", "config_folder")
-# These have no bearing on what is measured.
-BOOKKEEPING_KEYS = (*DRIVER_KEYS, "resume", "timeout_seconds", "cache_folder")
-
-
-def _built_in_stages() -> dict[str, dict[str, Any]]:
-    return {name: {"_target_": f"pipeline.stages.{name}.{name}"} for name in STAGES}
-
-
-@dataclass(frozen=True)
-class Settings:
-    """One cell of a sweep. `tracking.*` is kept apart, so that credentials never reach a worker."""
-
-    model: str = "resnet18"
-    model_args: dict[str, Any] = field(default_factory=dict)
-    weights: str | None = None
-    weights_key: str | None = None
-    trust_checkpoint: bool = False
-    input_shape: tuple[int, ...] | None = None
-    inputs: str | None = None
-    task: Literal["auto", "classification", "embedding", "transcription"] = "auto"
-    length: Length | None = None
-
-    device: str = "auto"
-    threads: Threads | None = None
-    allocator: Literal["pinned", "system"] = "pinned"
-    cudnn_benchmark: bool = False
-
-    batch_size: BatchSize = 32
-    prune: Share = 0.0
-    prune_method: str = "magnitude"  # this and `runtime` name entry points
-    recovery: Literal["none", "batchnorm", "refit", "finetune"] = "none"
-    runtime: str = "eager"
-    precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = "default"
-    quantization: Literal["static", "dynamic"] = "static"
-    int8: Int8Settings = Int8Settings()
-    autocast: bool = False
-    channels_last: bool = False
-    compile_mode: Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] = "default"
-    cuda_graph: bool = False
-    streams: Streams = 1
-
-    scenario: Literal["rounds", "server"] = "rounds"
-    rate: float | Literal["max"] | None = None
-    latency_limit_ms: Milliseconds | None = None
+@dataclass(frozen=True, kw_only=True)
+class Settings(ScenarioKeys, RuntimeKeys, PruningKeys, PlacingKeys, ModelKeys):
+    """All that one job is asked to do. `tracking.*` is kept apart, so that credentials never reach a worker."""
 
     data: DataSettings = DataSettings()
     baseline: BaselineSettings = BaselineSettings()
 
-    stages: tuple[str, ...] = STAGES
-    stage: dict[str, dict[str, Any]] = field(default_factory=_built_in_stages)
+    stages: tuple[str, ...] = key(STAGES, Affects.STAGES, "The stages, in order. Each is set up under `stage.NAME`.")
+    stage: dict[str, dict[str, Any]] = key(BUILT_IN_STAGES, Affects.STAGES, "Each stage's `_target_` and options.")
     measure: MeasureSettings = MeasureSettings()
-    screening: bool = False
-    profile: bool = False
-    seed: Index = 0
-    repeat: Index = 0
-    resume: bool = False
-    timeout_seconds: Seconds | None = 7200.0
-    cache_folder: str = ".pipeline_cache"
+    screening: bool = key(
+        False, Affects.MEASURING, "Leave out the scores on `data.eval` or by `data.evaluate`, as `optimize` first does."
+    )
+    profile: bool = key(False, Affects.MEASURING, "Save a `torch.profiler` trace and the costliest operators.")
+    repeat: Index = key(0, Affects.MEASURING, "`repeat=range(5)` runs each job five times, in separate processes.")
+    resume: bool = key(False, Affects.NOTHING, "Run only the jobs that have no finished result.")
+    timeout_seconds: Seconds | None = key(
+        7200.0, Affects.NOTHING, "A job is stopped after this long, or never with `null`. Waiting does not count."
+    )
+    cache_folder: str = key(
+        ".pipeline_cache",
+        Affects.NOTHING,
+        "Where recovered models, conversions and predictions are kept, by their content.",
+        quoting="path",
+    )
 
-    preset: str | None = None
-    start_folder: str = "."
-    config_folder: str | None = None
+    preset: str | None = key(None, Affects.NOTHING, "The preset that the job came from.", is_internal=True)
+    start_folder: str = key(".", Affects.NOTHING, "The folder that the command was run in.", is_internal=True)
+    config_folder: str | None = key(None, Affects.NOTHING, "The folder of `--config-dir`.", is_internal=True)
 
     @property
     def active_stages(self) -> tuple[str, ...]:
-        """The built-in runtime stage takes part only when something is asked of it."""
-        is_idle = all(getattr(self, key) == getattr(Settings, key) for key in RUNTIME_KEYS)
-        is_built_in = self.stage.get("runtime") == _built_in_stages()["runtime"]
-        return tuple(name for name in self.stages if not (name == "runtime" and is_idle and is_built_in))
+        """The stages that run. The built-in runtime stage does so only when something is asked of it."""
+        is_asked = any(getattr(self, name) != getattr(Settings, name) for name in _RUNTIME_SWITCHES)
+        if is_asked or self.stage.get("runtime") != BUILT_IN_STAGES["runtime"]:
+            return self.stages
+        return tuple(name for name in self.stages if name != "runtime")
 
     @property
     def project(self) -> Project:
@@ -119,30 +72,17 @@ class Settings:
         return Project(self.start_folder, self.config_folder, self.cache_folder)
 
     @property
-    def model_settings(self) -> ModelSettings:
-        """What building the model depends on."""
-        return ModelSettings(
-            self.model,
-            self.model_args,
-            self.weights,
-            self.trust_checkpoint,
-            self.seed,
-            self.weights_key,
-            self.task,
-            bool(self.inputs),
-        )
-
-    @property
-    def input_settings(self) -> InputSettings:
-        """What the timed inputs depend on."""
-        return InputSettings(self.inputs, self.input_shape, self.length, self.data)
+    def scenario_type(self) -> Scenario:
+        """The scenario that `scenario` names."""
+        return SCENARIOS[self.scenario]
 
     def unoptimised(self) -> "Settings":
-        """With nothing asked of the pruning and runtime stages."""
-        return replace(self, **{key: getattr(Settings, key) for key in OPTIMISING_KEYS})
+        """Return the settings with nothing asked of the pruning and runtime stages."""
+        names = [one.name for group in (PruningKeys, RuntimeKeys) for one in fields(group)]
+        return replace(self, **{name: getattr(Settings, name) for name in names})
 
     def of_baseline(self) -> "Settings | None":
-        """The other version's settings. What `baseline` leaves out is as for this one."""
+        """Return the other version's settings, or None without one. What `baseline` leaves out is as for this one."""
         if not (self.baseline.model or self.baseline.weights):
             return None
         weights = None if self.baseline.weights == "none" else self.baseline.weights or self.weights
@@ -155,24 +95,62 @@ class Settings:
         )
 
     def path(self, text: str) -> Path:
-        """A path from the settings, taken from the starting folder whatever the working directory is."""
+        """Return a path from the settings, taken from the starting folder whatever the working directory is."""
         return self.project.path(text)
 
     def options(self, stage: str) -> dict[str, Any]:
-        """What is configured under `stage.NAME`, without its `_target_`."""
-        return {key: value for key, value in self.stage[stage].items() if key != "_target_"}
+        """Return what is configured under `stage.NAME`, without its `_target_`."""
+        return {name: value for name, value in self.stage[stage].items() if name != "_target_"}
 
     def plain(self) -> dict[str, Any]:
-        """As JSON would hold them."""
+        """Return the settings as JSON would hold them."""
         return msgspec.json.decode(msgspec.json.encode(asdict(self)))
 
 
+@dataclass(frozen=True)
+class FileKeys:
+    """The keys that choose a YAML file or list a sweep. They are gone once each job has its settings."""
+
+    measure: str = key(
+        "default", Affects.MEASURING, "`quick` is 2 s and a threshold of 5%. `thorough` is 60 s, 1% and 44 calls."
+    )
+    preset: str | None = key(None, Affects.NOTHING, "A ready sweep: `batching`, `pruning`, `runtimes` or your own.")
+    cells: tuple[dict[str, Any], ...] = key(
+        (), Affects.NOTHING, "In a preset, a list of small grids. Each is a mapping of keys to values."
+    )
+
+
+# The keys of a job by their dotted names, with the options of the built-in stages.
+JOB_KEYS = {one.name: one for one in declared_keys(Settings)}
+for _stage, _options in STAGE_OPTIONS.items():
+    JOB_KEYS |= {one.name: one for one in declared_keys(_options, f"stage.{_stage}.")}
+# All keys that users can set.
+USER_KEYS = {
+    one.name: one
+    for one in (*JOB_KEYS.values(), *declared_keys(TrackingSettings, "tracking."), *declared_keys(FileKeys))
+    if not one.is_internal and one.name != "stage"
+}
+_RUNTIME_SWITCHES = [name for name, one in JOB_KEYS.items() if one.stage == "runtime" and one.needs is None]
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys in the dotted form that the command line uses."""
+    """Return nested keys in the dotted form that the command line uses."""
     flat: dict[str, Any] = {}
-    for key, value in tree.items():
+    for name, value in tree.items():
         if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
+            flat |= flatten(value, f"{prefix}{name}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[f"{prefix}{name}"] = value
     return flat
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted keys as nested mappings."""
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        *sections, last = name.split(".")
+        place = tree
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[last] = value
+    return tree

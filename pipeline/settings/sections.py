@@ -1,125 +1,167 @@
-"""The parts of the settings. Code below the stages takes these, so that its signature says what it depends on."""
+"""The sections of the settings, such as `data.*`. Code below the stages takes these, not the whole of them."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from pipeline.settings.keys import Affects, Needs, key
 from pipeline.settings.ranges import Count, Index, LearningRate, Seconds, Share, Tolerance
 
-# With fewer requests, LoadGen cannot be 99% sure of a 99th percentile, even if none of them was late.
-LEAST_REQUESTS = 459
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    """The keys that decide which model is built."""
-
-    model: str
-    model_args: dict[str, Any] = field(default_factory=dict)
-    weights: str | None = None
-    trust_checkpoint: bool = False
-    seed: int = 0
-    weights_key: str | None = None
-    task: str = "auto"
-    has_own_inputs: bool = False  # from `inputs`, so that it needs no tokenizer or processor
+PRUNED = Needs("prune", (0.5,), any_but_default=True)
+RETRAINED = Needs("recovery", ("refit", "finetune"))
 
 
 @dataclass(frozen=True)
 class MeasureSettings:
     """`measure.*`: how long to time, and how finely."""
 
-    max_seconds: Seconds = 10.0
-    threshold: Tolerance = 0.02
-    min_calls: Index = 0
-    cold_cache: bool = False
+    max_seconds: Seconds = key(10.0, Affects.MEASURING, "The time that one job may take for warm-up and rounds.")
+    threshold: Tolerance = key(0.02, Affects.MEASURING, "The smallest difference in speed that matters.")
+    min_calls: Index = key(
+        0, Affects.MEASURING, "Time at least this many calls, even past the budget. For a server it counts requests."
+    )
+    cold_cache: bool = key(False, Affects.PROCESS, "Flush the GPU's L2 cache before each call, outside its time.")
 
 
 @dataclass(frozen=True)
 class DataSettings:
     """`data.*`: the samples for evaluation and calibration, and how they are scored."""
 
-    eval: str | None = None
-    calibration: str | None = None
-    classes: str | None = None
-    transform: str | None = None
-    limit: Count | None = None
-    evaluate: str | None = None
-    higher_is_better: tuple[str, ...] = ()
-    lower_is_better: tuple[str, ...] = ()
-    text_column: str | tuple[str, ...] | None = None
-    label_column: str | None = None
-    holdout: Index = 0
-
-
-@dataclass(frozen=True)
-class InputSettings:
-    """The keys that decide what a model is timed on."""
-
-    inputs: str | None
-    input_shape: tuple[int, ...] | None
-    length: int | None
-    data: DataSettings
+    eval: str | None = key(
+        None,
+        Affects.DATA,
+        "The samples that accuracy is measured on: a folder, a table, a text file or `file.py:callable`.",
+        quoting="path",
+    )
+    calibration: str | None = key(
+        None, Affects.DATA, "Unlabelled samples in the same forms, for recovery and int8.", quoting="path"
+    )
+    text_column: str | tuple[str, ...] | None = key(
+        None, Affects.DATA, "A table's column of texts, or a list of two for pairs. `null` finds it by its usual name."
+    )
+    label_column: str | None = key(None, Affects.DATA, "A table's column of labels. `null` finds it by its usual name.")
+    holdout: Index = key(
+        0,
+        Affects.DATA,
+        "How many samples of `data.calibration` are kept from every fit, to compare with the original on. "
+        "They stand in for a missing `data.eval`.",
+    )
+    classes: str | None = key(None, Affects.DATA, "A file that names the model's outputs.", quoting="path")
+    transform: str | None = key(
+        None,
+        Affects.DATA,
+        "How images are preprocessed: `imagenet` or `file.py:callable`. `null` is the weights' own preprocessing.",
+        quoting="path",
+    )
+    limit: Count | None = key(None, Affects.DATA, "Use a seeded choice of this many samples from each dataset.")
+    evaluate: str | None = key(None, Affects.DATA, "Your own evaluation, as `file.py:callable`.", quoting="path")
+    higher_is_better: tuple[str, ...] = key(
+        (), Affects.DATA, "The names that `data.evaluate` returns for which a rise is no loss."
+    )
+    lower_is_better: tuple[str, ...] = key(
+        (), Affects.DATA, "The names that `data.evaluate` returns for which a fall is no loss."
+    )
 
 
 @dataclass(frozen=True)
 class Int8Settings:
     """`int8.*`: ways to mend an int8 model that loses too much."""
 
-    ranges: Literal["extremes", "mean"] = "extremes"
-    float_share: Share = 0.0
+    ranges: Literal["extremes", "mean"] = key(
+        "extremes",
+        Affects.CONVERSION,
+        "How static int8 takes its ranges from the calibration samples.",
+        needs=Needs("quantization", ("static",)),
+        stage="runtime",
+    )
+    float_share: Share = key(
+        0.0,
+        Affects.CONVERSION,
+        "The share of the layers that stay in float. The most sensitive ones do.",
+        needs=Needs("precision", ("int8",)),
+        stage="runtime",
+    )
 
 
 @dataclass(frozen=True)
 class BaselineSettings:
     """`baseline.*`: another version of the model, for the gate."""
 
-    model: str | None = None
-    weights: str | None = None
-    tolerance: Tolerance = 0.05
+    model: str | None = key(
+        None, Affects.DATA, "Another version of the model, which is timed in the same rounds.", quoting="path"
+    )
+    weights: str | None = key(
+        None, Affects.DATA, "Its weights. `null` means the same as `weights`, and `none` its own.", quoting="path"
+    )
+    tolerance: Tolerance = key(0.05, Affects.DATA, "The slow-down against the baseline that the gate allows.")
 
 
 @dataclass(frozen=True)
 class TrackingSettings:
     """`tracking.*`: the MLflow store."""
 
-    uri: str | None = None
-    experiment: str = "inference"
-    enabled: bool = True
+    uri: str | None = key(
+        None,
+        Affects.NOTHING,
+        "The MLflow store. `null` is `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the folder that you run in.",
+        quoting="text",
+    )
+    experiment: str = key("inference", Affects.NOTHING, "The name of MLflow's experiment.", quoting="text")
+    enabled: bool = key(True, Affects.NOTHING, "With `false`, results go to disk only, for a later `sync`.")
 
 
 @dataclass(frozen=True)
 class AuditOptions:
-    """`stage.timing_audit.*`."""
+    """`stage.timing_audit.*`: the matrix products on which the audit compares the clocks."""
 
-    matmul_size: Count | None = None
-    matmul_products: Count = 20
-    matmul_seconds: Seconds = 0.5
+    matmul_size: Count | None = key(
+        None, Affects.MEASURING, "The side of the audit's matrices. `null` is 4096 on a GPU, and fitted on a CPU."
+    )
+    matmul_products: Count = key(20, Affects.MEASURING, "How many matrix products each clock times.")
+    matmul_seconds: Seconds = key(0.5, Affects.MEASURING, "How long those products should take together, on a CPU.")
+
+
+def _retraining_key(default: Any, help: str, **more: Any) -> Any:
+    return key(default, Affects.PRUNING, help, needs=RETRAINED, **more)
 
 
 @dataclass(frozen=True)
 class FinetuneOptions:
-    """`stage.pruning.finetune.*`."""
+    """`stage.pruning.finetune.*`: how a pruned model is refitted or fine-tuned."""
 
-    max_seconds: Seconds = 600.0
-    max_steps: Count | None = None
-    pruning_steps: Count = 8
-    reconstruct: bool = True
-    batch_size: Count = 8
-    learning_rate: LearningRate = 0.001
-    train: str | None = None
+    max_seconds: Seconds = _retraining_key(600.0, "The time for the whole recovery. `refit` uses a part of it.")
+    max_steps: Count | None = _retraining_key(
+        None, "The most training steps. With time to spare, this makes the result repeatable."
+    )
+    pruning_steps: Count = _retraining_key(8, "In how many steps the weights are removed.")
+    reconstruct: bool = _retraining_key(True, "Refit each layer by least squares after each of those steps.")
+    batch_size: Count = _retraining_key(8, "The samples in one training step.")
+    learning_rate: LearningRate = _retraining_key(
+        0.001, "As a share of each filter's typical weight. `feedforward` and `layers` use a quarter of it."
+    )
+    train: str | None = _retraining_key(None, "Your own training, as `file.py:callable`.", quoting="path")
 
 
 @dataclass(frozen=True)
 class PruningOptions:
-    """`stage.pruning.*`."""
+    """`stage.pruning.*`: which layers are pruned, and how."""
 
-    exclude: tuple[str, ...] = ()
-    round_to: Count = 16
+    exclude: tuple[str, ...] = key(
+        (), Affects.PRUNING, "Layers to leave alone, by name or pattern: `[conv1,'layer4.*']`.", needs=PRUNED
+    )
+    round_to: Count = key(
+        16, Affects.PRUNING, "`channels` and `feedforward` leave a multiple of this many in each layer.", needs=PRUNED
+    )
+    timed_in: str | None = key(
+        None,
+        Affects.PRUNING,
+        "The engine in which `feedforward` and `layers` time each part, as `RUNTIME/PRECISION/QUANTIZATION` or its "
+        "start. `null` weighs parts by their arithmetic.",
+        needs=PRUNED,
+    )
     finetune: FinetuneOptions = FinetuneOptions()
-    # Stored runs find their cache entries by the repr of the others.
-    timed_in: str | None = field(default=None, repr=False)
 
 
 def names_code(text: str) -> bool:
-    """Whether a data setting has the form `file.py:callable` or `package.module:callable`."""
+    """Return whether a data setting has the form `file.py:callable` or `package.module:callable`."""
     return re.fullmatch(r"(.+\.py|[\w.]+):[A-Za-z_][\w.]*", text) is not None

@@ -2,11 +2,12 @@
 
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import torch
 
 from pipeline import entry_points
+from pipeline.cache import digest
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
@@ -18,7 +19,8 @@ from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_u
 from pipeline.runtimes.stream_check import check_streams
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
 from pipeline.settings import Settings
-from pipeline.settings.schema import HALF_PRECISIONS
+from pipeline.settings.groups import RuntimeKeys
+from pipeline.settings.values import without_idle_keys
 from pipeline.workload import Workload
 
 
@@ -30,10 +32,9 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     if target.reads_calibration or registered.package:
         workload = calibrated_on(workload, calibration)
     expected = expected_of(workload, calibration, _evaluation_set(workload, settings))
-    # Format 1 quantised in another way, so its int8 models can be found in the cache, but not made again.
-    is_old_int8 = workload.source.predates_identity and target.precision == "int8"
-    cache = replace(settings.project.cache, salt=registered.code_digest, makes_nothing=is_old_int8)
-    cache = cache.of(workload.source.identity)
+    # Whatever else the runtime puts into its cache keys, a change of its code or of its own options finds no entry.
+    made_by = [part for part in (registered.code_digest, target.own_options) if part]
+    cache = replace(settings.project.cache, salt=digest(made_by) if made_by else "").of(workload.source.identity)
     before, start = state_of(workload) if registered.package else None, time.monotonic()
     with registered.blamed():
         converted = chosen.build(_with_threads_of_a_stream(workload, target), target, calibration, cache)
@@ -49,8 +50,8 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
             need_one_length(workload, target)
         if target.precision == "int8":
             converted = converted.noting(facts={"runtime.quantization": target.quantization})
-        if registered.package:
-            converted = with_code(converted, registered.code_digest, converted.engine and converted.engine.identity)
+        if made_by:
+            converted = with_code(converted, made_by, converted.engine and converted.engine.identity)
         converted = converted.noting(figures={"runtime.prepare_seconds": seconds})
         if FIRST_CALL not in converted.figures:
             with converting("its first call"):
@@ -83,19 +84,12 @@ def _evaluation_set(workload: Workload, settings: Settings) -> Dataset | None:
 
 def target_of(settings: Settings, device: torch.device) -> Target:
     """What the settings ask of a runtime, with the thread count that this process has."""
+    settings = without_idle_keys(settings)
     return Target(
-        runtime=settings.runtime,
+        **{one.name: getattr(settings, one.name) for one in fields(RuntimeKeys)},
         device=device,
         threads=max(torch.get_num_threads() // settings.streams, 1),
-        streams=settings.streams,
-        batches_vary=settings.scenario == "server" and settings.batch_size > 1,
-        precision=settings.precision,
-        quantization=settings.quantization,
-        int8=settings.int8,
-        autocast=settings.autocast and settings.precision in HALF_PRECISIONS,
-        channels_last=settings.channels_last,
-        compile_mode=settings.compile_mode,
-        cuda_graph=settings.cuda_graph,
+        batches_vary=settings.scenario_type.varies_batch_size and settings.batch_size > 1,
         prune_method=settings.prune_method,
     )
 

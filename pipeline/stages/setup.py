@@ -1,6 +1,7 @@
 """The model in eval mode with one seeded random input, on the CPU; and the real samples that it is timed on."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ def setup(workload: None, settings: Settings) -> Workload:
 
     def question_for(info: ModelInfo) -> Inputs:
         """The same for every seed, so that jobs of any seed know the model by the same answer."""
-        return inputs_for(info, settings.input_settings, 0, project).example(1)
+        return inputs_for(info, replace(settings, seed=0), data, project).example(1)
 
     def first_call(model: torch.nn.Module, info: ModelInfo) -> None:
         with info.scope(), torch.no_grad():
@@ -35,12 +36,12 @@ def setup(workload: None, settings: Settings) -> Workload:
 
     feeds_it_data = bool(data.eval or data.evaluate or data.calibration) or "runtime" in settings.active_stages
     with watching_sources(project) as sources:
-        model, info = build_model(settings.model_settings, project, first_call)
-        timed, question = inputs_for(info, settings.input_settings, settings.seed, project), question_for(info)
+        model, info = build_model(settings, project, first_call)
+        timed, question = inputs_for(info, settings, data, project), question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
         built, answer = _probed_where_it_runs(built, question, settings, feeds_it_data)
     built = with_length_axes(built, sample_of_another_shape(built, data, project))
-    built = with_lengths(built, settings.input_settings, settings.seed, project)
+    built = with_lengths(built, settings, data, project)
     built = built.replace(inputs=to_device(built.inputs, built.device))
     hashes = {
         # Which files transformers opens depends on what its cache holds.

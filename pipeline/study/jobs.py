@@ -31,7 +31,7 @@ from pipeline.results.result import (
 )
 from pipeline.search.budget import OUT_OF_TIME
 from pipeline.settings import Settings
-from pipeline.settings.schema import DRIVER_KEYS
+from pipeline.settings.schema import JOB_KEYS
 
 LOG_FILE = "job.log"
 CONFIG_FILE = "config.yaml"
@@ -146,6 +146,7 @@ def _storable(text: str) -> str:
 
 def save(result: Result, folder: Path) -> None:
     """Write the job's config and then its result, so that a folder that has a result is whole."""
-    keys = {key: value for key, value in result.settings.items() if key not in DRIVER_KEYS}
+    internal = {name for name, key in JOB_KEYS.items() if key.is_internal}
+    keys = {name: value for name, value in result.settings.items() if name not in internal}
     write_atomically(folder / CONFIG_FILE, yaml.safe_dump(keys, sort_keys=False, allow_unicode=True))
     write_result(result, folder)

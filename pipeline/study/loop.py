@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from pipeline.config.grid import Cell, Grid
+from pipeline.config.grid import Grid, JobSpec
 from pipeline.config.launcher import JobFolder, Launcher
 from pipeline.decision.record import Decision
 from pipeline.errors import UserError
@@ -42,7 +42,7 @@ class Watcher(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-Planned = tuple[Cell, Job]
+Planned = tuple[JobSpec, Job]
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Study(ABC):
         """Return the decision that was reported; or else that on what has been measured so far."""
         return self._decided or Decided.of(replace(self._decide(), sweep=self.id), self.results, self.races)
 
-    def _job(self, cell: Cell, content: Content | None, index: int, name: str) -> Job:
+    def _job(self, cell: JobSpec, content: Content | None, index: int, name: str) -> Job:
         return Job(
             sweep=self.id,
             command=self.grid.sweep,
@@ -126,7 +126,7 @@ class Study(ABC):
         self.writer.keep(result, folder)
         self.watcher.ended(self._title(result.index, result.name), result, folder)
 
-    def _race(self, heat: Heat, cells: Sequence[Cell]) -> Race:
+    def _race(self, heat: Heat, cells: Sequence[JobSpec]) -> Race:
         """`cells` are the entrants'. On a cluster, the race asks for a node as the first did."""
         self.watcher.started("race")
         if any(cell.environment for cell in cells):
@@ -151,7 +151,7 @@ class Study(ABC):
         self.report = files[0]
         try:
             if store:
-                attach_summary(store, self.id, decided, files, self.grid.cells[0].settings.resume)
+                attach_summary(store, self.id, decided, files, self.grid.specs[0].settings.resume)
         except UserError as error:
             self.watcher.warn(f"{error} The report is on disk only.")
 

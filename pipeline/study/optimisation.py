@@ -11,9 +11,8 @@ from typing import Any
 import msgspec
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.cells import cell_of, name_by
 from pipeline.analysis.standings import candidates_by_machine
-from pipeline.config.grid import Cell
+from pipeline.config.grid import JobSpec
 from pipeline.config.search_space import TrialComposer
 from pipeline.decision.decide import decide
 from pipeline.decision.limits import Limits
@@ -31,6 +30,8 @@ from pipeline.search.pruning_stage import SECONDS
 from pipeline.search.space import Values
 from pipeline.search.stages import search
 from pipeline.search.trials import Trial, Trials
+from pipeline.settings.naming import name_by
+from pipeline.settings.values import written_values
 from pipeline.stats.location import calls_needed
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import Content, check_cells, check_plug_ins
@@ -51,7 +52,7 @@ class Optimisation(Study):
     composer: TrialComposer
     seconds: float
     started: float  # on the monotonic clock
-    _cells: list[Cell] = field(default_factory=list)  # by index
+    _cells: list[JobSpec] = field(default_factory=list)  # by index
     _data: dict[str, int] = field(default_factory=dict)
     _said_best: str | None = None
 
@@ -61,7 +62,7 @@ class Optimisation(Study):
         first = {
             key: values[0] for key, values in self.composer.space.given.items() if key in ("input_shape", "threads")
         }
-        settings = self.composer.grid(first | {"batch_size": 1}).cells[0].settings
+        settings = self.composer.grid(first | {"batch_size": 1}).specs[0].settings
         (self._content,) = check_cells([settings], self.launcher.is_local, self.watcher.step)
         here = settings if self.launcher.is_local else replace(settings, device="cpu")
 
@@ -77,7 +78,7 @@ class Optimisation(Study):
             (entry / "profile.json").write_bytes(msgspec.json.encode(found))
 
         # Kept, since a resumed search must plan the same trials as before.
-        key = (self._content.digest if self._content else self.id, cell_of(here.plain()))
+        key = (self._content.digest if self._content else self.id, written_values(here.plain()))
         cache = settings.project.cache.of(self._content.identity) if self._content else settings.project.cache
         profile = msgspec.json.decode((cache.entry("profiles", key, fill) / "profile.json").read_bytes(), type=Profile)
         self._budget = self._fitted(Budget(self.seconds, profile, self.started))
@@ -127,7 +128,7 @@ class Optimisation(Study):
             )
             self._data["data.limit"] = most
             profile = replace(profile, eval_samples=most, calibration_samples=min(profile.calibration_samples, most))
-        given = self.grid.cells[0].settings.data.holdout if self.composer.is_fixed("data.holdout") else None
+        given = self.grid.specs[0].settings.data.holdout if self.composer.is_fixed("data.holdout") else None
         budget = replace(budget, profile=profile, given_holdout=given)
         self._data["data.holdout"] = budget.holdout
         return budget
@@ -136,7 +137,7 @@ class Optimisation(Study):
         engines = self.composer.space.engines(self._budget.profile)
         refusals: list[Refusal | None] = [None] * len(engines)
         if engines and self.launcher.is_local:
-            base = self.grid.cells[0].settings
+            base = self.grid.specs[0].settings
             cells = [replace(base, **{k: v for k, v in engine.items() if "." not in k}) for engine in engines]
             refusals = call_in_worker("pipeline.worker.profile:refusals", cells, log=Path(os.devnull))
         usable = [engine for engine, refusal in zip(engines, refusals, strict=True) if refusal is None]
@@ -197,9 +198,9 @@ class Optimisation(Study):
         own["measure.max_seconds"] = self._budget.rounds_seconds * (LOAD_EFFORT if is_under_load else 1)
         if percentile := self._trials.limits.percentile:
             own["measure.min_calls"] = min(calls_needed(percentile), self._budget.affordable_calls(trial.values))
-        if SECONDS in trial.values and (timeout := self.grid.cells[0].settings.timeout_seconds):
+        if SECONDS in trial.values and (timeout := self.grid.specs[0].settings.timeout_seconds):
             own[SECONDS] = min(trial.values[SECONDS], timeout / 2)
-        self._cells.append(cell := self.composer.grid({**trial.values, **own}).cells[0])
+        self._cells.append(cell := self.composer.grid({**trial.values, **own}).specs[0])
         content = None
         if self._content and (plug_ins := check_plug_ins(cell.settings)) is not None:
             content = Content(self._content.digest, self._content.identity, plug_ins)
@@ -207,10 +208,12 @@ class Optimisation(Study):
         unsaid = [key for key in ("input_shape", "threads") if len(given.get(key, ())) == 1]
         unsaid += [key for key in trial.values if key.startswith("stage.") and key not in given]
         unsaid += ["scenario", "latency_limit_ms"]
+        if trial.is_finalist:
+            unsaid.append("screening")
         keys = (
             key for key in dict.fromkeys(("batch_size", "runtime", *trial.values, "screening")) if key not in unsaid
         )
-        name = name_by(keys, cell_of(cell.settings.plain()))
+        name = name_by(keys, written_values(cell.settings.plain()))
         seconds = self._trials.seconds_for(trial)
         if self._trials.is_new_conversion(trial):
             seconds = min(seconds, CONVERSION_SHARE * self.seconds)

@@ -3,22 +3,25 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline.analysis.cells import grouped
+from pipeline.cache import digest
 from pipeline.errors import UserError
 from pipeline.identity import Identity
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.settings import Settings
-from pipeline.settings.schema import OPTIMISING_KEYS
+from pipeline.settings.keys import Affects
+from pipeline.settings.schema import flatten
+from pipeline.settings.values import key_named
 
-# Keys that the checks do not read, or only at their largest.
-# Cells that differ only in these are checked once.
-_NOT_CHECKED = ("batch_size", "repeat", "measure", "threads", "allocator", "rate", "latency_limit_ms", *OPTIMISING_KEYS)
+# The checks do not read keys of these kinds, or read only their largest value. Jobs that differ in nothing else are
+# checked once.
+_NOT_CHECKED = (Affects.PRUNING, Affects.CONVERSION, Affects.SPEED, Affects.PROCESS, Affects.MEASURING, Affects.LOAD)
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,10 @@ def check_cells(
     cells: Sequence[Settings], on_this_machine: bool, on_step: Callable[[Step], None]
 ) -> list[Content | None]:
     """Raises UserError for wrong settings. A cell's content is None if its job will fail or be skipped."""
-    keys = [repr(replace(cell, **{name: getattr(Settings, name) for name in _NOT_CHECKED})) for cell in cells]
+    if on_this_machine:
+        for scenario in {cell.scenario_type for cell in cells}:
+            scenario.check_dependencies()
+    keys = [digest(_checked_values(cell)) for cell in cells]
     digests: dict[str, tuple[str, Identity] | None] = {}
     groups = grouped(zip(keys, cells, strict=True), lambda pair: pair[0])
     for done, (key, alike) in enumerate(groups.items()):
@@ -52,6 +58,12 @@ def check_plug_ins(cell: Settings) -> list[str | None] | None:
     with suppress(UserError):
         return _ask("check_plug_ins", cell)
     return None
+
+
+def _checked_values(settings: Settings) -> dict[str, Any]:
+    values = flatten(settings.plain())
+    keys = map(key_named, values)
+    return {key.name: values[key.name] for key in keys if key.is_stage_option or key.affects not in _NOT_CHECKED}
 
 
 def _plug_in_names(cell: Settings) -> tuple[str, str | None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pipeline.analysis.cells import grouped
-from pipeline.config.grid import Cell
+from pipeline.config.grid import JobSpec
 from pipeline.config.launcher import Launcher
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
@@ -30,7 +30,7 @@ Work = TypeVar("Work", Job, Heat)
 class Sent(Generic[Work]):
     """A job or race that has been handed to the launcher."""
 
-    cell: Cell
+    cell: JobSpec
     job: Work
     folder: Path
     handle: Any = None  # submitit's; other launchers return only when their jobs have ended
@@ -38,7 +38,7 @@ class Sent(Generic[Work]):
 
 def run_remotely(
     launcher: Launcher,
-    planned: Sequence[tuple[Cell, Job]],
+    planned: Sequence[tuple[JobSpec, Job]],
     say: Callable[[str], None],
     on_result: Callable[[Result, Path], None],
 ) -> None:
@@ -88,7 +88,7 @@ def run_remotely(
             (sent.folder / JOB_FILE).unlink(missing_ok=True)
 
 
-def race_remotely(launcher: Launcher, cell: Cell, heat: Heat) -> Race:
+def race_remotely(launcher: Launcher, cell: JobSpec, heat: Heat) -> Race:
     """Run the race on a node that is asked for as `cell`'s was. One that dies comes back called off."""
     deadline = time.time() + heat.seconds
     sent, queue = Sent(cell, heat, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()

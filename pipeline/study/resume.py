@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pipeline.analysis.cells import cell_of
 from pipeline.analysis.standings import candidates_by_machine
 from pipeline.cache import digest, package_version
-from pipeline.config.grid import Cell
+from pipeline.config.grid import JobSpec
 from pipeline.errors import UserError
 from pipeline.identity import Identity
 from pipeline.results.race import RACE_FILES, Race, read_race
 from pipeline.results.result import RESULT_FILE, Result, read_result
+from pipeline.settings.values import written_values
 from pipeline.study.preflight import Content
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.upload import settle, upload
@@ -34,7 +34,7 @@ _SPEED_VARIABLES = (
 )
 
 
-def cell_key(cell: Cell, content: Content | None) -> str | None:
+def cell_key(cell: JobSpec, content: Content | None) -> str | None:
     """What a finished result must share with the cell to stand for it. None if its content is unknown.
 
     On a cluster the node is not known beforehand, so what the launcher is asked for stands for the hardware.
@@ -44,7 +44,7 @@ def cell_key(cell: Cell, content: Content | None) -> str | None:
     versions = [*map(package_version, _PACKAGES), *content.plug_ins]
     where = {key: value for key, value in cell.launcher.items() if not key.endswith(("timeout_min", "parallelism"))}
     environment = {k: v for k, v in os.environ.items() if k.startswith(_SPEED_VARIABLES)} | dict(cell.environment)
-    mappings = (cell_of(cell.settings.plain()), where, environment)
+    mappings = (written_values(cell.settings.plain()), where, environment)
     return digest([sorted(mapping.items()) for mapping in mappings], content.digest, versions)[:32]
 
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
+
+from pipeline import temporarily
 
 ASK_EVERY_S = 3.0
 # A result may take this long to show on a network file system after its job has gone.
@@ -28,7 +29,7 @@ def without_waiting(submitted: list[Any]) -> Iterator[None]:
         submitted.extend(submit(executor, *args))
         return []
 
-    with patch.object(submitit.AutoExecutor, "map_array", submit_only):
+    with temporarily.attribute(submitit.AutoExecutor, "map_array", submit_only):
         yield
 
 

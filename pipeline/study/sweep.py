@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from pipeline.analysis.candidates import Candidate
-from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.analysis.standings import candidates_by_machine
-from pipeline.config.grid import Cell
+from pipeline.cache import digest
+from pipeline.config.grid import JobSpec
 from pipeline.decision.decide import decide
 from pipeline.decision.limits import Limits, with_own_load
 from pipeline.decision.races import linking_races, settling_race
 from pipeline.decision.record import Decision
 from pipeline.report.names import brief
+from pipeline.settings.values import values_in_effect
 from pipeline.study.loop import Planned, Study
 from pipeline.study.preflight import check_cells
 from pipeline.study.races import Heat
@@ -21,7 +22,7 @@ class Sweep(Study):
 
     def run(self) -> None:
         planned = self._plan()
-        if self.grid.cells[0].settings.resume:
+        if self.grid.specs[0].settings.resume:
             planned = self._without_finished(planned)
         with self.launcher.session():
             self._run_jobs(planned)
@@ -32,17 +33,13 @@ class Sweep(Study):
         return decide(self.results, self.races)
 
     def _plan(self) -> list[Planned]:
-        cells = self.grid.cells
+        cells = self.grid.specs
         self.watcher.started("checking")
         contents = check_cells([cell.settings for cell in cells], self.launcher.is_local, self.watcher.step)
-        told_apart = [cell_of(cell.settings.plain()) for cell in cells]
-        if len(cells) > 1:
-            for keys, cell in zip(told_apart, cells, strict=True):
-                keys |= {key.removeprefix("hydra.launcher."): value for key, value in cell.launcher.items()}
         optimised = {_unoptimised(c) for c in cells if c.settings.prune or "runtime" in c.settings.active_stages}
         return [
-            (cell, replace(self._job(cell, content, index, name), pooled=_unoptimised(cell) in optimised))
-            for index, (cell, name, content) in enumerate(zip(cells, name_cells(told_apart), contents, strict=True))
+            (cell, replace(self._job(cell, content, index, cell.name), pooled=_unoptimised(cell) in optimised))
+            for index, (cell, content) in enumerate(zip(cells, contents, strict=True))
         ]
 
     def _without_finished(self, planned: list[Planned]) -> list[Planned]:
@@ -67,13 +64,13 @@ class Sweep(Study):
 
     def _race_among(self, entrants: list[Candidate], which: str) -> None:
         results = [candidate.result for candidate in entrants]
-        cells = [self.grid.cells[result.index] for result in results]
+        cells = [self.grid.specs[result.index] for result in results]
         self.watcher.say(f"Racing {len(results)} jobs {which}")
         self._race(Heat(results=results, min_entrants=2, timeout_seconds=cells[0].settings.timeout_seconds), cells)
 
     def _title(self, index: int, name: str) -> str:
-        return f"[{index + 1}/{len(self.grid.cells)}] {brief(name)}"
+        return f"[{index + 1}/{len(self.grid.specs)}] {brief(name)}"
 
 
-def _unoptimised(cell: Cell) -> str:
-    return repr((cell.settings.unoptimised(), cell.launcher))
+def _unoptimised(cell: JobSpec) -> str:
+    return digest(values_in_effect(cell.settings.unoptimised().plain()), cell.launcher)

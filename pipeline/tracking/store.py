@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from filelock import FileLock, Timeout
 
+from pipeline import temporarily
 from pipeline.cache import digest
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
@@ -120,7 +120,8 @@ def _create_sqlite(location: Location) -> None:
     # A new name each time, since MLflow remembers which stores it has set up.
     suffix = f".{secrets.token_hex(4)}.partial"
     uri = location.uri.partition("?")[0] + suffix
-    with patch.dict(os.environ, MLFLOW_SQLALCHEMYSTORE_POOLCLASS="NullPool"):  # so that no connection stays open
+    # Without a pool, no connection stays open.
+    with temporarily.environment_variable("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool"):
         MlflowClient(uri, uri).search_experiments(max_results=1)
     location.file.with_name(location.file.name + suffix).replace(location.file)
 

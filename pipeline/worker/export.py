@@ -60,7 +60,7 @@ def write_model(result: Result, folder: Path, scratch: Path, faults: dict[str, s
         with entry_points.find("runtime", settings.runtime).blamed():
             loader = (workload.engine or TorchEngine(workload.model, "eager")).export(workload, folder)
             loader = replace(loader, free_axes=loader.free_axes - set(faults))
-            write_loader(loader, workload, target_of(settings, device), raw, folder, settings.scenario == "server")
+            write_loader(loader, workload, target_of(settings, device), raw, folder, result.server is not None)
         encoded = (
             None if isinstance(raw, str) else (raw, encoder_for("An image", workload, transform, settings.project))
         )

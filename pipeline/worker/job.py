@@ -2,6 +2,7 @@
 
 import gc
 import math
+import pkgutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,6 @@ from pipeline.job.chain import final_workload, run_stages
 from pipeline.job.environment import prepare_process
 from pipeline.job.measurement import measure_alone, measure_together
 from pipeline.job.plug_ins import check_usable
-from pipeline.job.server import check_server, under_arrivals
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import count_layers
 from pipeline.results.cutoffs import Cutoffs
@@ -45,7 +45,6 @@ def run_job(
     progress.send(environment)  # now, so that a job that dies still says where it ran
     device = torch.device(settings.device)
     check_usable(settings, device)
-    check_server(settings)
     with device_to_itself(device), _no_skipping_the_gate(settings):
         chain: dict[str, Workload] = {}
         deadline = time.monotonic() + 0.9 * min(settings.timeout_seconds or math.inf, cutoffs.seconds)
@@ -72,7 +71,9 @@ def run_job(
             measurement = measure_alone(chain, original_weights, settings, sweep)
         else:
             measurement = measure_together(chain, original_weights, settings, sweep, pooled, cutoffs)
-        measurement = measurement.plus(under_arrivals(chain.get("setup", workload), workload, settings, deadline))
+        if driver := settings.scenario_type.driver:
+            drive = pkgutil.resolve_name(driver)
+            measurement = measurement.plus(drive(chain.get("setup", workload), workload, settings, deadline))
         if settings.profile:
             save_profile(workload, folder)
     return measurement

@@ -18,7 +18,6 @@ from pipeline.job.chain import apply_stage, resolve_stage
 from pipeline.job.environment import device_of
 from pipeline.job.plug_ins import packages_of, used_by
 from pipeline.job.quality import task_of
-from pipeline.job.server import check_server
 from pipeline.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
@@ -28,7 +27,9 @@ from pipeline.models.layers import size_bytes
 from pipeline.pruning.method import included_weights
 from pipeline.results.result import like_hardware
 from pipeline.settings import Settings
+from pipeline.settings.keys import Affects
 from pipeline.settings.sections import PruningOptions
+from pipeline.settings.values import affecting, changed_values, values_in_effect
 from pipeline.tensors import tensors_in
 
 FP32_BYTES = 4
@@ -39,8 +40,6 @@ def check_cell(settings: Settings, on_this_machine: bool) -> tuple[str, Identity
 
     Raises what is wrong with the settings. Returns None if the cell's own job will fail or be skipped, and say why.
     """
-    if on_this_machine:
-        check_server(settings)
     hardware = describe_hardware(device_of(settings)) if on_this_machine else {}
     machine = (like_hardware(hardware), hardware.get("cpu_extensions"))
     stages = [resolve_stage(name, settings).code_digest for name in settings.stages]
@@ -85,18 +84,12 @@ def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object
         if "pruning" in settings.stages
         else PruningOptions()
     )
-    is_plain = not (
-        pruning.exclude
-        or pruning.finetune.train
-        or settings.weights
-        or settings.weights_key
-        or settings.model_args
-        or settings.inputs
-        or settings.length
-        or settings.task != "auto"
-        or data != type(data)()
+    asked = changed_values(
+        affecting(values_in_effect(settings.plain()), Affects.MODEL, Affects.DATA, Affects.INPUT_SIZE)
     )
-    if is_plain and is_torchvision(settings.model) and resolve_stage("setup", settings).is_built_in:
+    # Building a model takes seconds, and nothing can be wrong with a bare torchvision model but its name.
+    is_bare = set(asked) <= {"model", "seed", "input_shape"} and not (pruning.exclude or pruning.finetune.train)
+    if is_bare and is_torchvision(settings.model) and resolve_stage("setup", settings).is_built_in:
         from_torchvision.check_name(settings.model)
         if on_this_machine and not settings.input_shape:
             _check_it_fits(settings, FP32_BYTES * math.prod(DEFAULT_SHAPE))

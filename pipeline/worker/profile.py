@@ -15,7 +15,6 @@ from pipeline.job.environment import prepare_process
 from pipeline.job.quality import task_of
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import prunable_weights
-from pipeline.models.probe import call_model
 from pipeline.pruning.structures import Structures
 from pipeline.results.metrics import QUALITY
 from pipeline.results.profile import Profile, Refusal
@@ -24,9 +23,6 @@ from pipeline.settings.sections import PruningOptions
 from pipeline.stages.runtime import checked_runtime
 from pipeline.timing.clocks import clock_for
 from pipeline.workload import Workload
-
-# The next size down is a multiple of this, as a network's strides want it.
-IMAGE_STEP = 32
 
 
 def profile(settings: Settings, sweep: str) -> Profile:
@@ -60,7 +56,6 @@ def profile(settings: Settings, sweep: str) -> Profile:
         convolution_share=sum(w.numel() for w in weights if w.ndim > 2) / max(sum(w.numel() for w in weights), 1),
         feedforward_share=feedforward_share,
         block_share=block_share,
-        smaller_input=_smaller_input(workload) if has_labels else None,
     )
 
 
@@ -84,17 +79,3 @@ def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float
     with suppress(UserError, RuntimeError), workload.active():  # a model that cannot be followed is not pruned
         return Structures(workload.model, 0, options, workload.inputs).removable_shares()
     return 0, 0
-
-
-def _smaller_input(workload: Workload) -> list[int] | None:
-    image = workload.inputs
-    if (
-        workload.source.preprocessing
-        and isinstance(image, torch.Tensor)
-        and min(image.shape[2:], default=0) > 2 * IMAGE_STEP
-    ):
-        height, width = ((size - 1) // IMAGE_STEP * IMAGE_STEP for size in image.shape[-2:])
-        with suppress(UserError):
-            call_model(workload, image[..., :height, :width].contiguous())
-            return [image.shape[1], height, width]
-    return None

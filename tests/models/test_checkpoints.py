@@ -17,7 +17,7 @@ from pipeline.models.build import build_model
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.state import choose, load_state
 from pipeline.project import Project
-from pipeline.settings.sections import ModelSettings
+from pipeline.settings.groups import ModelKeys
 from tests.support import awkward
 from tests.support.commands import TINY_RESNET, UNTRACKED, results_in
 from tests.support.jobs import settings_with, small_net
@@ -175,9 +175,9 @@ def test_pickled_code_is_named_and_not_run(tmp_path):
 def test_a_whole_model_loads_only_when_trusted(tmp_path):
     torch.save(model := trained(), tmp_path / "a.pt")
     with pytest.raises(UserError, match="trust_checkpoint=true"):
-        build_model(ModelSettings("resnet18", weights=str(tmp_path / "a.pt")), Project())
+        build_model(ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt")), Project())
     built, source = build_model(
-        ModelSettings("resnet18", weights=str(tmp_path / "a.pt"), trust_checkpoint=True), Project()
+        ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt"), trust_checkpoint=True), Project()
     )
     assert torch.equal(built[0].weight, copy.deepcopy(model)[0].weight)
     assert source.preprocessing is None  # what is known of resnet18 does not hold for it

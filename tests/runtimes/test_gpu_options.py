@@ -200,7 +200,7 @@ def test_an_export_of_one_length_takes_texts_of_any(tiny, folder, monkeypatch):
 
 
 def test_a_job_is_not_named_for_an_option_that_it_does_not_use():
-    cells = Composer().grid(["autocast=true,false", "precision=fp32,fp16"], multirun=True).cells
+    cells = Composer().grid(["autocast=true,false", "precision=fp32,fp16"], multirun=True).specs
     assert [(c.settings.precision, c.settings.autocast) for c in cells] == [
         ("fp32", False),
         ("fp16", True),

@@ -17,7 +17,7 @@ from pipeline.settings.sections import DataSettings, Int8Settings
 from tests.support.results import paired
 
 TRANSFORMER = Profile(
-    **{"build_seconds": 1, "sample_seconds": 0.015, "threads": 1, "own_evaluation_seconds": 0, "smaller_input": None},
+    **{"build_seconds": 1, "sample_seconds": 0.015, "threads": 1, "own_evaluation_seconds": 0},
     **{"calibration_samples": 2000, "eval_samples": 1000, "metrics": ["top1", "agreement"]},
     **{"convolution_share": 0, "feedforward_share": 0.66, "block_share": 0.98},
 )

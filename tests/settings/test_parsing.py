@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from pipeline.analysis.cells import cell_of, name_cells
 from pipeline.config.grid import Composer
 from pipeline.errors import UserError
 from pipeline.settings import Settings
@@ -16,7 +15,7 @@ from pipeline.settings.schema import STAGE_OPTIONS
 
 
 def cells(*arguments, config_folder=None):
-    return [cell.settings for cell in Composer(config_folder=config_folder).grid(arguments, True).cells]
+    return [cell.settings for cell in Composer(config_folder=config_folder).grid(arguments, True).specs]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +69,7 @@ def test_quick_answers_import_neither_torch_nor_mlflow(folder, argument):
     assert not imported & {"torch", "mlflow"}
 
 
-def test_the_yaml_and_the_schema_have_the_same_defaults():
+def test_hydra_composes_the_declared_defaults():
     (settings,) = cells()
     assert replace(settings, start_folder=".", stage=Settings().stage) == Settings()
     for name, schema in STAGE_OPTIONS.items():
@@ -80,14 +79,6 @@ def test_the_yaml_and_the_schema_have_the_same_defaults():
 def test_float_tails_and_repeated_values_make_no_extra_cells():
     assert [cell.prune for cell in cells("prune=range(0,0.95,0.1)")] == [n / 10 for n in range(10)]
     assert len(cells("prune=0,0.0")) == 1
-
-
-def test_jobs_are_named_by_what_varies():
-    def names(*arguments):
-        return name_cells([cell_of(settings.plain()) for settings in cells(*arguments)])
-
-    assert names("batch_size=1,8", "prune=0.6", "seed=3") == ["batch_size=1", "batch_size=8"]
-    assert names() == ["resnet18"]
 
 
 def test_the_command_line_wins_over_a_preset():
@@ -101,7 +92,7 @@ def test_a_preset_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
     (tmp_path / "preset").mkdir()
     (tmp_path / "preset/mine.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     grid = Composer(config_folder=tmp_path).grid(["preset=mine"], False)
-    assert [(cell.settings.batch_size, cell.settings.prune) for cell in grid.cells] == [(4, 0), (4, 0.5)]
+    assert [(cell.settings.batch_size, cell.settings.prune) for cell in grid.specs] == [(4, 0), (4, 0.5)]
     assert grid.tracking.experiment == "Modèle"
 
 
@@ -135,7 +126,8 @@ def preset(folder, text, name="mine.yaml"):
         ("batch_size: [1, 8]\nprune: 0,0.5", "batch_size=1,8 prune=0,0.5"),
         ("cells: [{runtime: [eager, compile], input_shape: [3, 8, 8]}]", "runtime=eager,compile input_shape=[3,8,8]"),
         ("input_shape: [[3, 8, 8], [3, 9, 9]]", "input_shape=[3,8,8],[3,9,9]"),
-        ("tracking:\nbatch_size: 2", "batch_size=2"),
+        ("tracking:\nint8:\nbatch_size: 2", "batch_size=2"),
+        ("data: {calibration: ., text_column: [a, b]}", "data.calibration=. data.text_column=[a,b]"),
     ],
 )
 @pytest.mark.parametrize("name", ["mine.yaml", "mine.yml"])
