@@ -14,12 +14,13 @@ from benchmarks.product import sweep, timed
 from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, Workload
-from pipeline.engine import BATCH, LENGTH, Engine
+from pipeline.engine import Engine
 from pipeline.job.environment import prepare_process
 from pipeline.job.rebuild import rebuild, settings_of
 from pipeline.report.figures import speedup_words
 from pipeline.report.names import short_name
 from pipeline.results.formatting import number
+from pipeline.runner import BATCH, LENGTH
 from pipeline.settings.sections import MeasureSettings
 from pipeline.timing.together import Rounds
 

@@ -7,22 +7,25 @@ from pipeline.telemetry import switch_telemetry_off
 
 if TYPE_CHECKING:
     from pipeline.errors import Unsupported, UserError
-    from pipeline.results.result import Result, read_result
+    from pipeline.results.result import Result
+    from pipeline.results.result_file import read_result
     from pipeline.settings import Settings
+    from pipeline.stats.bootstrap import Aggregate
     from pipeline.workload import Workload
 
-__all__ = ["Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"]
+__all__ = ["Aggregate", "Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"]
 
 switch_telemetry_off()
 
 # Names load on first use, because Workload needs torch and the driver must not import it.
 _MODULES = {
+    "Aggregate": "stats.bootstrap",
     "Result": "results.result",
     "Settings": "settings",
     "Unsupported": "errors",
     "UserError": "errors",
     "Workload": "workload",
-    "read_result": "results.result",
+    "read_result": "results.result_file",
 }
 
 

@@ -1,13 +1,15 @@
 """Work that the cells of a sweep share, kept on disk under a hash of all that went into it."""
 
 import hashlib
+import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import FileLock
@@ -21,8 +23,25 @@ _REVISION = 1
 
 
 def digest(*parts: object) -> str:
-    """A hash of the parts' `repr`, which must therefore be the same in every process."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    """Return the SHA-256 of the parts' canonical JSON, which is the same in every process and for equal values."""
+    return hashlib.sha256(json.dumps(_plain(parts), sort_keys=True).encode()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {json.dumps(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(json.dumps(_plain(item), sort_keys=True) for item in value)
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    if is_dataclass(value):
+        return {one.name: _plain(getattr(value, one.name)) for one in fields(value)}
+    # An array's text leaves values out. What else is left, such as a path, a device or a dtype, is known by its text.
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def file_digest(path: Path) -> str:
@@ -54,25 +73,20 @@ class Cache:
     root: Path
     salt: str = ""  # for a plug-in, the hash of its code: a changed one finds none of its old entries
     identity: Identity = field(default_factory=Identity)
-    makes_nothing: bool = False  # for entries that can no longer be made as they were
 
     def of(self, identity: Identity) -> "Cache":
         """The same cache, for work on a model or data of this identity."""
         return replace(self, identity=self.identity | identity)
 
     def place(self, kind: str, key: object) -> Path:
-        """Where the entry for this key lies, whether or not it has been made. The key's `repr` is hashed."""
-        hashes = sorted(self.identity.hashes.items())
-        salted = (key, self.salt, hashes) if self.salt or hashes else key
-        return self.root / kind / digest(_REVISION, package_version("torch"), salted)[:32]
+        """Return where the entry for this key lies, whether or not it has been made. The key is hashed by `digest`."""
+        return self.root / kind / digest(_REVISION, package_version("torch"), key, self.salt, self.identity.hashes)[:32]
 
     def entry(self, kind: str, key: object, fill: Callable[[Path], object]) -> Path:
         """The entry's folder. If it is missing, damaged or stale, `fill` makes it; it appears whole or not at all."""
         entry = self.place(kind, key)
         if self._is_usable(entry):
             return entry
-        if self.makes_nothing:
-            raise UserError(f"{self.root} no longer holds what this run was made of. Measure it again.")
         partial = entry.with_suffix(".partial")
         with self._turn_at(entry):
             if not self._is_usable(entry):
@@ -94,8 +108,6 @@ class Cache:
         try:
             record = msgspec.json.decode(entry.with_suffix(".json").read_bytes(), type=_Record)
             return not record.identity.changes(self.identity) and record.files == _hashes_in(entry)
-        except FileNotFoundError:  # format 1 kept no records, and its runs have no identity
-            return self.identity == Identity()
         except (OSError, msgspec.DecodeError):
             return False
 

@@ -1,4 +1,4 @@
-"""Finding runtimes and pruning methods by name. Nothing is imported until one is loaded."""
+"""Finding runtimes, pruning methods and tasks by name. Nothing is imported until one is loaded."""
 
 import errno
 import tomllib
@@ -15,13 +15,13 @@ from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean, is_out_of_memory, one_line
 
 # The entry-point group that holds the values of each key.
-GROUPS = {"runtime": "pipeline.runtimes", "prune_method": "pipeline.pruning"}
+GROUPS = {"runtime": "pipeline.runtimes", "prune_method": "pipeline.pruning", "task": "pipeline.tasks"}
 _OWN_PACKAGE = "inference-pipeline"
 
 
 @dataclass(frozen=True)
 class Registered:
-    """One value of `runtime` or `prune_method`."""
+    """One value of `runtime`, `prune_method` or `task`."""
 
     key: str
     entry_point: metadata.EntryPoint

@@ -66,3 +66,8 @@ def read_json(path: Path) -> Any:
         raise UserError(
             f"{path.name} is nested too deeply, or has too long a number. Check that it is the right file."
         ) from None
+
+
+def relative(path: Path) -> Path:
+    """The path from the working directory if it lies below that, for printing."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -8,6 +8,10 @@ from typing import Any, Literal
 from pipeline.identity import Identity
 from pipeline.raw.processor import Processor
 
+USUAL_LABEL_COLUMNS = ("label", "labels", "gold_label", "target", "class", "category", "sentiment", "intent", "y")
+USUAL_SCORE_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
+USUAL_EMBEDDING_NAMES = ("embedding", "embeddings", "sentence_embedding", "pooler_output")
+
 
 @dataclass(frozen=True)
 class ImagePreprocessing:
@@ -50,6 +54,39 @@ class Probe:
     variation: float = 0.0  # the relative difference between two calls on the same input
 
 
+@dataclass(frozen=True)
+class Architecture:
+    """What a Hugging Face model says of itself before it is loaded. A task recognises its models by this."""
+
+    # The class that its config names, such as BertForSequenceClassification.
+    name: str
+    config: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskTraits:
+    """What building a model, reading its data and exporting it must know of its task."""
+
+    # The usual names of a table's column of labels, the surest first. With none, the task takes no labels.
+    label_columns: tuple[str, ...] = USUAL_LABEL_COLUMNS
+    # Whether a sample may be a pair of texts.
+    takes_pairs: bool = True
+    # The usual names of the output that holds the answer, for a model that has several.
+    output_names: tuple[str, ...] = USUAL_SCORE_NAMES + USUAL_EMBEDDING_NAMES
+    # Whether the outputs may have a part for each position, so that those of padding mean nothing.
+    answers_each_position: bool = False
+    # Whether a Hugging Face model is loaded without its head, and its outputs are pooled to one vector.
+    pools_to_a_vector: bool = False
+    # Whether the model's outputs are spelt as text, by a tokenizer that is saved with it.
+    writes_text: bool = False
+    # Its value of the key `task`, which its entry point gives. It is empty while the task is not known.
+    name: str = ""
+
+
+# From a model's architecture, if it has one, to its task.
+TaskFinder = Callable[[Architecture | None], TaskTraits]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     """A model's own input size, preprocessing and class names, and what identifies its code and weights."""
@@ -58,7 +95,7 @@ class ModelInfo:
     preprocessing: ImagePreprocessing | None = None
     classes: tuple[str, ...] = ()
     processor: Processor | None = None  # a Hugging Face model's, which makes its inputs from raw samples
-    task: str | None = None  # as the `task` key has it, or `other`; None leaves it to the model's outputs
+    task: TaskTraits = TaskTraits()
     longest_input: int | None = None  # in tokens, where the model has a limit
     revision: str | None = None  # its commit on Hugging Face's hub
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
@@ -69,5 +106,3 @@ class ModelInfo:
     notes: tuple[str, ...] = ()  # on what loading it chose or left
     probe: Probe = Probe()
     identity: Identity = field(default_factory=Identity)
-    # It is being built again for a result without an identity, whose cache entries have none either.
-    predates_identity: bool = False

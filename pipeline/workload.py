@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 import torch
 
-from pipeline.engine import BATCH, LENGTH, Engine, Session
 from pipeline.flags import Flags
 from pipeline.lengths import length_of, repeated_to
 from pipeline.model_info import ModelInfo
+from pipeline.runner import BATCH, LENGTH, Runner, Session
 from pipeline.tensors import Inputs, bind_module, layout_of, tensors_in, with_tensors
 
 CPU = torch.device("cpu")
@@ -37,7 +37,7 @@ class Workload:
     streams: int = 1  # how many calls are in flight at once
     flags: Flags = Flags()
     source: ModelInfo = ModelInfo()
-    engine: Engine | None = None
+    engine: Runner | None = None
     length: int | None = None  # that every sample is padded or cut to
     real_batches: RealBatches | None = None  # timed in place of `inputs`, which then have their median length
     # What the stages so far have to say about their work; it goes into the result.

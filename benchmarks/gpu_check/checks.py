@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline import Result, Settings, Unsupported
+from pipeline.export.folder import write_checked_model
 from pipeline.processes.workers import call_in_worker
 from pipeline.settings.sections import DataSettings, MeasureSettings
-from pipeline.study.exports import checked_export
 from pipeline.study.jobs import Job, run_job
 
 HERE = Path(__file__).parent
@@ -157,7 +157,7 @@ class Checks:
 
     def _exported(self, result: Result) -> str:
         (folder := self.folder / f"export-{result.id}").mkdir()
-        manifest = checked_export(result, folder, self._call)
+        contents, check = write_checked_model(result, folder, self._call)
         seen = [f"{result.final.latency_ms.estimate:.3g} ms by {result.final.clock}"]
-        seen.append(f"{manifest['check']['latency_ms']:.3g} ms as an export")
-        return "; ".join([*seen, *(f"finding {finding.name}" for finding in result.findings), *manifest["limits"]])
+        seen.append(f"{check['latency_ms']:.3g} ms as an export")
+        return "; ".join([*seen, *(f"finding {finding.name}" for finding in result.findings), *contents.limits])

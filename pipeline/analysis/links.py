@@ -68,12 +68,12 @@ def as_brought_rank(result: Result) -> tuple[float, ...]:
     That is at its own input size, else the largest; at full length; and on PyTorch's default threads, else the most.
     """
     settings, hardware = result.settings, result.hardware
-    shape, threads = settings.get("input_shape") or [], settings.get("threads") or 0
+    shape, threads = settings["input_shape"] or [], settings["threads"] or 0
     return (
         str(shape) == result.facts.get("model_input_shape"),
         math.prod(shape),
-        settings.get("length") or math.inf,
-        str(threads) == hardware.get("default_threads", hardware.get("cores")),
+        settings["length"] or math.inf,
+        str(threads) == hardware.get("default_threads"),
         threads,
     )
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from pipeline.analysis.cells import grouped
 from pipeline.analysis.links import as_brought_rank
 from pipeline.results.interval import Interval
-from pipeline.results.metrics import OWN, QUALITY
 from pipeline.results.result import ClassCount, Result
-from pipeline.results.scores import LEFT_OUT_AS_SEEN, SEEN_BY_FIT, Direction, Score, own_metrics, stored_score
+from pipeline.results.scores import LEFT_OUT_AS_SEEN, SEEN_BY_FIT, Score
 from pipeline.settings.keys import Affects
 from pipeline.settings.schema import PLACING_STAGES
 from pipeline.settings.values import affecting, changed_values, key_named, written_values
-from pipeline.stats.proportions import share_interval, surely_halved, unpaired_drop
+from pipeline.stats.proportions import surely_halved, unpaired_drop
 
 # Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
 FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
@@ -44,7 +43,7 @@ class Loss:
     @property
     def headline(self) -> list[Score]:
         """The task's first headline metric that was measured, or else all of the user's own."""
-        built_in = [self.scores[m.name] for m in QUALITY if m.is_headline and m.name in self.scores]
+        built_in = [score for score in self.scores.values() if score.kind.is_headline]
         if not built_in:
             return [score for score in self.scores.values() if score.kind.is_own]
         return built_in if self.is_at_chance else built_in[:1]
@@ -94,8 +93,8 @@ def losses_of(results: Sequence[Result]) -> dict[str, Loss]:
             continue
         brought = _as_brought(done, alike)
         # A job that did not finish has only the settings that it was given, so without a length it tells nothing.
-        sized = [result for result in alike if result.outcome == "done" or result.settings.get("length")]
-        longest = max(result.settings.get("length") or math.inf for result in sized)
+        sized = [result for result in alike if result.outcome == "done" or result.settings["length"]]
+        longest = max(result.settings["length"] or math.inf for result in sized)
         for result in done:
             losses[result.id] = _loss(result, brought, _is_shortened(result, longest))
     return losses
@@ -103,22 +102,22 @@ def losses_of(results: Sequence[Result]) -> dict[str, Loss]:
 
 def _loss(result: Result, brought: Result, is_shortened: bool) -> Loss:
     changes, outputs_match = _changes(result)
-    is_resized = result.settings.get("input_shape") != brought.settings.get("input_shape")
+    is_resized = result.settings["input_shape"] != brought.settings["input_shape"]
     changes += is_shortened + is_resized
     original = brought if is_resized else result
-    scores = _scores_across_sizes(result, brought) if is_resized else _scores(result)
+    scores = _scores_across_sizes(result, brought) if is_resized else result.scores
     if not changes:
         scores = [replace(score, change=Interval(0, 0, 0)) for score in scores]
-    was_seen_by_fit = _was_seen_by_fit(result)
+    was_seen_by_fit = SEEN_BY_FIT in result.facts
     return Loss(
         changes=changes,
         outputs_match=outputs_match and not (is_shortened or is_resized),
         scores={} if was_seen_by_fit else {score.metric: score for score in scores},
         lost_classes=_lost_classes(result, original),
-        not_finite=[metric.name for metric in own_metrics(original.figures) if _lacks(result, metric.name)],
+        not_finite=[metric.name for metric in original.metrics if _lacks(result, metric.name)],
         is_at_chance=any(finding.name == "chance_accuracy" for finding in result.findings),
-        is_searched=bool(result.settings["prune"] and result.settings["data"].get("holdout")),
-        is_screened=result.settings.get("screening", False),
+        is_searched=bool(result.settings["prune"] and result.settings["data"]["holdout"]),
+        is_screened=result.settings["screening"],
         is_resized=is_resized,
         lacks_original=is_resized and brought.outcome != "done",
         was_seen_by_fit=was_seen_by_fit,
@@ -128,15 +127,6 @@ def _loss(result: Result, brought: Result, is_shortened: bool) -> Loss:
 def _lacks(result: Result, metric: str) -> bool:
     """Return whether the job was scored, yet has no figure for the metric, as when that was NaN."""
     return metric not in result.figures and f"reference.{metric}" in result.figures
-
-
-def _was_seen_by_fit(result: Result) -> bool:
-    """Return whether it has no score on unseen samples. Earlier releases scored seen ones too, with a finding."""
-    settings = result.settings
-    is_static_int8 = settings["precision"] == "int8" and settings.get("quantization") != "dynamic"
-    is_fitted = is_static_int8 or (settings["prune"] and settings["recovery"] != "none")
-    overlaps = any(finding.name == "data_overlap" for finding in result.findings)
-    return SEEN_BY_FIT in result.facts or bool(is_fitted and overlaps and LEFT_OUT_AS_SEEN not in result.figures)
 
 
 def _lost_classes(result: Result, original: Result) -> list[ClassCount]:
@@ -167,7 +157,7 @@ def _as_brought(done: Sequence[Result], everyone: Sequence[Result]) -> Result:
         has_all_samples = LEFT_OUT_AS_SEEN not in result.figures
         return *as_brought_rank(result)[:2], result.outcome == "done", is_scored, has_all_samples
 
-    unfinished = [result for result in everyone if result.outcome != "done" and result.settings.get("input_shape")]
+    unfinished = [result for result in everyone if result.outcome != "done" and result.settings["input_shape"]]
     return max([*done, *(replace(result, facts=done[0].facts) for result in unfinished)], key=rank)
 
 
@@ -175,7 +165,7 @@ def _is_shortened(result: Result, longest: float) -> bool:
     """Whether its `length` changes answers: as its data showed, or else if a longer one was swept beside it."""
     if any(name.startswith("reference.") for name in result.figures):
         return "length_changes_answers" in result.facts
-    return (result.settings.get("length") or math.inf) < longest
+    return (result.settings["length"] or math.inf) < longest
 
 
 def _changes(result: Result) -> tuple[int, bool]:
@@ -205,24 +195,11 @@ def _changes(result: Result) -> tuple[int, bool]:
     return bool(settings["prune"]) + conversions + len(own_stages), match
 
 
-def _scores(result: Result) -> list[Score]:
-    scores = []
-    for metric in (*QUALITY, *own_metrics(result.figures)):
-        better = _direction(result, metric.name) if metric.is_own else metric.better
-        score = stored_score(metric, result.figures, better)
-        if score and metric.is_relative and metric.is_share:
-            change = share_interval(100 - score.after, score.samples).times(-1) if score.samples else None
-            score = replace(score, change=change) if change else None
-        if score:
-            scores.append(score)
-    return scores
-
-
 def _scores_across_sizes(result: Result, brought: Result) -> list[Score]:
     """Results keep no answers by sample, so these have the wider interval of two separate scores, or none."""
-    originals = {score.metric: score.before for score in _scores(brought)}
+    originals = {score.metric: score.before for score in brought.scores}
     scores = []
-    for score in _scores(result):
+    for score in result.scores:
         if score.metric not in originals or score.kind.is_relative:
             continue
         before, change = originals[score.metric], None
@@ -230,10 +207,3 @@ def _scores_across_sizes(result: Result, brought: Result) -> list[Score]:
             change = unpaired_drop(before, score.after, score.samples).times(-1)
         scores.append(replace(score, before=before, change=change))
     return scores
-
-
-def _direction(result: Result, own_metric: str) -> Direction:
-    name, data = own_metric.removeprefix(OWN), result.settings["data"]
-    if name in data.get("higher_is_better", ()):
-        return "higher"
-    return "lower" if name in data.get("lower_is_better", ()) else None

@@ -33,13 +33,13 @@ def _candidates(done: Sequence[Result], races: Sequence[Race], losses: Mapping[s
     scale = Scale.of([*of_jobs, *of_races])
 
     def precedence(result: Result) -> tuple[bool, ...]:
-        return result.settings.get("screening", False), result.server is None, not scale.has_measured(result.id)
+        return result.settings["screening"], result.server is None, not scale.has_measured(result.id)
 
     configurations = [sorted(alike, key=precedence) for alike in grouped(done, configuration_of).values()]
     names = configuration_names([results[0] for results in configurations])
     candidates = []
     for name, results in zip(names, configurations, strict=True):
-        scored = [result for result in results if not result.settings.get("screening")] or results
+        scored = [result for result in results if not result.settings["screening"]] or results
         timed = next((result for result in results if scale.has_measured(result.id)), results[0])
         candidate = Candidate(
             name=name,

@@ -7,6 +7,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import out
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for
 from pipeline.errors import UserError
+from pipeline.report.table import Column, Table
 from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.result import Result
@@ -38,24 +39,13 @@ def _side(reader: Reader, name: str) -> list[Result]:
 
 def _print(comparison: Comparison) -> None:
     if differences := comparison.differences:
-        in_a, in_b = zip(*differences.values(), strict=True)
-        print_table(out, {"differs": tuple(differences), "A": in_a, "B": in_b}, prose=("differs", "A", "B"))
+        records = [{"differs": name, "A": in_a, "B": in_b} for name, (in_a, in_b) in differences.items()]
+        print_table(out, Table.of_records(records))
     else:
         out.print("Settings, hardware and versions are the same.")
     if matches := comparison.matches:
-        columns: dict[str, list[str]] = {
-            "job": [match.cell for match in matches],
-            "A\nms": [number(match.latency_ms[0]) for match in matches],
-            "B\nms": [number(match.latency_ms[1]) for match in matches],
-            "B's speed-up\nper sample": [_ratio(match) for match in matches],
-            "verdict": [match.verdict or "none" for match in matches],
-        }
-        if any(match.top1 != (None, None) for match in matches):
-            columns["top-1\nA, B"] = [", ".join(map(number, match.top1)) for match in matches]
-        elif any(match.quality != (None, None) for match in matches):
-            columns["quality\nA, B"] = [", ".join(map(number, match.quality)) for match in matches]
         out.print()
-        print_table(out, columns)
+        print_table(out, Table.of(_columns(matches), matches, keep_empty=True))
     else:
         out.print("No cell is on both sides. To compare different cells, give the ids of two runs.")
     for reason in dict.fromkeys(filter(None, (match.no_verdict_because for match in matches))):
@@ -63,6 +53,21 @@ def _print(comparison: Comparison) -> None:
     for side, cells in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
         if cells:
             out.print(f"Only in {side}: {'; '.join(cells)}")
+
+
+def _columns(matches: list[Match]) -> list[Column[Match]]:
+    columns: list[Column[Match]] = [
+        Column("job", lambda match: match.cell, "name"),
+        Column("A\nms", lambda match: number(match.latency_ms[0])),
+        Column("B\nms", lambda match: number(match.latency_ms[1])),
+        Column("B's speed-up\nper sample", _ratio),
+        Column("verdict", lambda match: match.verdict or "none", "word"),
+    ]
+    if any(match.top1 != (None, None) for match in matches):
+        columns.append(Column("top-1\nA, B", lambda match: ", ".join(map(number, match.top1))))
+    elif any(match.quality != (None, None) for match in matches):
+        columns.append(Column("quality\nA, B", lambda match: ", ".join(map(number, match.quality))))
+    return columns
 
 
 def _ratio(match: Match) -> str:

@@ -40,7 +40,9 @@ class Question:
         if stored and not has_limits(args):
             limits = with_modifiers(stored.limits, args)
         else:
-            limits = with_own_load(limits_of(args, (name for result in results for name in result.figures)), results)
+            limits = with_own_load(
+                limits_of(args, (metric for result in results for metric in result.metrics)), results
+            )
         check_objective(limits)
         return cls(reader, sweeps, results, limits, stored)
 

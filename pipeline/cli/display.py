@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.segment import Segment
 from rich.text import Text
 
+from pipeline.files import relative
 from pipeline.printable import printable
 from pipeline.progress import Step
 from pipeline.redaction import redact
@@ -36,11 +37,6 @@ err = _Console(highlight=False, markup=False, emoji=False, stderr=True, soft_wra
 def warn(message: str) -> None:
     """Print a warning to standard error, with credentials hidden."""
     err.print(Text("Warning: ", style="yellow") + Text(redact(message)))
-
-
-def relative(path: Path) -> Path:
-    """The path from the working directory if it lies below that, for printing."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 class Display:

@@ -8,6 +8,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import Display, out
 from pipeline.cli.options import command_parser, print_json
 from pipeline.processes.workers import call_in_worker, fork_server
+from pipeline.report.table import Table
 from pipeline.report.terminal_table import print_table
 from pipeline.settings.sections import MeasureSettings
 
@@ -41,12 +42,11 @@ def _print(found: dict[str, Any]) -> None:
     gpu = [f"{key} {hardware[key]}" for key in ("driver", "cuda", "cudnn") if key in hardware]
     out.print(f"GPU: {', '.join([hardware['gpu'], *gpu])}")
     out.print(f"Memory: {hardware['memory_gb']} GB, {found['allocator']} allocator\n")
-    columns: dict[str, list[Any]] = {
-        "runtime": list(engines),
-        "usable": ["yes" if engine["usable"] else "no" for engine in engines.values()],
-        "": [engine["detail"] for engine in engines.values()],
-    }
-    print_table(out, columns, prose=list(columns))
+    runtimes = [
+        {"runtime": name, "usable": "yes" if engine["usable"] else "no", "": engine["detail"]}
+        for name, engine in engines.items()
+    ]
+    print_table(out, Table.of_records(runtimes))
     out.print(
         f"\nNoise on {found['device']}: the middle 80% of calls span {noise['spread']:.0%} of their "
         f"{noise['latency_ms']:.3g} ms, and other work took {noise['others_cpu_share']:.0%} of the CPU. "

@@ -3,16 +3,16 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pipeline.cli import exit_codes, options
 from pipeline.cli.deciding import Question
 from pipeline.cli.display import err, out, warn
-from pipeline.cli.exporting import print_export, write_export
+from pipeline.cli.exporting import export_job, print_export
 from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags
 from pipeline.decision import reasons
 from pipeline.decision.record import Judgement
 from pipeline.errors import UserError
+from pipeline.export.manifest import Manifest
 from pipeline.processes.workers import fork_server
 from pipeline.report.answer import answer, doubts, name_of
 from pipeline.report.decided import Decided
@@ -45,18 +45,19 @@ def main(arguments: list[str]) -> int:
         _check_done(result)
         run_id = reader.run_ids[result.id]
         folder = (args.output or Path("exports", run_id)).expanduser().absolute()
-        manifest = write_export(decided, result.id, run_id, folder)
+        manifest = export_job(decided, result.id, run_id, folder)
     job, on = decided.judgement_of(result.id)
     _warn_of(job, manifest)
     uri = None
     if args.register:
-        tags = {"fit_to_ship": str(manifest["fit_to_ship"]).lower(), "decision": manifest["decision"]["status"]}
-        uri = register(reader.store, run_id, folder, args.register, manifest["requirements"], tags)
+        promises = manifest.promises
+        tags = {"fit_to_ship": str(promises.fit_to_ship).lower(), "decision": promises.decision["status"]}
+        uri = register(reader.store, run_id, folder, args.register, manifest.contents.requirements, tags)
 
     if args.json:
-        options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest})
+        options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest.plain()})
         return exit_codes.DONE
-    if job.status == "ship" and manifest["fit_to_ship"]:
+    if job.status == "ship":
         out.print("\n".join([answer(on, decided.decision.limits), *doubts(on), ""]))
     print_export(job, folder, manifest)
     if uri:
@@ -107,13 +108,11 @@ def _winner(question: Question, decided: Decided) -> Result | None:
     return next(iter(winners.values()), None)
 
 
-def _warn_of(job: Judgement, manifest: dict[str, Any]) -> None:
-    if "damage" in manifest:
-        warn(f"This conversion gives wrong answers: {manifest['damage']}. Measure it again before you ship it.")
-    elif not job.is_fit:
+def _warn_of(job: Judgement, manifest: Manifest) -> None:
+    if not job.is_fit:
         against = [reason for reason in job.reasons if not isinstance(reason, reasons.Slower)]
         warn(f"{name_of(job)} is not fit to ship: {reasons_words(against)}.")
     elif job.status == "unmeasured":
         warn(f"The speed of {name_of(job)} is unknown: {reasons_words(job.reasons)}.")
-    for limit in manifest["limits"]:
+    for limit in manifest.contents.limits:
         warn(limit)

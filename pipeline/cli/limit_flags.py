@@ -1,14 +1,14 @@
 """The limits that `recommend`, `optimize`, `report` and `export` take."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
 from pipeline.cli import options
 from pipeline.decision.limits import DEFAULT_DROP, HEADLINE, Limits, Objective, Rate
 from pipeline.errors import UserError, did_you_mean
-from pipeline.results.metrics import OWN, QUALITY, metric_named
+from pipeline.results.metrics import Metric
 
 HIGHEST_PERCENTILE = 99.9
 
@@ -116,18 +116,15 @@ def _drop_limit(text: str) -> tuple[str, float | None]:
     return name.strip() or HEADLINE, None if limit.strip().lower() == "none" else options.not_negative(limit)
 
 
-def limits_of(args: argparse.Namespace, measured: Iterable[str]) -> Limits:
-    """`measured` are the names of the figures at hand, which tell the user's own metrics."""
-    own = [metric_named(key) for key in sorted({name for name in measured if name.startswith(OWN)})]
-    # The user's own name wins, since data.evaluate replaces the built-in scoring.
-    metrics = {HEADLINE: HEADLINE} | {spelling: m.name for m in (*QUALITY, *own) for spelling in (m.name, m.label)}
+def limits_of(args: argparse.Namespace, metrics: Iterable[Metric]) -> Limits:
+    """Return the limits that the flags give. `metrics` are those that the jobs' task has, if they were scored."""
+    drops = list(args.max_drop)
+    if args.max_top1_drop is not None:
+        drops.append(("top1", args.max_top1_drop))
     max_drop: dict[str, float | None] = {}
-    for name, limit in [*args.max_drop, *([] if args.max_top1_drop is None else [("top1", args.max_top1_drop)])]:
-        if name not in metrics:
-            known = [metric.label for metric in own] or [metric.name for metric in QUALITY]
-            hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
-            raise UserError(f"--max-drop names {name}, which is no metric of this sweep.{hint}")
-        if max_drop.setdefault(metrics[name], limit) != limit:
+    metrics = list(metrics)
+    for name, limit in drops:
+        if max_drop.setdefault(_metric_meant_by(name, metrics), limit) != limit:
             raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
     return Limits(
         max_latency_ms=args.max_latency_ms,
@@ -139,3 +136,15 @@ def limits_of(args: argparse.Namespace, measured: Iterable[str]) -> Limits:
         strict=args.strict,
         objective=args.objective,
     )
+
+
+def _metric_meant_by(word: str, metrics: Sequence[Metric]) -> str:
+    """Return the name of the metric that has this name or label. Where nothing was scored, no name is wrong."""
+    for metric in metrics:
+        if word in (metric.name, metric.label):
+            return metric.name
+    if word in (HEADLINE, "top1") or not metrics:
+        return word
+    known = list(dict.fromkeys(metric.label if metric.is_own else metric.name for metric in metrics))
+    hint = did_you_mean(word, known) or f" Choose from {', '.join(known)}."
+    raise UserError(f"--max-drop names {word}, which is no metric of this model and its data.{hint}")

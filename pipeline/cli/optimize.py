@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.cli import exit_codes, options
 from pipeline.cli.display import Display, out, warn
-from pipeline.cli.exporting import check_output, print_export, write_export
+from pipeline.cli.exporting import export_job, print_export
 from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags, check_objective, limits_of
 from pipeline.cli.sweep import say_where
 from pipeline.config.grid import Composer
@@ -15,12 +15,13 @@ from pipeline.config.launcher import Launcher
 from pipeline.config.search_space import TrialComposer
 from pipeline.decision.limits import HEADLINE, Limits
 from pipeline.errors import UserError
+from pipeline.export.folder import check_output
 from pipeline.processes.child import Crash
 from pipeline.processes.workers import fork_server
 from pipeline.report.advice import decision_json
 from pipeline.report.decided import Decided
 from pipeline.report.search import print_search
-from pipeline.results.metrics import metric_named
+from pipeline.results.metrics import Metric
 from pipeline.search.load_stage import run_seconds
 from pipeline.settings.scenarios import Server
 from pipeline.study.optimisation import Optimisation
@@ -94,13 +95,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
-def _limits(args: argparse.Namespace, metrics: list[str]) -> Limits:
-    limits = limits_of(args, metrics)
-    for name in limits.max_drop.keys() - {HEADLINE, *metrics}:
-        fix = f"Choose from {', '.join(metrics)}." if metrics else "Set data.eval."
-        raise UserError(
-            f"--max-drop limits {metric_named(name).label}, which this model and its data do not have. {fix}"
-        )
+def _limits(args: argparse.Namespace, metrics: list[Metric]) -> Limits:
+    limits, names = limits_of(args, metrics), [metric.name for metric in metrics]
+    for name in limits.max_drop.keys() - {HEADLINE, *names}:
+        fix = f"Choose from {', '.join(names)}." if names else "Set data.eval."
+        raise UserError(f"--max-drop limits {name}, which this model and its data do not have. {fix}")
     if not metrics and not limits.allows_any_loss:
         warn("Without data.eval or data.calibration no loss can be measured, so only exact conversions can win.")
     check_objective(limits)
@@ -125,9 +124,9 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
             folder = (args.output or Path("exports", run_id)).expanduser().absolute()
             if not args.output and folder.exists():  # a resumed search has come to the same answer
                 folder = folder.with_name(f"{folder.name}-{search.id}")
-            manifest = write_export(decided, winner.result_id, run_id, folder)
-            exported = {"folder": str(folder), "manifest": manifest}
-            for limit in manifest["limits"]:
+            manifest = export_job(decided, winner.result_id, run_id, folder)
+            exported = {"folder": str(folder), "manifest": manifest.plain()}
+            for limit in manifest.contents.limits:
                 warn(limit)
             if not args.json:
                 out.print()

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pipeline.cli import exit_codes
 from pipeline.cli.deciding import Question
-from pipeline.cli.display import out, relative
+from pipeline.cli.display import out
 from pipeline.cli.limit_flags import add_limit_flags, check_limit_flags
 from pipeline.cli.options import add_reading_flags, command_parser, print_json, reader_for, sweeps_of
+from pipeline.files import relative
 from pipeline.report.conclusion import conclusion
 from pipeline.report.files import row_of, write_report
 

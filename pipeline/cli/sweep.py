@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.cli import exit_codes
-from pipeline.cli.display import Display, out, relative
+from pipeline.cli.display import Display, out
 from pipeline.cli.main import COMMANDS
 from pipeline.cli.options import discreet
 from pipeline.config.flags import config_asked_for, help_asked_for, hydra_parser, refuse_unsupported
 from pipeline.config.grid import Composer
 from pipeline.config.launcher import Launcher
+from pipeline.files import relative
 from pipeline.processes.workers import fork_server
 from pipeline.progress import Step
 from pipeline.results.result import Result

@@ -15,7 +15,7 @@ from pipeline.decision.record import DECISION_FILE, Decision, read_decision
 from pipeline.errors import UserError
 from pipeline.progress import Step
 from pipeline.results.race import RACE_FILES, Race, read_race
-from pipeline.results.result import RESULT_FILE, read_result
+from pipeline.results.result_file import RESULT_FILE, read_result
 from pipeline.tracking.location import locate
 from pipeline.tracking.reading import Reader
 from pipeline.tracking.store import Store, one_uploader, open_store

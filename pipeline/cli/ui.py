@@ -6,7 +6,7 @@ from pipeline.cli import exit_codes
 from pipeline.cli.display import err, warn
 from pipeline.cli.options import add_store_flags, command_parser, existing_store
 from pipeline.errors import UserError
-from pipeline.tracking.summary import bring_up_to_date
+from pipeline.tracking.store import save_view
 from pipeline.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
 from pipeline.tracking.view import charts_link, runs_link
 
@@ -20,9 +20,9 @@ def main(arguments: list[str]) -> int:
     port = free_port(args.port)
     store = existing_store(args)
     try:
-        bring_up_to_date(store, warn)
+        save_view(store)
     except UserError as error:
-        warn(f"Earlier sweeps may lack their adjusted figures. {error}")
+        warn(f"The runs table may open without its columns. {error}")
     if store.location.is_server:
         print(runs_link(str(store.location), store.experiment_id))
         return exit_codes.DONE

@@ -19,7 +19,7 @@ from pipeline.config.grid import Composer, Grid, JobSpec, hydra_errors
 from pipeline.config.overrides import quoted
 from pipeline.errors import UserError
 from pipeline.redaction import HIDDEN, is_secret_key, redact
-from pipeline.results.result import RESULT_FILE
+from pipeline.results.result_file import RESULT_FILE
 
 
 @dataclass(frozen=True)

@@ -43,11 +43,7 @@ class Calibration:
     @property
     def key(self) -> object:
         """For the cache: it changes whenever the batches would."""
-        return (
-            *self.dataset.key,
-            self.seed,
-            *filter(None, [self.dataset.length, self.holdout and f"holdout {self.holdout}"]),
-        )
+        return self.dataset.key, self.seed, self.dataset.length, self.holdout
 
     @property
     def is_real(self) -> bool:

@@ -12,31 +12,22 @@ from pipeline.cache import digest
 from pipeline.data.dataset import NO_LABEL, Labels
 from pipeline.data.folders import content_digests, files_under, is_shown
 from pipeline.data.labels import map_folders
+from pipeline.data.modalities import modality_of
 from pipeline.data.raw_dataset import RawDataset, limited
 from pipeline.errors import UserError
 from pipeline.project import Project
 from pipeline.settings.sections import DataSettings
 from pipeline.workload import Workload
 
-_EXTENSIONS = {
-    "image": {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".jfif", ".avif"},
-    "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aiff", ".aif", ".au", ".caf"},
-}
-_NOTHING = {
-    "image": "holds no images. Give a folder of JPEG or PNG files, or of folders of them.",
-    "audio": "holds no audio. Give a folder of WAV, FLAC, MP3 or Ogg files, or of folders of them.",
-    "text": "is a folder, and this model takes text. Give a CSV, TSV, JSON Lines, Parquet or text file.",
-}
-
 
 class ClassFolders(RawDataset):
     """The first folder below the root names a file's class."""
 
     def __init__(self, name: str, root: Path, workload: Workload, data: DataSettings, project: Project) -> None:
-        modality = workload.source.processor.modality if workload.source.processor else "image"
-        files = sorted(files_under(root, _EXTENSIONS.get(modality, ())))
+        modality = modality_of(workload.source.processor)
+        files = sorted(files_under(root, modality.extensions))
         if not files:
-            raise UserError(f"{name} {_NOTHING[modality]}")
+            raise UserError(f"{name} {modality.no_files_message}")
         super().__init__(name, workload, data, project)
         self._root, self._has_classes = root, any(file.parent != root for file in files)
         self._files = [files[index] for index in limited(len(files), data.limit)]

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pipeline.data.modalities import Modality
 from pipeline.errors import UserError, did_you_mean
+from pipeline.model_info import USUAL_LABEL_COLUMNS, TaskTraits
 
 # The usual names, the surest first.
 _PAIRS = (
@@ -26,18 +28,17 @@ _TEXTS = (
     "query",
 )
 _FILES = ("filename", "file", "path", "filepath", "audio", "image", "img", "audiofilepath", "imagepath", "audiopath")
-LABELS = ("label", "labels", "goldlabel", "target", "class", "category", "sentiment", "intent", "y")
-_TRANSCRIPTS = ("transcription", "transcript", "text", "sentence", "normalizedtext", "label")
+_LABELS = tuple(name.replace("_", "") for name in USUAL_LABEL_COLUMNS)
 _NUMBERINGS = ("id", "idx", "index", "unnamed0")
-USUAL_NAMES = {*_TEXTS, *_FILES, *LABELS, *(name for pair in _PAIRS for name in pair)}
+USUAL_NAMES = {*_TEXTS, *_FILES, *_LABELS, *(name for pair in _PAIRS for name in pair)}
 
 
 @dataclass(frozen=True)
 class Wanted:
     """What a model needs of a table, and which columns the user has named."""
 
-    modality: str
-    task: str | None
+    modality: Modality
+    task: TaskTraits
     with_labels: bool
     text_column: str | Sequence[str] | None
     label_column: str | None
@@ -65,22 +66,22 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
     def usual(names: Sequence[str]) -> list[str]:
         return [by_plain[name] for name in names if name in by_plain]
 
-    is_text, notes = wanted.modality == "text", []
+    is_text, notes = not wanted.modality.is_in_files, []
     given = [wanted.text_column] if isinstance(wanted.text_column, str) else wanted.text_column or ()
     samples = [named("data.text_column", name) for name in given]
     label = named("data.label_column", wanted.label_column) if wanted.label_column and wanted.with_labels else None
     if not is_text and samples:  # there it can only mean the transcript
         label, samples = label or samples[0], []
-    if wanted.task == "embedding" and len(samples) > 1:
-        raise UserError("An embedding is of one text. Give data.text_column one column.")
-    labels = [label] if label else usual(_TRANSCRIPTS if wanted.task == "transcription" else LABELS)
+    if not wanted.task.takes_pairs and len(samples) > 1:
+        raise UserError(f"task={wanted.task.name} takes one text for each sample. Give data.text_column one column.")
+    labels = [label] if label else usual(list(map(_plain, wanted.task.label_columns or USUAL_LABEL_COLUMNS)))
     if not samples:
         pairs = [usual(pair) for pair in _PAIRS if is_text and len(usual(pair)) == 2]
         others = [name for name in header if name not in labels and _plain(name) not in _NUMBERINGS]
         found = [name for name in usual(_TEXTS if is_text else _FILES) if name not in labels]
         # A lone column of any name will do, but not what is plainly the first sample of a file without a header.
         found = found or (others if len(others) == 1 and labels else [])
-        samples = pairs[0][: 1 if wanted.task == "embedding" else 2] if pairs else found[:1]
+        samples = pairs[0][: 2 if wanted.task.takes_pairs else 1] if pairs else found[:1]
         if not samples:
             fix = "Name it with data.text_column, or call it text" if is_text else "Call it file_name"
             raise UserError(

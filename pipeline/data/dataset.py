@@ -51,7 +51,7 @@ class Dataset(ABC):
     @property
     @abstractmethod
     def key(self) -> tuple[object, ...]:
-        """Its content, for the cache: the `repr` of this changes whenever a sample would."""
+        """Its content, for the cache: this changes whenever a sample would."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -120,8 +120,8 @@ class Dataset(ABC):
         """Its labels, for a classifier with this many outputs and these names for them. None if it has none."""
         return None
 
-    def transcript(self, index: int) -> str | None:
-        """What is said in a clip, if that is known."""
+    def label(self, index: int) -> str | None:
+        """Return the sample's label as the data write it, such as a number or a transcript. None if it has none."""
         return None
 
     def sample_name(self, index: int) -> str:

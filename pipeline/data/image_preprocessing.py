@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -17,8 +17,6 @@ from pipeline.models.code import load_callable
 from pipeline.project import Project
 
 IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), crop_fraction=0.875)
-# Its repr names cache entries, and stored runs need those to be built again. So its name and fields must stay.
-_CacheKey = make_dataclass("Recipe", ["mean", "std", "crop_fraction", "interpolation", "keep_aspect"])
 
 
 @dataclass(frozen=True)
@@ -61,7 +59,7 @@ def _transform(
         if len(shape) != 3 or shape[0] != len(preprocessing.mean):
             raise UserError(f"The usual preprocessing cannot give {list(shape)}. Set data.transform=file.py:callable.")
         build = _by_timm if preprocessing.library == "timm" else _by_torchvision
-        return build(preprocessing, shape), _key(preprocessing, shape)
+        return build(preprocessing, shape), preprocessing
     if spec is None:
         raise UserError(
             "Nothing says how to preprocess images for this model. Set data.transform=file.py:callable, "
@@ -93,10 +91,3 @@ def _by_torchvision(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Calla
     scaled = [math.floor(side / wanted.crop_fraction + 1e-6) for side in shape[1:]]
     transform.crop_size, transform.resize_size = list(shape[1:]), scaled[:1] if shape[1] == shape[2] else scaled
     return transform
-
-
-def _key(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> object:
-    key = _CacheKey(wanted.mean, wanted.std, wanted.crop_fraction, wanted.interpolation, wanted.crop_mode != "squash")
-    # Those fields tell all but timm's border, and its centre crop to a shape that is not square.
-    is_oblong_crop = wanted.library == "timm" and wanted.crop_mode == "center" and shape[1] != shape[2]
-    return (key, wanted.crop_mode) if wanted.crop_mode == "border" or is_oblong_crop else key

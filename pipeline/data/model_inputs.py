@@ -2,9 +2,12 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from pipeline.cache import digest
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import is_own_dataset, open_dataset
+from pipeline.data.modalities import modality_of
 from pipeline.data.own_dataset import Items, as_inputs, is_raw
 from pipeline.data.raw_samples import as_tensors
 from pipeline.data.synthetic import (
@@ -14,7 +17,6 @@ from pipeline.data.synthetic import (
     own_inputs,
     processed_inputs,
     random_inputs,
-    random_samples,
 )
 from pipeline.data.timed_batches import TimedBatches
 from pipeline.errors import UserError
@@ -86,8 +88,7 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
     if dataset:
         return workload.noting(facts={"timed_on": digest(dataset.key)[:16]})
     if processor and not length:
-        unit = "tokens" if processor.modality == "text" else "audio samples or frames"
-        size = f"{length_of(workload.inputs, axes):,} {unit}"
+        size = f"{length_of(workload.inputs, axes):,} {modality_of(processor).length_unit}"
         return workload.noting(f"It was timed on random inputs of {size}; data.eval or length changes that.")
     return workload
 
@@ -95,21 +96,21 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
 def _check_length(length: int | None, info: ModelInfo) -> None:
     if length and info.longest_input and length > info.longest_input:
         raise UserError(f"length={length} is past this model's limit. Use at most length={info.longest_input}.")
-    if length and (processor := info.processor):
-        is_text = processor.modality == "text"
-        least = processor.library.num_special_tokens_to_add(pair=True) + 1 if is_text else processor.sampling_rate // 40
+    if length and info.processor:
+        modality = modality_of(info.processor)
+        least = modality.least_length(info.processor)
         if length < least:
-            unit = (
-                "tokens, special ones included" if is_text else f"audio samples, {processor.sampling_rate:,} a second"
+            raise UserError(
+                f"length={length} leaves no room for a sample: it counts {modality.length_unit}. Use at least {least}."
             )
-            raise UserError(f"length={length} leaves no room for a sample: it counts {unit}. Use at least {least}.")
 
 
 def _alone_and_padded(workload: Workload) -> tuple[Inputs, Inputs] | None:
     if (processor := workload.source.processor) is None:
         return None
-    short = 2 if processor.modality == "text" else processor.sampling_rate // 2
-    samples = random_samples(processor, [short, 3 * short], 0)
+    modality, generator = modality_of(processor), np.random.default_rng(0)
+    short = modality.short_length(processor)
+    samples = [modality.random_sample(processor, generator, length) for length in (short, 3 * short)]
     return as_tensors(processor(samples[:1])), as_tensors(processor(samples))
 
 

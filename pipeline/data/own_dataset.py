@@ -15,15 +15,16 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
 from pipeline.cache import digest
-from pipeline.data.columns import LABELS
 from pipeline.data.dataset import Dataset, Labels
 from pipeline.data.labels import label_text, map_labels
 from pipeline.data.loading import in_processes
+from pipeline.data.modalities import AUDIO, modality_of
 from pipeline.data.raw_dataset import limited
 from pipeline.data.raw_samples import Encoder, encoder_for
 from pipeline.data.row_store import RowStore, write_rows
 from pipeline.errors import UserError, one_line, some
 from pipeline.lengths import joined, length_of, padded_to
+from pipeline.model_info import USUAL_LABEL_COLUMNS
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, tensors_digest
 from pipeline.project import Project
@@ -33,7 +34,7 @@ from pipeline.workload import Workload
 
 # A stream without a length may never end.
 MAX_STREAMED = 100_000
-_LABEL_KEYS = (*LABELS, "transcription")
+_LABEL_KEYS = (*USUAL_LABEL_COLUMNS, "transcription")
 
 
 class Items:
@@ -123,7 +124,7 @@ class OwnDataset(Dataset):
             data.classes and project.path(data.classes),
         )
         first, processor = self._split(0)[0], workload.source.processor
-        is_waveform = processor and processor.modality == "audio" and not isinstance(first, Mapping)
+        is_waveform = modality_of(processor) is AUDIO and not isinstance(first, Mapping)
         self._encoder: Encoder | None = None
         if is_raw(first) or is_waveform:
             self._encoder = encoder_for(name, workload, data.transform, project)
@@ -168,14 +169,16 @@ class OwnDataset(Dataset):
     def class_count(self) -> int | None:
         return len({label for _, label, _ in self._survey} - {None}) or None
 
-    def transcript(self, index: int) -> str | None:
+    def label(self, index: int) -> str | None:
         return self._survey[index][1]
 
     def sample_digests(self) -> list[str]:
         return [content for content, _, _ in self._survey]
 
     def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
-        return self._encoder.augment(model, self._workload.inputs) if self._encoder else super().augment(model)
+        return (
+            self._encoder.modality.augmenter(model, self._workload.inputs) if self._encoder else super().augment(model)
+        )
 
     @cached_property
     def _survey(self) -> list[tuple[str, str | None, int]]:

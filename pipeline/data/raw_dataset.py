@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pipeline.data.dataset import Dataset
+from pipeline.data.modalities import IMAGES
 from pipeline.data.raw_samples import encoder_for
 from pipeline.project import Project
 from pipeline.settings.sections import DataSettings
@@ -22,7 +23,7 @@ class RawDataset(Dataset):
         self.name, self.length = name, workload.length
         self._encoder, self._nesting = encoder_for(name, workload, data.transform, project), workload.inputs
         self._cache, self._class_list = project.cache, project.path(data.classes) if data.classes else None
-        if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality == "image":
+        if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality is IMAGES:
             self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
 
     def collate(self, samples: Sequence[Any]) -> Inputs:
@@ -43,7 +44,7 @@ class RawDataset(Dataset):
         return int((self._cache.entry("cut", (self.key, limit), fill) / "count").read_text())
 
     def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
-        return self._encoder.augment(model, self._nesting)
+        return self._encoder.modality.augmenter(model, self._nesting)
 
 
 def limited(count: int, limit: int | None) -> Sequence[int]:

@@ -1,26 +1,21 @@
 """From texts, images and clips to a model's inputs, by whatever preprocessing the model has."""
 
-import io
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 
 from pipeline.cache import digest, file_digest
-from pipeline.data.image_augmentation import random_views
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.data.text_augmentation import spliced
+from pipeline.data.modalities import IMAGES, Modality, modality_of
 from pipeline.errors import UserError
 from pipeline.project import Project
-from pipeline.raw.decoding import read_audio, read_image
-from pipeline.raw.processor import Processor
-from pipeline.tensors import Inputs, bind_module, map_tensors, tensors_in, with_tensors
+from pipeline.raw.decoding import image_sample
+from pipeline.raw.processor import Processor, TextProcessor
+from pipeline.tensors import Inputs, tensors_in, with_tensors
 from pipeline.workload import Workload
 
 
@@ -28,44 +23,29 @@ from pipeline.workload import Workload
 class Encoder:
     """`encode` makes a batch, at a length, of what `decode` returns. `key` changes whenever that batch would."""
 
-    modality: str
+    modality: Modality
+    read: Callable[[Any], Any]  # From a text, a path or a file's content to a sample, or None if it cannot be read.
     encode: Callable[[Sequence[Any], int | None], Inputs]
     key: object
     processor: Processor | None = None
 
     def decode(self, item: Any) -> Any:
-        """A text or pair, or an image or clip from its path or its file's content. None if there is nothing to read."""
-        if self.modality == "text":
-            texts = [item] if isinstance(item, str) else list(item)
-            return (texts[0] if len(texts) == 1 else tuple(texts)) if all(map(str.strip, texts)) else None
-        if isinstance(item, Image.Image):
-            return item.convert("RGB")
-        if isinstance(item, np.ndarray | torch.Tensor):
-            return np.asarray(item, dtype=np.float32).reshape(-1)
-        file = io.BytesIO(item) if isinstance(item, bytes) else os.fsencode(item)
-        return (
-            read_audio(file, self.processor.sampling_rate)
-            if self.processor and self.modality == "audio"
-            else read_image(file)
-        )
-
-    def augment(self, model: torch.nn.Module, inputs: Inputs) -> Callable[[Inputs], Inputs]:
-        """Spliced texts, or random views of photos for a model whose inputs are nested as these. Not for clips."""
-        if self.modality == "text":
-            return spliced
-        if self.modality != "image" or len(tensors_in(inputs)) > 1:
-            return lambda batch: batch
-        views = random_views(lambda images: bind_module(model, with_tensors(inputs, [images]))())
-        return lambda batch: map_tensors(views, batch)
+        """Return the sample of a dataset's item, or None if there is nothing to read."""
+        sample = self.read(item)
+        texts = [sample] if isinstance(sample, str) else sample if isinstance(sample, tuple) else []
+        return sample if all(map(str.strip, texts)) else None
 
 
 def encoder_for(name: str, workload: Workload, transform: str | None, project: Project) -> Encoder:
     """The model's own processor, or else image preprocessing. `name` is the dataset's, for messages."""
     processor, tensors = workload.source.processor, tensors_in(workload.inputs)
-    if processor and transform and processor.modality != "image":
-        raise UserError(f"data.transform is for images, and this model takes {processor.modality}. Drop it.")
+    modality = modality_of(processor)
+    if transform and modality is not IMAGES:
+        raise UserError(f"data.transform is for images, and this model takes {modality.name}. Drop it.")
     if processor and not transform:
-        return Encoder(processor.modality, lambda *given: as_tensors(processor(*given)), _key(processor), processor)
+        return Encoder(
+            modality, processor.read, lambda *given: as_tensors(processor(*given)), _key(processor), processor
+        )
     if len(tensors) != 1:
         raise UserError(
             f"{name} gives one tensor, and the model takes {len(tensors)}. "
@@ -73,7 +53,8 @@ def encoder_for(name: str, workload: Workload, transform: str | None, project: P
         )
     images = preprocessor_for(workload.source, tuple(tensors[0].shape[1:]), transform, project)
     return Encoder(
-        "image",
+        IMAGES,
+        image_sample,
         lambda batch, _: with_tensors(workload.inputs, [torch.stack(list(map(images.apply, batch)))]),
         images.key,
     )
@@ -91,7 +72,7 @@ _keys: dict[int, tuple[Processor, str]] = {}
 def _key(processor: Processor) -> str:
     """A hash of its files, taken once: a tokenizer saves the padding and truncation of its last call too."""
     if id(processor) not in _keys:
-        if processor.modality == "text":
+        if isinstance(processor, TextProcessor):
             processor(["a"])
         with TemporaryDirectory() as scratch:
             processor.save(Path(scratch))

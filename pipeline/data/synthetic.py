@@ -1,14 +1,12 @@
 """Seeded inputs of any batch size."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 
 from pipeline.data.dataset import Batch, Dataset
+from pipeline.data.modalities import modality_of
 from pipeline.data.own_dataset import Items, as_inputs
 from pipeline.data.raw_samples import as_tensors
 from pipeline.errors import UserError
@@ -20,8 +18,6 @@ from pipeline.tensors import Inputs, map_tensors, tensors_in, to_device
 from pipeline.workload import CPU
 
 DEFAULT_SHAPE = (3, 224, 224)
-# Without data or `length`.
-DEFAULT_TOKENS, DEFAULT_SECONDS = 128, 4
 
 
 @dataclass(frozen=True)
@@ -53,28 +49,7 @@ def random_inputs(shape: tuple[int, ...], seed: int) -> Synthetic:
 
 def processed_inputs(processor: Processor, seed: int, length: int | None = None) -> Synthetic:
     """Random words, pixels or noise, through the model's own tokenizer or processor."""
-
-    def make_inputs(size: int) -> Inputs:
-        if processor.modality != "text":
-            return as_tensors(processor(random_samples(processor, [length] * size, seed), length))
-        tokens = length or min(DEFAULT_TOKENS, processor.limit or DEFAULT_TOKENS)
-        return as_tensors(processor(random_samples(processor, [2 * tokens] * size, seed), tokens))
-
-    return Synthetic(make_inputs)
-
-
-def random_samples(processor: Processor, lengths: Sequence[int | None], seed: int) -> list[Any]:
-    """Texts of about so many tokens, clips of so many audio samples, or images."""
-    generator = np.random.default_rng(seed)
-    if processor.modality == "image":
-        # Few large patches, since resizing would smooth noise by the pixel to grey.
-        return [Image.fromarray(generator.integers(256, size=(32, 32, 3), dtype=np.uint8)) for _ in lengths]
-    if processor.modality == "audio":
-        sizes = (length or DEFAULT_SECONDS * processor.sampling_rate for length in lengths)
-        return [0.1 * generator.standard_normal(size, dtype=np.float32) for size in sizes]
-    tokenizer = processor.library
-    words = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
-    return [tokenizer.decode(generator.choice(words, length or DEFAULT_TOKENS).tolist()) for length in lengths]
+    return Synthetic(lambda size: as_tensors(modality_of(processor).random_batch(processor, size, seed, length)))
 
 
 def inputs_like(items: Items) -> Synthetic:

@@ -35,11 +35,11 @@ class Table(RawDataset):
                 "or give a torch dataset as file.py:callable; for a table of images, set data.transform."
             )
         super().__init__(name, workload, data, project)
-        self._folder, self._is_text = path.parent, self._encoder.modality == "text"
+        self._folder, self._is_text = path.parent, not self._encoder.modality.is_in_files
         rows = read_rows(path, USUAL_NAMES)
         if not (first := list(islice(rows, HEADER_ROWS))):
             raise UserError(f"{name} has no samples. Give it a row for each, below a line that names its columns.")
-        with_labels = name.startswith("data.eval") and info.task not in ("embedding", "other")
+        with_labels = name.startswith("data.eval") and bool(info.task.label_columns)
         is_plain_text = path.suffix.lower() == ".txt" and list(first[0]) == ["text"]
         wanted = Wanted(
             self._encoder.modality,
@@ -76,7 +76,7 @@ class Table(RawDataset):
     def class_count(self) -> int | None:
         return len({label for _, label in self._kept_rows()} - {None}) or None
 
-    def transcript(self, index: int) -> str | None:
+    def label(self, index: int) -> str | None:
         return self._rows[self._kept[index]][1]
 
     def sample_name(self, index: int) -> str:

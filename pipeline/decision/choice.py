@@ -20,8 +20,6 @@ from pipeline.stats.verdict import verdict
 
 # A simpler job can win only if the best estimate is at most this many times as good as its own.
 NEAR = 1.05
-# For results that do not count their parameters.
-_ZEROING_METHODS = ("magnitude", "global", "2of4")
 
 
 @dataclass(frozen=True)
@@ -140,7 +138,4 @@ def _differs_only_by_zeros(pruned: Candidate, twin: Candidate) -> bool:
 
     if twin.result.settings["prune"] or all_but_pruning(pruned) != all_but_pruning(twin):
         return False
-    counts = [candidate.result.figures.get("parameters") for candidate in (pruned, twin)]
-    if None in counts:
-        return pruned.result.settings["prune_method"] in _ZEROING_METHODS
-    return counts[0] == counts[1]
+    return pruned.result.figures["parameters"] == twin.result.figures["parameters"]

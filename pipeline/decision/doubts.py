@@ -48,4 +48,5 @@ def _better_model(winner: Candidate, everyone: Sequence[Candidate]) -> Iterator[
     best = max(everyone, key=lambda other: winner.loss.points_behind(other.loss)[0])
     points, metric = winner.loss.points_behind(best.loss)
     if metric and points > DEFAULT_DROP:
-        yield reasons.BetterModel(best.name, metric, best.loss.scores[metric].before, winner.loss.scores[metric].before)
+        theirs, ours = best.loss.scores[metric], winner.loss.scores[metric]
+        yield reasons.BetterModel(best.name, ours.kind, theirs.before, ours.before)

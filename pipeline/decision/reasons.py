@@ -11,6 +11,7 @@ from msgspec import Struct
 from pipeline.decision.limits import Objective, Rate
 from pipeline.results.interval import Interval
 from pipeline.results.load import LoadRun
+from pipeline.results.metrics import Metric
 from pipeline.results.result import ClassCount, Finding
 from pipeline.results.scores import Score
 
@@ -182,7 +183,7 @@ class BetterModel(_Coded, frozen=True):
     """The original of another swept model scores better than the winner's."""
 
     name: str
-    metric: str
+    metric: Metric
     theirs: float
     ours: float
 

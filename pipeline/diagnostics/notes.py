@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from pipeline.diagnostics.audit import ThreeClocks
-from pipeline.engine import Engine
 from pipeline.results.result import StageResult
+from pipeline.runner import Runner
 
 LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
 
 
-def notes_on_launching(clocks: ThreeClocks, engine: Engine | None) -> list[str]:
+def notes_on_launching(clocks: ThreeClocks, engine: Runner | None) -> list[str]:
     """A note if the GPU waits for Python, and a CUDA graph is still to be tried."""
     can_replay = engine is None or engine.launches_from_python
     if can_replay and clocks.event_ms is not None and clocks.naive_ms > LAUNCH_BOUND_SHARE * clocks.event_ms:
@@ -17,7 +17,7 @@ def notes_on_launching(clocks: ThreeClocks, engine: Engine | None) -> list[str]:
     return []
 
 
-def notes_on_zeros(stages: Sequence[StageResult], engine: Engine | None, kept_its_shapes: bool) -> list[str]:
+def notes_on_zeros(stages: Sequence[StageResult], engine: Runner | None, kept_its_shapes: bool) -> list[str]:
     """`kept_its_shapes` is False if pruning removed weights from the model, where others only zero them."""
     verdicts = {stage.name: stage.step_speedup.verdict for stage in stages if stage.step_speedup}
     if engine and engine.skips_zeros:

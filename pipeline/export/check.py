@@ -13,17 +13,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from pipeline.data.raw_samples import Encoder
-from pipeline.data.synthetic import random_samples
-from pipeline.engine import BATCH, LENGTH
 from pipeline.errors import ModelFault, UserError
 from pipeline.export import trial
 from pipeline.export.raw_inputs import RawInputs, fixed_length
 from pipeline.lengths import length_of
 from pipeline.models.probe import call_model
 from pipeline.quality.predictions import Predictor
+from pipeline.runner import BATCH, LENGTH
 from pipeline.runtimes.verification import TOLERANCES, VARIATIONS, timed_outputs
 from pipeline.tensors import relative_error, tensors_in
 from pipeline.workload import Workload
@@ -101,21 +99,10 @@ def _another_size(workload: Workload, axis: str) -> dict[str, int]:
 
 def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Path) -> tuple[list[Any], Any]:
     """One made-up sample, and what the measured workload answers when it comes the way that scored samples do."""
-    processor, item = encoder.processor, scratch / "sample.png"
-    if processor and raw.modality == "text":
-        (item,) = random_samples(processor, [9], 0)
-    elif processor and raw.modality == "audio":
-        import soundfile
-
-        rate = processor.sampling_rate
-        soundfile.write(item := scratch / "sample.wav", random_samples(processor, [rate], 0)[0], rate)
-    else:
-        # A transform of the user's may not resize.
-        size = (*tensors_in(workload.inputs)[0].shape[2:], 41, 57)[:2]
-        Image.fromarray(np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)).save(item)
+    item = raw.modality.sample_for_a_check(encoder.processor, tuple(tensors_in(workload.inputs)[0].shape), scratch)
     outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], fixed_length(workload)))
     answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
-    return [item], None if processor and processor.decoder else [answer]
+    return [item], None if raw.is_decoded else [answer]
 
 
 def _in_new_process(

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.engine import BATCH, Loader
+from pipeline.engine import Loader
 from pipeline.export.raw_inputs import RawInputs
 from pipeline.quality.predictions import output_axes
+from pipeline.runner import BATCH
 from pipeline.runtimes.runtime import LOADERS, Target
 from pipeline.tensors import tensor_names, tensors_in
 from pipeline.workload import Workload

@@ -1,30 +1,28 @@
 """The tokenizer, processor or transform that an export takes along, for `load(raw=True)`."""
 
+import inspect
 import json
 import shutil
+import textwrap
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pipeline.raw
 from pipeline.data.image_preprocessing import preprocessing_of
-from pipeline.engine import LENGTH
+from pipeline.data.modalities import TEXTS, Modality, modality_of
 from pipeline.models.code import load_callable
 from pipeline.project import Project
-from pipeline.quality.class_scores import USUAL_NAMES
-from pipeline.quality.closeness import EMBEDDING_NAMES
+from pipeline.quality.choice import task_type
 from pipeline.quality.predictions import output_axes
-from pipeline.raw.predictor import CODE, PROCESSOR, SETTINGS
+from pipeline.quality.task import Task
+from pipeline.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK
+from pipeline.runner import LENGTH
 from pipeline.tensors import tensor_names, tensors_in
 from pipeline.workload import Workload
 
 FOLDER = "raw"
-_PACKAGES = {
-    "text": ("transformers",),
-    "image": ("transformers", "pillow", "torch", "torchvision"),
-    "audio": ("transformers", "soundfile", "soxr"),
-}
-_EXAMPLES = {"text": '["a text", "another"]', "image": '["a.jpg", "b.png"]', "audio": '["a.wav", "b.flac"]'}
 _NO_PREPROCESSING = (
     "This export knows no preprocessing, so it takes tensors only. "
     "For images, measure the model with data.transform; for text or audio, as model=hf/NAME."
@@ -35,14 +33,11 @@ _NO_PREPROCESSING = (
 class RawInputs:
     """What `load(raw=True)` takes and needs, and where the answer is among the model's outputs."""
 
-    modality: str
+    modality: Modality
     packages: tuple[str, ...]
     output: int
     output_axis: int
-
-    @property
-    def example(self) -> str:
-        return _EXAMPLES[self.modality]
+    is_decoded: bool  # Its task turns each row into an answer, such as a text.
 
 
 def write_raw_inputs(
@@ -60,9 +55,9 @@ def write_raw_inputs(
     with_rows = [index for index, known in enumerate(axes) if known.rows == 1]
     if not with_rows:
         return "This model's outputs have no row for each sample, so it takes tensors only."
-    usual = [index for index in with_rows if names[index].lower() in (*USUAL_NAMES, *EMBEDDING_NAMES)]
+    usual = [index for index in with_rows if names[index].lower() in info.task.output_names]
     output = int(scored_output) if scored_output else (usual or with_rows)[0]
-    one_by_one = info.probe.padding_matters or (workload.length_axes and info.task in ("transcription", "other"))
+    one_by_one = info.probe.padding_matters or (workload.length_axes and info.task.answers_each_position)
     settings: dict[str, Any] = {
         "batch_size": 1 if one_by_one else workload.batch_size,
         "length": fixed_length(workload),
@@ -74,7 +69,7 @@ def write_raw_inputs(
     packages: tuple[str, ...] = ("pillow",)
     if processor:
         processor.save(folder / PROCESSOR)
-        packages = _PACKAGES[processor.modality]
+        packages = modality_of(processor).packages
     elif images:
         settings["images"] = asdict(images) | {"shape": list(tensors[0].shape[1:])}
     elif transform:
@@ -82,13 +77,22 @@ def write_raw_inputs(
         settings["own_transform"] = _copy_code(transform, project, folder / CODE) | {"mode": mode}
         packages = ("pillow", "torch", "torchvision")
     (folder / SETTINGS).write_text(json.dumps(settings, indent=2))
-    return RawInputs(processor.modality if processor else "image", packages, output, settings["output_axis"])
+    task = task_type(info.task) or Task
+    is_decoded = task.decode is not Task.decode
+    if is_decoded:
+        (folder / TASK).write_text(_source_of(task.decode), encoding="utf-8")
+    return RawInputs(modality_of(processor), packages, output, settings["output_axis"], is_decoded)
+
+
+def _source_of(decode: Callable[..., Any]) -> str:
+    """Return a module that has the task's static method as a plain function."""
+    function = textwrap.dedent(inspect.getsource(decode)).replace("@staticmethod\n", "", 1)
+    return f'"""From a row of the output to an answer."""\n\nfrom __future__ import annotations\n\n\n{function}'
 
 
 def fixed_length(workload: Workload) -> int | None:
     """What raw inputs are padded or cut to: `length`, or for texts the one length that the engine takes."""
-    processor = workload.source.processor
-    takes_one = processor and processor.modality == "text" and LENGTH not in workload.free_axes
+    takes_one = modality_of(workload.source.processor) is TEXTS and LENGTH not in workload.free_axes
     return workload.length or (workload.timed_sizes.get(LENGTH) if takes_one else None)
 
 

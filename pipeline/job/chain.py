@@ -4,7 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pipeline import progress
@@ -20,23 +20,18 @@ from pipeline.tensors import tensors_in, to_device, with_tensors
 from pipeline.workload import Workload
 
 
-def run_stages(settings: Settings, predates_identity: bool = False) -> Iterator[tuple[str, Workload]]:
-    """Each active stage's name and workload, in order. `predates_identity` is as in ModelInfo."""
+def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
+    """Each active stage's name and workload, in order."""
     workload = None
     for name in settings.active_stages:
         progress.report(name)
         workload = apply_stage(name, workload, settings)
-        if predates_identity:
-            # Such a result was measured at one length, and its hashes say so.
-            probe = replace(workload.source.probe, length_axes=())
-            source = replace(workload.source, identity=Identity(), predates_identity=True, probe=probe)
-            workload = workload.replace(source=source)
         yield name, workload
 
 
-def final_workload(settings: Settings, predates_identity: bool = False) -> Workload:
+def final_workload(settings: Settings) -> Workload:
     """The last stage's workload. Earlier ones are let go as it proceeds."""
-    return deque(run_stages(settings, predates_identity), maxlen=1)[0][1]
+    return deque(run_stages(settings), maxlen=1)[0][1]
 
 
 def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:

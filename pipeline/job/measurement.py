@@ -12,7 +12,7 @@ from pipeline.errors import ModelFault, UserError, is_out_of_memory
 from pipeline.identity import as_baseline
 from pipeline.job.chain import final_workload, reference_of
 from pipeline.job.diagnosis import diagnose
-from pipeline.job.quality import closeness, output_error, quality
+from pipeline.job.quality import held_out_loss, output_error, quality
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers, sparsity
 from pipeline.models.probe import call_model
@@ -78,7 +78,7 @@ def measure_together(
 
     measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
     measurement = measurement.plus(output_error(final, reference, settings))
-    measurement = measurement.plus(closeness(chain["setup"], final, reference, settings, speedup, cutoffs))
+    measurement = measurement.plus(held_out_loss(chain["setup"], final, reference, settings, speedup, cutoffs))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
     return measurement.plus(Measurement(notes=[*why_not_all, *notes]))

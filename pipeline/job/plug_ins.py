@@ -14,8 +14,12 @@ from pipeline.stages.runtime import checked_runtime
 
 
 def used_by(settings: Settings) -> list[Registered]:
-    """Its runtime, and its pruning method if it prunes."""
-    keys = ("runtime", "prune_method") if settings.prune else ("runtime",)
+    """Return the job's runtime, its pruning method if it prunes, and its task if it names one."""
+    keys = ["runtime"]
+    if settings.prune:
+        keys.append("prune_method")
+    if settings.task != "auto":
+        keys.append("task")
     return [entry_points.find(key, getattr(settings, key)) for key in keys]
 
 

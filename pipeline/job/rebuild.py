@@ -10,10 +10,13 @@ import msgspec
 from pipeline.errors import UserError, one_line
 from pipeline.job.chain import final_workload
 from pipeline.models.identity import workload_digest
+from pipeline.models.layers import count_layers
 from pipeline.models.sources import forget_imports
 from pipeline.redaction import HIDDEN
-from pipeline.results.result import Result
+from pipeline.results import older_formats
+from pipeline.results.result import HASH_VERSION, Measurement, Result
 from pipeline.settings import Settings
+from pipeline.settings.command import command_for
 from pipeline.workload import Workload
 
 _CHANGES = {
@@ -24,7 +27,7 @@ _CHANGES = {
 
 
 def settings_of(result: Result) -> Settings:
-    """The settings that a result was measured with. Keys that it lacks get their defaults."""
+    """The settings that a result was measured with."""
     settings = msgspec.convert(result.settings, Settings)
     # A project that has moved, or a result from another machine: its paths then start from here.
     return settings if Path(settings.start_folder).is_dir() else replace(settings, start_folder=str(Path.cwd()))
@@ -32,13 +35,16 @@ def settings_of(result: Result) -> Settings:
 
 def rebuild(result: Result, device: str) -> Workload:
     """The result's final workload on this device. Raises UserError if it is not the very one that was measured."""
+    has_older_hashes = result.hash_version != HASH_VERSION
+    if has_older_hashes and (why_not := older_formats.why_not_recognisable(result)):
+        raise UserError(f"An earlier release measured {result.name}, and {why_not}. {_how_to_measure_again(result)}")
     stored = settings_of(result)
     model_args, hidden = _with_secrets(stored.model_args)
     if revision := result.facts.get("model_revision"):  # the hub's main branch may have moved on
         model_args |= {"revision": revision}
     forget_imports()
     try:
-        workload = final_workload(replace(stored, device=device, model_args=model_args), result.identity is None)
+        workload = final_workload(replace(stored, device=device, model_args=model_args))
     except Exception as error:
         if not hidden:
             raise
@@ -46,17 +52,41 @@ def rebuild(result: Result, device: str) -> Workload:
             f"The model cannot be built again ({one_line(error)}). Results do not hold its credentials; "
             f"give them in the environment, as {' and '.join(hidden)}."
         ) from error
-    changed = result.identity.changes(workload.source.identity) if result.identity else []
-    if changed or workload_digest(workload) != result.facts["model_sha256"]:
-        cause = f"its code, weights, data, engine or plug-in have changed, or {stored.cache_folder} was cleared"
-        if changed:
-            cause = " and ".join(_CHANGES.get(name, f"{name} gives other values") for name in changed)
-        elif workload.source.probe.variation:
-            cause = "it answers differently on each call, and calling it changes its state"
+    cause = _how_it_behaves_otherwise(result, workload) if has_older_hashes else _how_it_has_changed(result, workload)
+    if cause:
         raise UserError(
-            f"The model of {result.name} is no longer the one that was measured: {cause}. Measure it again."
+            f"The model of {result.name} is no longer the one that was measured: {cause}. "
+            f"{_how_to_measure_again(result)}"
         )
     return workload
+
+
+def _how_it_has_changed(result: Result, rebuilt: Workload) -> str | None:
+    if result.identity and (parts := result.identity.changes(rebuilt.source.identity)):
+        return _changes_in_words(parts)
+    if workload_digest(rebuilt) == result.facts["model_sha256"]:
+        return None
+    if rebuilt.source.probe.variation:
+        return "it answers differently on each call, and calling it changes its state"
+    return f"its code, weights, data, engine or plug-in have changed, or {result.settings['cache_folder']} was cleared"
+
+
+def _how_it_behaves_otherwise(result: Result, rebuilt: Workload) -> str | None:
+    found = Measurement(
+        identity=rebuilt.source.identity,
+        layers=count_layers(rebuilt.model),
+        curve=list(rebuilt.curve),
+        figures=dict(rebuilt.figures),
+    )
+    return _changes_in_words(older_formats.differences_from(result, found)) or None
+
+
+def _changes_in_words(parts: list[str]) -> str:
+    return " and ".join(_CHANGES.get(name, f"{name} gives other values") for name in parts)
+
+
+def _how_to_measure_again(result: Result) -> str:
+    return f"To measure it again, run: {command_for(result.settings)}"
 
 
 def _with_secrets(model_args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean
-from pipeline.model_info import ModelInfo
+from pipeline.model_info import ModelInfo, TaskFinder
 from pipeline.models import from_hugging_face, from_timm, from_torchvision
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
@@ -41,7 +41,7 @@ def is_torchvision(model: str) -> bool:
 
 
 def build_model(
-    settings: ModelKeys, project: Project, first_call: FirstCall | None = None
+    settings: ModelKeys, project: Project, task_for: TaskFinder, first_call: FirstCall | None = None
 ) -> tuple[torch.nn.Module, ModelInfo]:
     """The seeded model with its weights, on the CPU, in eval mode and without gradients.
 
@@ -53,7 +53,7 @@ def build_model(
     if is_own_code(settings.model):
         model, info, head_argument = _build_own(settings, project)
     elif is_hugging_face(settings.model):
-        (model, info), head_argument = from_hugging_face.build(settings, project), "num_labels"
+        (model, info), head_argument = from_hugging_face.build(settings, project, task_for), "num_labels"
     elif is_torchvision(settings.model):
         model, info = from_torchvision.build(settings, named)
     else:
@@ -79,8 +79,8 @@ def build_model(
         )
     if is_hugging_face(settings.model):
         model = from_hugging_face.as_one_call(model, info)
-    elif settings.task != "auto":
-        info = replace(info, task=settings.task)
+    else:
+        info = replace(info, task=task_for(None))
     return frozen(model.eval()), info
 
 

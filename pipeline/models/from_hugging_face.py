@@ -10,34 +10,28 @@ import torch
 
 from pipeline.cache import digest, file_digest
 from pipeline.errors import UserError, did_you_mean, import_extra, is_out_of_memory, one_line, some
-from pipeline.model_info import ModelInfo
+from pipeline.model_info import Architecture, ModelInfo, TaskFinder, TaskTraits
 from pipeline.models.heads import FirstStep, PooledEmbedding, SentenceEmbedding
 from pipeline.models.hf_processors import for_texts, positions_of, processor_of
 from pipeline.models.hub import commit_of
 from pipeline.project import Project
-from pipeline.raw.processor import Processor
+from pipeline.raw.processor import ImageProcessor, Processor, TextProcessor
 from pipeline.settings.groups import ModelKeys
 
 PREFIX = "hf/"
 # The model_args that say where files come from. The others change the config, or go to the model's constructor.
 _FETCHING = ("revision", "trust_remote_code", "token", "subfolder")
-_CLASSIFIERS = (
-    "ForSequenceClassification",
-    "ForImageClassification",
-    "ForAudioClassification",
-    "ForSpeechClassification",
-)
 _ONE_PASS = "This model generates token by token. Only one forward pass was timed, with no cache of keys and values."
 
 
-def build(settings: ModelKeys, project: Project) -> tuple[torch.nn.Module, ModelInfo]:
+def build(settings: ModelKeys, project: Project, task_for: TaskFinder) -> tuple[torch.nn.Module, ModelInfo]:
     """The model with its own weights, in fp32. `as_one_call` finishes it, once any checkpoint is loaded."""
     transformers = import_extra("transformers", "hf")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     source, options = _locate(settings, project)
     try:
-        return _load(transformers, source, options, settings)
+        return _load(transformers, source, options, settings, task_for)
     except Exception as error:
         if isinstance(error, UserError) or is_out_of_memory(error):
             raise
@@ -56,8 +50,10 @@ def as_one_call(model: Any, info: ModelInfo) -> torch.nn.Module:
     if isinstance(model, SentenceEmbedding) or info.processor is None:
         return model
     is_two_part = getattr(model.config, "is_encoder_decoder", False)
-    if info.task == "embedding":
-        return PooledEmbedding(model.get_encoder() if is_two_part else model, info.processor.modality == "image")
+    if info.task.pools_to_a_vector:
+        return PooledEmbedding(
+            model.get_encoder() if is_two_part else model, isinstance(info.processor, ImageProcessor)
+        )
     needs_start = "decoder_input_ids" in inspect.signature(model.forward).parameters and model.can_generate()
     return FirstStep(model) if needs_start else model
 
@@ -79,27 +75,29 @@ def _locate(settings: ModelKeys, project: Project) -> tuple[str, dict[str, Any]]
     return name, options | {"revision": commit, "local_files_only": is_offline}
 
 
-def _load(transformers: Any, source: str, options: dict[str, Any], settings: ModelKeys) -> tuple[Any, ModelInfo]:
+def _load(
+    transformers: Any, source: str, options: dict[str, Any], settings: ModelKeys, task_for: TaskFinder
+) -> tuple[Any, ModelInfo]:
     config = transformers.AutoConfig.from_pretrained(source, **options)
     architecture = next(iter(config.architectures or ()), "Model")
-    task = _task(architecture, config, settings)
+    task = task_for(Architecture(architecture, config))
     arguments = {k: v for k, v in settings.model_args.items() if k not in _FETCHING}
     arguments = {"dtype": torch.float32} | arguments
     processor: Processor | None = None
-    if task == "embedding" and not settings.inputs and _has_modules(transformers, source, options):
+    if task.pools_to_a_vector and not settings.inputs and _has_modules(transformers, source, options):
         whole, model, processor = _sentence_transformer(source, options, arguments)
     else:
-        kind = _class_of(transformers, config, "AutoModel" if task == "embedding" else architecture)
+        kind = _class_of(transformers, config, "AutoModel" if task.pools_to_a_vector else architecture)
         model, loaded = kind.from_pretrained(source, output_loading_info=True, **options, **arguments)
         if not settings.weights or settings.weights.lower() == "pretrained":
             _check_nothing_is_random(model, loaded["missing_keys"], task, settings.model)
         whole = model
         if not settings.inputs:
-            processor = processor_of(model, source, options, is_ctc=task == "transcription")
+            processor = processor_of(model, source, options, with_decoder=task.writes_text)
     model.config.use_cache, model.config.return_dict = False, True
     for module in whole.modules():  # so that the model is the same one wherever its files lie
         vars(module).pop("name_or_path", None)
-    names = [config.id2label[index] for index in sorted(config.id2label)] if task == "classification" else []
+    names = [config.id2label[index] for index in sorted(config.id2label)] if "Classification" in architecture else []
     return whole, ModelInfo(
         classes=tuple(map(str, names)),
         processor=processor,
@@ -109,23 +107,6 @@ def _load(transformers: Any, source: str, options: dict[str, Any], settings: Mod
         code_digest=_digest(model, task, options["trust_remote_code"]),
         notes=tuple(_notes(model, whole, task, processor)),
     )
-
-
-def _task(architecture: str, config: Any, settings: ModelKeys) -> str:
-    can = "transcription" if architecture.endswith("ForCTC") else "other"
-    if any(kind in architecture for kind in _CLASSIFIERS):
-        can = "classification"
-    if settings.task in ("classification", "transcription") and settings.task != can:
-        raise UserError(
-            f"task={settings.task} does not suit {settings.model}, which is a {architecture}. "
-            f"Drop task, or give a model with a {'CTC' if settings.task == 'transcription' else 'classification'} head."
-        )
-    if settings.task != "auto":
-        return settings.task
-    if architecture.endswith("Model") and "LMHead" not in architecture and not architecture.endswith("LMModel"):
-        return "embedding"
-    chooses_one = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
-    return "other" if can == "classification" and not chooses_one else can
 
 
 def _class_of(transformers: Any, config: Any, architecture: str) -> Any:
@@ -154,10 +135,8 @@ def _sentence_transformer(
     library = import_extra("sentence_transformers", "hf")
     loaded = library.SentenceTransformer(source, device="cpu", model_kwargs=arguments, **options)
     encoder = loaded[0].auto_model
-    processor = Processor(
-        modality="text",
+    processor = TextProcessor(
         library=loaded.tokenizer,
-        names=(),
         prompt=loaded.prompts.get(loaded.default_prompt_name) or "",
         lower_case=getattr(loaded[0], "do_lower_case", False),
         remote_code=options["trust_remote_code"],
@@ -169,9 +148,9 @@ def _sentence_transformer(
     return SentenceEmbedding(loaded.children()), encoder, replace(processor, limit=limit)
 
 
-def _check_nothing_is_random(model: Any, missing: set[str], task: str, name: str) -> None:
+def _check_nothing_is_random(model: Any, missing: set[str], task: TaskTraits, name: str) -> None:
     """transformers fills missing weights with noise. Only those that are never read may be missing."""
-    has_unused_pooler = task == "embedding" and model.main_input_name != "pixel_values"
+    has_unused_pooler = task.pools_to_a_vector and model.main_input_name != "pixel_values"
     weights = [key for key in sorted(missing) if not key.endswith("masked_spec_embed") and "pooler" not in key]
     if weights:
         raise UserError(
@@ -179,21 +158,21 @@ def _check_nothing_is_random(model: Any, missing: set[str], task: str, name: str
             "Give a model that was saved whole, or a checkpoint as weights."
         )
     if not has_unused_pooler and any("pooler" in key for key in missing):
-        if task != "embedding":
+        if not task.pools_to_a_vector:
             raise UserError(f"model={name} has no weights for its pooler. Give a model that was saved whole.")
         model.pooler = None
 
 
-def _digest(model: Any, task: str, remote_code: bool) -> str:
+def _digest(model: Any, task: TaskTraits, remote_code: bool) -> str:
     config = {k: v for k, v in model.config.to_dict().items() if k not in ("_name_or_path", "transformers_version")}
     code = file_digest(Path(inspect.getfile(type(model)))) if remote_code else None
-    return digest(json.dumps(config, sort_keys=True, default=str), task, code)
+    return digest(json.dumps(config, sort_keys=True, default=str), task.name, code)
 
 
-def _notes(model: Any, whole: Any, task: str, processor: Processor | None) -> list[str]:
-    notes = [_ONE_PASS] if task == "other" and model.can_generate() else []
-    if task == "embedding" and whole is model and processor and processor.modality != "image":
+def _notes(model: Any, whole: Any, task: TaskTraits, processor: Processor | None) -> list[str]:
+    notes = [_ONE_PASS] if not task.pools_to_a_vector and model.can_generate() else []
+    if task.pools_to_a_vector and whole is model and processor and not isinstance(processor, ImageProcessor):
         notes.append("The model names no pooling, so its embedding is the mean over positions.")
-    if processor and processor.square:
+    if isinstance(processor, ImageProcessor) and processor.square:
         notes.append(f"Images were resized to {processor.square}×{processor.square}, since a batch has one shape.")
     return notes

@@ -8,50 +8,60 @@ import numpy as np
 from PIL import Image
 
 from pipeline.errors import UserError, import_extra, one_line
-from pipeline.raw.processor import Processor
+from pipeline.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
 
-_MODALITIES = {"input_ids": "text", "pixel_values": "image", "input_values": "audio", "input_features": "audio"}
+_BY_MAIN_INPUT: dict[str, Any] = {
+    "input_ids": TextProcessor,
+    "pixel_values": ImageProcessor,
+    "input_values": AudioProcessor,
+    "input_features": AudioProcessor,
+}
 # A tokenizer that knows no limit gives 1e30.
 NO_LIMIT_ABOVE = 10**7
 # Of a model with relative positions and a tokenizer without a limit, such as XLNet.
 USUAL_LIMIT = 512
 
 
-def processor_of(model: Any, source: str, options: dict[str, Any], is_ctc: bool) -> Processor:
+def processor_of(model: Any, source: str, options: dict[str, Any], with_decoder: bool) -> Processor:
     """The one that is saved with the model. `options` are for `from_pretrained`."""
     import transformers
 
-    modality = _MODALITIES.get(str(model.main_input_name))
-    if modality is None:
+    kind = _BY_MAIN_INPUT.get(str(model.main_input_name))
+    if kind is None:
         raise UserError(
             f"{source} takes {model.main_input_name}, not text, images or audio. Set inputs=file.py:callable."
         )
-    reader = {"text": "AutoTokenizer", "image": "AutoImageProcessor", "audio": "AutoFeatureExtractor"}[modality]
     try:
-        library = getattr(transformers, reader).from_pretrained(source, **options)
-        decoder = transformers.AutoTokenizer.from_pretrained(source, **options) if is_ctc else None
+        library = getattr(transformers, kind.auto_class).from_pretrained(source, **options)
+        decoder = transformers.AutoTokenizer.from_pretrained(source, **options) if with_decoder else None
     except (OSError, ValueError, TypeError, ImportError) as error:
         raise UserError(
-            f"The {'tokenizer' if modality == 'text' else 'processor'} of {source} cannot be loaded "
+            f"The {'tokenizer' if kind is TextProcessor else 'processor'} of {source} cannot be loaded "
             f"({one_line(error)}). "
             "Save it beside the model with save_pretrained, or set inputs=file.py:callable."
         ) from None
-    processor = Processor(
-        modality=modality, library=library, names=(), decoder=decoder, remote_code=options["trust_remote_code"]
-    )
-    if modality == "text":
+    processor = kind(library=library, decoder=decoder, remote_code=options["trust_remote_code"])
+    if kind is TextProcessor:
         return for_texts(processor, model, source)
-    if modality == "audio":
-        for package in ("soundfile", "soxr"):
-            import_extra(package, "hf")
-        arrays = library([np.zeros(library.sampling_rate, np.float32)], sampling_rate=library.sampling_rate)
-        return replace(processor, names=_taken(arrays, model), limit=getattr(library, "n_samples", None))
+    return _for_audio(processor, model) if kind is AudioProcessor else _for_images(processor, model)
+
+
+def _for_audio(processor: AudioProcessor, model: Any) -> AudioProcessor:
+    for package in ("soundfile", "soxr"):
+        import_extra(package, "hf")
+    library = processor.library
+    arrays = library([np.zeros(library.sampling_rate, np.float32)], sampling_rate=library.sampling_rate)
+    return replace(processor, names=_taken(arrays, model), limit=getattr(library, "n_samples", None))
+
+
+def _for_images(processor: ImageProcessor, model: Any) -> ImageProcessor:
+    library = processor.library
     square, oblong = (library([Image.new("RGB", size)]) for size in ((64, 64), (96, 64)))
     shapes = [tuple(arrays["pixel_values"][0].shape) for arrays in (square, oblong)]
     return replace(processor, names=_taken(square, model), square=None if shapes[0] == shapes[1] else shapes[0][-1])
 
 
-def for_texts(processor: Processor, model: Any, source: str) -> Processor:
+def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcessor:
     """With the names and the limit that suit this model. A tokenizer that cannot pad is taught to."""
     tokenizer = processor.library
     # transformers makes an empty tokenizer of the right class from a config alone.

@@ -68,8 +68,6 @@ def seeded(seed: int) -> Iterator[None]:
 
 def with_identity(workload: Workload, more: Identity) -> Workload:
     """The workload, known also by this. Whatever shapes a workload adds its own identity to it."""
-    if workload.source.predates_identity:
-        return workload
     return workload.replace(source=replace(workload.source, identity=workload.source.identity | more))
 
 
@@ -91,7 +89,7 @@ def model_digest(model: torch.nn.Module) -> str:
     hasher = hashlib.sha256()
     for path, module in model.named_modules():
         attributes = {k: v for k, v in vars(module).items() if not k.startswith("_") and _is_plain(v)}
-        hasher.update(repr((path, type(module).__qualname__, sorted(attributes.items()))).encode())
+        hasher.update(digest(path, type(module).__qualname__, attributes).encode())
     hasher.update(tensors_digest([*model.parameters(), *model.buffers()]).encode())
     return hasher.hexdigest()
 

@@ -38,14 +38,9 @@ def prune_and_recover(
     """
     options = replace(method.options, finetune=FinetuneOptions()) if recovery == "batchnorm" else method.options
     own = options.finetune.train
-    source: tuple[object, ...] = (workload_digest(dense), calibration.key)
-    # In the same seconds a GPU takes far more steps. Format 1's runs know their entries by a key without the device.
-    if dense.device.type != "cpu" and not dense.source.predates_identity:
-        source = (*source, dense.device.type)
-    key = (
-        *(*source, method.share, name, recovery),
-        *(options, own and code_digest(_TRAIN_KEY, own, project), *filter(None, [options.timed_in])),
-    )
+    # The device counts, since in the same seconds a GPU takes far more steps.
+    source = (workload_digest(dense), calibration.key, dense.device.type)
+    key = (source, method.share, name, recovery, options, own and code_digest(_TRAIN_KEY, own, project))
     shared = replace(cache, salt=digest(cache.salt, source))
     made_here = False
 

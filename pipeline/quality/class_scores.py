@@ -1,7 +1,7 @@
 """Finding a classifier's scores among its outputs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,12 +9,12 @@ from torch.overrides import TorchFunctionMode
 
 from pipeline.data.dataset import Dataset
 from pipeline.errors import UserError, some
+from pipeline.model_info import USUAL_SCORE_NAMES
 from pipeline.models.probe import call_model
 from pipeline.quality.predictions import Predictor
 from pipeline.tensors import Inputs, tensor_names, tensors_in
 from pipeline.workload import Workload
 
-USUAL_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
 _SIGMOIDS = (torch.sigmoid, torch.Tensor.sigmoid, torch.Tensor.sigmoid_, torch.special.expit)
 
 
@@ -29,7 +29,7 @@ class ClassScores:
     index: int
     classes: int
     threshold: float | None = None  # where one score decides between two classes
-    notes: tuple[str, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
     batch_axis: int = 0
 
     def of(self, outputs: Any, samples: int) -> torch.Tensor:
@@ -56,7 +56,7 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
             f"data.eval needs a classifier, with a score for each class, and for one sample this model gives {shapes}. "
             "For other outputs, add data.evaluate=file.py:callable."
         )
-    named = [index for index in widths if names[index].lower() in USUAL_NAMES]
+    named = [index for index in widths if names[index].lower() in USUAL_SCORE_NAMES]
     fitting = [index for index, width in widths.items() if max(width, 2) == wanted]
     index, notes = [*(i for i in named if i in fitting or not fitting), *fitting, *widths][0], []
     if len(widths) > 1 and named != [index]:

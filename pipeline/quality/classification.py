@@ -1,6 +1,5 @@
 """The task of choosing one class for each sample."""
 
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,32 @@ from numpy.typing import NDArray
 
 from pipeline.cache import Cache
 from pipeline.data.dataset import NO_LABEL, Dataset, Labels
+from pipeline.errors import UserError
+from pipeline.model_info import Architecture
 from pipeline.quality.class_scores import find_class_scores
-from pipeline.quality.dataset_task import DatasetTask, Fit
-from pipeline.quality.task import Scores
-from pipeline.quality.top_classes import NO_ANSWER, TOP, Answers, top_classes
-from pipeline.results.metrics import QUALITY, Metric
+from pipeline.quality.evaluation import Scores
+from pipeline.quality.probabilities import Probabilities
+from pipeline.quality.task import Fit, Task
+from pipeline.quality.top_classes import NO_ANSWER, TOP, Answers, agreement, top1, top5, top_classes
+from pipeline.results.metrics import Metric
 from pipeline.results.result import ClassCount, Finding, Measurement
 from pipeline.stats.proportions import is_chance_level
 from pipeline.workload import Workload
 
 UNREADABLE = -2
+_HEADS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification", "ForSpeechClassification")
+# Each metric, with the function that scores the samples on it.
+_SCORERS = {
+    Metric("top1", "top-1", "%", "higher", is_headline=True, is_share=True): top1,
+    Metric("top5", "top-5", "%", "higher", is_share=True): top5,
+    Metric("agreement", "agreement", "%", "higher", is_headline=True, is_relative=True, is_share=True): agreement,
+}
 
 
-class Classification(DatasetTask):
+class Classification(Task):
     """On a dataset with or without labels. Making it checks the dataset against the model."""
+
+    metrics = tuple(_SCORERS)
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         self._scores = find_class_scores(model, dataset)
@@ -30,14 +41,32 @@ class Classification(DatasetTask):
         self._labels = dataset.labels(self._classes, model.source.classes)
         self._predicted: dict[Workload, NDArray[np.int32]] = {}
 
+    @classmethod
+    def recognises(cls, architecture: Architecture) -> bool:
+        config = architecture.config
+        chooses_one = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
+        return chooses_one and any(head in architecture.name for head in _HEADS)
+
+    @classmethod
+    def check_architecture(cls, architecture: Architecture) -> None:
+        if not any(head in architecture.name for head in _HEADS):
+            raise UserError(
+                f"task=classification does not suit a {architecture.name}. "
+                "Drop task, or give a model with a classification head."
+            )
+
+    @classmethod
+    def screening_task(cls) -> type[Task]:
+        return Probabilities
+
     @property
     def key(self) -> list[object]:
-        return [*self._dataset.key, self._labels.classes.tolist() if self._labels else None]
+        return [*self.dataset.key, self._labels.classes.tolist() if self._labels else None]
 
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
         answers = self._answers(workload, reference)
-        scorers = {m: pkgutil.resolve_name(m.scorer) for m in QUALITY if m.task == "classification" and m.scorer}
-        return {m: scores.astype(float) for m, scorer in scorers.items() if (scores := scorer(answers)) is not None}
+        scores = {metric: scorer(answers) for metric, scorer in _SCORERS.items()}
+        return {metric: right.astype(float) for metric, right in scores.items() if right is not None}
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         answers, about = self._answers(final, reference), self._on_samples(final, *self._usable(reference), "class")
@@ -82,14 +111,14 @@ class Classification(DatasetTask):
             return self._labels
         usable = self._usable(reference)[1]
 
-        def top1(labels: Labels) -> float:
+        def accuracy(labels: Labels) -> float:
             return 100 * float((self._top(reference)[usable, 0] == labels.classes[usable]).mean())
 
-        better, worse = sorted((self._labels, self._labels.other_reading), key=top1, reverse=True)
+        better, worse = sorted((self._labels, self._labels.other_reading), key=accuracy, reverse=True)
         note = (
             f"The class folders fit two orders. By {better.mapped_by} the unoptimised model's top-1 is "
-            f"{top1(better):.1f}, "
-            f"and by {worse.mapped_by} {top1(worse):.1f}; sorted order is ImageFolder's, with 10 before 2. "
+            f"{accuracy(better):.1f}, "
+            f"and by {worse.mapped_by} {accuracy(worse):.1f}; sorted order is ImageFolder's, with 10 before 2. "
             "The first was "
             "used. To choose, give data.classes a file with the folders' names in the order of the outputs."
         )
@@ -100,7 +129,7 @@ class Classification(DatasetTask):
         readable = self._top(reference)[:, 0] != UNREADABLE
         return readable, readable & (self._labels.classes != NO_LABEL) if self._labels else readable
 
-    def _reduce(self, outputs: Any, samples: int) -> NDArray[np.int32]:
+    def answers_in(self, outputs: Any, samples: int) -> NDArray[np.int32]:
         return top_classes(self._scores.of(outputs, samples))
 
     def _kind_of_answers(self) -> object:
@@ -108,8 +137,8 @@ class Classification(DatasetTask):
 
     def _top(self, workload: Workload) -> NDArray[np.int32]:
         if workload not in self._predicted:
-            top = np.full((len(self._dataset), TOP), UNREADABLE, dtype=np.int32)
-            for index, likeliest in self._answers_of(workload):
+            top = np.full((len(self.dataset), TOP), UNREADABLE, dtype=np.int32)
+            for index, likeliest in self.answers_of(workload):
                 top[index] = likeliest
             self._predicted[workload] = top
         return self._predicted[workload]

@@ -22,12 +22,8 @@ def holdout_loss(
     count = len(calibration.held_out)
     ends, lost = [*(end for end in PORTIONS if end < count), count], np.zeros(0)
     for start, end in zip([0, *ends], ends, strict=False):
-        portion = calibration.unseen(start, end)
-        ((metric, scores),) = (
-            task_on(portion.spliced() if reference.source.task == "classification" else portion)
-            .score(final, reference)
-            .items()
-        )
+        ((metric, scores),) = task_on(calibration.unseen(start, end)).score(final, reference).items()
+        assert isinstance(scores, np.ndarray)
         lost = np.append(lost, 100 * (1 - scores))
         mean, error = float(lost.mean()), mean_error(lost) if len(lost) > 1 else 100.0
         if mean - error > most:

@@ -20,16 +20,17 @@ from pipeline.identity import Identity
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, sketches, tensors_digest
 from pipeline.project import Project
+from pipeline.quality.evaluation import Evaluation, Scores
 from pipeline.quality.predictions import Predictor, answers_key
-from pipeline.quality.task import Scores, Task
-from pipeline.results.metrics import OWN, Metric, metric_named
+from pipeline.results.metrics import Metric, own_metric
 from pipeline.results.result import Measurement
 from pipeline.settings.sections import DataSettings
+from pipeline.stats.bootstrap import Aggregate, StoredAggregate
 from pipeline.tensors import Inputs, tensors_in
 from pipeline.workload import Workload
 
 
-class OwnEvaluation(Task):
+class OwnEvaluation(Evaluation):
     """Calls the user's function with a `predict`. Making it checks that function's signature.
 
     Nothing tells which files the function reads, so its scores are kept only for jobs with the same `scope`.
@@ -54,7 +55,10 @@ class OwnEvaluation(Task):
 
     def identity(self, reference: Workload) -> Identity:
         """The inputs that the function gave the unoptimised model, and the scores that it returned."""
-        scores = [torch.from_numpy(values) for values in self.score(reference, reference).values()]
+        scores = [
+            torch.from_numpy(one if isinstance(one, np.ndarray) else np.array([one.value]))
+            for one in self.score(reference, reference).values()
+        ]
         inputs = (self._entry(reference) / "inputs.sha256").read_text()
         return Identity({"data.evaluate": inputs}, {"data.evaluate": sketches(scores)})
 
@@ -62,7 +66,12 @@ class OwnEvaluation(Task):
         scores = json.loads((self._entry(workload) / "scores.json").read_text())
         if workload is reference:
             self._check_directions(list(scores))
-        return {metric_named(OWN + name): np.array(values) for name, values in scores.items()}
+        return {
+            own_metric(name, self._data.higher_is_better, self._data.lower_is_better): (
+                StoredAggregate(**stored) if isinstance(stored, dict) else np.array(stored)
+            )
+            for name, stored in scores.items()
+        }
 
     def minds_length(self, reference: Workload) -> bool:
         fixed, own = (self._entry(reference.replace(length=length)) for length in (reference.length, None))
@@ -100,24 +109,28 @@ class OwnEvaluation(Task):
         # An evaluation that draws its samples at random must draw the same ones for both models.
         with self._folder.active(), seeded(self._seed):
             returned = self._function(predict, *self._path)
+            named = returned if isinstance(returned, Mapping) else {"score": returned}
+            scores = {str(name): self._storable(value) for name, value in named.items()}
         (entry / "inputs.sha256").write_text(digest(given))
         (entry / "samples").write_text(str(predictor.samples_answered))
-        named = returned if isinstance(returned, Mapping) else {"score": returned}
-        (entry / "scores.json").write_text(json.dumps({str(name): self._as_list(v) for name, v in named.items()}))
+        (entry / "scores.json").write_text(json.dumps(scores))
 
     def _encoded(self, items: list[Any], workload: Workload) -> Inputs:
         encoder = encoder_for("A list of texts or paths", workload, self._data.transform, self._project)
-        samples = [item if encoder.modality == "text" else encoder.decode(item) for item in items]
+        samples = [encoder.read(item) for item in items]
         if unread := [str(item) for item, sample in zip(items, samples, strict=True) if sample is None]:
             raise UserError(f"data.evaluate gave predict {some(unread)}, which cannot be read. Check the path.")
         return encoder.encode(samples, workload.length)
 
-    def _as_list(self, value: Any) -> list[float]:
+    def _storable(self, value: Any) -> list[float] | dict[str, Any]:
+        if isinstance(value, Aggregate):
+            progress.report("resampling the scores")
+            return {"value": value.value, "samples": value.samples, "resampled": value.resampled}
         with suppress(TypeError, ValueError, RuntimeError):
             scores = torch.as_tensor(value, dtype=torch.float64, device="cpu").squeeze()
             if scores.ndim <= 1 and scores.numel():
                 return scores.reshape(-1).tolist()
         raise UserError(
             f"data.evaluate={self._data.evaluate} must return a number, a list with one score for each sample, "
-            "or a dict of those."
+            "a pipeline.Aggregate, or a dict of those."
         )

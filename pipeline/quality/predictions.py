@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from pipeline.engine import BATCH
 from pipeline.errors import UserError, some
 from pipeline.machine.hardware import describe_hardware
 from pipeline.model_info import BatchAxis
 from pipeline.models.identity import workload_digest
+from pipeline.runner import BATCH
 from pipeline.tensors import (
     Inputs,
     map_tensors,

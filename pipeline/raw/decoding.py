@@ -1,32 +1,69 @@
-"""Reading image and audio files. An export has a copy of this file, and reads them as they were read for scoring."""
+"""Reading texts, images and audio. An export has a copy of this file, and so reads them as they were read for scoring.
 
+Each function returns None for a file that cannot be read, and raises ValueError for an item of the wrong kind.
+"""
+
+import io
+import os
 from typing import Any
 
+import numpy as np
 
-def read_image(file: Any) -> Any:
-    """The image upright and in 8-bit RGB, or None if it cannot be read."""
-    from PIL import Image, ImageOps
+
+def text_sample(item: Any) -> str | tuple[str, ...]:
+    """Return a text, or a pair of texts as a tuple."""
+    texts = [item] if isinstance(item, str) else item
+    if not (isinstance(texts, tuple | list) and len(texts) in (1, 2) and all(isinstance(text, str) for text in texts)):
+        raise ValueError(f"predict takes texts or pairs of texts, and got {type(item).__name__}.")
+    return texts[0] if len(texts) == 1 else tuple(texts)
+
+
+def image_sample(item: Any) -> Any:
+    """Return the image upright and in 8-bit RGB, from its path, from its file's content or from an open image."""
+    from PIL import Image
 
     try:
+        if isinstance(item, Image.Image):
+            return _upright_rgb(item)
+        file = _file_of(item, "an image")
+    except OSError:  # An open image is read only now.
+        return None
+    try:
         with Image.open(file) as stored:
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I;16"):  # converting would clip it to white
-                image = image.convert("I").point(lambda value: value / 257)
-            return image.convert("RGB")
+            return _upright_rgb(stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return None
 
 
-def read_audio(file: Any, rate: int) -> Any:
-    """The clip in mono, with `rate` samples a second; or None if it is empty or cannot be read."""
+def audio_sample(item: Any, rate: int) -> Any:
+    """Return the clip in mono with `rate` samples a second, from its path or its file's content. A waveform stays."""
     import soundfile
     import soxr
 
+    if hasattr(item, "__array__") and np.asarray(item).squeeze().ndim <= 1:
+        return np.asarray(item, dtype=np.float32).reshape(-1)
     try:
-        channels, stored_rate = soundfile.read(file, dtype="float32", always_2d=True)
+        channels, stored_rate = soundfile.read(_file_of(item, "audio"), dtype="float32", always_2d=True)
     except (OSError, soundfile.SoundFileError):
         return None
     if not len(channels):
         return None
     mono = channels.mean(axis=1)
     return mono if stored_rate == rate else soxr.resample(mono, stored_rate, rate)
+
+
+def _file_of(item: Any, kind: str) -> Any:
+    if isinstance(item, bytes):
+        return io.BytesIO(item)
+    if not isinstance(item, str | os.PathLike):
+        raise ValueError(f"predict takes the path of {kind} for each sample, and got {type(item).__name__}.")
+    return os.fsencode(item)
+
+
+def _upright_rgb(image: Any) -> Any:
+    from PIL import ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # Converting it at once would clip it to white.
+        image = image.convert("I").point(lambda value: value / 257)
+    return image.convert("RGB")

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import json
 import os
+import runpy
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from .decoding import read_audio, read_image
+from .decoding import image_sample
 from .images import ImageTransform
-from .processor import Processor
+from .processor import Processor, load_processor
 
-SETTINGS, PROCESSOR, CODE = "settings.json", "processor", "code"
+SETTINGS, PROCESSOR, CODE, TASK = "settings.json", "processor", "code", "task.py"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class RawPredictor:
     on_arrays: Callable[[list[Any]], list[Any]]
     processor: Processor | None = None
     transform: Callable[[Any], Any] | None = None  # of an image, where there is no processor
+    decode: Callable[[Any, Any, Any], Any] | None = None  # The task's, from a row of the output to an answer.
     batch_size: int
     length: int | None  # that every sample is padded or cut to
     output: int  # which of the model's outputs is its answer
@@ -36,52 +38,44 @@ class RawPredictor:
     def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]]) -> "RawPredictor":
         """From the export's `raw` folder."""
         settings = json.loads((folder / SETTINGS).read_text())
+        if (folder / TASK).exists():
+            settings["decode"] = runpy.run_path(str(folder / TASK))["decode"]
         if images := settings.pop("images", None):
             return cls(on_arrays=on_arrays, transform=ImageTransform(**images), **settings)
         if own := settings.pop("own_transform", None):
             return cls(on_arrays=on_arrays, transform=_own_transform(folder / CODE, **own), **settings)
-        return cls(on_arrays=on_arrays, processor=Processor.load(folder / PROCESSOR), **settings)
+        return cls(on_arrays=on_arrays, processor=load_processor(folder / PROCESSOR), **settings)
 
     def __call__(self, items: Iterable[Any]) -> Any:
-        """An array with a row for each item, or for speech a list of texts. Rows of unlike length end in zeros."""
+        """Return the task's answer for each item, or else an array with a row for each. Short rows end in zeros."""
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
             raise ValueError(f"predict takes a list, and got one {type(items).__name__}. Put it in a list.")
         items, rows = list(items), []
         for start in range(0, len(items), self.batch_size):
-            samples = [self._decoded(item) for item in items[start : start + self.batch_size]]
-            answer = self.on_arrays(self._encoded(samples))[self.output]
-            if answer.ndim < self.output_rank and len(samples) == 1:
-                rows.append(answer)
-            else:
-                rows += list(np.moveaxis(answer, self.output_axis, 0))
-        if self.processor and self.processor.decoder:
-            return [self.processor.transcript(row.argmax(axis=-1)) for row in rows]
+            rows += self._answers([self._read(item) for item in items[start : start + self.batch_size]])
+        if self.decode:
+            return rows
         if not rows:
             return np.empty(0, np.float32)
         largest = np.max([row.shape for row in rows], axis=0)
         return np.stack([np.pad(row, [(0, n) for n in largest - row.shape]) if row.ndim else row for row in rows])
 
-    def _decoded(self, item: Any) -> Any:
-        if self.processor and self.processor.modality == "text":
-            is_pair = isinstance(item, tuple | list) and len(item) == 2 and all(isinstance(text, str) for text in item)
-            if not (is_pair or isinstance(item, str)):
-                raise ValueError(f"predict takes texts or pairs of texts, and got {type(item).__name__}.")
-            return item
-        is_audio = self.processor and self.processor.modality == "audio"
-        if is_audio and isinstance(item, np.ndarray) and item.ndim == 1:
-            return item.astype(np.float32)
-        if not is_audio and hasattr(item, "convert"):  # an image that is open already
-            return item.convert("RGB")
-        kind = "audio" if is_audio else "an image"
+    def _answers(self, samples: Sequence[Any]) -> list[Any]:
+        output = self.on_arrays(self._encoded(samples))[self.output]
+        is_squeezed = output.ndim < self.output_rank and len(samples) == 1
+        rows = [output] if is_squeezed else list(np.moveaxis(output, self.output_axis, 0))
+        if self.decode is None:
+            return rows
+        return [self.decode(row, sample, self.processor) for row, sample in zip(rows, samples, strict=True)]
+
+    def _read(self, item: Any) -> Any:
+        sample = self.processor.read(item) if self.processor else image_sample(item)
+        if sample is not None:
+            return sample
+        kind = "audio" if self.processor and self.processor.modality == "audio" else "an image"
         if not isinstance(item, str | os.PathLike):
-            raise ValueError(f"predict takes the path of {kind} for each sample, and got {type(item).__name__}.")
-        file = os.fsencode(item)
-        sample = read_audio(file, self.processor.sampling_rate) if self.processor and is_audio else read_image(file)
-        if sample is None:
-            raise ValueError(
-                f"{item} cannot be read as {kind}." if Path(item).exists() else f"There is no file {item}."
-            )
-        return sample
+            raise ValueError(f"One of the items cannot be read as {kind}.")
+        raise ValueError(f"{item} cannot be read as {kind}." if Path(item).exists() else f"There is no file {item}.")
 
     def _encoded(self, samples: Sequence[Any]) -> list[Any]:
         if self.processor:

@@ -1,6 +1,7 @@
 """A decision as `recommend` and `optimize` print it: for the terminal, and as JSON."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -9,11 +10,13 @@ from rich.console import Console
 from pipeline.decision import reasons
 from pipeline.decision.limits import Limits
 from pipeline.decision.record import Judgement, MachineDecision
+from pipeline.report import columns
 from pipeline.report.answer import DISTURBED, RACED, answer, doubts, legend, marks, race_words
 from pipeline.report.decided import Decided, Row
 from pipeline.report.flat import race_summary
 from pipeline.report.load import load_json
 from pipeline.report.sentences import why_words
+from pipeline.report.table import Table
 from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
@@ -127,15 +130,11 @@ def print_advice(console: Console, decided: Decided, on: MachineDecision) -> Non
         console.print(f"\nWith 95% intervals: {', '.join(figures)}.")
     losers = [row for row in decided.rows(on) if row.job is not winner]
     if shown := losers[:MAX_LOSERS_SHOWN]:
-        signs = ["".join(sign for sign in marks(row.job) if sign in (RACED, DISTURBED)) for row in shown]
-        columns = {
-            "job": [f"{row.label} {sign}".strip() for row, sign in zip(shown, signs, strict=True)],
-            **_speed_columns(shown, decided),
-            "why not": [status_words(row.job) for row in shown],
-        }
+        times = [columns.speed(decided)] if decided.is_under_load else [columns.LATENCY, columns.speed(decided)]
+        names = columns.name("job", lambda row: row.label, _timing_marks)
         console.print()
-        print_table(console, columns, prose=["why not"])
-        for line in legend("".join(signs)):
+        print_table(console, Table.of([names, *times, replace(columns.STATUS, terminal_heading="why not")], shown))
+        for line in legend("".join(map(_timing_marks, shown))):
             console.print(line)
     if len(losers) > len(shown):
         console.print(f"--json lists {len(losers) - len(shown)} more.")
@@ -144,19 +143,8 @@ def print_advice(console: Console, decided: Decided, on: MachineDecision) -> Non
         console.print(line)
 
 
-def status_words(job: Judgement) -> str:
-    """Return the job's status with its reasons, for a table's cell."""
-    return f"{job.status}: {why_words(job)}" if job.reasons else job.status
-
-
-def latency_cell(row: Row) -> str:
-    """Return the adjusted latency; or else the raw one, which the job's mark says is disturbed."""
-    return number((row.job.latency_ms or row.result.final.latency_ms).estimate)
-
-
-def _speed_columns(rows: Sequence[Row], decided: Decided) -> dict[str, list[str]]:
-    speeds = {decided.speed_heading: [number(row.speed.estimate if row.speed else None) for row in rows]}
-    return speeds if decided.is_under_load else {"ms": [latency_cell(row) for row in rows]} | speeds
+def _timing_marks(row: Row) -> str:
+    return "".join(sign for sign in marks(row.job) if sign in (RACED, DISTURBED))
 
 
 def _words(figure: Interval) -> str:

@@ -88,7 +88,7 @@ def loss_words(job: Judgement) -> str:
 
 def _drop_words(score: Score) -> str:
     size = f"a {'drop' if score.better else 'change'} of {amount_words(score, score.drop.estimate)}"
-    if score.kind.is_own:
+    if not score.kind.is_percent:
         return f"{score.kind.label} at {score.after:.4g} against {score.before:.4g}, {size} ({drop_span_words(score)})"
     return f"{score.kind.label} at {score.kind.format(score.after)}%, {size} points ({drop_span_words(score)})"
 

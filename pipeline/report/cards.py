@@ -120,5 +120,7 @@ def _loss_tile(winner: Judgement) -> Tile:
     metric, size = worst.kind, amount_words(worst, worst.drop.estimate)
     values = f"from {metric.format(worst.before)}{metric.unit} to {metric.format(worst.after)}{metric.unit}"
     return Tile(
-        f"Loss of {metric.label}", size if metric.is_own else f"{size} points", f"{drop_span_words(worst)}; {values}"
+        f"Loss of {metric.label}",
+        f"{size} points" if metric.is_percent else size,
+        f"{drop_span_words(worst)}; {values}",
     )

@@ -31,6 +31,11 @@ class Row:
         return brief(self.job.name)
 
     @property
+    def is_measured(self) -> bool:
+        """Whether its times count. One repeat can have met a busy machine although its configuration was measured."""
+        return "adjusted.latency_ms" in self.result.figures
+
+    @property
     def speed(self) -> Interval | None:
         """Samples per second; or, under load, the highest rate that holds the limit."""
         if self.is_under_load:
@@ -103,7 +108,7 @@ def decision_figures(result: Result, job: Judgement) -> dict[str, float]:
     if result.id == job.result_id or result.id not in job.too_busy_ids:
         for name, figure in (("latency_ms", job.latency_ms), ("throughput", job.throughput), ("speedup", job.speedup)):
             figures |= figure.figures(f"adjusted.{name}") if figure else {}
-    if job.loss.is_resized and not result.settings.get("screening"):
+    if job.loss.is_resized and not result.settings["screening"]:
         for score in job.loss.scores.values():
             figures |= score.figures(is_headline=score in job.loss.headline[:1])
     return figures

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 from pipeline.results.interval import Interval
-from pipeline.results.metrics import OWN, QUALITY, Metric, metric_named
+from pipeline.results.metrics import Metric
 from pipeline.results.result import Result, Speedup
 
 
 def speedup_words(speedup: Speedup | None) -> str:
-    """The speed-up with its interval, or a dash if nothing changed."""
-    if speedup is None or speedup.verdict == "unchanged":
-        return "–"
-    return ratio_words(speedup)
+    """Return the speed-up with its interval, or a dash if nothing changed."""
+    return "–" if speedup is None or speedup.verdict == "unchanged" else ratio_words(speedup)
 
 
 def ratio_words(ratio: Interval) -> str:
@@ -27,11 +25,12 @@ def adjusted_rate(result: Result) -> float:
 
 def quality_metric(results: Sequence[Result]) -> Metric | None:
     """The one metric of quality that a table has room for: a headline one, or else the user's first."""
-    names = dict.fromkeys(name for result in results for name in result.figures)
-    headline = [metric for metric in QUALITY if metric.is_headline and metric.name in names]
-    return next(iter(headline or [metric_named(name) for name in names if name.startswith(OWN)]), None)
+    measured = [metric for result in results for metric in result.metrics if metric.name in result.figures]
+    # One that is against labels goes before one that is against the original's answers.
+    headline = sorted((metric for metric in measured if metric.is_headline), key=lambda metric: metric.is_relative)
+    return next(iter(headline or measured), None)
 
 
-def quality_words(result: Result, metric: Metric) -> str:
-    """A table's cell: the value, or a dash."""
-    return metric.format(result.figures.get(metric.name))
+def capitalised(text: str) -> str:
+    """Return the text with a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]

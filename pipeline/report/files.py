@@ -1,8 +1,5 @@
 """A report's files."""
 
-import csv
-import io
-from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.decision.record import write_decision
@@ -13,6 +10,7 @@ from pipeline.report.decided import Decided
 from pipeline.report.markdown import markdown
 from pipeline.report.names import machine
 from pipeline.report.page import page
+from pipeline.report.table import Table
 from pipeline.results.result import Result
 
 
@@ -22,7 +20,7 @@ def write_report(decided: Decided, title: str, folder: Path, export_command: Exp
     decision_file = write_decision(decided.decision, folder)
     files = {
         "report.html": page(decided, title, export_command),
-        "results.csv": _csv(decided.results),
+        "results.csv": Table.of_records(list(map(row_of, decided.results))).as_csv(),
         "report.md": markdown(decided, title),
     }
     for name, content in files.items():
@@ -36,17 +34,3 @@ def row_of(result: Result) -> dict[str, str | float]:
     for part in (flat.metrics(result), flat.tags(result), flat.params(result)):
         row |= {key: value for key, value in part.items() if key not in row}
     return row
-
-
-def _csv(results: Sequence[Result]) -> str:
-    rows = [row_of(result) for result in results]
-    columns = list(dict.fromkeys(key for row in rows for key in row))
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(_as_text, columns))
-    writer.writerows([_as_text(row.get(key, "")) for key in columns] for row in rows)
-    return text.getvalue()
-
-
-def _as_text(value: str | float) -> str | float:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

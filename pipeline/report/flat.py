@@ -59,7 +59,7 @@ def metrics(result: Result) -> dict[str, float]:
 
 
 def _without_false_speedups(result: Result) -> Result:
-    """A job that met too busy a machine has no speed-up or verdict, though earlier releases stored one."""
+    """A job that met too busy a machine shows no speed-up or verdict, not even that of an unchanged model."""
     if not result.was_too_busy:
         return result
     stages = [replace(stage, step_speedup=None) for stage in result.stages]

@@ -2,7 +2,6 @@
 
 from pipeline.report.figures import quality_metric
 from pipeline.results.formatting import number
-from pipeline.results.metrics import OWN, QUALITY, metric_named
 from pipeline.results.result import UNCHANGED, Result
 
 
@@ -36,7 +35,7 @@ def accuracy_words(result: Result) -> str | None:
     if headline is None:
         return None
     if headline.is_own:
-        own = [metric_named(name) for name in figures if name.startswith(OWN)]
+        own = [metric for metric in result.metrics if metric.name in figures]
         scores = (
             f"{m.label} {figures[m.name]:.4g} (unoptimised {number(figures.get(f'reference.{m.name}'))})" for m in own
         )
@@ -45,13 +44,14 @@ def accuracy_words(result: Result) -> str | None:
     if headline.is_relative:
         samples += " without labels" if headline.is_share else ""
         return f"{samples}, against the unoptimised model: {headline.in_words(figures[name])}."
-    scores = (m.in_words(figures[m.name]) for m in QUALITY if m.name in figures and not m.is_relative)
+    scores = (m.in_words(figures[m.name]) for m in result.metrics if m.name in figures and not m.is_relative)
     words = f"{samples}: {', '.join(scores)}"
     is_changed = result.speedup != UNCHANGED or "length_changes_answers" in result.facts
     if is_changed and f"{name}_drop" in figures:
         drop, low, high = (headline.format(figures[f"{name}_drop{end}"]) for end in ("", "_low", "_high"))
         before, worse = headline.format(figures[f"reference.{name}"]), "drop" if headline.better == "higher" else "rise"
-        words += f". From {before}% that is a {worse} of {drop} points ({low} to {high})"
+        points = " points" if headline.is_percent else ""
+        words += f". From {before}{headline.unit} that is a {worse} of {drop}{points} ({low} to {high})"
     return f"{words}."
 
 

@@ -1,11 +1,10 @@
 """Machines side by side. They were never timed together, so every ratio here is unpaired."""
 
-from collections.abc import Sequence
-
 from pipeline.analysis.cells import configuration_values, grouped, keys_that_tell_apart
 from pipeline.report.decided import Decided, Row
+from pipeline.report.figures import capitalised
 from pipeline.report.names import brief
-from pipeline.report.tables import Cell, Table, capitalised
+from pipeline.report.table import Cell, Column, Table
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 from pipeline.settings.naming import name_by
@@ -28,18 +27,22 @@ def machines_table(decided: Decided) -> Table:
     """Return each configuration's speed on each machine, and the first machine's over each other's."""
     everyone = decided.rows()
     keys = keys_that_tell_apart([one.result for one in everyone])
-    rows = grouped(everyone, lambda one: brief(name_by(keys, configuration_values(one.result))))
-    on: dict[str, list[Row | None]] = {}
-    for name in (machine.machine for machine in decided.decision.machines):
-        on[name] = [next((one for one in row if one.machine == name), None) for row in rows.values()]
-    (first, leading), *others = on.items()
-    columns: dict[str, Sequence[str | Cell]] = {"Configuration": list(rows)}
-    for name, here in others:
-        heading = "Ratio" if len(others) == 1 else f"Ratio to {name}"
-        columns[heading] = list(map(_ratio, leading, here))
-    unit = decided.speed_heading
-    columns |= {f"{capitalised(name)}: {unit}": list(map(_speed, here)) for name, here in [(first, leading), *others]}
-    return Table.of(columns)
+    configurations = grouped(everyone, lambda one: brief(name_by(keys, configuration_values(one.result))))
+    first, *others = (on.machine for on in decided.decision.machines)
+
+    def row_on(machine: str, name: str) -> Row | None:
+        return next((row for row in configurations[name] if row.machine == machine), None)
+
+    def ratio_column(machine: str) -> Column[str]:
+        heading = "Ratio" if len(others) == 1 else f"Ratio to {machine}"
+        return Column(heading, lambda name: _ratio(row_on(first, name), row_on(machine, name)))
+
+    def speed_column(machine: str) -> Column[str]:
+        return Column(f"{capitalised(machine)}: {decided.speed_heading}", lambda name: _speed(row_on(machine, name)))
+
+    names: Column[str] = Column("Configuration", str, "name")
+    columns = [names, *map(ratio_column, others), *map(speed_column, [first, *others])]
+    return Table.of(columns, list(configurations))
 
 
 def _speed(one: Row | None) -> Cell:

@@ -1,15 +1,19 @@
 """A search's progress and its table, for the terminal."""
 
+from dataclasses import replace
+
 from rich.console import Console
 from rich.text import Text
 
 from pipeline.decision.record import Judgement
-from pipeline.report.advice import latency_cell, print_answer, status_words
+from pipeline.report import columns
+from pipeline.report.advice import print_answer
 from pipeline.report.answer import DISTURBED, legend, loss_words, name_of, pace_words, race_words
-from pipeline.report.decided import Decided
-from pipeline.report.figures import quality_metric, quality_words, ratio_words
+from pipeline.report.decided import Decided, Row
+from pipeline.report.figures import ratio_words
 from pipeline.report.names import brief
 from pipeline.report.remarks import reference_words
+from pipeline.report.table import Table
 from pipeline.report.terminal_table import print_table
 
 _SCREENING = " screening=true"
@@ -35,18 +39,12 @@ def print_search(console: Console, decided: Decided) -> None:
     """Print a row for each configuration that was measured, in the order of the search, and then the answer."""
     first_tried = {result.id: place for place, result in enumerate(decided.results)}
     rows = sorted(decided.rows(), key=lambda row: min(first_tried[id_] for id_ in row.job.result_ids))
-    signs = ["" if row.job.latency_ms else DISTURBED for row in rows]
-    columns = {
-        "trial": [f"{row.label} {sign}".strip() for row, sign in zip(rows, signs, strict=True)],
-        "ms": [latency_cell(row) for row in rows],
-        "speed-\nup": [f"{row.job.speedup.estimate:.2f}×" if row.job.speedup else "–" for row in rows],
-    }
-    if metric := quality_metric(decided.done):
-        heading = f"{metric.label.split()[-1][:9]}\n{metric.unit}".strip()
-        columns[heading] = [quality_words(row.result, metric) for row in rows]
     if rows:
-        print_table(console, columns | {"decision": [status_words(row.job) for row in rows]}, prose=["decision"])
-        for line in (*legend("".join(signs)), *reference_words(decided.done), _HOW_TO_READ):
+        speedup = replace(columns.SPEEDUP, terminal_heading="speed-\nup", terminal_form="{text}")
+        names = columns.name("trial", lambda row: row.label, _disturbed_mark)
+        status = replace(columns.STATUS, terminal_heading="decision")
+        print_table(console, Table.of([names, columns.LATENCY, speedup, *columns.quality(rows), status], rows))
+        for line in (*legend("".join(map(_disturbed_mark, rows))), *reference_words(decided.done), _HOW_TO_READ):
             console.print(Text(line))
     for result in decided.results:
         if result.outcome != "done":
@@ -57,3 +55,7 @@ def print_search(console: Console, decided: Decided) -> None:
         notes = decided.result(on.winner.result_id).notes if on.winner else []
         for line in (*race_words(decided.races[-1:], on.jobs), *(f"Note: {note}" for note in notes)):
             console.print(Text(line))
+
+
+def _disturbed_mark(row: Row) -> str:
+    return "" if row.is_measured else DISTURBED

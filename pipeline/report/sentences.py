@@ -10,7 +10,7 @@ from pipeline.decision.record import Judgement
 from pipeline.errors import some
 from pipeline.report.names import without_defaults
 from pipeline.results.formatting import number
-from pipeline.results.metrics import metric_named
+from pipeline.results.metrics import OWN
 from pipeline.results.scores import Score
 from pipeline.stats.location import calls_needed
 
@@ -21,6 +21,11 @@ _UNITS = {"latency": "ms", "percentile": "ms", "memory": "MB", "throughput": "sa
 def why_words(job: Judgement) -> str:
     """Return why the job did not win, as part of a sentence. It is empty for the winner."""
     return reasons_words(job.reasons[:1] if job.status == "slower" else job.reasons)
+
+
+def status_words(job: Judgement) -> str:
+    """Return the job's status with its reasons."""
+    return f"{job.status}: {why_words(job)}" if job.reasons else job.status
 
 
 def reasons_words(against: Sequence[Reason]) -> str:
@@ -43,14 +48,14 @@ def reason_words(reason: Reason) -> str:
             return f"it was not scored; on {samples} held-out samples it is {number(points)} points from the original"
         case reasons.LossUnknown(metric):
             if metric:
-                return f"its {metric_named(metric).label} was not measured"
+                return f"its {metric.removeprefix(OWN)} was not measured"
             return "its accuracy was not measured; set data.eval or data.evaluate"
         case reasons.OriginalUnfinished():
             return "its loss is unknown, since no job at the model's full input size finished"
         case reasons.SeenByFit():
             return "it was fitted to samples of data.eval, so its loss is unknown; give data.calibration other samples"
         case reasons.ScoreNotFinite(metric):
-            return f"its {metric_named(metric).label} is not a number"
+            return f"its {metric.removeprefix(OWN)} is not a number"
         case reasons.DropOverLimit(score, limit):
             return _over_limit_words(score, limit)
         case reasons.DropUncertain():
@@ -103,15 +108,14 @@ def doubt_sentence(doubt: Doubt) -> str:
         case reasons.LossUnknown():
             return "Its accuracy was not measured; data.eval or data.evaluate adds that."
         case reasons.NoInterval():
-            return "Its loss has no interval; a data.evaluate that returns a score for each sample earns one."
+            return "Its loss has no interval; data.evaluate can return a score for each sample, or an Aggregate."
         case reasons.SlowerThanOriginal():
             return "It is slower than the unoptimised model, which was not among the jobs or missed a limit."
         case reasons.NothingFaster():
             return "Nothing within the limits is faster than the original model."
         case reasons.SlowedByOthers():
             return "Other work slowed all of its rounds, so its times read too high; measure it on a quieter machine."
-        case reasons.BetterModel(name, metric, theirs, ours):
-            kind = metric_named(metric)
+        case reasons.BetterModel(name, kind, theirs, ours):
             return (
                 f"Each model's loss is against itself. Unoptimised, {without_defaults(name)} has "
                 f"{kind.in_words(theirs)}, and this one {kind.in_words(ours)}."
@@ -141,11 +145,11 @@ def first_of(names: list[str]) -> str:
 
 def amount_words(score: Score, amount: float) -> str:
     """Return an amount of the score's metric, with the digits that suit it and without its unit."""
-    return format(amount, "z.3g" if score.kind.is_own else f"z.{score.kind.digits}f")
+    return format(amount, f"z.{score.kind.digits}f" if score.kind.is_percent else "z.3g")
 
 
 def _over_limit_words(score: Score, limit: float) -> str:
-    if not score.kind.is_own:
+    if score.kind.is_percent:
         return f"{score.kind.label} drop is {number(score.drop.estimate)} points, over {limit:g}"
     went = f"{score.kind.label} went from {score.before:.4g} to {score.after:.4g}"
     if score.better:
@@ -158,7 +162,7 @@ def _over_limit_words(score: Score, limit: float) -> str:
 
 def _uncertain_drop_words(reason: reasons.DropUncertain) -> str:
     score, needed = reason.score, reason.samples_needed
-    unit = "" if score.kind.is_own else " points"
+    unit = " points" if score.kind.is_percent else ""
     settle = f"; about {needed:,} samples would settle it" if needed else ""
     allowed = f"over the limit of {reason.limit:.3g}"
     if reason.bound > reason.limit:

@@ -2,33 +2,34 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from pipeline.analysis.scale import steady_throughput
 from pipeline.decision.record import Judgement, MachineDecision
+from pipeline.report import columns
 from pipeline.report.advice import print_answer
 from pipeline.report.answer import DISTURBED, legend, marks, race_words
-from pipeline.report.decided import Decided
-from pipeline.report.figures import adjusted_rate, quality_metric, quality_words, speedup_words
+from pipeline.report.decided import Decided, Row
+from pipeline.report.figures import adjusted_rate
 from pipeline.report.job_sentences import accuracy_words, audit_words, gate_words
 from pipeline.report.load import holds_word, rate_words
 from pipeline.report.names import full_name, machine, shared_settings, short_name, shortened
 from pipeline.report.remarks import context_words, remarks, unfinished_jobs, which
-from pipeline.report.terminal_table import Columns, print_table
+from pipeline.report.table import Cell, Column, Table
+from pipeline.report.terminal_table import print_table
 from pipeline.results.formatting import number
 from pipeline.results.metrics import COSTS
-from pipeline.results.result import UNCHANGED, Result, Speedup
+from pipeline.results.result import Result, Speedup, StageResult, Timing
 
 _CLOCKS = {
     "host": "the CPU's clock",
     "synchronized_host": "the CPU's clock, synchronized",
     "cuda_events": "CUDA events",
 }
-_VERDICT_STYLES = {"faster": "green", "slower": "red", "unclear": "yellow"}
-# The most redundant first: samples per second say the same as time per sample, and an interval implies its verdict.
-_DISPENSABLE = ("ms per\nsample", "spar-\nsity", "verdict", "p50\nms", "rate\n/s", "samples\n/s")
+_STEP_SPEEDUP = replace(columns.SPEEDUP, terminal_heading="step speed-up\n(95% interval)")
 
 
 def print_results(console: Console, decided: Decided) -> None:
@@ -54,30 +55,24 @@ def print_results(console: Console, decided: Decided) -> None:
 
 def _print_machine(console: Console, decided: Decided, on: MachineDecision) -> None:
     jobs = {id_: job for job in on.jobs for id_ in job.result_ids}
-    rows = [(result, jobs[result.id]) for result in decided.results if result.id in jobs]
-    here, is_served = [result for result, _ in rows], any(result.server for result, _ in rows)
+    here = [result for result in decided.results if result.id in jobs]
+    rows = [Row(jobs[result.id], result, on.machine, is_under_load=False) for result in here]
     console.print(Text(_heading(here), style="bold"))
     if len(decided.results) == 1:
-        print_table(console, _stage_table(*rows[0]), dispensable=_DISPENSABLE)
-        console.print(Text("\n".join([*_job_lines(*rows[0]), ""])))
+        print_table(console, _stage_table(rows[0]))
+        console.print(Text("\n".join([*_job_lines(rows[0].result, rows[0].job), ""])))
         print_answer(console, on, decided.decision.limits)
         return
-    print_table(console, _server_table(rows) if is_served else _sweep_table(rows), dispensable=_DISPENSABLE)
-    used_marks = "".join(_marks(result, job) for result, job in rows)
-    console.print(Text("\n".join([*legend(used_marks), *context_words(here), ""])))
+    is_served = any(result.server for result in here)
+    print_table(console, _server_table(rows) if is_served else _sweep_table(rows))
+    console.print(Text("\n".join([*legend("".join(map(_marks, rows))), *context_words(here), ""])))
     print_answer(console, on, decided.decision.limits)
     console.print(Text("\n".join([*race_words(decided.races, on.jobs), *([] if is_served else _sweep_lines(here))])))
 
 
-def _marks(result: Result, job: Judgement) -> str:
-    """A repeat can have met a busy machine although its configuration was measured."""
-    is_disturbed_repeat = job.latency_ms and "adjusted.latency_ms" not in result.figures
-    return marks(job) + (DISTURBED if is_disturbed_repeat else "")
-
-
-def verdict_text(speedup: Speedup | None) -> Text:
-    """The verdict in its colour; empty if there is none."""
-    return Text(speedup.verdict, style=_VERDICT_STYLES.get(speedup.verdict, "")) if speedup else Text("")
+def _marks(row: Row) -> str:
+    is_disturbed_repeat = row.job.latency_ms and not row.is_measured
+    return marks(row.job) + (DISTURBED if is_disturbed_repeat else "")
 
 
 def _heading(results: Sequence[Result]) -> str:
@@ -92,66 +87,20 @@ def _heading(results: Sequence[Result]) -> str:
     )
 
 
-def _share(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
+def _sweep_table(rows: Sequence[Row]) -> Table:
+    quality, names = columns.quality(rows), columns.name("job", lambda row: short_name(row.result), _marks)
+    has_zeros = any(row.result.stages[-1].sparsity and row.result.settings["prune"] for row in rows)
+    shown = [columns.BATCH, names, columns.LATENCY, columns.TIME_PER_SAMPLE, columns.THROUGHPUT]
+    if has_zeros or not quality:
+        shown.append(columns.SPARSITY)
+    return Table.of([*shown, columns.SPEEDUP, columns.VERDICT, *quality], rows)
 
 
-def _sweep_table(rows: Sequence[tuple[Result, Judgement]]) -> Columns:
-    results = [result for result, _ in rows]
-    latencies = [r.figures.get("adjusted.latency_ms", r.final.latency_ms.estimate) for r in results]
-    is_measured = ["adjusted.latency_ms" in result.figures for result in results]
-    speedups = [
-        (UNCHANGED if job.is_original else job.speedup) if measured else None
-        for (_, job), measured in zip(rows, is_measured, strict=True)
-    ]
-    columns: dict[str, list[str | Text]] = {
-        "batch": [str(r.final.batch_size) for r in results],
-        "job": [f"{short_name(result)} {_marks(result, job)}".strip() for result, job in rows],
-        "latency\nms": [number(ms) for ms in latencies],
-        "ms per\nsample": [number(ms / r.final.samples_at_once) for ms, r in zip(latencies, results, strict=True)],
-        "samples\n/s": [number(r.figures.get("adjusted.throughput")) for r in results],
-        "spar-\nsity": [_share(r.stages[-1].sparsity) for r in results],
-        "speed-up\n(95% interval)": [speedup_words(speedup) for speedup in speedups],
-        "verdict": [verdict_text(speedup) for speedup in speedups],
-    }
-    quality = _quality_columns(results)
-    columns |= quality
-    if not any(columns["job"]):
-        del columns["job"]
-    if quality and not any(r.stages[-1].sparsity and r.settings["prune"] for r in results):
-        del columns["spar-\nsity"]
-    return columns
-
-
-def _server_table(rows: Sequence[tuple[Result, Judgement]]) -> Columns:
-    results = [result for result, _ in rows]
-
-    def figure(name: str) -> list[str | Text]:
-        return [number(result.figures.get(f"server.{name}")) for result in results]
-
-    columns: dict[str, list[str | Text]] = {
-        "batch\nup to": [str(r.final.batch_size) for r in results],
-        "job": [f"{shortened(job.name)} {_marks(result, job)}".strip() for result, job in rows],
-        "rate\n/s": figure("rate"),
-        "p50\nms": figure("latency_p50_ms"),
-        "p99\nms": figure("latency_p99_ms"),
-        "holds": list(map(holds_word, results)),
-        "highest rate, /s\n(likely range)": [_highest_rate(result, job) for result, job in rows],
-    }
-    return {name: cells for name, cells in columns.items() if set(map(str, cells)) - {"", "–"}} | _quality_columns(
-        results
-    )
-
-
-def _highest_rate(result: Result, job: Judgement) -> str:
-    return rate_words(job.load) if result.settings.get("latency_limit_ms") else "–"
-
-
-def _quality_columns(results: Sequence[Result]) -> dict[str, list[str | Text]]:
-    if (metric := quality_metric(results)) is None:
-        return {}
-    label = metric.label[:9] if metric.is_own else metric.label.split()[-1]
-    return {f"{label}\n{metric.unit}".strip(): [quality_words(r, metric) for r in results]}
+def _server_table(rows: Sequence[Row]) -> Table:
+    batch = replace(columns.BATCH, terminal_heading="batch\nup to")
+    names = columns.name("job", lambda row: shortened(row.job.name), _marks)
+    figures = [*columns.of_scenarios(rows), columns.HOLDS, columns.HIGHEST_RATE, *columns.quality(rows)]
+    return Table.of([batch, names, *figures], rows)
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:
@@ -166,20 +115,32 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _stage_table(result: Result, job: Judgement) -> Columns:
-    stages = result.stages
-    timings = [result.timings[stage.timing] for stage in stages]
-    steps = [stage.step_speedup if job.latency_ms else None for stage in stages]
-    mark = "" if job.latency_ms else f" {DISTURBED}"
-    return {
-        "stage": [stage.name + mark for stage in stages],
-        "latency\nms": [number(timing.steady_latency_ms.estimate) for timing in timings],
-        "ms per\nsample": [number(timing.steady_latency_ms.estimate / timing.samples_at_once) for timing in timings],
-        "samples\n/s": [number(steady_throughput(timing)) for timing in timings],
-        "spar-\nsity": [_share(stage.sparsity) for stage in stages],
-        "step speed-up\n(95% interval)": [speedup_words(step) for step in steps],
-        "verdict": [verdict_text(step) for step in steps],
-    }
+def _stage_table(row: Row) -> Table:
+    """Return a lone job's table, which has a row for each of its stages."""
+    mark = "" if row.is_measured else f" {DISTURBED}"
+
+    def timing(stage: StageResult) -> Timing:
+        return row.result.timings[stage.timing]
+
+    def latency_ms(stage: StageResult) -> float:
+        return timing(stage).steady_latency_ms.estimate
+
+    def step(stage: StageResult) -> Speedup | None:
+        return stage.step_speedup if row.is_measured else None
+
+    def like(column: Column[Any], cell: Callable[[StageResult], Cell]) -> Column[StageResult]:
+        return replace(column, cell=cell)
+
+    stage_columns: list[Column[StageResult]] = [
+        Column("stage", lambda stage: stage.name + mark, "word"),
+        like(columns.LATENCY, lambda stage: Cell.of(latency_ms(stage))),
+        like(columns.TIME_PER_SAMPLE, lambda stage: Cell.of(latency_ms(stage) / timing(stage).samples_at_once)),
+        like(columns.THROUGHPUT, lambda stage: Cell.of(steady_throughput(timing(stage)))),
+        like(columns.SPARSITY, lambda stage: columns.sparsity_cell(stage.sparsity)),
+        like(_STEP_SPEEDUP, lambda stage: columns.speedup_cell(step(stage))),
+        like(columns.VERDICT, lambda stage: columns.verdict_cell(step(stage))),
+    ]
+    return Table.of(stage_columns, row.result.stages)
 
 
 def _job_lines(result: Result, job: Judgement) -> list[str]:

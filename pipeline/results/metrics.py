@@ -1,29 +1,37 @@
-"""The metrics that people are shown, in one table: what each is called, its unit, and which way is better."""
+"""What a metric is: its name, its unit and which way is better. Each task declares its own metrics of quality."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
 from pipeline.results.formatting import number
 
-# Before the names that `data.evaluate` returns.
+# This stands before the names that `data.evaluate` returns.
 OWN = "eval."
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A figure of a result. `name` is its key there and in MLflow."""
+    """A figure of a result. `name` is its key there and in MLflow, and `label` is what people read."""
 
     name: str
     label: str
     unit: str = ""
-    better: Literal["higher", "lower"] | None = None  # None: a change either way counts as a loss
-    # For a metric of quality: its task and, for a classifier's, the `module:function` that scores each sample.
-    task: str | None = None
-    scorer: str | None = None
-    is_headline: bool = False  # the first such that a job has is the one that tables show and limits apply to
-    is_relative: bool = False  # scored against the unoptimised model's answers, which by that have 100%
-    is_share: bool = False  # of samples that are each right or wrong
-    digits: int = 1  # after the point, of a percentage
+    # With None, a change either way counts as a loss.
+    better: Literal["higher", "lower"] | None = None
+    # The first headline metric that a job has is the one that tables show and that limits apply to.
+    is_headline: bool = False
+    # It is scored against the unoptimised model's answers, so that model has 100%.
+    is_relative: bool = False
+    # It is a share of samples that are each right or wrong.
+    is_share: bool = False
+    # A percentage is shown with this many digits after the point.
+    digits: int = 1
+
+    @property
+    def is_percent(self) -> bool:
+        """Whether it is in percent, so that its drop is in points."""
+        return self.unit == "%"
 
     @property
     def is_own(self) -> bool:
@@ -44,24 +52,6 @@ class Metric:
         return f"{self.label} {self.format(value)}{'' if self.unit == '%' else ' '}{self.unit}".strip()
 
 
-def _classification(name: str, label: str, **flags: bool) -> Metric:
-    scorer = f"pipeline.quality.top_classes:{name}"
-    return Metric(name, label, "%", "higher", "classification", scorer, is_share=True, **flags)
-
-
-def _closeness(name: str, label: str, task: str) -> Metric:
-    return Metric(name, label, "%", "higher", task, is_headline=True, is_relative=True, digits=2)
-
-
-QUALITY = (
-    _classification("top1", "top-1", is_headline=True),
-    _classification("top5", "top-5"),
-    _classification("agreement", "agreement", is_headline=True, is_relative=True),
-    _closeness("cosine", "cosine", "embedding"),
-    Metric("wer", "WER", "%", "lower", "transcription", is_headline=True, digits=2),
-    _closeness("word_agreement", "word agreement", "transcription"),
-    _closeness("output_match", "output match", "other"),
-)
 # What a single job prints below its table.
 COSTS = (
     Metric("first_call_ms", "first call", "ms", "lower"),
@@ -76,9 +66,10 @@ COSTS = (
     Metric("gmacs", "arithmetic", "GMACs per sample", "lower"),
     Metric("energy_per_sample_mj", "energy", "mJ per sample", "lower"),
 )
-METRICS = {metric.name: metric for metric in (*QUALITY, *COSTS)}
 
 
-def metric_named(name: str) -> Metric:
-    """From the table, or the user's own for `eval.NAME`."""
-    return Metric(name, name.removeprefix(OWN)) if name.startswith(OWN) else METRICS[name]
+def own_metric(name: str, higher_is_better: Container[str], lower_is_better: Container[str]) -> Metric:
+    """Return the metric of a name that `data.evaluate` returns."""
+    if name in higher_is_better:
+        return Metric(OWN + name, name, better="higher")
+    return Metric(OWN + name, name, better="lower" if name in lower_is_better else None)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pipeline.results.metrics import Metric
+
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
@@ -13,7 +15,7 @@ class Profile:
     calibration_samples: int
     eval_samples: int
     own_evaluation_seconds: float  # of `data.evaluate`, on the unoptimised model
-    metrics: list[str]  # of quality, that a finalist will have
+    metrics: list[Metric]  # of quality, that a finalist will have
     convolution_share: float  # this and the next two are shares of the prunable weights
     feedforward_share: float
     block_share: float

@@ -2,20 +2,18 @@
 
 import math
 from dataclasses import astuple, dataclass, field, replace
-from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
-import msgspec
-
-from pipeline.errors import UserError
-from pipeline.files import write_atomically
 from pipeline.identity import Identity
 from pipeline.results.interval import Interval
 from pipeline.results.load import Serving
+from pipeline.results.metrics import Metric
+from pipeline.results.scores import Score
 
 FORMAT_VERSION = 1
-RESULT_FILE = "result.json"
+# Raise this when the same model comes to have other hashes. A result of an earlier number is known by its outputs.
+HASH_VERSION = 2
 
 Outcome = Literal["done", "skipped", "failed"]
 Cause = Literal["wrong_answers", "out_of_time"]
@@ -147,6 +145,8 @@ class Measurement:
     gate: Gate | None = None
     figures: dict[str, float] = field(default_factory=dict)  # by metric name
     facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
+    metrics: list[Metric] = field(default_factory=list)  # The metrics of quality that its task has.
+    scores: list[Score] = field(default_factory=list)  # Its score on each of those, beside the original's.
     layers: list[Layer] = field(default_factory=list)
     classes: list[ClassCount] = field(default_factory=list)
     curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
@@ -161,6 +161,8 @@ class Measurement:
             self,
             figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
             facts=self.facts | other.facts,
+            metrics=self.metrics or other.metrics,
+            scores=self.scores or other.scores,
             classes=self.classes or other.classes,
             findings=[*self.findings, *other.findings],
             notes=[*self.notes, *other.notes],
@@ -176,6 +178,7 @@ class Result(Measurement):
     """All that is stored of one job, whatever its outcome. Only one that is done has a measurement."""
 
     format_version: int
+    hash_version: int = 1
     id: str
     sweep: str
     index: int
@@ -212,42 +215,3 @@ def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
     """Whether their times are those of one kind of machine. CPU extensions count only where both record them."""
     extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
     return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2
-
-
-def encode_result(result: Result) -> bytes:
-    """The content of result.json, with the identifying fields first."""
-    plain = msgspec.to_builtins(result)
-    head = {key: plain[key] for key in ("format_version", "id", "sweep", "name", "outcome", "reason")}
-    return msgspec.json.encode(head | plain) + b"\n"
-
-
-def write_result(result: Result, folder: Path) -> None:
-    """Write result.json into the folder, whole or not at all."""
-    write_atomically(folder / RESULT_FILE, encode_result(result))
-
-
-def read_result(path: str | Path) -> Result:
-    """Read a `result.json`, or the one in a job's folder."""
-    path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
-    try:
-        plain = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-        version = plain.get("format_version") if isinstance(plain, dict) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade the package."
-            )
-        result = msgspec.convert(plain, Result)
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). Copy it again, or rerun its job.") from None
-    if result.outcome == "done" and not _has_its_timings(result):
-        raise UserError(f"{path} is damaged (its timings are missing). Copy it again, or rerun its job.")
-    if result.outcome == "done" and not {"model", "prune"} <= set(result.settings):
-        raise UserError(f"{path} is damaged (its settings are missing). Copy it again, or rerun its job.")
-    return result
-
-
-def _has_its_timings(result: Result) -> bool:
-    named = bool(result.stages) and {stage.timing for stage in result.stages} <= set(result.timings)
-    return named and all(timing.is_whole for timing in result.timings.values())

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pipeline.engine import Session
+from pipeline.runner import Session
 from pipeline.tensors import Inputs, map_tensors, tensor_names, tensors_in
 from pipeline.workload import Workload
 

@@ -10,8 +10,8 @@ import torch
 
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
-from pipeline.engine import LENGTH, Session
 from pipeline.errors import Unsupported
+from pipeline.runner import LENGTH, Session
 from pipeline.runtimes.conversion import FIRST_CALL, converting
 from pipeline.runtimes.eager import Eager
 from pipeline.runtimes.graph_engine import captured

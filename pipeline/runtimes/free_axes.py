@@ -2,8 +2,8 @@
 
 import torch
 
-from pipeline.engine import BATCH, LENGTH
 from pipeline.lengths import length_of
+from pipeline.runner import BATCH, LENGTH
 from pipeline.tensors import tensors_in
 from pipeline.workload import Workload
 
@@ -16,7 +16,7 @@ def choices_of(workload: Workload) -> list[frozenset[str]]:
     free = workload.replace(engine=None).free_axes
     # A graph for any batch size would keep the axis that the model squeezes away.
     is_squeezed = workload.source.probe.squeezes and workload.batch_size == 1
-    if is_squeezed or (workload.source.predates_identity and set(workload.input_axes) != {0}):
+    if is_squeezed:
         free -= {BATCH}
     return list(dict.fromkeys([free, free - {LENGTH}, free - {BATCH}, frozenset()]))
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from pipeline.diagnostics.memory import held_bytes
-from pipeline.engine import Session
+from pipeline.runner import Session
 from pipeline.runtimes.buffers import through_buffers
 from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.runtime import Target, need_one_length

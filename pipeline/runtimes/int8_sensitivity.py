@@ -17,9 +17,9 @@ from torch import nn
 
 from pipeline import progress
 from pipeline.data.calibration import Calibration
-from pipeline.engine import BATCH
 from pipeline.lengths import repeated_to
 from pipeline.models.probe import call_model
+from pipeline.runner import BATCH
 from pipeline.runtimes.onnx_export import OnnxModel
 from pipeline.runtimes.runtime import Target
 from pipeline.tensors import Inputs

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from pipeline.diagnostics.memory import footprint_bytes
-from pipeline.engine import BATCH, Engine, Loader, Session
+from pipeline.engine import Engine, Loader
 from pipeline.errors import UserError, import_extra
+from pipeline.runner import BATCH, Session
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.onnx_export import OnnxModel, files_of
 from pipeline.runtimes.onnx_layers import int8_share

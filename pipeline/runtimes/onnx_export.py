@@ -13,10 +13,10 @@ import torch
 from pipeline import progress
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
-from pipeline.engine import BATCH, LENGTH
 from pipeline.errors import Unsupported
 from pipeline.lengths import length_of, repeated_to
 from pipeline.models.identity import workload_digest
+from pipeline.runner import BATCH, LENGTH
 from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
@@ -66,13 +66,12 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
 
 
 def _key(workload: Workload, free: frozenset[str]) -> object:
-    key = (workload_digest(workload), workload.device.type, metadata.version("onnxscript"))
-    if not free:
-        return key, [tensor.shape for tensor in tensors_in(workload.inputs)]
-    if free == {BATCH} and not workload.length_axes:
-        return key
-    sizes = {BATCH: workload.batch_size, LENGTH: length_of(workload.inputs, workload.length_axes)}
-    return key, {name: None if name in free else size for name, size in sizes.items()}
+    """An axis that the file leaves free serves every size, so its size is no part of the key."""
+    shapes = [
+        [axes.get(at, size) for at, size in enumerate(tensor.shape)]
+        for tensor, axes in zip(tensors_in(workload.inputs), workload.named_axes(free), strict=True)
+    ]
+    return workload_digest(workload), workload.device.type, metadata.version("onnxscript"), shapes
 
 
 def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:

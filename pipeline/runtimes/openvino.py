@@ -14,8 +14,9 @@ import torch
 from pipeline.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.diagnostics.memory import footprint_bytes
-from pipeline.engine import BATCH, LENGTH, Engine, Loader, Session
+from pipeline.engine import Engine, Loader
 from pipeline.errors import Unsupported, import_extra
+from pipeline.runner import BATCH, LENGTH, Session
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
 from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.int8_sensitivity import sensitive_nodes
@@ -178,8 +179,7 @@ def _native_precisions() -> list[str]:
 
 
 def _converted(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
-    # The runs of format 1, for which the cache makes nothing, had 8-bit weights on every CPU.
-    seven_bits = target.needs_calibration and needs_seven_bit_weights() and not cache.makes_nothing
+    seven_bits = target.needs_calibration and needs_seven_bit_weights()
 
     def fill(entry: Path) -> None:
         with converting("converting for OpenVINO"):
@@ -193,7 +193,7 @@ def _converted(exported: OnnxModel, target: Target, calibration: Calibration, ca
             _library().save_model(model, entry / FILE, compress_to_fp16=False)
 
     int8 = target.precision == "int8" and (target.int8_key(calibration), metadata.version("nncf"))
-    key = (exported.file.parent.name, _library().__version__, int8, *(["seven bits"] if seven_bits else []))
+    key = (exported.file.parent.name, _library().__version__, int8, seven_bits)
     return cache.entry("openvino", key, fill) / FILE
 
 

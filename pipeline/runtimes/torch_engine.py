@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
-from pipeline.engine import BATCH, LENGTH, Engine, Loader, Session
+from pipeline.engine import Engine, Loader
 from pipeline.errors import UserError, one_line
 from pipeline.flags import readable_switches
+from pipeline.runner import BATCH, LENGTH, Session
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
 from pipeline.runtimes.runtime import LOADERS

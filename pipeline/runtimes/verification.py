@@ -28,7 +28,6 @@ VARIATIONS = 3
 # A quarter of a transformer's products have no weights, and may stay in float.
 LITTLE_INT8 = 0.5
 HEADROOM = 8
-DAMAGE = "runtime.damage"
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,7 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
 def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
     batch = next(dataset.batches(SAMPLES, None if among else 0, among))
     # Answers at padded positions mean nothing, and calibration has seen none.
-    if source.lengths_vary and (
-        source.source.probe.padding_matters or source.source.task in ("other", "transcription")
-    ):
+    if source.lengths_vary and (source.source.probe.padding_matters or source.source.task.answers_each_position):
         samples = list(dataset.load(batch.indices))
         shortest = min(length_of(dataset.collate([sample]), source.length_axes) or 1 for sample in samples)
         alone = [padded_to(dataset.collate([sample]), source.length_axes, shortest) for sample in samples]
@@ -101,15 +98,11 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
     is_unfit = target.needs_calibration and not is_calibrated
     if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
         raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
-    in_detail = not (is_unfit or converted.source.predates_identity)
-    if not variation and (fault := _fault(got, expected, error, precision, in_detail)):
+    if not variation and (fault := _fault(got, expected, error, precision, in_detail=not is_unfit)):
         raise WrongAnswers(
             f"runtime={target.runtime} in {precision} gives wrong answers: {fault}. "
             "Use another runtime or a wider precision."
         )
-    if converted.source.predates_identity and (fault := _fault(got, expected, error, precision, not is_unfit)):
-        # What format 1 measured must still be built, although it was checked less closely.
-        converted = converted.noting(facts={DAMAGE: fault})
     if is_unfit:
         converted = converted.noting(
             "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",

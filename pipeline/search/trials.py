@@ -11,7 +11,6 @@ from pipeline.decision.limits import CHANGES_PER_POINT, Limits
 from pipeline.decision.quality_checks import quality_reasons
 from pipeline.decision.speed_checks import overshoot
 from pipeline.results.cutoffs import Cutoffs
-from pipeline.results.metrics import metric_named
 from pipeline.results.result import Result
 from pipeline.search.budget import Budget
 from pipeline.search.space import Space, Values, engine_of, is_narrow
@@ -139,14 +138,14 @@ class Trials:
     @property
     def points(self) -> float:
         """How many points the task's own metric may lose."""
-        headline = next((name for name in self.budget.profile.metrics if metric_named(name).is_headline), None)
+        headline = next((metric.name for metric in self.budget.profile.metrics if metric.is_headline), None)
         points = self.limits.points_for(headline)
         return math.inf if points is None else points
 
     @property
     def passing_loss(self) -> float:
         """About how much a model may lose on the held-out samples."""
-        has_labels = any(not metric_named(name).is_relative for name in self.budget.profile.metrics)
+        has_labels = any(not metric.is_relative for metric in self.budget.profile.metrics)
         return self.points * (CHANGES_PER_POINT if has_labels else 1)
 
     @property

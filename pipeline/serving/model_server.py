@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from pipeline.engine import BATCH
 from pipeline.quality.predictions import output_axes
+from pipeline.runner import BATCH
 from pipeline.tensors import Inputs, layout_of, nesting_of, tensors_in
 from pipeline.timing.streams import Streams
 from pipeline.workload import Workload

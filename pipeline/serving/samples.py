@@ -1,10 +1,10 @@
 """What requests carry: single samples, ready as tensors on the host."""
 
 from pipeline.data.dataset import Dataset
-from pipeline.engine import BATCH, LENGTH
 from pipeline.errors import Unsupported
 from pipeline.lengths import split
 from pipeline.models.layers import size_bytes
+from pipeline.runner import BATCH, LENGTH
 from pipeline.tensors import Inputs, tensors_in, to_device
 from pipeline.workload import CPU, Workload
 

@@ -11,9 +11,9 @@ from pipeline.cache import digest
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
-from pipeline.engine import LENGTH
 from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
+from pipeline.runner import LENGTH
 from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_unheeded_options
 from pipeline.runtimes.stream_check import check_streams

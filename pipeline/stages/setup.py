@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from pipeline.models.identity import sketches, with_identity
 from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
 from pipeline.models.sources import watching_sources
+from pipeline.quality.choice import task_for
 from pipeline.settings import Settings
 from pipeline.tensors import Inputs, bind_module, plain_values_in, to_device
 from pipeline.workload import CPU, Workload
@@ -36,7 +38,7 @@ def setup(workload: None, settings: Settings) -> Workload:
 
     feeds_it_data = bool(data.eval or data.evaluate or data.calibration) or "runtime" in settings.active_stages
     with watching_sources(project) as sources:
-        model, info = build_model(settings, project, first_call)
+        model, info = build_model(settings, project, partial(task_for, settings.task), first_call)
         timed, question = inputs_for(info, settings, data, project), question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
         built, answer = _probed_where_it_runs(built, question, settings, feeds_it_data)
@@ -55,7 +57,7 @@ def setup(workload: None, settings: Settings) -> Workload:
         "code_sha256": info.code_digest,
         "model_input_shape": info.input_shape and str(list(info.input_shape)),
         "model_revision": info.revision,
-        "task": info.task,
+        "task": info.task.name,
     }
     built = with_identity(built, Identity(hashes, {"model": sketches(answer)}))
     return built.noting(facts={name: str(value) for name, value in facts.items() if value})

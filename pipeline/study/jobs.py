@@ -19,16 +19,18 @@ from pipeline.processes.workers import call_in_worker
 from pipeline.progress import Step
 from pipeline.redaction import redact, redact_tree
 from pipeline.results.cutoffs import Cutoffs
+from pipeline.results.metrics import Metric
 from pipeline.results.result import (
     FORMAT_VERSION,
+    HASH_VERSION,
     Cause,
     Environment,
     Finding,
     Measurement,
     Outcome,
     Result,
-    write_result,
 )
+from pipeline.results.result_file import write_result
 from pipeline.search.budget import OUT_OF_TIME
 from pipeline.settings import Settings
 from pipeline.settings.schema import JOB_KEYS
@@ -116,12 +118,15 @@ def make_result(
         figures={_storable(name): value for name, value in measurement.figures.items()},
         facts={_storable(name): _storable(value) for name, value in measurement.facts.items()},
         findings=[Finding(finding.name, _storable(finding.message)) for finding in measurement.findings],
+        metrics=list(map(_storable_metric, measurement.metrics)),
+        scores=[replace(score, kind=_storable_metric(score.kind)) for score in measurement.scores],
         classes=[replace(count, name=_storable(count.name)) for count in measurement.classes],
         notes=list(map(_storable, measurement.notes)),
     )
     return Result(
         **{part.name: getattr(measurement, part.name) for part in fields(Measurement)},
         format_version=FORMAT_VERSION,
+        hash_version=HASH_VERSION,
         id=uuid.uuid4().hex,
         sweep=job.sweep,
         index=job.index,
@@ -142,6 +147,10 @@ def make_result(
 
 def _storable(text: str) -> str:
     return printable(redact(str(text)))
+
+
+def _storable_metric(metric: Metric) -> Metric:
+    return replace(metric, name=_storable(metric.name), label=_storable(metric.label))
 
 
 def save(result: Result, folder: Path) -> None:

@@ -19,7 +19,8 @@ from pipeline.progress import Step
 from pipeline.report.decided import Decided
 from pipeline.report.files import write_report
 from pipeline.results.race import Race, write_race
-from pipeline.results.result import RESULT_FILE, Result
+from pipeline.results.result import Result
+from pipeline.results.result_file import RESULT_FILE
 from pipeline.study.jobs import Job, run_job
 from pipeline.study.preflight import Content
 from pipeline.study.races import Heat, called_off, race_or_reason

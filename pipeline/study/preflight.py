@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline import entry_points
 from pipeline.analysis.cells import grouped
 from pipeline.cache import digest
 from pipeline.errors import UserError
@@ -17,7 +18,7 @@ from pipeline.progress import Step
 from pipeline.settings import Settings
 from pipeline.settings.keys import Affects
 from pipeline.settings.schema import flatten
-from pipeline.settings.values import key_named
+from pipeline.settings.values import key_named, values_in_effect
 
 # The checks do not read keys of these kinds, or read only their largest value. Jobs that differ in nothing else are
 # checked once.
@@ -66,8 +67,9 @@ def _checked_values(settings: Settings) -> dict[str, Any]:
     return {key.name: values[key.name] for key in keys if key.is_stage_option or key.affects not in _NOT_CHECKED}
 
 
-def _plug_in_names(cell: Settings) -> tuple[str, str | None]:
-    return cell.runtime, cell.prune_method if cell.prune else None
+def _plug_in_names(cell: Settings) -> tuple[str, ...]:
+    values = values_in_effect(cell.plain())
+    return tuple(values[key] for key in entry_points.GROUPS if key in values)
 
 
 def _ask(function: str, cell: Settings, *more: object, on_step: Callable[[Step], None] = lambda step: None) -> Any:

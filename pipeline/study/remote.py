@@ -15,7 +15,8 @@ from pipeline.config.launcher import Launcher
 from pipeline.errors import UserError, one_line
 from pipeline.redaction import redact
 from pipeline.results.race import RACE_FILES, Race, read_race
-from pipeline.results.result import RESULT_FILE, Cause, Environment, Measurement, Outcome, Result, read_result
+from pipeline.results.result import Cause, Environment, Measurement, Outcome, Result
+from pipeline.results.result_file import RESULT_FILE, read_result
 from pipeline.search.budget import OUT_OF_TIME
 from pipeline.study import slurm
 from pipeline.study.jobs import LOG_FILE, Job, make_result

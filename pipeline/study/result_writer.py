@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.errors import UserError
-from pipeline.results.result import RESULT_FILE, Result, read_result, write_result
+from pipeline.results.result import Result
+from pipeline.results.result_file import RESULT_FILE, read_result, write_result
 from pipeline.study.jobs import save
 from pipeline.tracking.store import Store
 from pipeline.tracking.upload import upload

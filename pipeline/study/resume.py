@@ -11,7 +11,8 @@ from pipeline.config.grid import JobSpec
 from pipeline.errors import UserError
 from pipeline.identity import Identity
 from pipeline.results.race import RACE_FILES, Race, read_race
-from pipeline.results.result import RESULT_FILE, Result, read_result
+from pipeline.results.result import Result
+from pipeline.results.result_file import RESULT_FILE, read_result
 from pipeline.settings.values import written_values
 from pipeline.study.preflight import Content
 from pipeline.tracking.reading import Reader
@@ -44,8 +45,7 @@ def cell_key(cell: JobSpec, content: Content | None) -> str | None:
     versions = [*map(package_version, _PACKAGES), *content.plug_ins]
     where = {key: value for key, value in cell.launcher.items() if not key.endswith(("timeout_min", "parallelism"))}
     environment = {k: v for k, v in os.environ.items() if k.startswith(_SPEED_VARIABLES)} | dict(cell.environment)
-    mappings = (written_values(cell.settings.plain()), where, environment)
-    return digest([sorted(mapping.items()) for mapping in mappings], content.digest, versions)[:32]
+    return digest(written_values(cell.settings.plain()), where, environment, content.digest, versions)[:32]
 
 
 def races_on_disk(sweep_folder: Path) -> Iterator[Race]:

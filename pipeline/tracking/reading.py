@@ -11,7 +11,8 @@ from pipeline.analysis.cells import named_together
 from pipeline.decision.record import DECISION_FILE, Decision, read_decision
 from pipeline.errors import UserError, one_line
 from pipeline.results.race import Race, race_file, read_race
-from pipeline.results.result import RESULT_FILE, Result, read_result
+from pipeline.results.result import Result
+from pipeline.results.result_file import RESULT_FILE, read_result
 from pipeline.tracking.store import Store, literal, store_errors
 
 LATEST, PREVIOUS, ALL = "latest", "previous", "all"

@@ -162,9 +162,20 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
             f"The experiment {name} was deleted, and MLflow keeps its name. Choose another with tracking.experiment, "
             f"or restore it: mlflow experiments restore --experiment-id {experiment.experiment_id}"
         )
-    if create and experiment.tags.get(VIEW_TAG) != view_state():
-        client.set_experiment_tag(experiment.experiment_id, VIEW_TAG, view_state())
+    if create:
+        _save_view(client, experiment)
     return experiment.experiment_id
+
+
+def save_view(store: Store) -> None:
+    """Give the experiment the saved view that the link to its runs table opens."""
+    with store_errors(store.location):
+        _save_view(store.client, store.client.get_experiment(store.experiment_id))
+
+
+def _save_view(client: Any, experiment: Any) -> None:
+    if experiment.tags.get(VIEW_TAG) != view_state():
+        client.set_experiment_tag(experiment.experiment_id, VIEW_TAG, view_state())
 
 
 @contextmanager

@@ -14,19 +14,16 @@ from pipeline.report.answer import answer, doubts
 from pipeline.report.conclusion import about_the_sweep
 from pipeline.report.decided import Decided
 from pipeline.report.files import write_report
-from pipeline.report.markdown import escape
+from pipeline.report.table import escape_markdown
 from pipeline.results.race import Race
 from pipeline.tracking.commands import export_commands
 from pipeline.tracking.job_tags import log_decision
 from pipeline.tracking.reading import DECIDED_TAG, Reader, runs_of
 from pipeline.tracking.store import Store, store_errors
 from pipeline.tracking.upload import MAX_VALUE_LENGTH
-from pipeline.tracking.view import VIEW_TAG, view_state
 
 # On a summary run, once its sweep's runs have their adjusted figures.
 ADJUSTED_TAG = "adjusted"
-# Reading a sweep takes a while, so only this many are brought up to date unasked.
-NEWEST_SWEEPS = 20
 
 
 def sum_up_again(
@@ -56,16 +53,6 @@ def sum_up_again(
         title = f"{'Search' if decided.decision.search else 'Sweep'} {sweep}"
         files = write_report(decided, title, folder or Path(scratch), export_commands(store, reader.run_ids))
         attach_summary(store, sweep, decided, files)
-
-
-def bring_up_to_date(store: Store, warn: Callable[[str], None]) -> None:
-    """Give the newest sweeps their adjusted figures where they lack them, and the runs table its columns."""
-    for summary in store.search({"kind": "summary"}, limit=NEWEST_SWEEPS):
-        if ADJUSTED_TAG not in summary.data.tags:
-            sum_up_again(store, summary.data.tags["sweep"], warn)
-    with store_errors(store.location):
-        if store.client.get_experiment(store.experiment_id).tags.get(VIEW_TAG) != view_state():
-            store.client.set_experiment_tag(store.experiment_id, VIEW_TAG, view_state())
 
 
 def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[Path], resumed: bool = False) -> None:
@@ -100,7 +87,9 @@ def _description(store: Store, run_id: str, decided: Decided) -> str:
     pointer = f"\n\nThe other jobs are in [report.html]({report}), under Artifacts."
     paragraphs = []
     for on in decided.decision.machines:
-        paragraphs.append(f"**On {escape(on.machine)}.** {escape(answer(on, decided.decision.limits))}")
-        paragraphs += map(escape, doubts(on))
-    paragraphs += map(escape, about_the_sweep(decided.results))
+        paragraphs.append(
+            f"**On {escape_markdown(on.machine)}.** {escape_markdown(answer(on, decided.decision.limits))}"
+        )
+        paragraphs += map(escape_markdown, doubts(on))
+    paragraphs += map(escape_markdown, about_the_sweep(decided.results))
     return "\n\n".join(paragraphs)[: MAX_VALUE_LENGTH - len(pointer)] + pointer

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 from pipeline.cache import digest
 from pipeline.errors import UserError
 from pipeline.report import flat
-from pipeline.report.markdown import escape
-from pipeline.results.result import RESULT_FILE, Result, encode_result
+from pipeline.report.table import escape_markdown
+from pipeline.results.result import Result
+from pipeline.results.result_file import RESULT_FILE, encode_result
 from pipeline.tracking.reading import CUT_SHORT, Reader, reuse_tag
 from pipeline.tracking.store import Store, literal, store_errors
 
@@ -85,7 +86,7 @@ def _create_run(store: Store, result: Result) -> Any:
     remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
     tags = flat.tags(result) | {
         # MLflow renders the description as Markdown.
-        "mlflow.note.content": "\n\n".join(escape(text) for text in remarks if text),
+        "mlflow.note.content": "\n\n".join(escape_markdown(text) for text in remarks if text),
         "mlflow.source.git.commit": result.versions.get("git_commit", ""),
         "mlflow.source.name": "python -m pipeline",
     }

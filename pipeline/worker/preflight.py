@@ -17,7 +17,7 @@ from pipeline.identity import Identity, as_baseline
 from pipeline.job.chain import apply_stage, resolve_stage
 from pipeline.job.environment import device_of
 from pipeline.job.plug_ins import packages_of, used_by
-from pipeline.job.quality import task_of
+from pipeline.job.quality import evaluation_of
 from pipeline.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
@@ -104,7 +104,7 @@ def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object
         content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings.project))
     if settings.inputs:
         content.append(tensors_digest(tensors_in(setup.make_inputs(2))))
-    if task := task_of(setup, settings, uuid.uuid4().hex):
+    if task := evaluation_of(setup, settings, uuid.uuid4().hex):
         content += task.key
         identity |= task.identity(setup) if settings.resume else Identity()
     if data.calibration:

@@ -12,11 +12,12 @@ from pipeline.data.kinds import open_dataset
 from pipeline.errors import NotInstalled, UserError
 from pipeline.job.chain import final_workload
 from pipeline.job.environment import prepare_process
-from pipeline.job.quality import task_of
+from pipeline.job.quality import evaluation_of
 from pipeline.machine.device_lock import device_to_itself
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.structures import Structures
-from pipeline.results.metrics import QUALITY
+from pipeline.quality.task import Task
+from pipeline.results.metrics import Metric
 from pipeline.results.profile import Profile, Refusal
 from pipeline.settings import Settings
 from pipeline.settings.sections import PruningOptions
@@ -37,12 +38,8 @@ def profile(settings: Settings, sweep: str) -> Profile:
     evaluation = None
     if data.eval and not data.evaluate:
         evaluation = open_dataset("data.eval", data.eval, workload, data, settings.project)
-    start, has_labels = time.monotonic(), bool(evaluation and evaluation.class_count())
-    if data.evaluate and (task := task_of(workload, settings, sweep)):
-        metrics = [metric.name for metric in task.score(workload, workload)]
-    else:
-        tasks = [workload.source.task] if workload.source.task else ["classification", "other"]
-        metrics = [m.name for m in QUALITY if m.task in tasks and (has_labels or m.is_relative)]
+    start = time.monotonic()
+    metrics = _metrics_of(workload, settings, sweep, has_samples=len(calibration) > 1)
     weights = prunable_weights(workload.model).values()
     feedforward_share, block_share = _shares_of_structures(workload, settings)
     return Profile(
@@ -52,7 +49,7 @@ def profile(settings: Settings, sweep: str) -> Profile:
         threads=torch.get_num_threads(),
         calibration_samples=len(calibration) if calibration.is_real else 0,
         eval_samples=len(evaluation) if evaluation else 0,
-        metrics=metrics if evaluation or data.evaluate or calibration.is_real else [],
+        metrics=metrics,
         convolution_share=sum(w.numel() for w in weights if w.ndim > 2) / max(sum(w.numel() for w in weights), 1),
         feedforward_share=feedforward_share,
         block_share=block_share,
@@ -70,6 +67,21 @@ def refusals(cells: list[Settings]) -> list[Refusal | None]:
         except UserError as error:
             found.append(Refusal(str(error), is_not_installed=isinstance(error, NotInstalled)))
     return found
+
+
+def _metrics_of(workload: Workload, settings: Settings, sweep: str, has_samples: bool) -> list[Metric]:
+    """Return the metrics of quality that a scored job will have."""
+    data = settings.data
+    if data.evaluate or data.eval:
+        evaluation = evaluation_of(workload, settings, sweep)
+        assert evaluation
+        if not isinstance(evaluation, Task):
+            return list(evaluation.score(workload, workload))
+        has_labels = evaluation.dataset.class_count() is not None
+        return [metric for metric in evaluation.metrics if has_labels or metric.is_relative]
+    # The search has yet to say how many calibration samples it holds out, and any number shows the task.
+    evaluation = evaluation_of(workload, replace(settings, data=replace(data, holdout=1))) if has_samples else None
+    return [metric for metric in evaluation.metrics if metric.is_relative] if evaluation else []
 
 
 def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:

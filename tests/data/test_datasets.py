@@ -14,9 +14,9 @@ from pipeline.data.image_preprocessing import preprocessor_for
 from pipeline.job.quality import quality
 from pipeline.models.from_timm import info_of
 from pipeline.project import Project
-from pipeline.quality.classification import Classification
-from pipeline.quality.task import evaluate
-from pipeline.results.metrics import METRICS, QUALITY, Metric
+from pipeline.quality.evaluation import evaluate
+from pipeline.quality.task import Task
+from pipeline.results.metrics import Metric
 from pipeline.settings.sections import DataSettings
 from pipeline.stages.pruning import pruning
 from pipeline.stages.runtime import runtime
@@ -96,16 +96,22 @@ def test_one_dataset_serves_every_use(tagger, tmp_path, monkeypatch, recovery):
     assert "fit_to_ship" not in final.facts and 0 < final.figures["runtime.relative_error"] < 0.1
 
 
-def never_last(answers):
-    return answers.top[:, answers.classes - 1] != answers.labels
+TOP3 = Metric("top3", "top-3", "%", "higher")
 
 
-def test_a_metric_is_one_function_and_one_row(tagger, tmp_path, monkeypatch):
-    added = Metric("top3", "top-3", "%", "higher", "classification", "tests.data.test_datasets:never_last")
-    monkeypatch.setattr("pipeline.quality.classification.QUALITY", (*QUALITY, added))
-    monkeypatch.setitem(METRICS, added.name, added)
+class NeverLast(Task):
+    metrics = (TOP3,)
+
+    def answers_in(self, outputs, samples):
+        return outputs["logits"].argmin(dim=1).numpy()
+
+    def score(self, workload, reference):
+        return {TOP3: np.array([float(last != index % 4) for index, last in self.answers_of(workload)])}
+
+
+def test_a_task_needs_only_its_metrics_its_answers_and_their_scores(tagger, tmp_path):
     pruned = pruning(tagger, settings_with(prune=0.9))
-    figures = evaluate(Classification(Sentences("x"), tagger, Cache(tmp_path)), pruned, tagger).figures
+    figures = evaluate(NeverLast(Sentences("x"), tagger, Cache(tmp_path)), pruned, tagger).figures
     before, after = (
         100 * np.delete(w.model(**sentences(COUNT))["logits"].argmin(dim=1).numpy() != np.arange(COUNT) % 4, 7).mean()
         for w in (tagger, pruned)

@@ -22,7 +22,7 @@ from pipeline.report.lookup import result_named
 from pipeline.report.search import print_search
 from pipeline.report.terminal import print_results
 from pipeline.results.formatting import number
-from pipeline.results.result import write_result
+from pipeline.results.result_file import write_result
 from pipeline.tracking.commands import export_commands
 from tests.decision.test_rules import JOBS, sweep_of
 from tests.support.commands import SMALL, results_in, unwrapped

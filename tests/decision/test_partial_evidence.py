@@ -10,7 +10,8 @@ from pipeline.decision.record import Search
 from pipeline.identity import Identity
 from pipeline.results.interval import Interval
 from pipeline.results.load import Serving
-from pipeline.results.result import Finding, write_result
+from pipeline.results.result import Finding
+from pipeline.results.result_file import write_result
 from pipeline.settings.sections import DataSettings
 from pipeline.study.resume import finished
 from tests.support.results import (

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from pipeline.errors import UserError
+from pipeline.model_info import TaskTraits
 from pipeline.models.build import build_model
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.state import choose, load_state
@@ -175,9 +176,11 @@ def test_pickled_code_is_named_and_not_run(tmp_path):
 def test_a_whole_model_loads_only_when_trusted(tmp_path):
     torch.save(model := trained(), tmp_path / "a.pt")
     with pytest.raises(UserError, match="trust_checkpoint=true"):
-        build_model(ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt")), Project())
+        build_model(ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt")), Project(), lambda _: TaskTraits())
     built, source = build_model(
-        ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt"), trust_checkpoint=True), Project()
+        ModelKeys(model="resnet18", weights=str(tmp_path / "a.pt"), trust_checkpoint=True),
+        Project(),
+        lambda _: TaskTraits(),
     )
     assert torch.equal(built[0].weight, copy.deepcopy(model)[0].weight)
     assert source.preprocessing is None  # what is known of resnet18 does not hold for it

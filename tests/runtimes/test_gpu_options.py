@@ -157,7 +157,7 @@ def test_tensorrts_plan_belongs_to_its_gpu_and_is_sized_and_exported(digits, tmp
     job = measured(settings)
     assert job.figures["top1"] == pytest.approx(digits.top1, abs=2) and job.figures["runtime.int8_share"] == 1
     assert job.figures["size_mb"] > job.figures["runtime.plan_mb"] == 1
-    monkeypatch.setattr("pipeline.worker.export._pinned", list)
+    monkeypatch.setattr("pipeline.export.contents._pinned", list)
     assert "plans/a.engine" in export_here(settings, job, tmp_path / "out")["files"]
     fake.gpu = "Card B"
     measured(replace(settings, streams=1))

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.decision.limits import HEADLINE, Limits
+from pipeline.results.metrics import Metric
 from pipeline.results.profile import Profile
 from pipeline.search.budget import Budget
 from pipeline.search.space import Space
@@ -16,9 +17,11 @@ from pipeline.search.trials import Trial, Trials
 from pipeline.settings.sections import DataSettings, Int8Settings
 from tests.support.results import paired
 
+TOP1 = Metric("top1", "top-1", "%", "higher", is_headline=True)
+AGREEMENT = Metric("agreement", "agreement", "%", "higher", is_headline=True, is_relative=True)
 TRANSFORMER = Profile(
     **{"build_seconds": 1, "sample_seconds": 0.015, "threads": 1, "own_evaluation_seconds": 0},
-    **{"calibration_samples": 2000, "eval_samples": 1000, "metrics": ["top1", "agreement"]},
+    **{"calibration_samples": 2000, "eval_samples": 1000, "metrics": [TOP1, AGREEMENT]},
     **{"convolution_share": 0, "feedforward_share": 0.66, "block_share": 0.98},
 )
 GAINS = {"eager": 1, "onnxruntime": 2, "openvino": 1.8}
@@ -60,15 +63,13 @@ class Machine:
             figures |= {"holdout.loss": changed, "holdout.samples": 500}
         if trial.is_finalist:
             figures |= {"top1": 90 - changed / 4, "reference.top1": 90, "agreement": 100 - changed, "eval_images": 1000}
-        distilling = values.get("recovery") == "finetune" and not trial.is_finalist
-        took = JOB_SECONDS + distilling * values.get("stage.pruning.finetune.max_seconds", 0)
-        self.now += took
+        self.now += JOB_SECONDS
         chosen = {key: value for key, value in values.items() if "." not in key}
         chosen |= {"screening": not trial.is_finalist, "data": DataSettings(holdout=500)}
         chosen["int8"] = Int8Settings(values.get("int8.ranges", "extremes"), in_float)
         facts = {"holdout.metric": "probability_match", "model_sha256": repr(values)}
         made = paired(repr(values), gain=None if gain == 1 else gain, settings=chosen, figures=figures, facts=facts)
-        return replace(made, ended_at=made.started_at + took)
+        return replace(made, ended_at=made.started_at + JOB_SECONDS)
 
     @property
     def best(self):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import read_result
-from pipeline.tracking.summary import bring_up_to_date
+from pipeline.tracking.summary import sum_up_again
 from pipeline.tracking.upload import upload
 from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 
@@ -93,7 +93,7 @@ def test_a_stored_sweep_without_adjusted_figures_gains_them_and_loses_nothing(st
     upload(store, result, None)
     store.client.create_run(store.experiment_id, tags={"kind": "summary", "sweep": result.sweep})
     before = store.search({"kind": "job"})[0].data.metrics
-    bring_up_to_date(store, pytest.fail)
+    sum_up_again(store, result.sweep, pytest.fail)
     after = store.search({"kind": "job"})[0].data.metrics
     assert before.items() < after.items()
     assert after["adjusted.latency_ms_low"] < before["latency_ms"] < after["adjusted.latency_ms_high"]

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from pipeline.results.result import read_result
+from pipeline.results.result_file import read_result
 
 SMALL = (
     "device=cpu",

@@ -4,6 +4,7 @@ import pkgutil
 import runpy
 from dataclasses import replace
 
+import msgspec
 import torch
 from torch import nn
 
@@ -60,15 +61,16 @@ def settings_in(folder, model, data=(), **changes):
 
 def export_here(settings, job, folder):
     """Export a job's measurement without leaving this process, but for the check. Returns the manifest's part."""
+    from pipeline.export.folder import write_checked_model
     from pipeline.results.result import Environment
-    from pipeline.study.exports import checked_export
     from pipeline.study.jobs import Job, make_result
 
     folder.mkdir(parents=True)
     about = Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)
     result = make_result(about, "done", None, 0, Environment(settings.plain(), {}, {}), job)
     with torch.no_grad():
-        return checked_export(result, folder, lambda name, *args: pkgutil.resolve_name(name)(*args))
+        contents, check = write_checked_model(result, folder, lambda name, *args: pkgutil.resolve_name(name)(*args))
+    return msgspec.to_builtins(contents) | {"check": check}
 
 
 def exported(settings, folder):

@@ -14,6 +14,7 @@ from pipeline.report.decided import Decided
 from pipeline.report.sentences import why_words
 from pipeline.results.interval import Interval
 from pipeline.results.load import LoadRun, Serving
+from pipeline.results.older_formats import migrated
 from pipeline.results.race import Entrant, Race
 from pipeline.results.result import UNCHANGED, Layer, Result, StageResult, Timing
 from pipeline.settings import Settings
@@ -51,7 +52,10 @@ def made_up(name, ms, *, spread=0.01, calls=30, cpu="Chip", settings=(), hardwar
         "timings": {"setup": timing_of(ms, settings["batch_size"], spread, calls)},
         "stages": [StageResult(name="setup", timing="setup", sparsity=settings["prune"])],
     }
-    return Result(
+    only_zeros = settings["prune_method"] in ("magnitude", "global", "2of4")
+    figures = {"parameters": 100 if only_zeros else round(100 * (1 - settings["prune"]))} | fields.pop("figures", {})
+    result = Result(
+        figures=figures,
         format_version=1,
         id=uuid.uuid4().hex,
         name=name,
@@ -61,6 +65,7 @@ def made_up(name, ms, *, spread=0.01, calls=30, cpu="Chip", settings=(), hardwar
         hardware={"cpu": cpu, "cores": "2", "threads": str(settings["threads"]), "gpu": "none", **dict(hardware)},
         **(defaults | fields),
     )
+    return migrated(result)  # It makes typed scores of the flat figures.
 
 
 def unoptimised_ms(batch_size):

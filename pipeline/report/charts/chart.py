@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.analysis.cells import grouped
-from pipeline.report.advice import status_words
 from pipeline.report.cards import span_words
 from pipeline.report.decided import Row
 from pipeline.report.names import shortened
+from pipeline.report.sentences import status_words
 from pipeline.results.formatting import number
 from pipeline.results.interval import Interval
 

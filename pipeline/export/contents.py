@@ -1,0 +1,113 @@
+"""Writing a workload's files: the model, its loader, an example, and what raw inputs need."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pipeline import entry_points
+from pipeline.cache import file_digest
+from pipeline.data.image_preprocessing import preprocessing_of
+from pipeline.data.raw_samples import encoder_for
+from pipeline.engine import Engine
+from pipeline.export.check import RAW, Expected, as_array, expected_of
+from pipeline.export.loader import LOADER, axes_taken, write_loader
+from pipeline.export.manifest import Contents, RawSupport, TensorType
+from pipeline.export.raw_inputs import RawInputs, write_raw_inputs
+from pipeline.results.result import Result
+from pipeline.runner import BATCH, LENGTH
+from pipeline.runtimes.runtime import Target
+from pipeline.runtimes.torch_engine import TorchEngine
+from pipeline.settings import Settings
+from pipeline.tensors import map_tensors, tensor_names, tensors_in
+from pipeline.workload import Workload
+
+_LIMITS = {
+    BATCH: "It takes only the timed batch size",
+    LENGTH: "It takes only the length in its manifest",
+    RAW: "load(raw=True) is not available",
+}
+
+
+def write_contents(
+    workload: Workload,
+    result: Result,
+    settings: Settings,
+    target: Target,
+    *,
+    folder: Path,
+    scratch: Path,
+    faults: Mapping[str, str],
+) -> tuple[Contents, Expected]:
+    """Fill the folder, and return what it holds and what its check should find. That check's files go into `scratch`.
+
+    What `faults` names is left out, so that load.py refuses it and gives no wrong answer.
+    """
+    transform, project = settings.data.transform, settings.project
+    inputs, outputs = _write_example(workload, folder)
+    raw: RawInputs | str
+    if RAW in faults:
+        raw = f"{_LIMITS[RAW]}: {faults[RAW]}."
+    else:
+        raw = write_raw_inputs(workload, transform, result.facts.get("scored_output"), project, folder)
+    with entry_points.find("runtime", settings.runtime).blamed():
+        engine = workload.engine or TorchEngine(workload.model, "eager")
+        assert isinstance(engine, Engine)
+        loader = engine.export(workload, folder)
+        loader = replace(loader, free_axes=loader.free_axes - set(faults))
+        write_loader(loader, workload, target, raw, folder, served=result.server is not None)
+    with_encoder = None if isinstance(raw, str) else (raw, encoder_for("An image", workload, transform, project))
+    expected = expected_of(workload, settings.precision, loader.free_axes, with_encoder, scratch)
+
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    for file in files:  # Some libraries write for their owner's eyes alone.
+        shutil.copymode(folder / LOADER, file)
+    free = axes_taken(loader, workload)
+    why_not = dict.fromkeys(workload.replace(engine=None).free_axes - free, "it was converted for that") | dict(faults)
+    contents = Contents(
+        kind=loader.kind,
+        requirements=_pinned((*loader.packages, "numpy")),
+        inputs=_types_of(inputs),
+        free_axes=dict(zip(inputs, workload.named_axes(free), strict=True)),
+        outputs=_types_of(outputs),
+        classes=list(workload.source.classes) or None,
+        preprocessing=_preprocessing(workload, transform),
+        raw=None if isinstance(raw, str) else RawSupport(raw.modality.name, _pinned(raw.packages)),
+        limits=[f"{_LIMITS[name]}: {why}." for name, why in why_not.items() if name not in free],
+        files={file.relative_to(folder).as_posix(): file_digest(file) for file in files},
+    )
+    return contents, expected
+
+
+def _preprocessing(workload: Workload, transform: str | None) -> dict[str, Any] | str | None:
+    preprocessing = preprocessing_of(workload.source, transform)
+    if preprocessing is None:
+        return transform
+    return asdict(preprocessing) | {"keep_aspect": preprocessing.crop_mode != "squash"}
+
+
+def _types_of(tensors: dict[str, torch.Tensor]) -> dict[str, TensorType]:
+    return {
+        name: TensorType(list(tensor.shape), str(tensor.dtype).removeprefix("torch."))
+        for name, tensor in tensors.items()
+    }
+
+
+def _write_example(workload: Workload, folder: Path) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    inputs = dict(zip(tensor_names(workload.inputs, "input"), tensors_in(workload.inputs), strict=True))
+    with workload.active():
+        nested = map_tensors(torch.clone, workload.bind()())
+    outputs = dict(zip(tensor_names(nested, "output"), tensors_in(nested), strict=True))
+    example = {f"input.{name}": tensor for name, tensor in inputs.items()}
+    example |= {f"output.{index}": tensor for index, tensor in enumerate(outputs.values())}
+    np.savez(folder / "example.npz", **{name: as_array(tensor) for name, tensor in example.items()})
+    return inputs, outputs
+
+
+def _pinned(packages: Sequence[str]) -> list[str]:
+    return [f"{name}=={metadata.version(name.partition('[')[0]).partition('+')[0]}" for name in dict.fromkeys(packages)]

@@ -1,0 +1,77 @@
+"""An export's manifest.json: what the folder holds, and what it promises. docs/deciding.md describes the fields."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+MANIFEST_FILE = "manifest.json"
+MANIFEST_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The shape and type of an input or output, as it was timed."""
+
+    shape: list[int]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class RawSupport:
+    """What `load(raw=True)` takes (`text`, `image` or `audio`), and the further packages that it needs."""
+
+    takes: str
+    requirements: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What the folder holds. The worker that writes the model knows this."""
+
+    kind: str
+    requirements: list[str]
+    inputs: dict[str, TensorType]
+    # For each input, the axes along which it takes other sizes than the timed ones, with their names.
+    free_axes: dict[str, dict[int, str]]
+    outputs: dict[str, TensorType]
+    classes: list[str] | None
+    preprocessing: dict[str, Any] | str | None
+    raw: RawSupport | None
+    # Each is a sentence on something that the export does not take, although the model did.
+    limits: list[str]
+    # The SHA-256 of each file, by its path in the folder.
+    files: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promises:
+    """What was measured and decided about the model. The driver knows this."""
+
+    run_id: str
+    name: str
+    fit_to_ship: bool
+    decision: dict[str, Any]
+    streams: int
+    server: dict[str, Any] | None
+    settings: dict[str, Any]
+    figures: dict[str, float]
+    races: list[dict[str, Any]]
+    facts: dict[str, str]
+    hardware: dict[str, str]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """All that is said of one export. `check` has the figures that its load.py printed in a new process."""
+
+    promises: Promises
+    contents: Contents
+    check: dict[str, float]
+
+    def plain(self) -> dict[str, Any]:
+        """Return it as manifest.json holds it: one mapping, with the fields that identify the export first."""
+        promises, contents = (msgspec.to_builtins(part, str_keys=True) for part in (self.promises, self.contents))
+        first = {name: promises[name] for name in ("run_id", "name", "fit_to_ship", "decision")}
+        return {"format_version": MANIFEST_FORMAT, **first, **contents, "check": self.check, **promises}
