@@ -25,7 +25,7 @@ lint: $(VENV)/.dev
 
 # The table of keys in the reference is written from their declarations.
 docs: $(VENV)/.dev
-	$(PY) -m pipeline.config.key_help docs/reference.md
+	$(PY) -m pipeline.driver.config.key_help docs/reference.md
 
 # An environment of its own, since ONNX Runtime's GPU wheel replaces the CPU's. GPU_PYTHON=python uses one that is there.
 GPU_PYTHON ?= .venv-gpu/bin/python

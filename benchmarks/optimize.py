@@ -13,11 +13,11 @@ from benchmarks.product import sweep, timed
 from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, read_result
-from pipeline.decision.decide import decide
-from pipeline.processes.workers import fork_server
-from pipeline.report.names import short_name
-from pipeline.stats.paired import paired_ratio
-from pipeline.study.races import Heat, run_race
+from pipeline.core.stats.paired import paired_ratio
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.processes.workers import fork_server
+from pipeline.driver.report.names import short_name
+from pipeline.driver.study.races import RacePlan, run_race
 
 # All that the search covers of a network that it does not prune.
 GRID = (
@@ -55,7 +55,7 @@ def optimize(folder: Path, minutes: int, targets: Targets, *arguments: object) -
 def speedups(original: Result, others: Sequence[Result]) -> list[float]:
     """From three races, since a race is brief."""
     entrants = list({result.id: result for result in (original, *others)}.values())
-    timings = [run_race(Heat(results=entrants, min_calls=60), lambda step: None).timings for _ in range(3)]
+    timings = [run_race(RacePlan(results=entrants, min_calls=60), lambda step: None).timings for _ in range(3)]
     times = {result.id: [ms for race in timings for ms in race[result.id].rounds_ms] for result in entrants}
     return [paired_ratio(times[original.id], times[result.id]).estimate for result in others]
 

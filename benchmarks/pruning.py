@@ -7,7 +7,7 @@ from benchmarks.photos import MODEL, photos_parser
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline import Result
-from pipeline.report.figures import speedup_words
+from pipeline.driver.report.figures import speedup_words
 
 # prune, method, recovery
 CELLS = [

@@ -16,9 +16,9 @@ from statistics import median
 from benchmarks.product import command, sweep, tiny_model
 from benchmarks.table import Targets
 from pipeline import Result
-from pipeline.tracking.location import locate
-from pipeline.tracking.store import open_store
-from pipeline.tracking.upload import upload
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.store import open_store
+from pipeline.driver.tracking.upload import upload
 
 SMALL, LARGE, LONG_SWEEP, SWEEP = 100, 10_000, 1200, 20
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.table import Targets
-from pipeline.report.files import write_report
-from pipeline.tracking.commands import export_commands
+from pipeline.driver.report.files import write_report
+from pipeline.driver.tracking.commands import export_commands
 from tests.support.browser import chromium_page
 from tests.support.results import decided
 from tests.support.sweeps import many_cells

@@ -9,8 +9,8 @@ from collections import Counter
 
 from benchmarks.product import command, tiny_model
 from benchmarks.table import Targets
-from pipeline.tracking.location import locate
-from pipeline.tracking.store import open_store
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.store import open_store
 
 KILLS, CELLS = 20, 60
 

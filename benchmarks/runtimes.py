@@ -15,15 +15,15 @@ from benchmarks.photos import MODEL, photos_parser
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline import Settings, Workload
-from pipeline.job.chain import run_stages
-from pipeline.job.environment import prepare_process
-from pipeline.report.figures import speedup_words
-from pipeline.report.names import short_name
-from pipeline.results.formatting import number
-from pipeline.runtimes.openvino import properties
-from pipeline.settings.sections import MeasureSettings
+from pipeline.core.results.formatting import number
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.driver.report.figures import speedup_words
+from pipeline.driver.report.names import short_name
+from pipeline.runtimes.openvino.runtime import properties
+from pipeline.scenarios.rounds.together import Rounds
 from pipeline.stages.runtime import runtime
-from pipeline.timing.together import Rounds
+from pipeline.worker.steps.chain import run_stages
+from pipeline.worker.steps.environment import prepare_process
 
 # Each comparison alternates its two sides this often, since the machine's speed wanders.
 TRIALS = 25

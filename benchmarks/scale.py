@@ -15,8 +15,8 @@ from benchmarks.neighbour import neighbour
 from benchmarks.product import sweep
 from benchmarks.table import Targets
 from pipeline import Result
-from pipeline.decision.decide import decide
-from pipeline.report.decided import Decided
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.report.decided import Decided
 
 SIZES = (1, 8)
 JOBS = 8

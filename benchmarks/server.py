@@ -16,11 +16,11 @@ from benchmarks.product import command, sweep
 from benchmarks.sentences import MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Settings
-from pipeline.job.chain import final_workload
-from pipeline.job.environment import prepare_process
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.together import Rounds
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.scenarios.rounds.together import Rounds
 from pipeline.worker.export import PINNED
+from pipeline.worker.steps.chain import final_workload
+from pipeline.worker.steps.environment import prepare_process
 
 FIXED_TIME = """
 import time, torch

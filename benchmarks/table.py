@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pipeline.machine.hardware import describe_hardware
+from pipeline.measure.machine.hardware import describe_hardware
 from pipeline.workload import CPU
 
 

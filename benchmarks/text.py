@@ -14,15 +14,15 @@ from benchmarks.product import sweep, timed
 from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, Workload
-from pipeline.engine import Engine
-from pipeline.job.environment import prepare_process
-from pipeline.job.rebuild import rebuild, settings_of
-from pipeline.report.figures import speedup_words
-from pipeline.report.names import short_name
-from pipeline.results.formatting import number
-from pipeline.runner import BATCH, LENGTH
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.together import Rounds
+from pipeline.core.results.formatting import number
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.driver.report.figures import speedup_words
+from pipeline.driver.report.names import short_name
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.worker.steps.environment import prepare_process
+from pipeline.worker.steps.rebuild import rebuild, settings_of
+from pipeline.workload.engine import Engine
+from pipeline.workload.runner import BATCH, LENGTH
 
 PUBLISHED = "91.06"
 

@@ -22,11 +22,11 @@ from benchmarks import workloads
 from benchmarks.neighbour import neighbour, saturation
 from benchmarks.product import sweep
 from benchmarks.table import Targets
-from pipeline.machine.allocator import pin_allocator
-from pipeline.results.interval import Interval
-from pipeline.settings.sections import MeasureSettings
-from pipeline.stats.verdict import verdict
-from pipeline.timing.together import Rounds
+from pipeline.core.results.interval import Interval
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.core.stats.verdict import verdict
+from pipeline.measure.machine.allocator import pin_allocator
+from pipeline.scenarios.rounds.together import Rounds
 from pipeline.workload import Workload
 
 TRIAL = MeasureSettings(max_seconds=3)

@@ -8,9 +8,9 @@ import torch
 import torchvision
 from torch import nn
 
-from pipeline.settings import Settings
+from pipeline.core.settings import Settings
+from pipeline.measure.clocks import HostClock
 from pipeline.stages.runtime import runtime
-from pipeline.timing.clocks import HostClock
 from pipeline.workload import Workload
 
 SIZES = ("0.2 ms", "15 ms", "250 ms")

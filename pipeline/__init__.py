@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pipeline.telemetry import switch_telemetry_off
+from pipeline.core.telemetry import switch_telemetry_off
 
 if TYPE_CHECKING:
-    from pipeline.errors import Unsupported, UserError
-    from pipeline.results.result import Result
-    from pipeline.results.result_file import read_result
-    from pipeline.settings import Settings
-    from pipeline.stats.bootstrap import Aggregate
+    from pipeline.core.errors import Unsupported, UserError
+    from pipeline.core.results.result import Result
+    from pipeline.core.results.result_file import read_result
+    from pipeline.core.settings import Settings
+    from pipeline.core.stats.bootstrap import Aggregate
     from pipeline.workload import Workload
 
 __all__ = ["Aggregate", "Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"]
@@ -19,13 +19,13 @@ switch_telemetry_off()
 
 # Names load on first use, because Workload needs torch and the driver must not import it.
 _MODULES = {
-    "Aggregate": "stats.bootstrap",
-    "Result": "results.result",
-    "Settings": "settings",
-    "Unsupported": "errors",
-    "UserError": "errors",
+    "Aggregate": "core.stats.bootstrap",
+    "Result": "core.results.result",
+    "Settings": "core.settings",
+    "Unsupported": "core.errors",
+    "UserError": "core.errors",
     "Workload": "workload",
-    "read_result": "results.result_file",
+    "read_result": "core.results.result_file",
 }
 
 

@@ -3,7 +3,7 @@
 import gc
 import sys
 
-from pipeline.cli.main import main
+from pipeline.driver.cli.main import main
 
 if __name__ == "__main__":
     # Collections during imports and at exit would be much of a short command's time. Workers keep Python's defaults.

@@ -35,8 +35,8 @@ def _quick_collections():
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """A real, new SQLite store to copy, since making one takes seconds."""
-    from pipeline.tracking.location import locate
-    from pipeline.tracking.store import open_store
+    from pipeline.driver.tracking.location import locate
+    from pipeline.driver.tracking.store import open_store
 
     file = tmp_path_factory.mktemp("empty") / "mlflow.db"
     open_store(locate(str(file)), "Default", create=True)
@@ -51,8 +51,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def store(folder, empty_store):
-    from pipeline.tracking.location import locate
-    from pipeline.tracking.store import open_store
+    from pipeline.driver.tracking.location import locate
+    from pipeline.driver.tracking.store import open_store
 
     (folder / "mlflow.db").write_bytes(empty_store.read_bytes())
     return open_store(locate(None), "inference", create=True)
@@ -61,7 +61,7 @@ def store(folder, empty_store):
 @pytest.fixture(scope="session")
 def warm_server():
     """One fork server for the tests that drive real workers from this process."""
-    from pipeline.processes.workers import fork_server
+    from pipeline.driver.processes.workers import fork_server
 
     with fork_server():
         yield

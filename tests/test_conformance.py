@@ -5,8 +5,8 @@ import re
 import pytest
 import torch
 
-from pipeline.settings.sections import DataSettings
-from pipeline.tensors import bind_module, learn_containers
+from pipeline.core.settings.sections import DataSettings
+from pipeline.workload.tensors import bind_module, learn_containers
 from tests.support import awkward
 from tests.support.conformance import STEPS, refusals
 from tests.support.jobs import settings_with

@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import pipeline
-from pipeline.cli import exit_codes
-from pipeline.cli.main import COMMANDS
-from pipeline.config.grid import Composer, plain
-from pipeline.errors import Unsupported
-from pipeline.job.chain import final_workload
+from pipeline.core.errors import Unsupported
+from pipeline.core.settings import Settings, flatten
+from pipeline.driver.cli import exit_codes
+from pipeline.driver.cli.main import COMMANDS
+from pipeline.driver.config.grid import Composer, plain
+from pipeline.driver.tracking.upload import upload
 from pipeline.models.identity import model_digest
-from pipeline.settings import Settings, flatten
-from pipeline.tracking.upload import upload
+from pipeline.worker.steps.chain import final_workload
 from tests.support.commands import SMALL, UNTRACKED, faulty
 from tests.support.jobs import measured
 from tests.support.results import paired

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.cli.main import COMMANDS
-from pipeline.config.grid import Composer
+from pipeline.driver.cli.main import COMMANDS
+from pipeline.driver.config.grid import Composer
 from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]

@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,10 +11,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from scipy.stats import pearsonr
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from pipeline import entry_points
-from pipeline.errors import UserError
-from tests.support.commands import UNTRACKED, faulty, results_in, run, unwrapped
+from pipeline.core import entry_points
+from pipeline.core.errors import UserError
+from tests.support.commands import SMALL, UNTRACKED, faulty, results_in, run, unwrapped
+from tests.support.tiny_hf import WORDS
 
 EXAMPLE = Path(__file__).parents[1] / "examples/plugin"
 BROKEN = """
@@ -48,10 +53,57 @@ def install(site, name, group, **points):
     (info / "entry_points.txt").write_text(f"[{group}]\n" + "".join(f"{k} = {v}\n" for k, v in points.items()))
 
 
-def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digits):
-    site = folder / "site"
-    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-build-isolation", "--no-index", "--target", site]
-    subprocess.run([*pip, shutil.copytree(EXAMPLE, folder / "source")], check=True)
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    root = tmp_path_factory.mktemp("example")
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        root / "site",
+    ]
+    subprocess.run([*pip, shutil.copytree(EXAMPLE, root / "source")], check=True)
+    return root / "site"
+
+
+def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, store, tiny, installed, cli):
+    model = tiny("bert")
+    texts = [" ".join(random.Random(n).choices(WORDS, k=6)) for n in range(60)]
+    logits = (
+        AutoModelForSequenceClassification.from_pretrained(model)(
+            **AutoTokenizer.from_pretrained(model)(texts, padding=True, return_tensors="pt")
+        )
+        .logits[:, 0]
+        .detach()
+    )
+    labels = (logits + logits.std() * torch.randn(60, generator=torch.Generator().manual_seed(0))).tolist()
+    (folder / "eval.csv").write_text("text,score\n" + "".join(f"{t},{s}\n" for t, s in zip(texts, labels, strict=True)))
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    done = run(f"model=hf/{model}", "task=example", "data.eval=eval.csv", "prune=0.3", *SMALL, env=environment)
+    assert done.returncode == 0, done.stdout + done.stderr
+    figures = results_in(folder)[0].figures
+    assert figures["reference.pearson"] == pytest.approx(100 * pearsonr(labels, logits).statistic, abs=0.01)
+    assert (
+        figures["pearson_drop_low"] < figures["quality_drop"] == figures["pearson_drop"] < figures["pearson_drop_high"]
+    )
+
+    # The results declare their metrics, so these commands need no plug-in.
+    assert "Pearson" in cli("recommend", "--max-drop", "pearson=100").stdout
+    assert "Did you mean pearson?" in cli("recommend", "--max-drop", "persaon=1").stderr
+
+    done = run("export", store.search({"kind": "job"})[0].info.run_id, "--output", "out", env=environment)
+    assert done.returncode == 0, done.stderr
+    answers = runpy.run_path("out/load.py")["load"](raw=True)(texts)
+    assert 100 * pearsonr(labels, answers).statistic == pytest.approx(figures["pearson"], abs=0.01)
+
+
+def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digits, installed):
+    site = shutil.copytree(installed, folder / "site")
     environment = os.environ | {"PYTHONPATH": str(site)}
     sweep = ("-m", *digits.arguments, "batch_size=4", "runtime=example", "prune_method=example", "prune=0,0.5")
     done = run(*sweep, "repeat=0,1", env=environment)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,10 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from PIL import Image
 
 from pipeline import read_result
+from pipeline.driver.config.grid import Composer
 from tests.support.commands import run
 
 pytestmark = pytest.mark.xdist_group("released")
@@ -41,6 +44,7 @@ def build():
     net.load_state_dict(torch.load("net.pt"))
     return torch.nn.Sequential(torch.nn.Conv2d(3, 1, 1), net)
 """
+ENDS = {"estimate": "", "low": "_low", "high": "_high"}
 SWEEP = ("--config-dir", ".", "preset=cells", "device=cpu", "measure.max_seconds=0.05")
 
 
@@ -89,27 +93,77 @@ def test_results_open_with_every_value(written):
         assert holds(json.loads(msgspec.json.encode(read_result(file))), json.loads(file.read_text()))
 
 
+def is_judged(name, result):
+    """Whether today's decision works this figure out anew. Jobs that met a busy machine no longer show a speed-up."""
+    is_speedup = "speedup" in name or "verdict" in name
+    return name == "machine" or name.startswith("adjusted.") or (is_speedup and result.was_too_busy)
+
+
 def test_the_store_gives_every_column_that_it_gave(written, project, cli):
     assert cli("report", "--output", "again").returncode == 0
     old, new = (list(csv.DictReader((f / "results.csv").read_text().splitlines())) for f in (written, Path("again")))
+    results = {result.id: result for result in map(read_result, written.glob("*/result.json"))}
     assert len({row["machine"] for row in new}) == 1
     for before, now in zip(old, new, strict=True):
-        assert all(now[key] in (value, f"{value}.0") for key, value in before.items() if key != "machine")
-    assert all(float(row["adjusted.latency_ms"]) > 0 for row in new if row["outcome"] == "done")
-    assert cli("recommend").returncode == 0
+        result = results[before["result_id"]]
+        measured = {name: value for name, value in before.items() if value and not is_judged(name, result)}
+        assert {name: now[name].removesuffix(".0") for name in measured} == {
+            name: value.removesuffix(".0") for name, value in measured.items()
+        }
+        assert bool(now["adjusted.latency_ms"]) == (now["decision"] != "unmeasured") or now["decision"] == "rejected"
+
+
+def test_its_scores_are_judged_as_they_were_stored(written, project, cli):
+    (machine,) = json.loads(cli("recommend", "--json", "--max-drop", "top1=100").stdout)["machines"]
+    jobs = {job["name"]: job for job in (machine["best"], *machine["ties"], *machine["others"]) if job}
+    stored = [json.loads(file.read_text()) for file in written.glob("*/result.json")]
+    lossy = [one for one in stored if one["settings"]["prune"] or one["settings"]["precision"] == "int8"]
+    assert len(lossy) == 2
+    for one in lossy:
+        drop = {end: one["figures"][f"top1_drop{suffix}"] for end, suffix in ENDS.items()}
+        assert jobs[one["name"]]["top1_drop"] == pytest.approx(drop)
+
+
+def test_its_folders_sync_and_its_runs_compare(written, project, cli, empty_store):
+    store = ("--tracking-uri", shutil.copy(empty_store, "other.db"))
+    assert json.loads(cli("sync", written, "--json", *store).stdout)["uploaded"] == 4
+    assert len(json.loads(cli("compare", "latest", "latest", "--json", *store).stdout)["matches"]) == 3
 
 
 @pytest.mark.parametrize("job", ["prune=0.5 recovery=finetune runtime=eager", "runtime=onnxruntime precision=int8"])
-def test_its_runs_are_built_again_from_its_cache(project, cli, job):
-    entries = set(project.glob(".pipeline_cache/*/*/"))
+def test_a_run_is_exported_only_if_it_stored_outputs_that_the_rebuilt_model_reproduces(release, project, cli, job):
     done = cli("export", job, "--json")
+    if release == FIRST_RELEASE:
+        assert done.returncode == 2 and "stored none of the model's outputs" in done.stderr
+        command = shlex.split(done.stderr.partition("To measure it again, run: ")[2])
+        (again,) = Composer(config_folder=project).grid(command[5:], False).specs
+        assert command[:5] == ["python", "-m", "pipeline", "--config-dir", str(project)]
+        assert (again.settings.model, again.settings.input_shape) == ("rgb.py:build", (3, 8, 8))
+        assert (again.settings.prune, again.settings.precision) == ((0, "int8") if "int8" in job else (0.5, "default"))
+        return
     assert done.returncode == 0, done.stderr
-    assert set(project.glob(".pipeline_cache/*/*/")) == entries
     if "int8" in job:
         old, new = json.loads((project / "old/manifest.json").read_text()), json.loads(done.stdout)["manifest"]
-        judged_anew = ("check", "files", "fit_to_ship")
-        assert holds(new, {key: value for key, value in old.items() if key not in judged_anew})
-        assert new["files"]["model.onnx"] == old["files"]["model.onnx"]
+        assert holds(new, {key: old[key] for key in old.keys() - {"check", "files", "fit_to_ship", "figures", "races"}})
+        assert new["files"]["model.onnx.data"] == old["files"]["model.onnx.data"]
+
+
+@pytest.mark.parametrize("changed", ["weights", "calibration"])
+def test_a_run_whose_model_has_changed_since_is_refused(release, project, cli, changed):
+    if release == FIRST_RELEASE:
+        pytest.skip("none of its runs is exported")
+    kept = shutil.copytree(project / "calibration", project / f"kept-{changed}")
+    try:
+        if changed == "weights":
+            (project / "rgb.py").write_text(RGB.replace("    return", "    net.head.bias.data += 1\n    return"))
+        else:
+            for file in sorted(project.glob("calibration/**/*.png"))[1:]:
+                Image.open(file).point(lambda value: value // 2).save(file)
+        done = cli("export", "prune=0.5 recovery=finetune runtime=eager", "--output", f"changed-{changed}")
+    finally:
+        (project / "rgb.py").write_text(RGB)
+        shutil.copytree(kept, project / "calibration", dirs_exist_ok=True)
+    assert done.returncode == 2 and "no longer the one that was measured" in done.stderr
 
 
 def test_its_export_runs_and_loads_from_the_registry(project):
@@ -119,8 +173,3 @@ def test_its_export_runs_and_loads_from_the_registry(project):
         "print(mlflow.pyfunc.load_model('models:/old/1').predict(numpy.ones((4, 3, 8, 8), 'float32')).shape)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(4, 10)"
-
-
-def test_its_jobs_are_resumed_only_if_they_have_an_identity(release, project, cli):
-    done = cli(*SWEEP, "resume=true", "prune=0", "recovery=none", "runtime=eager", "precision=default")
-    assert f"{0 if release == FIRST_RELEASE else 1} of 1 jobs are finished" in done.stderr

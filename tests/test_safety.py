@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.results.result_file import read_result
-from pipeline.tracking.upload import MAX_LOG_BYTES
+from pipeline.core.errors import UserError
+from pipeline.core.results.result_file import read_result
+from pipeline.driver.tracking.upload import MAX_LOG_BYTES
 from tests.support.commands import SMALL, UNTRACKED, command, faulty, results_in, run, unwrapped
 
 NET = """

@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks import gpu_check
 from benchmarks.gpu_check.checks import Checks
 from pipeline import Unsupported
-from pipeline.errors import one_line
-from pipeline.processes.workers import fork_server
-from pipeline.redaction import redact
+from pipeline.core.errors import one_line
+from pipeline.core.redaction import redact
+from pipeline.driver.processes.workers import fork_server
 
 LOG_LINES = 40
 

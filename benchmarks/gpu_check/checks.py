@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline import Result, Settings, Unsupported
+from pipeline.core.settings.sections import DataSettings, MeasureSettings
+from pipeline.driver.processes.workers import call_in_worker
+from pipeline.driver.study.jobs import Job, run_job
 from pipeline.export.folder import write_checked_model
-from pipeline.processes.workers import call_in_worker
-from pipeline.settings.sections import DataSettings, MeasureSettings
-from pipeline.study.jobs import Job, run_job
 
 HERE = Path(__file__).parent
 TIMEOUT_S = 240

@@ -4,12 +4,12 @@ from statistics import median
 
 from torch.utils.benchmark import Timer
 
-from pipeline.job.chain import final_workload
-from pipeline.job.environment import prepare_process
-from pipeline.machine.device_lock import device_to_itself
-from pipeline.settings import Settings
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.together import Rounds
+from pipeline.core.settings import Settings
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure.machine.device_lock import device_to_itself
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.worker.steps.chain import final_workload
+from pipeline.worker.steps.environment import prepare_process
 
 TURNS = 5
 

@@ -7,16 +7,16 @@ from itertools import count, islice
 
 import torch
 
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
 from pipeline.data.subset import Subset
 from pipeline.data.synthetic import Synthetic
-from pipeline.errors import UserError
 from pipeline.models.identity import with_identity
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
-from pipeline.tensors import Inputs, to_device
 from pipeline.workload import Workload
+from pipeline.workload.tensors import Inputs, to_device
 
 # So many batches' samples are sorted by length together.
 SORTED_BATCHES = 16

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import NO_LABEL, Labels
 from pipeline.data.folders import content_digests, files_under, is_shown
 from pipeline.data.labels import map_folders
 from pipeline.data.modalities import modality_of
 from pipeline.data.raw_dataset import RawDataset, limited
-from pipeline.errors import UserError
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
 from pipeline.workload import Workload
 
 

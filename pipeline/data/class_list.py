@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from pipeline.errors import UserError, one_line, some
-from pipeline.files import read_json, read_text
+from pipeline.core.errors import UserError, one_line, some
+from pipeline.core.files import read_json, read_text
 
 Rows = list[list[str]]
 # Where configs and data set descriptions keep their classes, the surest first.

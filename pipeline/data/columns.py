@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pipeline.core.errors import UserError, did_you_mean
 from pipeline.data.modalities import Modality
-from pipeline.errors import UserError, did_you_mean
-from pipeline.model_info import USUAL_LABEL_COLUMNS, TaskTraits
+from pipeline.workload.model_info import USUAL_LABEL_COLUMNS, TaskTraits
 
 # The usual names, the surest first.
 _PAIRS = (

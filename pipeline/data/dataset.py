@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError
+from pipeline.core.identity import Identity
 from pipeline.data.loading import in_threads
-from pipeline.errors import UserError
-from pipeline.identity import Identity
 from pipeline.models.identity import seeded, sketches
-from pipeline.tensors import Inputs, concatenate, tensors_in
+from pipeline.workload.tensors import Inputs, concatenate, tensors_in
 
 NO_LABEL = -1
 

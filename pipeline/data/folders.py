@@ -5,7 +5,7 @@ import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.cache import Cache, file_digest
+from pipeline.core.cache import Cache, file_digest
 
 
 def files_under(folder: Path, extensions: Container[str], above: frozenset[Path] = frozenset()) -> Iterator[Path]:

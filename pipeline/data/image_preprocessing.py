@@ -11,10 +11,10 @@ from PIL import Image
 from torchvision.models import ResNet18_Weights
 from torchvision.transforms import InterpolationMode
 
-from pipeline.errors import UserError, import_extra
-from pipeline.model_info import ImagePreprocessing, ModelInfo
+from pipeline.core.errors import UserError, import_extra
+from pipeline.core.project import Project
 from pipeline.models.code import load_callable
-from pipeline.project import Project
+from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), crop_fraction=0.875)
 

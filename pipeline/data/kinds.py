@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings, names_code
 from pipeline.data.class_folders import ClassFolders
 from pipeline.data.dataset import Dataset
 from pipeline.data.own_dataset import OwnDataset
 from pipeline.data.table_files import SUFFIXES, TEXT
 from pipeline.data.tables import Table
-from pipeline.errors import UserError
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings, names_code
 from pipeline.workload import Workload
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from torchvision.models import ResNet18_Weights
 
+from pipeline.core.errors import UserError, did_you_mean, some
 from pipeline.data.class_list import read_class_list
 from pipeline.data.dataset import NO_LABEL, Labels
-from pipeline.errors import UserError, did_you_mean, some
 
 IMAGENET_CLASSES = 1000
 _GIVE_A_LIST = "Give data.classes, a file with one class a line in the order of the model's outputs."

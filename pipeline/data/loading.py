@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
 
 MAX_READERS = 8
 AHEAD_PER_READER = 4

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from pipeline.core.raw.processor import Processor
 from pipeline.data.image_augmentation import random_views
 from pipeline.data.text_augmentation import spliced
-from pipeline.raw.processor import Processor
-from pipeline.tensors import Inputs, bind_module, map_tensors, tensors_in, with_tensors
+from pipeline.workload.tensors import Inputs, bind_module, map_tensors, tensors_in, with_tensors
 
 # Random inputs are this long, where neither data nor `length` says otherwise.
 DEFAULT_TOKENS = 128

@@ -4,7 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.groups import ModelKeys
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import is_own_dataset, open_dataset
 from pipeline.data.modalities import modality_of
@@ -19,15 +23,11 @@ from pipeline.data.synthetic import (
     random_inputs,
 )
 from pipeline.data.timed_batches import TimedBatches
-from pipeline.errors import UserError
-from pipeline.lengths import length_of, repeated_to
-from pipeline.model_info import ModelInfo
 from pipeline.models.length_probe import with_effect_of_padding
-from pipeline.project import Project
-from pipeline.settings.groups import ModelKeys
-from pipeline.settings.sections import DataSettings
-from pipeline.tensors import Inputs, tensors_in, with_tensors
 from pipeline.workload import Workload
+from pipeline.workload.lengths import length_of, repeated_to
+from pipeline.workload.model_info import ModelInfo
+from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
 # Samples that are looked through for one of another shape.
 LOOKED_AT = 32

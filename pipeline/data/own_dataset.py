@@ -14,7 +14,10 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError, one_line, some
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset, Labels
 from pipeline.data.labels import label_text, map_labels
 from pipeline.data.loading import in_processes
@@ -22,15 +25,12 @@ from pipeline.data.modalities import AUDIO, modality_of
 from pipeline.data.raw_dataset import limited
 from pipeline.data.raw_samples import Encoder, encoder_for
 from pipeline.data.row_store import RowStore, write_rows
-from pipeline.errors import UserError, one_line, some
-from pipeline.lengths import joined, length_of, padded_to
-from pipeline.model_info import USUAL_LABEL_COLUMNS
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, tensors_digest
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
-from pipeline.tensors import Inputs, tensors_in, with_tensors
 from pipeline.workload import Workload
+from pipeline.workload.lengths import joined, length_of, padded_to
+from pipeline.workload.model_info import USUAL_LABEL_COLUMNS
+from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
 # A stream without a length may never end.
 MAX_STREAMED = 100_000

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
 from pipeline.data.modalities import IMAGES
 from pipeline.data.raw_samples import encoder_for
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
-from pipeline.tensors import Inputs
 from pipeline.workload import Workload
+from pipeline.workload.tensors import Inputs
 
 
 class RawDataset(Dataset):

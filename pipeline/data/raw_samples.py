@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from pipeline.cache import digest, file_digest
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.raw.decoding import image_sample
+from pipeline.core.raw.processor import Processor, TextProcessor
 from pipeline.data.image_preprocessing import preprocessor_for
 from pipeline.data.modalities import IMAGES, Modality, modality_of
-from pipeline.errors import UserError
-from pipeline.project import Project
-from pipeline.raw.decoding import image_sample
-from pipeline.raw.processor import Processor, TextProcessor
-from pipeline.tensors import Inputs, tensors_in, with_tensors
 from pipeline.workload import Workload
+from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
 
 @dataclass(frozen=True)

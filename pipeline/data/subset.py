@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.identity import Identity
 from pipeline.data.dataset import Dataset
-from pipeline.identity import Identity
-from pipeline.tensors import Inputs
+from pipeline.workload.tensors import Inputs
 
 
 class Subset(Dataset):

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import torch
 
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.raw.processor import Processor
 from pipeline.data.dataset import Batch, Dataset
 from pipeline.data.modalities import modality_of
 from pipeline.data.own_dataset import Items, as_inputs
 from pipeline.data.raw_samples import as_tensors
-from pipeline.errors import UserError
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded
-from pipeline.project import Project
-from pipeline.raw.processor import Processor
-from pipeline.tensors import Inputs, map_tensors, tensors_in, to_device
 from pipeline.workload import CPU
+from pipeline.workload.tensors import Inputs, map_tensors, tensors_in, to_device
 
 DEFAULT_SHAPE = (3, 224, 224)
 

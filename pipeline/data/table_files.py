@@ -8,8 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError, one_line
-from pipeline.files import text_lines
+from pipeline.core.errors import UserError, one_line
+from pipeline.core.files import text_lines
 
 Row = dict[str, Any]
 DELIMITED, JSON_LINES = (".csv", ".tsv", ".tab"), (".jsonl", ".ndjson", ".json")

@@ -7,7 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from pipeline.cache import digest, file_digest
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.columns import USUAL_NAMES, Columns, Wanted, choose_columns
 from pipeline.data.dataset import Labels
 from pipeline.data.folders import content_digests
@@ -15,9 +18,6 @@ from pipeline.data.labels import label_text, map_labels
 from pipeline.data.raw_dataset import RawDataset, limited
 from pipeline.data.row_store import Row, RowStore, write_rows
 from pipeline.data.table_files import read_rows
-from pipeline.errors import UserError
-from pipeline.project import Project
-from pipeline.settings.sections import DataSettings
 from pipeline.workload import Workload
 
 # In JSON Lines, a row need not have every column.

@@ -2,7 +2,7 @@
 
 import torch
 
-from pipeline.tensors import Inputs
+from pipeline.workload.tensors import Inputs
 
 SPLICED_SHARE = 0.7
 

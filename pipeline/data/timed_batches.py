@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
+from pipeline.core.errors import UserError
 from pipeline.data.dataset import Dataset
-from pipeline.errors import UserError
-from pipeline.tensors import Inputs
+from pipeline.workload.tensors import Inputs
 
 # The samples that batches are drawn from, and the batches of each size that rounds choose among.
 SAMPLES, BATCHES = 1024, 255

@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.core.errors import ModelFault, UserError
 from pipeline.data.raw_samples import Encoder
-from pipeline.errors import ModelFault, UserError
 from pipeline.export import trial
 from pipeline.export.raw_inputs import RawInputs, fixed_length
-from pipeline.lengths import length_of
 from pipeline.models.probe import call_model
-from pipeline.quality.predictions import Predictor
-from pipeline.runner import BATCH, LENGTH
 from pipeline.runtimes.verification import TOLERANCES, VARIATIONS, timed_outputs
-from pipeline.tensors import relative_error, tensors_in
+from pipeline.tasks.common.predictions import Predictor
 from pipeline.workload import Workload
+from pipeline.workload.lengths import length_of
+from pipeline.workload.runner import BATCH, LENGTH
+from pipeline.workload.tensors import relative_error, tensors_in
 
 RAW = "raw"
 

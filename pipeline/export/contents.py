@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline import entry_points
-from pipeline.cache import file_digest
+from pipeline.core import entry_points
+from pipeline.core.cache import file_digest
+from pipeline.core.results.result import Result
+from pipeline.core.settings import Settings
 from pipeline.data.image_preprocessing import preprocessing_of
 from pipeline.data.raw_samples import encoder_for
-from pipeline.engine import Engine
 from pipeline.export.check import RAW, Expected, as_array, expected_of
 from pipeline.export.loader import LOADER, axes_taken, write_loader
 from pipeline.export.manifest import Contents, RawSupport, TensorType
 from pipeline.export.raw_inputs import RawInputs, write_raw_inputs
-from pipeline.results.result import Result
-from pipeline.runner import BATCH, LENGTH
+from pipeline.runtimes.pytorch.torch_engine import TorchEngine
 from pipeline.runtimes.runtime import Target
-from pipeline.runtimes.torch_engine import TorchEngine
-from pipeline.settings import Settings
-from pipeline.tensors import map_tensors, tensor_names, tensors_in
 from pipeline.workload import Workload
+from pipeline.workload.engine import Engine
+from pipeline.workload.runner import BATCH, LENGTH
+from pipeline.workload.tensors import map_tensors, tensor_names, tensors_in
 
 _LIMITS = {
     BATCH: "It takes only the timed batch size",

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import UserError
+from pipeline.core.errors import UserError
+from pipeline.core.files import relative
+from pipeline.core.results.result import Result
 from pipeline.export.manifest import MANIFEST_FILE, Contents, Manifest, Promises
-from pipeline.files import relative
-from pipeline.results.result import Result
 
 # It calls the `module:function` of its first argument in a worker, with the others.
 WorkerCall = Callable[..., Any]

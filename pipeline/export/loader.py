@@ -5,13 +5,13 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.engine import Loader
 from pipeline.export.raw_inputs import RawInputs
-from pipeline.quality.predictions import output_axes
-from pipeline.runner import BATCH
 from pipeline.runtimes.runtime import LOADERS, Target
-from pipeline.tensors import tensor_names, tensors_in
+from pipeline.tasks.common.predictions import output_axes
 from pipeline.workload import Workload
+from pipeline.workload.engine import Loader
+from pipeline.workload.runner import BATCH
+from pipeline.workload.tensors import tensor_names, tensors_in
 
 LOADER = "load.py"
 Pieces = tuple[list[int | None], list[int | None], list[list[int]]]

@@ -9,18 +9,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import pipeline.raw
+import pipeline.core.raw
+from pipeline.core.project import Project
+from pipeline.core.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK
 from pipeline.data.image_preprocessing import preprocessing_of
 from pipeline.data.modalities import TEXTS, Modality, modality_of
 from pipeline.models.code import load_callable
-from pipeline.project import Project
-from pipeline.quality.choice import task_type
-from pipeline.quality.predictions import output_axes
-from pipeline.quality.task import Task
-from pipeline.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK
-from pipeline.runner import LENGTH
-from pipeline.tensors import tensor_names, tensors_in
+from pipeline.tasks.common.choice import task_type
+from pipeline.tasks.common.predictions import output_axes
+from pipeline.tasks.common.task import Task
 from pipeline.workload import Workload
+from pipeline.workload.runner import LENGTH
+from pipeline.workload.tensors import tensor_names, tensors_in
 
 FOLDER = "raw"
 _NO_PREPROCESSING = (
@@ -65,7 +65,7 @@ def write_raw_inputs(
         "output_axis": axes[output].axis or 0,
         "output_rank": len(axes[output].shape),
     }
-    shutil.copytree(Path(pipeline.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(Path(pipeline.core.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
     packages: tuple[str, ...] = ("pillow",)
     if processor:
         processor.save(folder / PROCESSOR)

@@ -10,16 +10,16 @@ from pathlib import Path
 import torch
 from torch.nn.parameter import is_lazy
 
-from pipeline.cache import digest, file_digest
-from pipeline.errors import UserError, did_you_mean
-from pipeline.model_info import ModelInfo, TaskFinder
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.errors import UserError, did_you_mean
+from pipeline.core.project import Project
+from pipeline.core.redaction import redact_tree
+from pipeline.core.settings.groups import ModelKeys
 from pipeline.models import from_hugging_face, from_timm, from_torchvision
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
 from pipeline.models.state import choose, load_state
-from pipeline.project import Project
-from pipeline.redaction import redact_tree
-from pipeline.settings.groups import ModelKeys
+from pipeline.workload.model_info import ModelInfo, TaskFinder
 
 FirstCall = Callable[[torch.nn.Module, ModelInfo], object]
 _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_outputs", "out_features")

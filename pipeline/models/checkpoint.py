@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from pipeline.errors import UserError, one_line, some
-from pipeline.files import read_json
+from pipeline.core.errors import UserError, one_line, some
+from pipeline.core.files import read_json
 
 State = dict[str, Any]  # tensors, and whatever a module keeps as its extra state
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")

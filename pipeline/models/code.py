@@ -17,8 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pipeline.errors import UserError, did_you_mean, one_line
-from pipeline.project import Project
+from pipeline.core.errors import UserError, did_you_mean, one_line
+from pipeline.core.project import Project
 
 
 @dataclass(eq=False)

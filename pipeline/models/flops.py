@@ -4,8 +4,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.flags import readable_switches
 from pipeline.workload import Workload
+from pipeline.workload.flags import readable_switches
 
 
 def count_gmacs(workload: Workload) -> float | None:

@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from pipeline.cache import digest, file_digest
-from pipeline.errors import UserError, did_you_mean, import_extra, is_out_of_memory, one_line, some
-from pipeline.model_info import Architecture, ModelInfo, TaskFinder, TaskTraits
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.errors import UserError, did_you_mean, import_extra, is_out_of_memory, one_line, some
+from pipeline.core.project import Project
+from pipeline.core.raw.processor import ImageProcessor, Processor, TextProcessor
+from pipeline.core.settings.groups import ModelKeys
 from pipeline.models.heads import FirstStep, PooledEmbedding, SentenceEmbedding
 from pipeline.models.hf_processors import for_texts, positions_of, processor_of
 from pipeline.models.hub import commit_of
-from pipeline.project import Project
-from pipeline.raw.processor import ImageProcessor, Processor, TextProcessor
-from pipeline.settings.groups import ModelKeys
+from pipeline.workload.model_info import Architecture, ModelInfo, TaskFinder, TaskTraits
 
 PREFIX = "hf/"
 # The model_args that say where files come from. The others change the config, or go to the model's constructor.

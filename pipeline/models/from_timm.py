@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from pipeline.errors import UserError, did_you_mean, import_extra, one_line
-from pipeline.model_info import ImagePreprocessing, ModelInfo
+from pipeline.core.errors import UserError, did_you_mean, import_extra, one_line
+from pipeline.core.settings.groups import ModelKeys
 from pipeline.models.hub import ANSWER_WITHIN_S
-from pipeline.settings.groups import ModelKeys
+from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 PREFIX = "timm/"
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torchvision import models
 
-from pipeline.errors import UserError, did_you_mean, one_line
-from pipeline.model_info import ImagePreprocessing, ModelInfo
-from pipeline.settings.groups import ModelKeys
+from pipeline.core.errors import UserError, did_you_mean, one_line
+from pipeline.core.settings.groups import ModelKeys
+from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 DOWNLOAD_TIMEOUT_S = 10
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline.errors import UserError, import_extra, one_line
-from pipeline.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
+from pipeline.core.errors import UserError, import_extra, one_line
+from pipeline.core.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
 
 _BY_MAIN_INPUT: dict[str, Any] = {
     "input_ids": TextProcessor,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.errors import UserError, one_line
+from pipeline.core.errors import UserError, one_line
 
 ANSWER_WITHIN_S = 10
 

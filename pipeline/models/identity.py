@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.cache import digest
-from pipeline.identity import Identity, Sketch
-from pipeline.tensors import tensors_in
+from pipeline.core.cache import digest
+from pipeline.core.identity import Identity, Sketch
 from pipeline.workload import Workload
+from pipeline.workload.tensors import tensors_in
 
 _PLAIN = (bool, int, float, str, type(None))
 PROJECTIONS = 4

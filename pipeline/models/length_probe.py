@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from pipeline.errors import ModelFault
-from pipeline.lengths import length_of, padded_to, repeated_to
+from pipeline.core.errors import ModelFault
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
-from pipeline.tensors import Inputs, relative_error, tensors_in
 from pipeline.workload import Workload
+from pipeline.workload.lengths import length_of, padded_to, repeated_to
+from pipeline.workload.tensors import Inputs, relative_error, tensors_in
 
 # An axis this short holds channels or coordinates.
 SHORTEST = 4

@@ -8,12 +8,20 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from pipeline.errors import ModelFault, UserError, is_out_of_memory, one_line, some
-from pipeline.model_info import BatchAxis, Probe
+from pipeline.core.errors import ModelFault, UserError, is_out_of_memory, one_line, some
 from pipeline.models.build import frozen
 from pipeline.models.identity import seeded
-from pipeline.tensors import Inputs, bind_module, learn_containers, map_tensors, relative_error, tensors_in, to_device
 from pipeline.workload import Workload
+from pipeline.workload.model_info import BatchAxis, Probe
+from pipeline.workload.tensors import (
+    Inputs,
+    bind_module,
+    learn_containers,
+    map_tensors,
+    relative_error,
+    tensors_in,
+    to_device,
+)
 
 # Two sizes that no model squeezes away.
 SIZES = (2, 3)

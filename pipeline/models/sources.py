@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline import temporarily
-from pipeline.cache import digest, file_digest
+from pipeline.core import temporarily
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.project import Project
 from pipeline.models.code import forget_folders, modules_of_folders
-from pipeline.project import Project
 
 # A larger file is known by the model's behaviour and weights alone.
 MAX_READ_MB = 16

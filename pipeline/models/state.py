@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from pipeline.errors import UserError, did_you_mean, one_line, some
+from pipeline.core.errors import UserError, did_you_mean, one_line, some
 from pipeline.models.checkpoint import USUAL_KEYS, State
 
 _COMPILED = "_orig_mod."

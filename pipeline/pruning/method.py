@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 
 import torch
 
-from pipeline.errors import UserError, did_you_mean
+from pipeline.core.errors import UserError, did_you_mean
+from pipeline.core.settings.sections import PruningOptions
 from pipeline.models.layers import prunable_weights
-from pipeline.settings.sections import PruningOptions
-from pipeline.tensors import Inputs
+from pipeline.workload.tensors import Inputs
 
 
 @dataclass

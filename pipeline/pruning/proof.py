@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from pipeline.errors import Unsupported, UserError, some
+from pipeline.core.errors import Unsupported, UserError, some
 from pipeline.models.layers import prunable_weights
 from pipeline.models.probe import call_model
 from pipeline.pruning.method import included_weights

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from pipeline.runner import Session
-from pipeline.tensors import Inputs, map_tensors, tensor_names, tensors_in
 from pipeline.workload import Workload
+from pipeline.workload.runner import Session
+from pipeline.workload.tensors import Inputs, map_tensors, tensor_names, tensors_in
 
 
 @dataclass(frozen=True)

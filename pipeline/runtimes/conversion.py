@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline import progress
-from pipeline.errors import Unsupported, UserError, is_out_of_memory, one_line
-from pipeline.flags import readable_switches
-from pipeline.timing.clocks import clock_for
+from pipeline.core import progress
+from pipeline.core.errors import Unsupported, UserError, is_out_of_memory, one_line
+from pipeline.measure.clocks import clock_for
 from pipeline.workload import Workload
+from pipeline.workload.flags import readable_switches
 
 FIRST_CALL = "first_call_ms"
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from pipeline.tensors import Inputs, bind_module, tensors_in, with_tensors
+from pipeline.workload.tensors import Inputs, bind_module, tensors_in, with_tensors
 
 
 class FlatModel(torch.nn.Module):

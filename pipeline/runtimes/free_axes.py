@@ -2,10 +2,10 @@
 
 import torch
 
-from pipeline.lengths import length_of
-from pipeline.runner import BATCH, LENGTH
-from pipeline.tensors import tensors_in
 from pipeline.workload import Workload
+from pipeline.workload.lengths import length_of
+from pipeline.workload.runner import BATCH, LENGTH
+from pipeline.workload.tensors import tensors_in
 
 # A tracer takes a size of 1 for a constant, and two equal sizes for one and the same.
 TRACED_BATCH, SHORTEST_TRACED = 2, 7

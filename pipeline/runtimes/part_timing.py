@@ -7,17 +7,17 @@ from pathlib import Path
 import msgspec
 from torch import nn
 
-from pipeline import progress
-from pipeline.cache import Cache
+from pipeline.core import progress
+from pipeline.core.cache import Cache
+from pipeline.core.errors import Unsupported
+from pipeline.core.settings.sections import MeasureSettings
 from pipeline.data.calibration import Calibration
 from pipeline.data.synthetic import Synthetic
-from pipeline.errors import Unsupported
-from pipeline.machine.hardware import describe_hardware
+from pipeline.measure.machine.hardware import describe_hardware
 from pipeline.runtimes.runtime import Runtime, Target
-from pipeline.settings.sections import MeasureSettings
-from pipeline.tensors import Inputs, tensors_in, to_device
-from pipeline.timing.together import Rounds
+from pipeline.scenarios.rounds.together import Rounds
 from pipeline.workload import CPU, Workload
+from pipeline.workload.tensors import Inputs, tensors_in, to_device
 
 BRIEF = MeasureSettings(max_seconds=1, threshold=0.05)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
-from pipeline.errors import Unsupported
-from pipeline.flags import tf32_in_effect
-from pipeline.tensors import map_tensors, tensors_in
+from pipeline.core.errors import Unsupported
 from pipeline.workload import Workload
+from pipeline.workload.flags import tf32_in_effect
+from pipeline.workload.tensors import map_tensors, tensors_in
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _NAMES = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}

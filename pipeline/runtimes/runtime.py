@@ -6,15 +6,15 @@ from pathlib import Path
 
 import torch
 
-from pipeline.cache import Cache
+from pipeline.core.cache import Cache
+from pipeline.core.errors import Unsupported
+from pipeline.core.settings.groups import RuntimeKeys
+from pipeline.core.settings.schema import JOB_KEYS, flatten
+from pipeline.core.settings.values import changed_values, conditions_of
 from pipeline.data.calibration import Calibration
-from pipeline.errors import Unsupported
-from pipeline.settings.groups import RuntimeKeys
-from pipeline.settings.schema import JOB_KEYS, flatten
-from pipeline.settings.values import changed_values, conditions_of
 from pipeline.workload import Workload
 
-LOADERS = Path(__file__).with_name("loaders")
+LOADERS = Path(__file__).parents[1] / "export/loaders"
 
 
 @dataclass(frozen=True, kw_only=True)

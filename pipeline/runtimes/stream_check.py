@@ -2,12 +2,12 @@
 
 import torch
 
-from pipeline.errors import UserError
-from pipeline.lengths import split
+from pipeline.core.errors import UserError
+from pipeline.measure.streams import Streams
 from pipeline.runtimes.verification import VARIATIONS
-from pipeline.tensors import relative_error, tensors_in
-from pipeline.timing.streams import Streams
 from pipeline.workload import Workload
+from pipeline.workload.lengths import split
+from pipeline.workload.tensors import relative_error, tensors_in
 
 CALLS = 4
 # The same kernels answer both times. Only threads that add in another order can move them.

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import torch
 
-from pipeline import progress
+from pipeline.core import progress
+from pipeline.core.errors import Unsupported, WrongAnswers
 from pipeline.data.calibration import Calibration
 from pipeline.data.dataset import Dataset
-from pipeline.errors import Unsupported, WrongAnswers
-from pipeline.lengths import joined, length_of, padded_to
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
-from pipeline.quality.predictions import Predictor, output_axes
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.damage import damage
 from pipeline.runtimes.runtime import Target
-from pipeline.tensors import Inputs, relative_error, tensor_names, tensors_in
+from pipeline.tasks.common.predictions import Predictor, output_axes
 from pipeline.workload import Workload
+from pipeline.workload.lengths import joined, length_of, padded_to
+from pipeline.workload.tensors import Inputs, relative_error, tensor_names, tensors_in
 
 # Relative errors that rounding in each precision stays well below. A wrong answer is off by about 1.
 TOLERANCES = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.03, "bf16": 0.15, "int8": 0.5}

@@ -1,8 +1,8 @@
 """The same model with `batch_size` inputs."""
 
-from pipeline.settings import Settings
-from pipeline.tensors import to_device
+from pipeline.core.settings import Settings
 from pipeline.workload import Workload
+from pipeline.workload.tensors import to_device
 
 
 def batching(workload: Workload, settings: Settings) -> Workload:

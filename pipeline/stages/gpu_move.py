@@ -3,11 +3,11 @@
 import copy
 from dataclasses import replace
 
-from pipeline.errors import Unsupported
-from pipeline.machine.hardware import resolve_device
-from pipeline.settings import Settings
-from pipeline.tensors import to_device
+from pipeline.core.errors import Unsupported
+from pipeline.core.settings import Settings
+from pipeline.measure.machine.hardware import resolve_device
 from pipeline.workload import Workload
+from pipeline.workload.tensors import to_device
 
 
 def gpu_move(workload: Workload, settings: Settings) -> Workload:

@@ -7,20 +7,20 @@ from typing import Any
 
 import msgspec
 
-from pipeline import entry_points
+from pipeline.core import entry_points
+from pipeline.core.errors import Unsupported, some
+from pipeline.core.settings import Settings
+from pipeline.core.settings.rules import timed_settings
+from pipeline.core.settings.sections import PruningOptions
 from pipeline.data.calibration import calibrated_on, open_calibration
-from pipeline.errors import Unsupported, some
 from pipeline.models.recurrent import with_flat_weights
 from pipeline.pruning.method import Method
+from pipeline.pruning.methods.part_costs import PartTimer
+from pipeline.pruning.methods.structures import Structures
 from pipeline.pruning.parametrizations import fold_parametrizations
-from pipeline.pruning.part_costs import PartTimer
 from pipeline.pruning.proof import prove
-from pipeline.pruning.recovery import prune_and_recover
-from pipeline.pruning.structures import Structures
+from pipeline.pruning.recovery.recover import prune_and_recover
 from pipeline.runtimes.part_timing import time_parts
-from pipeline.settings import Settings
-from pipeline.settings.rules import timed_settings
-from pipeline.settings.sections import PruningOptions
 from pipeline.stages.runtime import checked_runtime, target_of
 from pipeline.workload import Workload, on_device
 

@@ -6,22 +6,22 @@ from dataclasses import fields, replace
 
 import torch
 
-from pipeline import entry_points
-from pipeline.cache import digest
+from pipeline.core import entry_points
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError
+from pipeline.core.settings import Settings
+from pipeline.core.settings.groups import RuntimeKeys
+from pipeline.core.settings.values import without_idle_keys
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
-from pipeline.errors import UserError
 from pipeline.models.identity import state_of, with_code
-from pipeline.runner import LENGTH
 from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_unheeded_options
 from pipeline.runtimes.stream_check import check_streams
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
-from pipeline.settings import Settings
-from pipeline.settings.groups import RuntimeKeys
-from pipeline.settings.values import without_idle_keys
 from pipeline.workload import Workload
+from pipeline.workload.runner import LENGTH
 
 
 def runtime(workload: Workload, settings: Settings) -> Workload:

@@ -7,21 +7,21 @@ from typing import Any
 
 import torch
 
-from pipeline.cache import digest
+from pipeline.core.cache import digest
+from pipeline.core.errors import ModelFault, UserError
+from pipeline.core.identity import Identity
+from pipeline.core.settings import Settings
 from pipeline.data.model_inputs import inputs_for, sample_of_another_shape, with_lengths
-from pipeline.errors import ModelFault, UserError
-from pipeline.identity import Identity
-from pipeline.machine.hardware import resolve_device
-from pipeline.model_info import ModelInfo
+from pipeline.measure.machine.hardware import resolve_device
 from pipeline.models.build import build_model, is_hugging_face
 from pipeline.models.identity import sketches, with_identity
 from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
 from pipeline.models.sources import watching_sources
-from pipeline.quality.choice import task_for
-from pipeline.settings import Settings
-from pipeline.tensors import Inputs, bind_module, plain_values_in, to_device
+from pipeline.tasks.common.choice import task_for
 from pipeline.workload import CPU, Workload
+from pipeline.workload.model_info import ModelInfo
+from pipeline.workload.tensors import Inputs, bind_module, plain_values_in, to_device
 
 
 def setup(workload: None, settings: Settings) -> Workload:

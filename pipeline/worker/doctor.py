@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline import entry_points
-from pipeline.errors import UserError, one_line
-from pipeline.job.chain import run_stages
-from pipeline.job.environment import prepare_process
-from pipeline.machine.device_lock import device_to_itself
+from pipeline.core import entry_points
+from pipeline.core.errors import UserError, one_line
+from pipeline.core.settings import Settings
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure.machine.device_lock import device_to_itself
 from pipeline.runtimes.runtime import Runtime
-from pipeline.settings import Settings
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.together import Rounds
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.worker.steps.chain import run_stages
+from pipeline.worker.steps.environment import prepare_process
 
 # No early stop: the point is to see what this much time buys.
 MEASURE = MeasureSettings(max_seconds=4, threshold=1e-9)
@@ -43,7 +43,7 @@ def _noise(settings: Settings) -> dict[str, float | None]:
     twin = model.replace(model=copy.deepcopy(model.model))
     rounds = Rounds([model, twin], MEASURE)
     rounds.run((model, twin))
-    ratio, times = rounds.speedup(model, twin), rounds.contender(twin).rounds_ms
+    ratio, times = rounds.speedup(model, twin), rounds.record_of(twin).rounds_ms
     if ratio is None:
         raise UserError("This machine is too busy to time anything. Stop its other work, and run doctor again.")
     low, middle, high = np.quantile(times, [0.1, 0.5, 0.9])

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from pipeline import progress
+from pipeline.core import progress
+from pipeline.core.results.result import Result
 from pipeline.export.check import check_export
 from pipeline.export.contents import write_contents
 from pipeline.export.manifest import Contents
-from pipeline.job.environment import prepare_process
-from pipeline.job.rebuild import rebuild, settings_of
-from pipeline.machine.device_lock import device_to_itself, lock_names
-from pipeline.machine.hardware import as_first_gpu
-from pipeline.results.result import Result
+from pipeline.measure.machine.device_lock import device_to_itself, lock_names
+from pipeline.measure.machine.hardware import as_first_gpu
 from pipeline.stages.runtime import target_of
+from pipeline.worker.steps.environment import prepare_process
+from pipeline.worker.steps.rebuild import rebuild, settings_of
 
 # These pin the allocator of a process that has none of our code, as allocator.py does for a job.
 PINNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}

@@ -11,18 +11,18 @@ from pathlib import Path
 
 import torch
 
-from pipeline import progress
-from pipeline.diagnostics.profiling import save_profile
-from pipeline.errors import Unsupported, UserError
-from pipeline.job.chain import final_workload, run_stages
-from pipeline.job.environment import prepare_process
-from pipeline.job.measurement import measure_alone, measure_together
-from pipeline.job.plug_ins import check_usable
-from pipeline.machine.device_lock import device_to_itself
+from pipeline.core import progress
+from pipeline.core.errors import Unsupported, UserError
+from pipeline.core.results.cutoffs import Cutoffs
+from pipeline.core.results.result import Measurement
+from pipeline.core.settings import Settings
+from pipeline.measure.machine.device_lock import device_to_itself
+from pipeline.measure.profiling import save_profile
 from pipeline.models.layers import count_layers
-from pipeline.results.cutoffs import Cutoffs
-from pipeline.results.result import Measurement
-from pipeline.settings import Settings
+from pipeline.worker.steps.chain import final_workload, run_stages
+from pipeline.worker.steps.environment import prepare_process
+from pipeline.worker.steps.measurement import measure_alone, measure_together
+from pipeline.worker.steps.plug_ins import check_usable
 from pipeline.workload import Workload
 
 

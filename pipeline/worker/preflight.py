@@ -8,29 +8,29 @@ from dataclasses import replace
 import msgspec
 import psutil
 
-from pipeline import entry_points
-from pipeline.cache import digest, package_version
+from pipeline.core import entry_points
+from pipeline.core.cache import digest, package_version
+from pipeline.core.errors import ModelFault, Unsupported, UserError
+from pipeline.core.identity import Identity, as_baseline
+from pipeline.core.results.result import like_hardware
+from pipeline.core.settings import Settings
+from pipeline.core.settings.keys import Affects
+from pipeline.core.settings.sections import PruningOptions
+from pipeline.core.settings.values import affecting, changed_values, values_in_effect
 from pipeline.data.calibration import open_calibration
 from pipeline.data.synthetic import DEFAULT_SHAPE
-from pipeline.errors import ModelFault, Unsupported, UserError
-from pipeline.identity import Identity, as_baseline
-from pipeline.job.chain import apply_stage, resolve_stage
-from pipeline.job.environment import device_of
-from pipeline.job.plug_ins import packages_of, used_by
-from pipeline.job.quality import evaluation_of
-from pipeline.machine.hardware import describe_hardware
+from pipeline.measure.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
 from pipeline.models.build import is_torchvision
 from pipeline.models.code import code_digest
 from pipeline.models.identity import tensors_digest, workload_digest
 from pipeline.models.layers import size_bytes
 from pipeline.pruning.method import included_weights
-from pipeline.results.result import like_hardware
-from pipeline.settings import Settings
-from pipeline.settings.keys import Affects
-from pipeline.settings.sections import PruningOptions
-from pipeline.settings.values import affecting, changed_values, values_in_effect
-from pipeline.tensors import tensors_in
+from pipeline.worker.steps.chain import apply_stage, resolve_stage
+from pipeline.worker.steps.environment import device_of
+from pipeline.worker.steps.plug_ins import packages_of, used_by
+from pipeline.worker.steps.quality import evaluation_of
+from pipeline.workload.tensors import tensors_in
 
 FP32_BYTES = 4
 

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from pipeline import entry_points
-from pipeline.settings.schema import STAGES
+from pipeline.core import entry_points
+from pipeline.core.settings.schema import STAGES
 from pipeline.worker.importing import imports_for_all_workers
 
 with imports_for_all_workers():

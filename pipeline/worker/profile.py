@@ -7,22 +7,22 @@ from dataclasses import replace
 import msgspec
 import torch
 
+from pipeline.core.errors import NotInstalled, UserError
+from pipeline.core.results.metrics import Metric
+from pipeline.core.results.profile import Profile, Refusal
+from pipeline.core.settings import Settings
+from pipeline.core.settings.sections import PruningOptions
 from pipeline.data.calibration import open_calibration
 from pipeline.data.kinds import open_dataset
-from pipeline.errors import NotInstalled, UserError
-from pipeline.job.chain import final_workload
-from pipeline.job.environment import prepare_process
-from pipeline.job.quality import evaluation_of
-from pipeline.machine.device_lock import device_to_itself
+from pipeline.measure.clocks import clock_for
+from pipeline.measure.machine.device_lock import device_to_itself
 from pipeline.models.layers import prunable_weights
-from pipeline.pruning.structures import Structures
-from pipeline.quality.task import Task
-from pipeline.results.metrics import Metric
-from pipeline.results.profile import Profile, Refusal
-from pipeline.settings import Settings
-from pipeline.settings.sections import PruningOptions
+from pipeline.pruning.methods.structures import Structures
 from pipeline.stages.runtime import checked_runtime
-from pipeline.timing.clocks import clock_for
+from pipeline.tasks.common.task import Task
+from pipeline.worker.steps.chain import final_workload
+from pipeline.worker.steps.environment import prepare_process
+from pipeline.worker.steps.quality import evaluation_of
 from pipeline.workload import Workload
 
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import torch
 
-from pipeline import progress
-from pipeline.errors import Unsupported, UserError
-from pipeline.job.environment import prepare_process
-from pipeline.job.rebuild import rebuild, settings_of
-from pipeline.machine.device_lock import device_to_itself
-from pipeline.results.race import Building
-from pipeline.results.result import Result, Timing, is_same_machine
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.clocks import clock_for
-from pipeline.timing.together import Rounds
+from pipeline.core import progress
+from pipeline.core.errors import Unsupported, UserError
+from pipeline.core.results.race import Building
+from pipeline.core.results.result import Result, Timing, is_same_machine
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure.clocks import clock_for
+from pipeline.measure.machine.device_lock import device_to_itself
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.worker.steps.environment import prepare_process
+from pipeline.worker.steps.rebuild import rebuild, settings_of
 from pipeline.workload import Workload
 
 MAX_SECONDS = 15.0

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pipeline.analysis.compare import compare
-from pipeline.results.interval import Interval
-from pipeline.settings.sections import MeasureSettings
-from pipeline.stats.processes import across_processes
-from pipeline.stats.verdict import gate
+from pipeline.core.results.interval import Interval
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.core.stats.processes import across_processes
+from pipeline.core.stats.verdict import gate
+from pipeline.driver.analysis.compare import compare
 from tests.support.results import made_up
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.decision.races import linking_races
-from pipeline.results.interval import Interval
-from pipeline.results.result import Finding, StageResult
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.result import Finding, StageResult
+from pipeline.driver.decision.races import linking_races
 from tests.support.results import (
     EXACT,
     answer_on,
-    candidates,
+    configurations,
     decided,
     made_up,
     outcome_of,
@@ -109,13 +109,13 @@ def by_threads():
 
 def test_thread_counts_are_one_machine_whose_order_needs_a_race():
     results = by_threads()
-    (heat,) = linking_races(candidates(results))
-    assert [candidate.name for candidate in heat] == ["batch_size=8 threads=1", "batch_size=8 threads=2"]
+    (plan,) = linking_races(configurations(results))
+    assert [configuration.name for configuration in plan] == ["batch_size=8 threads=1", "batch_size=8 threads=2"]
     assert "is unconfirmed" in answer_on(results)
 
     races = [race_of([(results[1], 80), (results[3], 50)])]
     assert answer_on(results, races).startswith("Ship batch_size=8 threads=2")
-    assert "unconfirmed" not in answer_on(results, races) and not list(linking_races(candidates(results, races)))
+    assert "unconfirmed" not in answer_on(results, races) and not list(linking_races(configurations(results, races)))
     times = adjusted(results, races)
     assert times[0] / times[2] == pytest.approx(1.6, rel=0.02)  # these two did not race
     assert [r.facts.get("raced") for r in decided(results, races).results] == [None, "true", None, "true"]
@@ -123,9 +123,9 @@ def test_thread_counts_are_one_machine_whose_order_needs_a_race():
 
 def test_many_groups_race_in_heats_that_share_their_leader():
     heats = linking_races(
-        candidates([made_up(name, 10 + n, settings={"model": name}) for n, name in enumerate("abcdef")])
+        configurations([made_up(name, 10 + n, settings={"model": name}) for n, name in enumerate("abcdef")])
     )
-    assert ["".join(candidate.name for candidate in heat) for heat in heats] == ["abcd", "aef"]
+    assert ["".join(configuration.name for configuration in plan) for plan in heats] == ["abcd", "aef"]
 
 
 @pytest.mark.parametrize(

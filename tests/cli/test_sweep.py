@@ -12,8 +12,8 @@ import psutil
 import pytest
 import torch
 
-from pipeline.tracking.location import locate
-from pipeline.tracking.store import open_store
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.store import open_store
 from tests.support.browser import chromium_page
 from tests.support.commands import TINY_RESNET, UNTRACKED, command, results_in, run, unwrapped
 

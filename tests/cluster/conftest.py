@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.tracking.location import locate
-from pipeline.tracking.ui import free_port, serving
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.ui import free_port, serving
 from tests.support.commands import wait_for
 
 SLURM_CONF = """

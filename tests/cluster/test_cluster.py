@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from pipeline.results.race import read_race
-from pipeline.tracking.location import locate
-from pipeline.tracking.store import open_store
+from pipeline.core.results.race import read_race
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.store import open_store
 from tests.support.commands import UNTRACKED, command, faulty, results_in, unwrapped, wait_for
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("slurm")]

@@ -7,19 +7,19 @@ import torch
 from PIL import Image
 from torch import nn
 
-from pipeline.cache import Cache
+from pipeline.core.cache import Cache
+from pipeline.core.project import Project
+from pipeline.core.results.metrics import Metric
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data import kinds
 from pipeline.data.dataset import Dataset, Labels
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.job.quality import quality
 from pipeline.models.from_timm import info_of
-from pipeline.project import Project
-from pipeline.quality.evaluation import evaluate
-from pipeline.quality.task import Task
-from pipeline.results.metrics import Metric
-from pipeline.settings.sections import DataSettings
 from pipeline.stages.pruning import pruning
 from pipeline.stages.runtime import runtime
+from pipeline.tasks.common.evaluation import evaluate
+from pipeline.tasks.common.task import Task
+from pipeline.worker.steps.quality import quality
 from pipeline.workload import Workload
 from tests.support.jobs import settings_with
 

@@ -2,8 +2,8 @@ import unicodedata
 
 import pytest
 
+from pipeline.core.errors import UserError
 from pipeline.data.labels import map_folders
-from pipeline.errors import UserError
 
 
 def mapped(folders, outputs=1000, class_list=None, empty=()):

@@ -13,7 +13,7 @@ import pytest
 from pipeline.data.kinds import open_dataset
 from pipeline.data.table_files import read_rows
 from pipeline.data.timed_batches import quantile_of_round
-from pipeline.job.chain import apply_stage
+from pipeline.worker.steps.chain import apply_stage
 from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 from tests.support.jobs import settings_in
 

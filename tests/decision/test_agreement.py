@@ -12,18 +12,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from pipeline.decision.decide import decide
-from pipeline.decision.limits import Limits
-from pipeline.decision.record import write_decision
-from pipeline.errors import UserError
-from pipeline.report.advice import decision_json, print_advice
-from pipeline.report.files import write_report
-from pipeline.report.lookup import result_named
-from pipeline.report.search import print_search
-from pipeline.report.terminal import print_results
-from pipeline.results.formatting import number
-from pipeline.results.result_file import write_result
-from pipeline.tracking.commands import export_commands
+from pipeline.core.errors import UserError
+from pipeline.core.results.formatting import number
+from pipeline.core.results.result_file import write_result
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.decision.limits import Limits
+from pipeline.driver.decision.record import write_decision
+from pipeline.driver.report.advice import decision_json, print_advice
+from pipeline.driver.report.files import write_report
+from pipeline.driver.report.lookup import result_named
+from pipeline.driver.report.search import print_search
+from pipeline.driver.report.terminal import print_results
+from pipeline.driver.tracking.commands import export_commands
 from tests.decision.test_rules import JOBS, sweep_of
 from tests.support.commands import SMALL, results_in, unwrapped
 from tests.support.results import INT8, decided, paired, race_of, too_busy, top1

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pipeline.report.answer import doubts
-from pipeline.results.result import Finding
-from pipeline.settings.sections import DataSettings
+from pipeline.core.results.result import Finding
+from pipeline.core.settings.sections import DataSettings
+from pipeline.driver.report.answer import doubts
 from tests.support.results import EXACT, advice_on, answer_on, confirmed, decided, made_up, outcome_of, paired
 
 

@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from pipeline.settings.sections import DataSettings
-from pipeline.stats.proportions import paired_change, paired_drop, samples_to_settle
+from pipeline.core.settings.sections import DataSettings
+from pipeline.core.stats.proportions import paired_change, paired_drop, samples_to_settle
 from tests.support.results import INT8, answer_on, outcome_of, paired, top1
 
 

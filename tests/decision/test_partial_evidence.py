@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.decision import reasons
-from pipeline.decision.decide import decide
-from pipeline.decision.record import Search
-from pipeline.identity import Identity
-from pipeline.results.interval import Interval
-from pipeline.results.load import Serving
-from pipeline.results.result import Finding
-from pipeline.results.result_file import write_result
-from pipeline.settings.sections import DataSettings
-from pipeline.study.resume import finished
+from pipeline.core.identity import Identity
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import Serving
+from pipeline.core.results.result import Finding
+from pipeline.core.results.result_file import write_result
+from pipeline.core.settings.sections import DataSettings
+from pipeline.driver.decision import reasons
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.decision.record import Search
+from pipeline.driver.study.resume import finished
 from tests.support.results import (
     EXACT,
     INT8,

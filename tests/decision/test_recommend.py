@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.settings.sections import MeasureSettings
+from pipeline.core.settings.sections import MeasureSettings
 from tests.support.results import EXACT, advice_on, answer_on, confirmed, made_up, outcome_of, paired
 
 
@@ -78,7 +78,7 @@ def heats(races):
     return ["".join(entrant.name for entrant in race.entrants) for race in races]
 
 
-def test_confirming_goes_by_the_new_times_and_tries_further_candidates():
+def test_confirming_goes_by_the_new_times_and_tries_further_configurations():
     field = [job(name, 10 + n) for n, name in enumerate("abcdef")] + [job("slow", 99)]
     races = confirmed(field, lambda name: {"e": 18, "f": 12}.get(name, 30), max_latency_ms=20)
     on = advice_on(field, races, max_latency_ms=20)

@@ -7,24 +7,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline.decision import reasons
-from pipeline.decision.decide import decide
-from pipeline.decision.limits import Limits
-from pipeline.decision.races import settling_race
-from pipeline.decision.record import Search, read_decision, write_decision
-from pipeline.report import flat
-from pipeline.report.advice import job_json
-from pipeline.results.interval import Interval
-from pipeline.results.load import Serving
-from pipeline.results.result import ClassCount, Finding
-from pipeline.settings.sections import DataSettings, MeasureSettings
-from pipeline.stats.proportions import surely_halved
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import Serving
+from pipeline.core.results.result import ClassCount, Finding
+from pipeline.core.settings.sections import DataSettings, MeasureSettings
+from pipeline.core.stats.proportions import surely_halved
+from pipeline.driver.decision import reasons
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.decision.limits import Limits
+from pipeline.driver.decision.races import settling_race
+from pipeline.driver.decision.record import Search, read_decision, write_decision
+from pipeline.driver.report import flat
+from pipeline.driver.report.advice import job_json
 from tests.support.results import (
     EXACT,
     INT8,
     advice_on,
     answer_on,
-    candidates,
+    configurations,
     decided,
     load_run,
     outcome_of,
@@ -84,10 +84,10 @@ def test_a_noisy_simple_job_does_not_take_a_tie_from_a_much_faster_one_and_is_ra
     fp32 = paired("fp32", gain=1.93, error=2, settings=ONNX, figures=EXACT)
     int8 = paired("int8", gain=3.59, error=0.1, settings=INT8, figures=SMALL_LOSS)
     assert outcome_of([fp32, int8])[:2] == ("int8", ["fp32"]) and "unconfirmed" in answer_on([fp32, int8])
-    assert [entrant.name for entrant in settling_race(candidates([fp32, int8]), Limits())] == ["int8", "fp32"]
+    assert [entrant.name for entrant in settling_race(configurations([fp32, int8]), Limits())] == ["int8", "fp32"]
     races = [race_of([(fp32, 7.5), (int8, 4.2)])]
     assert "95% confidence" in answer_on([fp32, int8], races)
-    assert not settling_race(candidates([fp32, int8], races), Limits())
+    assert not settling_race(configurations([fp32, int8], races), Limits())
 
 
 @pytest.mark.parametrize(("gain", "winner"), [(2.08, "fp32"), (2.12, "int8")])

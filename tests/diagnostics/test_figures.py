@@ -8,9 +8,9 @@ import torch
 import torchvision
 from torch import nn
 
-from pipeline.diagnostics import profiling
-from pipeline.diagnostics.memory import peak_memory
-from pipeline.diagnostics.profiling import save_profile
+from pipeline.measure import profiling
+from pipeline.measure.memory import peak_memory
+from pipeline.measure.profiling import save_profile
 from pipeline.models.flops import count_gmacs
 from pipeline.models.layers import size_bytes, stored_tensors
 from tests.support.jobs import measured, settings_with, small_net, workload_of

@@ -13,17 +13,17 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.diagnostics import accelerator, audit
-from pipeline.diagnostics.accelerator import under_load
-from pipeline.diagnostics.findings import Evidence, find
-from pipeline.diagnostics.notes import notes_on_launching
-from pipeline.job.measurement import measure_together
-from pipeline.machine import host
-from pipeline.machine.nvml import Gpu
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.clocks import HostClock
-from pipeline.timing.disturbance import Disturbances
-from pipeline.timing.rounds import Contender, run_rounds
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure import accelerator, audit
+from pipeline.measure.accelerator import under_load
+from pipeline.measure.clocks import HostClock
+from pipeline.measure.disturbance import Disturbances
+from pipeline.measure.findings import Evidence, find
+from pipeline.measure.machine import host
+from pipeline.measure.machine.nvml import Gpu
+from pipeline.measure.notes import notes_on_launching
+from pipeline.scenarios.rounds.rounds import TimingRecord, run_rounds
+from pipeline.worker.steps.measurement import measure_together
 from tests.support.jobs import settings_with, small_net, workload_of
 
 GPU = torch.device("cuda:1")
@@ -68,9 +68,9 @@ def test_times_that_do_not_settle(cuda, time_of_call, expected):
     def call():
         cuda.now_ms += time_of_call(next(count))
 
-    contender = Contender(call)
-    run_rounds([contender], HostClock(), MeasureSettings(3.5, 1e-9), random.Random(0), Disturbances())
-    assert names(rounds_ms=contender.rounds_ms, unfinished_fall=contender.unfinished_fall) == expected
+    record = TimingRecord(call)
+    run_rounds([record], HostClock(), MeasureSettings(3.5, 1e-9), random.Random(0), Disturbances())
+    assert names(rounds_ms=record.rounds_ms, unfinished_fall=record.unfinished_fall) == expected
 
 
 def test_other_work_on_the_cpu_is_noticed():

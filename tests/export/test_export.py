@@ -14,9 +14,9 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from pipeline.core.raw.images import ImageTransform
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.model_info import ImagePreprocessing, ModelInfo
-from pipeline.raw.images import ImageTransform
+from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 from tests.support import awkward
 from tests.support.jobs import exported, settings_in
 from tests.support.tiny_hf import LIMIT, sentences, write_clips, write_images

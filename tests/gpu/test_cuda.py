@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.diagnostics import audit
-from pipeline.diagnostics.memory import peak_memory
-from pipeline.machine.hardware import describe_hardware
-from pipeline.settings.sections import AuditOptions, MeasureSettings
+from pipeline.core.settings.sections import AuditOptions, MeasureSettings
+from pipeline.measure import audit
+from pipeline.measure.clocks import CudaEventClock, SynchronizedClock
+from pipeline.measure.machine.hardware import describe_hardware
+from pipeline.measure.memory import peak_memory
 from pipeline.stages.gpu_move import gpu_move
-from pipeline.timing.clocks import CudaEventClock, SynchronizedClock
 from pipeline.worker.job import run_job
 from tests.support.jobs import settings_with, workload_of
 

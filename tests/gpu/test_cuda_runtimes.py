@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.errors import Unsupported
+from pipeline.core.errors import Unsupported
 from pipeline.stages.gpu_move import gpu_move
 from pipeline.stages.pruning import pruning
 from pipeline.stages.runtime import runtime

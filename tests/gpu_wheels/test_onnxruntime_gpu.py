@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from pipeline.engine import Loader
 from pipeline.export.loader import write_loader
-from pipeline.runtimes.onnxruntime import OnnxRuntime
+from pipeline.runtimes.onnx.onnxruntime import OnnxRuntime
+from pipeline.runtimes.onnx.tensorrt import providers_for
 from pipeline.runtimes.runtime import LOADERS
-from pipeline.runtimes.tensorrt import providers_for
 from pipeline.stages.runtime import runtime, target_of
+from pipeline.workload.engine import Loader
 from tests.support.jobs import settings_with, workload_of
 
 pytestmark = pytest.mark.gpu_wheels
@@ -48,7 +48,7 @@ def test_the_loader_finds_cublas_without_torch(wheel, tmp_path):
 
 
 def test_tensorrt_is_skipped_without_its_libraries_and_pips_copy_is_found(wheel):
-    script = "from pipeline.runtimes.tensorrt import load_libraries; print('loaded', load_libraries())"
+    script = "from pipeline.runtimes.onnx.tensorrt import load_libraries; print('loaded', load_libraries())"
     assert re.search(r"Unsupported: TensorRT's libnvinfer.so.10 is not installed.*\[tensorrt\]", said_by(script, wheel))
 
     (package := wheel / "tensorrt_libs").mkdir()

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline.cache import Cache
+from pipeline.core.cache import Cache
 from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 
 NET = """

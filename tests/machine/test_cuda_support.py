@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from pipeline.errors import UserError, is_out_of_memory
-from pipeline.machine import cuda_support
-from pipeline.machine.hardware import as_first_gpu
+from pipeline.core.errors import UserError, is_out_of_memory
+from pipeline.measure.machine import cuda_support
+from pipeline.measure.machine.hardware import as_first_gpu
 from tests.support.commands import UNTRACKED, faulty, results_in, run, unwrapped
 from tests.support.stub_driver import with_stub_driver
 

@@ -12,13 +12,13 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import prune
 
-from pipeline.errors import UserError
-from pipeline.model_info import TaskTraits
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
+from pipeline.core.settings.groups import ModelKeys
 from pipeline.models.build import build_model
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.state import choose, load_state
-from pipeline.project import Project
-from pipeline.settings.groups import ModelKeys
+from pipeline.workload.model_info import TaskTraits
 from tests.support import awkward
 from tests.support.commands import TINY_RESNET, UNTRACKED, results_in
 from tests.support.jobs import settings_with, small_net

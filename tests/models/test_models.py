@@ -8,9 +8,9 @@ import torch
 import torchvision
 from PIL import Image
 
+from pipeline.core.errors import UserError
+from pipeline.core.project import Project
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.errors import UserError
-from pipeline.project import Project
 from pipeline.stages.setup import setup
 from tests.support.jobs import measured, settings_with
 

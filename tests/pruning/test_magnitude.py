@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pipeline.models.layers import count_layers, prunable_weights, sparsity
-from pipeline.pruning.magnitude import zero_smallest
+from pipeline.pruning.methods.magnitude import zero_smallest
 from pipeline.stages.pruning import pruning
 from tests.support.jobs import settings_with, small_net, workload_of
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from pipeline.errors import Unsupported, UserError
+from pipeline.core.errors import Unsupported, UserError
 from pipeline.models.layers import count_layers, sparse_size_bytes
 from pipeline.stages.pruning import pruning
 from tests.support.jobs import settings_with, small_net, workload_of

@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.cache import Cache
-from pipeline.job.chain import final_workload
-from pipeline.pruning.reconstruction import LayerFit
+from pipeline.core.cache import Cache
+from pipeline.pruning.recovery.reconstruction import LayerFit
+from pipeline.worker.steps.chain import final_workload
 from tests.support.commands import results_in
 from tests.support.jobs import measured
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from pipeline.job.chain import final_workload
+from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import settings_in
 
 NET = """

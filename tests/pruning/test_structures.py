@@ -11,16 +11,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from pipeline.errors import Unsupported
-from pipeline.job.chain import final_workload
+from pipeline.core.errors import Unsupported
 from pipeline.models.layers import prunable_weights
-from pipeline.pruning.blocks import find_blocks
-from pipeline.pruning.feedforward_graph import find_feedforwards, keep_neurons
-from pipeline.pruning.neuron_order import neuron_orders
-from pipeline.pruning.removal_errors import refit_reader
-from pipeline.pruning.removal_plan import Part, plan_removal
+from pipeline.pruning.methods.blocks import find_blocks
+from pipeline.pruning.methods.feedforward_graph import find_feedforwards, keep_neurons
+from pipeline.pruning.methods.neuron_order import neuron_orders
+from pipeline.pruning.methods.removal_errors import refit_reader
+from pipeline.pruning.methods.removal_plan import Part, plan_removal
 from pipeline.stages.pruning import pruning
-from pipeline.tensors import bind_module, tensors_in
+from pipeline.worker.steps.chain import final_workload
+from pipeline.workload.tensors import bind_module, tensors_in
 from tests.support.jobs import exported, measured, settings_in, settings_with, workload_of
 from tests.support.tiny_hf import SIZES, is_positive, sentences, write_table
 

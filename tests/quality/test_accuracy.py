@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline.errors import UserError
-from pipeline.quality.top_classes import likeliest
-from pipeline.raw.decoding import read_image
-from pipeline.stats.proportions import paired_drop
+from pipeline.core.errors import UserError
+from pipeline.core.raw.decoding import read_image
+from pipeline.core.stats.proportions import paired_drop
+from pipeline.tasks.common.top_classes import likeliest
 from tests.support.commands import UNTRACKED, results_in
 from tests.support.jobs import measured
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from pipeline.settings.sections import DataSettings
+from pipeline.core.settings.sections import DataSettings
 from tests.support.jobs import measured, settings_with
 
 NETS = """

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from pipeline.core.results.cutoffs import Cutoffs
+from pipeline.core.settings.sections import Int8Settings
 from pipeline.data.calibration import open_calibration
-from pipeline.job.chain import final_workload
-from pipeline.results.cutoffs import Cutoffs
-from pipeline.settings.sections import Int8Settings
 from pipeline.worker.job import run_job
+from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import measured
 
 

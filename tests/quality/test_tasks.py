@@ -7,7 +7,7 @@ import soundfile
 import torch
 import transformers as hf
 
-from pipeline.job.chain import final_workload
+from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import measured, settings_in
 from tests.support.tiny_hf import LIMIT, is_positive, sentences, write_clips, write_images, write_table
 

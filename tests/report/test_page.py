@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from pipeline.report.files import write_report
-from pipeline.tracking.commands import export_commands
+from pipeline.driver.report.files import write_report
+from pipeline.driver.tracking.commands import export_commands
 from tests.support import sweeps
 from tests.support.browser import chromium_page
 from tests.support.results import decided

@@ -7,12 +7,12 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from pipeline.report.charts.reasons import reason_charts
-from pipeline.report.conclusion import conclusion
-from pipeline.report.files import write_report
-from pipeline.report.terminal import print_results
-from pipeline.results.result import Finding, Layer, Speedup, StageResult
-from pipeline.tracking.commands import export_commands
+from pipeline.core.results.result import Finding, Layer, Speedup, StageResult
+from pipeline.driver.report.charts.reasons import reason_charts
+from pipeline.driver.report.conclusion import conclusion
+from pipeline.driver.report.files import write_report
+from pipeline.driver.report.terminal import print_results
+from pipeline.driver.tracking.commands import export_commands
 from tests.support.browser import chromium_page
 from tests.support.results import decided, made_up
 from tests.support.sweeps import job, one_machine

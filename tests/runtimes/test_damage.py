@@ -2,10 +2,10 @@ import pytest
 import torch
 from PIL import Image
 
-from pipeline.job.chain import final_workload
-from pipeline.quality.predictions import Predictor
+from pipeline.core.settings.sections import DataSettings
 from pipeline.runtimes.damage import damage
-from pipeline.settings.sections import DataSettings
+from pipeline.tasks.common.predictions import Predictor
+from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import settings_with
 
 NETS = """

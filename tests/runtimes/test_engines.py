@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.errors import Unsupported, UserError
-from pipeline.runtimes import eager, onnxruntime
+from pipeline.core.errors import Unsupported, UserError
+from pipeline.runtimes.onnx import onnxruntime
+from pipeline.runtimes.pytorch import eager
 from pipeline.runtimes.verification import relative_error
 from pipeline.stages.runtime import runtime
 from pipeline.workload import Workload
@@ -168,7 +169,7 @@ def test_emulated_half_precision_is_skipped_after_a_probe(monkeypatch):
 
 
 def test_a_missing_engine_is_answered_with_the_install_command(monkeypatch):
-    monkeypatch.setattr("pipeline.errors.find_spec", lambda name: None)
+    monkeypatch.setattr("pipeline.core.errors.find_spec", lambda name: None)
     with pytest.raises(Unsupported, match=r'pip install ".\[openvino\]"; anywhere else: pip install .*"openvino>='):
         runtime(workload_of(small_net()), settings_with(runtime="openvino"))
 

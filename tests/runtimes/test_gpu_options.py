@@ -12,15 +12,16 @@ import torch
 import transformers
 from torch import nn
 
-from pipeline.config.grid import Composer
-from pipeline.engine import Loader
-from pipeline.errors import Unsupported
+from pipeline.core.errors import Unsupported
+from pipeline.driver.config.grid import Composer
 from pipeline.export.loader import write_loader
-from pipeline.flags import Flags, tf32_in_effect
-from pipeline.runtimes import eager, onnxruntime, tensorrt
+from pipeline.runtimes.onnx import onnxruntime, tensorrt
+from pipeline.runtimes.pytorch import eager
 from pipeline.runtimes.runtime import LOADERS
 from pipeline.stages import runtime as stage
 from pipeline.stages.runtime import checked_runtime, runtime, target_of
+from pipeline.workload.engine import Loader
+from pipeline.workload.flags import Flags, tf32_in_effect
 from tests.support.jobs import export_here, exported, measured, settings_in, settings_with, small_net, workload_of
 
 GPU = torch.device("cuda:0")

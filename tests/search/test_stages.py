@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.decision.limits import HEADLINE, Limits
-from pipeline.results.metrics import Metric
-from pipeline.results.profile import Profile
-from pipeline.search.budget import Budget
-from pipeline.search.space import Space
-from pipeline.search.stages import search
-from pipeline.search.trials import Trial, Trials
-from pipeline.settings.sections import DataSettings, Int8Settings
+from pipeline.core.results.metrics import Metric
+from pipeline.core.results.profile import Profile
+from pipeline.core.settings.sections import DataSettings, Int8Settings
+from pipeline.driver.decision.limits import HEADLINE, Limits
+from pipeline.driver.search.budget import Budget
+from pipeline.driver.search.space import Space
+from pipeline.driver.search.steps import search
+from pipeline.driver.search.trials import Trial, Trials
 from tests.support.results import paired
 
 TOP1 = Metric("top1", "top-1", "%", "higher", is_headline=True)
@@ -76,7 +76,7 @@ class Machine:
         return self.trials.leader.values
 
     def scored(self):
-        return [trial.values for trial in self.trials.candidates if trial.is_finalist]
+        return [trial.values for trial in self.trials.configurations if trial.is_finalist]
 
 
 def test_it_prunes_as_far_as_the_changed_answers_allow_and_scores_few():
@@ -131,7 +131,7 @@ CHOICES = {
 )
 def test_every_trial_keeps_to_what_the_user_set_and_to_the_time(given, int8_loss, seconds):
     machine = Machine(given, int8_loss, seconds)
-    for values in (trial.values for trial in machine.trials.candidates):
+    for values in (trial.values for trial in machine.trials.configurations):
         for key, default in {"runtime": "eager", "precision": "default", "prune": 0, "batch_size": None}.items():
             assert values.get(key, default) in given.get(key, [values.get(key, default)])
         assert not values.get("prune") or values.get("recovery", "none") in given.get("recovery", ["refit", "finetune"])

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.results.interval import Interval
-from pipeline.results.load import Serving
-from pipeline.serving.queue_model import likely_max_rate
-from pipeline.serving.rates import THOROUGH, RateFinder
-from pipeline.serving.service_times import ServiceTimes
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import Serving
+from pipeline.scenarios.server.queue_model import likely_max_rate
+from pipeline.scenarios.server.rates import THOROUGH, RateFinder
+from pipeline.scenarios.server.service_times import ServiceTimes
 from tests.support.results import advice_on, load_run, outcome_of, served
 
 

@@ -10,12 +10,12 @@ import pytest
 import torch
 from torch import nn
 
-from pipeline.errors import UserError
-from pipeline.serving.batcher import Batcher
-from pipeline.serving.loadgen import RunPlan, run_load
-from pipeline.serving.model_server import ModelServer
+from pipeline.core.errors import UserError
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.scenarios.server.batcher import Batcher
+from pipeline.scenarios.server.loadgen import RunPlan, run_load
+from pipeline.scenarios.server.model_server import ModelServer
 from pipeline.stages.runtime import runtime
-from pipeline.timing.together import Rounds
 from tests.support.commands import SMALL, results_in, unwrapped
 from tests.support.jobs import BRIEF, exported, measured, settings_in, settings_with, workload_of
 
@@ -73,8 +73,8 @@ def test_every_request_gets_its_own_answer_once():
 @pytest.mark.parametrize("engine", ["eager", "onnxruntime", "openvino"])
 def test_texts_of_many_lengths_get_the_answers_that_they_get_alone(engine, tiny, folder):
     from pipeline.data.kinds import open_dataset
-    from pipeline.job.chain import run_stages
-    from pipeline.serving.samples import real_samples
+    from pipeline.scenarios.server.samples import real_samples
+    from pipeline.worker.steps.chain import run_stages
 
     (folder / "texts.txt").write_text(
         "".join("a good film " * (1 + n % 5) + "bad " * (n % 3) + "\n" for n in range(12))
@@ -106,7 +106,7 @@ def test_latency_includes_the_wait_and_our_bound_agrees_with_loadgen(folder):
     ("requests", "late", "valid"), [(458, 0, False), (459, 0, True), (661, 1, False), (662, 1, True)]
 )
 def test_how_many_late_requests_the_bound_allows(requests, late, valid):
-    from pipeline.stats.location import percentile_bound
+    from pipeline.core.stats.location import percentile_bound
 
     bound = percentile_bound([1] * (requests - late) + [9] * late, 99)
     assert (bound == 1) == valid  # the counts are those of LoadGen's early stopping
@@ -226,7 +226,7 @@ def test_wrong_settings_are_refused_at_once(cli, words, message):
 @pytest.mark.parametrize("engine", ["onnxruntime", "openvino"])
 def test_a_batching_servers_memory_counts_the_copy_for_other_batch_sizes(engine, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        f"pipeline.runtimes.{'onnx_engine' if engine == 'onnxruntime' else engine}.footprint_bytes", copies
+        f"pipeline.runtimes.{'onnx.engine' if engine == 'onnxruntime' else 'openvino.runtime'}.footprint_bytes", copies
     )
     source, asked = workload_of(nn.Linear(4, 4), (4,), 2), {"runtime": engine, "cache_folder": str(tmp_path)}
     server = {"scenario": "server", "rate": 100.0}

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from pipeline.config.grid import Composer
-from pipeline.config.key_help import with_current_table
-from pipeline.config.search_space import TrialComposer
-from pipeline.errors import UserError
-from pipeline.settings import Settings
-from pipeline.settings.keys import Affects, declared_keys, key
-from pipeline.settings.schema import JOB_KEYS, USER_KEYS
+from pipeline.core.errors import UserError
+from pipeline.core.settings import Settings
+from pipeline.core.settings.keys import Affects, declared_keys, key
+from pipeline.core.settings.schema import JOB_KEYS, USER_KEYS
+from pipeline.driver.config.grid import Composer
+from pipeline.driver.config.key_help import with_current_table
+from pipeline.driver.config.search_space import TrialComposer
 from tests.support.commands import unwrapped
 
 REFERENCE = Path(__file__).parents[2] / "docs/reference.md"

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from pipeline.config.grid import Composer
-from pipeline.errors import UserError
-from pipeline.settings import Settings
-from pipeline.settings.parsing import convert, parse_settings
-from pipeline.settings.schema import STAGE_OPTIONS
+from pipeline.core.errors import UserError
+from pipeline.core.settings import Settings
+from pipeline.core.settings.parsing import convert, parse_settings
+from pipeline.core.settings.schema import STAGE_OPTIONS
+from pipeline.driver.config.grid import Composer
 
 
 def cells(*arguments, config_folder=None):

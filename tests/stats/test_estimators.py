@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pipeline.results.interval import Interval
-from pipeline.stats.location import calls_needed, percentile, quantile_interval, rate_interval
-from pipeline.stats.paired import paired_ratio
-from pipeline.stats.proportions import error_rate_change
-from pipeline.stats.verdict import verdict
+from pipeline.core.results.interval import Interval
+from pipeline.core.stats.location import calls_needed, percentile, quantile_interval, rate_interval
+from pipeline.core.stats.paired import paired_ratio
+from pipeline.core.stats.proportions import error_rate_change
+from pipeline.core.stats.verdict import verdict
 
 TIME = st.floats(0.01, 1e4)
 

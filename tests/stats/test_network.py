@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pipeline.stats.network import Link, Network
+from pipeline.core.stats.network import Link, Network
 
 
 def difference(network, first, second):

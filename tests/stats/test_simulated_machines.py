@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from pipeline.results.interval import Interval
-from pipeline.stats.location import quantile_interval
-from pipeline.stats.paired import paired_ratio
-from pipeline.stats.stopping import StoppingRule
-from pipeline.stats.verdict import verdict
+from pipeline.core.results.interval import Interval
+from pipeline.core.stats.location import quantile_interval
+from pipeline.core.stats.paired import paired_ratio
+from pipeline.core.stats.stopping import StoppingRule
+from pipeline.core.stats.verdict import verdict
 
 ROUNDS, TRIALS = 100, 300
 

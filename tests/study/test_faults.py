@@ -9,8 +9,8 @@ import psutil
 import pytest
 import torch
 
-from pipeline.machine.device_lock import device_to_itself
-from pipeline.study import result_writer as writer
+from pipeline.driver.study import result_writer as writer
+from pipeline.measure.machine.device_lock import device_to_itself
 from tests.support.commands import UNTRACKED, command, faulty, is_gone, results_in, run, unwrapped, wait_for
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from pipeline import read_result
-from pipeline.tracking.summary import sum_up_again
-from pipeline.tracking.upload import upload
+from pipeline.driver.tracking.summary import sum_up_again
+from pipeline.driver.tracking.upload import upload
 from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 
 NET = """

@@ -29,7 +29,7 @@ def test_other_hardware_is_another_cell(monkeypatch):
     from tests.support.jobs import settings_with
 
     here = preflight.check_cell(settings_with(), True)
-    monkeypatch.setattr("pipeline.machine.hardware._cpu_name", lambda: "Another")
+    monkeypatch.setattr("pipeline.measure.machine.hardware._cpu_name", lambda: "Another")
     assert preflight.check_cell(settings_with(), True) != here
 
 

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from pipeline.results.result_file import read_result
+from pipeline.core.results.result_file import read_result
 
 SMALL = (
     "device=cpu",
@@ -26,7 +26,7 @@ def run(*arguments, **options):
 
 
 def in_process(arguments, capsys):
-    from pipeline.cli.main import main
+    from pipeline.driver.cli.main import main
 
     capsys.readouterr()
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import torch
 
-from pipeline.errors import UserError
-from pipeline.job.chain import run_stages
-from pipeline.quality.predictions import Predictor
-from pipeline.tensors import bind_module, map_tensors, tensors_in
+from pipeline.core.errors import UserError
+from pipeline.tasks.common.predictions import Predictor
+from pipeline.worker.steps.chain import run_stages
+from pipeline.workload.tensors import bind_module, map_tensors, tensors_in
 from tests.support.jobs import export_here, measured
 
 STEPS = {

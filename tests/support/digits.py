@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeline.settings.sections import DataSettings
+from pipeline.core.settings.sections import DataSettings
 from tests.support.commands import SMALL
 from tests.support.jobs import settings_with
 

@@ -8,9 +8,9 @@ import msgspec
 import torch
 from torch import nn
 
+from pipeline.core.settings import Settings
+from pipeline.core.settings.sections import DataSettings, MeasureSettings
 from pipeline.models.sources import forget_imports
-from pipeline.settings import Settings
-from pipeline.settings.sections import DataSettings, MeasureSettings
 from pipeline.workload import Workload
 
 BRIEF = MeasureSettings(max_seconds=0.05)
@@ -61,9 +61,9 @@ def settings_in(folder, model, data=(), **changes):
 
 def export_here(settings, job, folder):
     """Export a job's measurement without leaving this process, but for the check. Returns the manifest's part."""
+    from pipeline.core.results.result import Environment
+    from pipeline.driver.study.jobs import Job, make_result
     from pipeline.export.folder import write_checked_model
-    from pipeline.results.result import Environment
-    from pipeline.study.jobs import Job, make_result
 
     folder.mkdir(parents=True)
     about = Job(sweep="s", index=0, name="job", cell=None, experiment="e", settings=settings)

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline.analysis.standings import candidates_by_machine
-from pipeline.decision.decide import decide
-from pipeline.decision.limits import Limits
-from pipeline.decision.races import confirming_races
-from pipeline.report.answer import answer
-from pipeline.report.decided import Decided
-from pipeline.report.sentences import why_words
-from pipeline.results.interval import Interval
-from pipeline.results.load import LoadRun, Serving
-from pipeline.results.older_formats import migrated
-from pipeline.results.race import Entrant, Race
-from pipeline.results.result import UNCHANGED, Layer, Result, StageResult, Timing
-from pipeline.settings import Settings
-from pipeline.stats.proportions import paired_drop
-from pipeline.stats.verdict import judged
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import LoadRun, Serving
+from pipeline.core.results.older_formats import migrated
+from pipeline.core.results.race import Entrant, Race
+from pipeline.core.results.result import UNCHANGED, Layer, Result, StageResult, Timing
+from pipeline.core.settings import Settings
+from pipeline.core.stats.proportions import paired_drop
+from pipeline.core.stats.verdict import judged
+from pipeline.driver.analysis.standings import configurations_by_machine
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.decision.limits import Limits
+from pipeline.driver.decision.races import confirming_races
+from pipeline.driver.report.answer import answer
+from pipeline.driver.report.decided import Decided
+from pipeline.driver.report.sentences import why_words
 
 INT8 = {"runtime": "openvino", "precision": "int8"}
 EXACT = {"runtime.relative_error": 1e-6}
@@ -122,8 +122,8 @@ def top1(lost, gained, images):
     return {"top1": 90 - drop.estimate, "reference.top1": 90, "eval_images": images, **drop.figures("top1_drop")}
 
 
-def candidates(results, races=()):
-    (here,) = candidates_by_machine(results, races).values()
+def configurations(results, races=()):
+    (here,) = configurations_by_machine(results, races).values()
     return here
 
 
@@ -151,7 +151,7 @@ def outcome_of(results, races=(), **limits):
 def confirmed(results, times_ms, **limits):
     """The races that confirming asks for, when each job takes `times_ms` of its name there."""
     races = []
-    for entrants in confirming_races(lambda: candidates(results, races), Limits(**limits)):
+    for entrants in confirming_races(lambda: configurations(results, races), Limits(**limits)):
         times = [(entrant.result, times_ms(entrant.name)) for entrant in entrants]
         races.append(race_of(times, confirms=True, ended_at=2e9 + len(races)))
     return races

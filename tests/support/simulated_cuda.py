@@ -6,9 +6,10 @@ from types import SimpleNamespace
 
 import torch
 
-from pipeline.machine import host
-from pipeline.machine.host import CpuUse
-from pipeline.timing import clocks, disturbance, rounds
+from pipeline.measure import clocks, disturbance
+from pipeline.measure.machine import host
+from pipeline.measure.machine.host import CpuUse
+from pipeline.scenarios.rounds import rounds
 from pipeline.workload import Workload
 
 

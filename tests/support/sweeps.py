@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
-from pipeline.results.result import Finding, Layer
+from pipeline.core.results.result import Finding, Layer
 from tests.support.results import paired, served
 
 GAINS = {

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from pipeline.diagnostics import audit
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.clocks import CudaEventClock, SynchronizedClock, clock_for
-from pipeline.timing.together import Rounds
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure import audit
+from pipeline.measure.clocks import CudaEventClock, SynchronizedClock, clock_for
+from pipeline.scenarios.rounds.together import Rounds
 
 SECOND_GPU = torch.device("cuda:1")
 ONE_SECOND = MeasureSettings(max_seconds=1)

@@ -5,8 +5,8 @@ import sys
 import pytest
 import torch
 
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.together import Rounds
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.scenarios.rounds.together import Rounds
 from tests.support.jobs import workload_of
 
 

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from pipeline.timing.placement import kept_apart
+from pipeline.measure.placement import kept_apart
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"

@@ -6,31 +6,31 @@ from itertools import chain, cycle
 import pytest
 import torch
 
-from pipeline.flags import Flags
-from pipeline.settings.sections import MeasureSettings
-from pipeline.timing.clocks import HostClock
-from pipeline.timing.disturbance import Disturbances
-from pipeline.timing.rounds import Contender, run_rounds
-from pipeline.timing.together import Rounds
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.measure.clocks import HostClock
+from pipeline.measure.disturbance import Disturbances
+from pipeline.scenarios.rounds.rounds import TimingRecord, run_rounds
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.workload.flags import Flags
 
 
 def taking(cuda, times_ms, name=None):
-    """A contender whose calls take these times on the virtual clock."""
+    """A record whose calls take these times on the virtual clock."""
 
     def call():
         cuda.now_ms += next(times_ms)
         cuda.log.append(name)
 
-    return Contender(call)
+    return TimingRecord(call)
 
 
 def steady(ms):
     return iter(lambda: ms, None)
 
 
-def sample(*contenders, **settings):
-    pair = contenders if len(contenders) == 2 else None
-    run_rounds(contenders, HostClock(), MeasureSettings(**settings), random.Random(0), Disturbances(), pair)
+def sample(*records, **settings):
+    pair = records if len(records) == 2 else None
+    run_rounds(records, HostClock(), MeasureSettings(**settings), random.Random(0), Disturbances(), pair)
 
 
 def test_each_round_gives_everyone_one_turn_in_a_fresh_order(cuda):
@@ -42,23 +42,23 @@ def test_each_round_gives_everyone_one_turn_in_a_fresh_order(cuda):
 
 
 def test_warm_up_lasts_until_times_level_off(cuda):
-    contender = taking(cuda, iter([900, 300, 200, 130, 90, 60] + [40] * 1000))
-    sample(contender)
-    assert contender.warmup_ms[0] == 900
-    assert contender.rounds_ms == pytest.approx([40] * len(contender.rounds_ms))
-    assert contender.unfinished_fall == 0
+    record = taking(cuda, iter([900, 300, 200, 130, 90, 60] + [40] * 1000))
+    sample(record)
+    assert record.warmup_ms[0] == 900
+    assert record.rounds_ms == pytest.approx([40] * len(record.rounds_ms))
+    assert record.unfinished_fall == 0
 
 
 def test_slow_calls_still_get_seven_rounds(cuda):
-    contender = taking(cuda, steady(60_000))
-    sample(contender)
-    assert len(contender.turns_ms) == 7
+    record = taking(cuda, steady(60_000))
+    sample(record)
+    assert len(record.turns_ms) == 7
 
 
 def test_very_short_calls_share_a_turn(cuda):
-    contender = taking(cuda, steady(0.125))
-    sample(contender)
-    assert len(contender.turns_ms[0]) == 8
+    record = taking(cuda, steady(0.125))
+    sample(record)
+    assert len(record.turns_ms[0]) == 8
 
 
 @pytest.mark.parametrize("call_ms", [0.25, 4])
@@ -71,7 +71,7 @@ def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
         def call():
             nonlocal streak
             streak = streak + 1 if cuda.log[-1:] == [name] else 0
-            disturbed = name == "b" and not contenders[0].warmup_ms
+            disturbed = name == "b" and not records[0].warmup_ms
             cuda.now_ms += call_ms * (2 if disturbed else 1 - 0.02 * min(streak, 5))
             cuda.log.append(name)
 
@@ -80,12 +80,12 @@ def test_a_slow_spell_in_warm_up_does_not_bias_the_pair(cuda, call_ms):
             cuda.log.append(None)
             yield
 
-        return Contender(call, turn)
+        return TimingRecord(call, turn)
 
-    contenders = warming("a"), warming("b")
-    sample(*contenders)
-    assert contenders[1].warmup_ms[-1] == pytest.approx(2 * call_ms)
-    assert contenders[0].rounds_ms == pytest.approx(contenders[1].rounds_ms)
+    records = warming("a"), warming("b")
+    sample(*records)
+    assert records[1].warmup_ms[-1] == pytest.approx(2 * call_ms)
+    assert records[0].rounds_ms == pytest.approx(records[1].rounds_ms)
 
 
 @pytest.mark.parametrize("stalled_calls", [3, 12])
@@ -95,16 +95,16 @@ def test_a_short_call_whose_warm_up_was_stalled_gets_the_turns_of_a_short_call(c
             cuda.waited_ms += 100
             yield 100
 
-    contender = taking(cuda, chain(stalled(), steady(0.125)))
-    sample(contender, max_seconds=1, min_calls=459)
-    assert len(contender.turns_ms[-1]) == 8 and contender.warms_caches
-    assert sum(map(len, contender.turns_ms)) >= 459
+    record = taking(cuda, chain(stalled(), steady(0.125)))
+    sample(record, max_seconds=1, min_calls=459)
+    assert len(record.turns_ms[-1]) == 8 and record.warms_caches
+    assert sum(map(len, record.turns_ms)) >= 459
 
 
 def test_a_call_that_is_erratic_by_itself_keeps_its_single_turn(cuda):
-    contender = taking(cuda, cycle([0.2, 20]))
-    sample(contender, max_seconds=1)
-    assert {len(turn) for turn in contender.turns_ms} == {1}
+    record = taking(cuda, cycle([0.2, 20]))
+    sample(record, max_seconds=1)
+    assert {len(turn) for turn in record.turns_ms} == {1}
 
 
 def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
@@ -115,9 +115,9 @@ def test_a_long_call_keeps_its_single_turn_beside_a_short_one(cuda):
 
 
 def test_min_calls_outlasts_the_budget(cuda):
-    contender = taking(cuda, steady(100))
-    sample(contender, max_seconds=1, min_calls=459)
-    assert len(contender.turns_ms) == 459
+    record = taking(cuda, steady(100))
+    sample(record, max_seconds=1, min_calls=459)
+    assert len(record.turns_ms) == 459
 
 
 def test_a_workload_that_changed_nothing_shares_its_samples(cuda):
@@ -125,7 +125,7 @@ def test_a_workload_that_changed_nothing_shares_its_samples(cuda):
     again = first.noting("a remark")
     rounds = Rounds([first, again], MeasureSettings())
     rounds.run()
-    assert rounds.contender(first) is rounds.contender(again)
+    assert rounds.record_of(first) is rounds.record_of(again)
     assert rounds.speedup(first, again).verdict == "unchanged"
 
 

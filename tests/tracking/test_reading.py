@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from pipeline.errors import UserError
-from pipeline.tracking import store as store_module
-from pipeline.tracking.location import locate
-from pipeline.tracking.reading import Reader
-from pipeline.tracking.store import open_store
-from pipeline.tracking.upload import upload
+from pipeline.core.errors import UserError
+from pipeline.driver.tracking import store as store_module
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.reading import Reader
+from pipeline.driver.tracking.store import open_store
+from pipeline.driver.tracking.upload import upload
 from tests.support.results import made_up
 
 
@@ -63,7 +63,7 @@ def test_reading_commands_answer_in_json_and_never_import_torch(store, cli):
     fill(store, "old", 1e9)
     fill(store, "new", 2e9, ms=5, runtime="openvino")
     script = (
-        "import sys; from pipeline.cli.main import main;"
+        "import sys; from pipeline.driver.cli.main import main;"
         "print([main(line.split()) for line in sys.argv[1:]], 'torch' in sys.modules)"
     )
     lines = ["report", "compare previous latest", "recommend", "recommend --max-latency-ms 1"]

@@ -15,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from pipeline import UserError, read_result
-from pipeline.tracking.location import locate
-from pipeline.tracking.store import open_store
-from pipeline.tracking.ui import free_port, serving
+from pipeline.driver.tracking.location import locate
+from pipeline.driver.tracking.store import open_store
+from pipeline.driver.tracking.ui import free_port, serving
 from tests.support.commands import UNTRACKED, command, faulty, results_in, wait_for
 
 FORMAT_1 = Path(__file__).with_name("format_1") / "result.json"
@@ -42,16 +42,14 @@ def test_sync_adds_nothing_twice_and_names_what_it_cannot_read(cli, folder, stor
 
 
 def test_a_job_runs_where_mlflow_is_not_installed(folder):
-    script = (
-        "import sys; sys.modules['mlflow'] = None; from pipeline.cli.main import main; sys.exit(main(sys.argv[1:]))"
-    )
+    script = "import sys; sys.modules['mlflow'] = None; from pipeline.driver.cli.main import main; sys.exit(main(sys.argv[1:]))"
     subprocess.run([sys.executable, "-c", script, *faulty(), UNTRACKED], check=True, capture_output=True)
     assert results_in(folder)[0].outcome == "done"
 
 
 def test_eight_processes_start_on_one_new_store(folder):
     script = (
-        "import sys; from pipeline import read_result; from pipeline.tracking import location, store, upload;"
+        "import sys; from pipeline import read_result; from pipeline.driver.tracking import location, store, upload;"
         "from dataclasses import replace; opened = store.open_store(location.locate(None), 'inference', create=True);"
         "upload.upload(opened, replace(read_result(sys.argv[1]), id=sys.argv[2]), None)"
     )

@@ -4,14 +4,14 @@ import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 
-from pipeline.errors import ModelFault, Unsupported
-from pipeline.job import measurement
-from pipeline.settings.sections import MeasureSettings
+from pipeline.core.errors import ModelFault, Unsupported
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.scenarios.rounds import together
 from pipeline.stages import gpu_move
 from pipeline.stages.batching import batching
 from pipeline.stages.setup import setup
-from pipeline.timing import together
 from pipeline.worker.job import run_job
+from pipeline.worker.steps import measurement
 from tests.support.jobs import settings_with, small_net, workload_of
 
 

@@ -1,0 +1,104 @@
+"""Finding runtimes, pruning methods and tasks by name. Nothing is imported until one is loaded."""
+
+import errno
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module, metadata
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any
+
+from pipeline.core.cache import digest, file_digest
+from pipeline.core.errors import UserError, did_you_mean, is_out_of_memory, one_line
+
+# The entry-point group that holds the values of each key.
+GROUPS = {"runtime": "pipeline.runtimes", "prune_method": "pipeline.pruning", "task": "pipeline.tasks"}
+_OWN_PACKAGE = "inference-pipeline"
+
+
+@dataclass(frozen=True)
+class Registered:
+    """One value of `runtime`, `prune_method` or `task`."""
+
+    key: str
+    entry_point: metadata.EntryPoint
+    package: str | None = None  # of a plug-in; None for what is built in
+
+    def load(self, base: type) -> Any:
+        """The subclass of `base` that it names. Raises UserError for a plug-in that is broken."""
+        with self.blamed():
+            found = self.entry_point.load()
+            if not (isinstance(found, type) and issubclass(found, base)):
+                raise TypeError(f"{self.entry_point.value} is no subclass of pipeline.plugins.{base.__name__}")
+        return found
+
+    @contextmanager
+    def blamed(self, only_if_on_the_stack: bool = False) -> Iterator[None]:
+        """Turn what a plug-in's code raises into a message that names it. Set the flag where other code runs too."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            modules = {
+                frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in walk_tb(error.__traceback__)
+            }
+            is_elsewhere = only_if_on_the_stack and self.entry_point.module.partition(".")[0] not in modules
+            is_lack_of_room = is_out_of_memory(error) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            if self.package is None or isinstance(error, UserError) or is_lack_of_room or is_elsewhere:
+                raise
+            raise UserError(
+                f"The plug-in {self.key}={self.entry_point.name}, from the package {self.package}, is broken "
+                f"({one_line(error)}). Mend or reinstall it, or choose another {self.key}."
+            ) from error
+
+    @cached_property
+    def code_digest(self) -> str:
+        """A hash of a plug-in's version and Python source; empty for what is built in."""
+        if self.package is None:
+            return ""
+        with self.blamed():
+            module, top = (
+                import_module(name) for name in (self.entry_point.module, self.entry_point.module.split(".")[0])
+            )
+            sources = sorted(file for folder in getattr(top, "__path__", ()) for file in Path(folder).rglob("*.py"))
+            hashes = [file_digest(file) for file in sources or [Path(str(module.__file__))]]
+            return digest(self.entry_point.value, metadata.version(self.package), hashes)
+
+
+def names(key: str) -> list[str]:
+    """The values that the key takes here, the built-in ones first."""
+    return list(dict.fromkeys(found.entry_point.name for found in (*built_in(key), *_plug_ins(key))))
+
+
+def find(key: str, name: str) -> Registered:
+    """What `key=name` means. A built-in name cannot be taken over, and is found without looking at any plug-in."""
+    for look in (built_in, _plug_ins):
+        matches = {found.package: found for found in look(key) if found.entry_point.name == name}
+        if len(matches) > 1:
+            raise UserError(f"The packages {' and '.join(map(str, matches))} each offer {key}={name}. Uninstall one.")
+        if matches:
+            return next(iter(matches.values()))
+    hint = did_you_mean(name, names(key)) or " If it is a plug-in's, install that package."
+    raise UserError(f"{key}={name} is not one of {', '.join(names(key))}.{hint}")
+
+
+@cache
+def built_in(key: str) -> list[Registered]:
+    """The entry points of this package. A clone's are read from its pyproject.toml, which pip's copy may lag behind."""
+    package, group = Path(__file__).resolve().parents[1], GROUPS[key]
+    if (package / "conf").is_dir():  # as in a wheel
+        points = list(metadata.distribution(_OWN_PACKAGE).entry_points.select(group=group))
+    else:
+        project = tomllib.loads((package.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+        points = [metadata.EntryPoint(name, value, group) for name, value in project["entry-points"][group].items()]
+    return [Registered(key, point) for point in points]
+
+
+def _plug_ins(key: str) -> list[Registered]:
+    found = []
+    for package in metadata.distributions():
+        with suppress(ValueError, TypeError):  # one package's damaged metadata must not hide the others
+            found += [Registered(key, point, package.name) for point in package.entry_points.select(group=GROUPS[key])]
+    return [plug_in for plug_in in found if plug_in.package != _OWN_PACKAGE]

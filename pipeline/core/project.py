@@ -1,0 +1,25 @@
+"""The folders that a job works from."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.core.cache import Cache
+
+
+@dataclass(frozen=True)
+class Project:
+    """Where the user's paths start, where their code is imported from, and where the cache lies."""
+
+    start_folder: str = "."
+    config_folder: str | None = None
+    cache_folder: str = ".pipeline_cache"
+
+    def path(self, text: str) -> Path:
+        """A path from the settings, taken from the starting folder whatever the working directory is."""
+        return (Path(self.start_folder) / os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on ~nobody)
+
+    @property
+    def cache(self) -> Cache:
+        """The cache that all of the project's jobs share."""
+        return Cache(self.path(self.cache_folder))

@@ -1,0 +1,79 @@
+"""A race: cells of a sweep built again and timed in the same rounds. docs/reference.md has the format."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from pipeline.core.errors import UserError
+from pipeline.core.files import write_atomically
+from pipeline.core.results.result import FORMAT_VERSION, Timing
+
+RACE_FILES = "race-*.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entrant:
+    """One job in a race, with its timing or the reason why it has none."""
+
+    result_id: str
+    name: str
+    timing: Timing | None = None
+    reason: str | None = None  # why it has no timing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Race:
+    """Its entrants' timings have the same rounds, so any two can be paired."""
+
+    format_version: int = FORMAT_VERSION
+    id: str
+    ended_at: float  # seconds since the epoch
+    entrants: list[Entrant] = field(default_factory=list)
+    confirms: bool = False  # it was run to check an answer, so its times set the level of the scale
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        """By result id, of the entrants that ran."""
+        return {entrant.result_id: entrant.timing for entrant in self.entrants if entrant.timing}
+
+    @property
+    def was_too_busy(self) -> bool:
+        return any(timing.was_too_busy for timing in self.timings.values())
+
+    @property
+    def rounds(self) -> int:
+        return max((len(timing.turns_ms) for timing in self.timings.values()), default=0)
+
+
+@dataclass(frozen=True)
+class Building:
+    """A worker's word on which entrant it is building, so that a fault there costs only that one."""
+
+    result_id: str | None
+
+
+def race_file(race_id: str) -> str:
+    """The name of a race's file, on disk and as an artifact."""
+    return RACE_FILES.replace("*", race_id)
+
+
+def write_race(race: Race, folder: Path) -> Path:
+    """Write it into the folder, whole or not at all, and return the file's path."""
+    write_atomically(folder / race_file(race.id), msgspec.json.encode(race) + b"\n")
+    return folder / race_file(race.id)
+
+
+def read_race(path: Path) -> Race:
+    """Raises UserError for a file that is damaged, or of a newer format."""
+    try:
+        race = msgspec.json.decode(path.read_bytes(), type=Race)
+    except (OSError, msgspec.DecodeError, RecursionError) as error:
+        raise UserError(f"{path.name} cannot be read ({error}). `recommend --confirm` runs a new race.") from None
+    if race.format_version > FORMAT_VERSION:
+        raise UserError(f"{path.name} has format {race.format_version}, which is too new. Upgrade the package.")
+    if not race.id.isalnum() or any(
+        len(timing.turns_ms) != race.rounds or not timing.is_whole for timing in race.timings.values()
+    ):
+        raise UserError(f"{path.name} is damaged. `recommend --confirm` runs a new race.")
+    return race

@@ -1,0 +1,217 @@
+"""The result of one job: plain, versioned data with the raw samples. docs/reference.md has the format."""
+
+import math
+from dataclasses import astuple, dataclass, field, replace
+from statistics import median
+from typing import Any, Literal
+
+from pipeline.core.identity import Identity
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import Serving
+from pipeline.core.results.metrics import Metric
+from pipeline.core.results.scores import Score
+
+FORMAT_VERSION = 1
+# Raise this when the same model comes to have other hashes. A result of an earlier number is known by its outputs.
+HASH_VERSION = 2
+
+Outcome = Literal["done", "skipped", "failed"]
+Cause = Literal["wrong_answers", "out_of_time"]
+Gate = Literal["pass", "regression", "undecided"]
+Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"]
+
+
+@dataclass(frozen=True)
+class Speedup(Interval):
+    """A ratio of latencies per sample; above 1 is faster."""
+
+    verdict: Verdict
+
+
+UNCHANGED = Speedup(1.0, 1.0, 1.0, "unchanged")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """The samples of one workload, and what they come to."""
+
+    device: str
+    clock: str
+    batch_size: int
+    streams: int = 1  # each timed call is this many at once
+    latency_ms: Interval
+    throughput: Interval
+    warmup_ms: list[float]
+    turns_ms: list[list[float]]  # one list of calls a round
+    bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not for one CPU stream
+    lengths: list[int] = field(default_factory=list)  # of each round's batch, where real samples were timed
+    # The rounds that are set aside because other processes held them up; None where the system cannot tell.
+    disturbed_rounds: list[int] | None = None
+    # Where slowed rounds had to be kept: the typical share of a turn that its threads spent waiting for a core.
+    waiting_share: float = 0.0
+    # From the other rounds alone, if there are enough of them.
+    undisturbed_latency_ms: Interval | None = None
+    undisturbed_throughput: Interval | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """False for what only a damaged file holds: no calls, or a time that is not above zero."""
+        figures = (self.samples_at_once, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
+        return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0 and 0 <= self.waiting_share < 1
+
+    @property
+    def was_too_busy(self) -> bool:
+        """Whether so many rounds were disturbed that the rest say nothing."""
+        return bool(self.disturbed_rounds) and self.undisturbed_latency_ms is None
+
+    @property
+    def calls_ms(self) -> list[float]:
+        return [call for turn in self.turns_ms for call in turn]
+
+    @property
+    def samples_at_once(self) -> int:
+        return self.batch_size * self.streams
+
+    @property
+    def latency_per_sample_ms(self) -> float:
+        return self.latency_ms.estimate / self.samples_at_once
+
+    @property
+    def steady_latency_ms(self) -> Interval:
+        """Without the disturbed rounds, where they could be set aside."""
+        return self.undisturbed_latency_ms or self.latency_ms
+
+    @property
+    def rounds_ms(self) -> list[float]:
+        return [median(turn) for turn in self.turns_ms]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageResult:
+    """One stage's part of a result. Its speed-up is over the stage before it."""
+
+    name: str
+    timing: str  # a key of Result.timings, shared with the stage before when nothing changed
+    sparsity: float | None = None
+    step_speedup: Speedup | None = None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """How many values a prunable weight has, and how many of them are zero."""
+
+    name: str
+    weights: int
+    zeros: int
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    """How many samples of one class the unoptimised model gets right, and how many the job's model does.
+
+    Without labels, the unoptimised model's answers count as the right ones.
+    """
+
+    name: str
+    right_before: int
+    right_after: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A reason to doubt a number. docs/method.md lists the names."""
+
+    name: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Environment:
+    """How and where a job runs, as its worker found it."""
+
+    settings: dict[str, Any]
+    hardware: dict[str, str]
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """What a worker found. A figure that was not measured is absent."""
+
+    timings: dict[str, Timing] = field(default_factory=dict)
+    stages: list[StageResult] = field(default_factory=list)
+    speedup: Speedup | None = None
+    baseline_speedup: Speedup | None = None
+    gate: Gate | None = None
+    figures: dict[str, float] = field(default_factory=dict)  # by metric name
+    facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
+    metrics: list[Metric] = field(default_factory=list)  # The metrics of quality that its task has.
+    scores: list[Score] = field(default_factory=list)  # Its score on each of those, beside the original's.
+    layers: list[Layer] = field(default_factory=list)
+    classes: list[ClassCount] = field(default_factory=list)
+    curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    server: Serving | None = None
+    identity: Identity | None = None  # of the model and data that the figures belong to
+
+    def plus(self, other: "Measurement") -> "Measurement":
+        """With the figures and remarks of another part of the job."""
+        return replace(
+            self,
+            figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
+            facts=self.facts | other.facts,
+            metrics=self.metrics or other.metrics,
+            scores=self.scores or other.scores,
+            classes=self.classes or other.classes,
+            findings=[*self.findings, *other.findings],
+            notes=[*self.notes, *other.notes],
+            server=self.server or other.server,
+            identity=self.identity | other.identity
+            if self.identity and other.identity
+            else self.identity or other.identity,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Measurement):
+    """All that is stored of one job, whatever its outcome. Only one that is done has a measurement."""
+
+    format_version: int
+    hash_version: int = 1
+    id: str
+    sweep: str
+    index: int
+    name: str
+    cell: str | None = None  # a hash of the settings, code, weights, data and hardware, for resuming
+    outcome: Outcome
+    reason: str | None = None
+    cause: Cause | None = None  # the kind of `reason`, where other code acts on it
+    interrupted: bool = False
+    started_at: float  # seconds since the epoch
+    ended_at: float
+    experiment: str
+    settings: dict[str, Any]
+    hardware: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def final(self) -> Timing:
+        """The timing of the last stage's workload. Only a job that is done has one."""
+        return self.timings[self.stages[-1].timing]
+
+    @property
+    def was_too_busy(self) -> bool:
+        """Whether it ran, but on a machine that was too busy for its times to mean anything."""
+        return self.outcome == "done" and self.final.was_too_busy
+
+
+def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
+    """What two machines must share for their times to be those of one kind of machine."""
+    return tuple(hardware.get(key) for key in ("cpu", "cpu_features", "cores", "gpu"))
+
+
+def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
+    """Whether their times are those of one kind of machine. CPU extensions count only where both record them."""
+    extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
+    return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2

@@ -1,0 +1,5 @@
+"""The typed schema of conf/."""
+
+from pipeline.core.settings.schema import Settings, flatten
+
+__all__ = ["Settings", "flatten"]

@@ -1,1 +1,0 @@
-"""What is measured after the rounds: memory, profiles, the timing audit and its findings."""

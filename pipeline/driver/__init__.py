@@ -1,0 +1,1 @@
+"""The process that the user starts. It plans jobs, keeps their results and decides, and it never imports torch."""

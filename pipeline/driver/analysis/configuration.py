@@ -1,0 +1,134 @@
+"""A configuration on one machine: its speed on the machine's scale, and what it loses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+import numpy as np
+
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.load import Serving
+from pipeline.core.results.race import Race
+from pipeline.core.results.result import Result
+from pipeline.core.stats.location import percentile
+from pipeline.driver.analysis.links import Workloads
+from pipeline.driver.analysis.loss import Loss
+from pipeline.driver.analysis.scale import Scale
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Configuration:
+    """One configuration that could be shipped, pooled over the jobs that measured it.
+
+    It has adjusted times only if `is_measured`.
+    """
+
+    name: str
+    results: Sequence[Result]  # the first stands for all: it is a scored one, if any is
+    workloads: Workloads
+    scale: Scale
+    loss: Loss
+    races: Sequence[Race]  # that it ran in, oldest first
+    rebuild_fault: str | None  # why it could not be built again, the last time that an answer was checked
+
+    @property
+    def result(self) -> Result:
+        return self.results[0]
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the machine was quiet enough in any of its jobs or races."""
+        return any(self.scale.has_measured(result.id) for result in self.results)
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether it ran in a race that was to check an answer."""
+        return any(race.confirms for race in self.races)
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether it is the model as it came, on whatever batch size and threads."""
+        return not self.loss.changes and self.result.final.streams == 1
+
+    @property
+    def is_original(self) -> bool:
+        """Whether it is the model as the user brought it, at whatever batch size."""
+        return self.is_unchanged and self.workloads.reference == self.workloads.original
+
+    @cached_property
+    def serving(self) -> Serving | None:
+        """The runs under load of all its jobs; None if it had none."""
+        servers = [result.server for result in self.results if result.server]
+        if not servers:
+            return None
+        runs = [run for server in servers for run in server.runs]
+        return Serving(hull([server.capacity for server in servers]), runs)
+
+    @cached_property
+    def latency_ms(self) -> Interval:
+        return self.scale.latency_ms(self.workloads.final)
+
+    @cached_property
+    def throughput(self) -> Interval:
+        return self.scale.throughput(self.workloads.final)
+
+    @cached_property
+    def speedup(self) -> Interval | None:
+        """Per sample, over the model as it was brought at the same batch size. None if it is that model, or alone."""
+        final, original = self.workloads.final, self.workloads.original
+        if not self.is_measured or final == original or not self.scale.has(original):
+            return None
+        own = [result.speedup for result in self.results if self.scale.has_measured(result.id)]
+        if len(own) == 1 and not self.races and self.workloads.reference == original:
+            return own[0]
+        return self.scale.advantage(final, original, in_throughput=False).times(self.result.final.streams)
+
+    def rough_latency_ms(self, percent: float | None = None) -> float:
+        """Return a guess at the latency, or at its percentile, that serves to plan and is never shown."""
+        calls = [call for result in self.results for call in result.final.calls_ms]
+        if percent is not None:
+            tail = self.percentile_ms(percent)
+            return tail.estimate if tail else float(np.percentile(calls, percent))
+        return self.latency_ms.estimate if self.is_measured else min(calls)
+
+    @property
+    def rough_throughput(self) -> float:
+        """A guess that serves to plan, and is never shown."""
+        if self.is_measured:
+            return self.throughput.estimate
+        return 1000 * self.result.final.samples_at_once / self.rough_latency_ms()
+
+    def advantage(self, other: "Configuration", in_throughput: bool = True) -> Interval:
+        """Return how many times better it is than the other, in throughput or else in latency."""
+        return self.scale.advantage(self.workloads.final, other.workloads.final, in_throughput)
+
+    def is_linked_to(self, other: "Configuration") -> bool:
+        """Return whether paired ratios connect the two, so that their order does not rest on raw times."""
+        return self.scale.group(self.workloads.final) == self.scale.group(other.workloads.final)
+
+    def percentile_ms(self, percent: float | None) -> Interval | None:
+        """Return it over every call, disturbed or not: of the latest race that had enough, or else of its jobs."""
+        if percent is None:
+            return None
+        for race in reversed(self.races):
+            timing = next(race.timings[result.id] for result in self.results if result.id in race.timings)
+            if tail := percentile(timing.calls_ms, percent):
+                return tail
+        counted = [result for result in self.results if self.scale.rests_on(result.id)]
+        tails = [percentile(result.final.calls_ms, percent) for result in counted]
+        known = [tail for tail in tails if tail]
+        return hull(known) if known else None
+
+    @property
+    def peak_memory_mb(self) -> Interval | None:
+        """The median of its jobs, between their least and most."""
+        peaks = [result.figures["peak_memory_mb"] for result in self.results if "peak_memory_mb" in result.figures]
+        return Interval(median(peaks), min(peaks), max(peaks)) if peaks else None
+
+
+def hull(intervals: Sequence[Interval]) -> Interval:
+    """Return the median of the estimates, within the widest reach of the intervals."""
+    return Interval(
+        median(i.estimate for i in intervals), min(i.low for i in intervals), max(i.high for i in intervals)
+    )

@@ -1,0 +1,63 @@
+"""Results and races, put on one scale for each machine. A decision starts here."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline.core.results.race import Race
+from pipeline.core.results.result import Result
+from pipeline.driver.analysis import links
+from pipeline.driver.analysis.configuration import Configuration
+from pipeline.driver.analysis.grouping import configuration_names, configuration_of, grouped
+from pipeline.driver.analysis.loss import Loss, losses_of
+from pipeline.driver.analysis.machines import by_machine
+from pipeline.driver.analysis.scale import Scale
+
+
+def races_of(results: Sequence[Result], races: Sequence[Race]) -> list[Race]:
+    """Return the races that any of the results entered, each once and the oldest first."""
+    ids = {result.id for result in results}
+    entered = {race.id: race for race in races if any(entrant.result_id in ids for entrant in race.entrants)}
+    return sorted(entered.values(), key=lambda race: race.ended_at)
+
+
+def configurations_by_machine(results: Sequence[Result], races: Sequence[Race] = ()) -> dict[str, list[Configuration]]:
+    """Return the configurations that the finished jobs measured, under the name of their machine."""
+    done = [result for result in results if result.outcome == "done"]
+    losses = losses_of(results)
+    return {name: _configurations(here, races_of(here, races), losses) for name, here in by_machine(done).items()}
+
+
+def _configurations(done: Sequence[Result], races: Sequence[Race], losses: Mapping[str, Loss]) -> list[Configuration]:
+    workloads = links.workloads_of(done)
+    of_jobs = [links.of_job(result, workloads[result.id]) for result in done if not result.was_too_busy]
+    of_races = [process for race in races if (process := links.of_race(race, workloads))]
+    scale = Scale.of([*of_jobs, *of_races])
+
+    def precedence(result: Result) -> tuple[bool, ...]:
+        return result.settings["screening"], result.server is None, not scale.has_measured(result.id)
+
+    repeats = [sorted(alike, key=precedence) for alike in grouped(done, configuration_of).values()]
+    names = configuration_names([results[0] for results in repeats])
+    configurations = []
+    for name, results in zip(names, repeats, strict=True):
+        scored = [result for result in results if not result.settings["screening"]] or results
+        timed = next((result for result in results if scale.has_measured(result.id)), results[0])
+        configuration = Configuration(
+            name=name,
+            results=results,
+            workloads=workloads[timed.id],
+            scale=scale,
+            loss=max((losses[result.id] for result in scored), key=lambda loss: (len(loss.lost_classes), loss.points)),
+            races=[race for race in races if scale.rests_on(race.id) and any(r.id in race.timings for r in results)],
+            rebuild_fault=_rebuild_fault(results, races),
+        )
+        configurations.append(configuration)
+    return configurations
+
+
+def _rebuild_fault(results: Sequence[Result], races: Sequence[Race]) -> str | None:
+    """Return why its latest check left it out. Where no check could run at all, that is no fault of its own."""
+    checks, ids = [race for race in races if race.confirms], {result.id for result in results}
+    if not any(race.timings for race in checks):
+        return None
+    entries = [entrant for race in checks for entrant in race.entrants if entrant.result_id in ids]
+    return entries[-1].reason if entries else None

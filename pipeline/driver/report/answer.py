@@ -1,0 +1,153 @@
+"""A decision's answer in words. The terminal, the report, MLflow and an export's manifest all use these."""
+
+from collections.abc import Sequence
+
+from pipeline.core.results.formatting import number
+from pipeline.core.results.race import Race
+from pipeline.core.results.scores import Score
+from pipeline.driver.decision.limits import Limits
+from pipeline.driver.decision.record import Judgement, MachineDecision
+from pipeline.driver.report.figures import ratio_words
+from pipeline.driver.report.load import load_words
+from pipeline.driver.report.names import without_defaults
+from pipeline.driver.report.sentences import amount_words, doubt_sentence, first_of, why_words
+
+RACED, UNFIT, DISTURBED = "*", "!", "?"
+_LEGEND = {
+    RACED: "was timed again in a race, side by side with other jobs",
+    UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",
+    DISTURBED: "has only raw, disturbed times, since the machine was too busy",
+}
+
+
+def name_of(job: Judgement) -> str:
+    """Return what sentences call the job."""
+    return without_defaults(job.name)
+
+
+def answer(on: MachineDecision, limits: Limits) -> str:
+    """Return what to ship, how much faster than what, at what loss and how surely; or else why nothing is named."""
+    if (winner := on.winner) is None:
+        return _no_answer(on)
+    if winner.load:
+        speed = load_words(winner, limits)
+    else:
+        speed = pace_words(winner)
+        if winner.percentile_ms:
+            speed += f" (p{limits.percentile:g} {number(winner.percentile_ms.estimate)} ms)"
+        if on.gain:
+            speed += f", {ratio_words(on.gain.ratio)} {gain_words(on, limits)}"
+    return f"Ship {name_of(winner)}: {speed}, {loss_words(winner)}; {certainty(on)}."
+
+
+def doubts(on: MachineDecision) -> list[str]:
+    """Return the doubts that go with the answer, each in whole sentences."""
+    return [doubt_sentence(doubt) for doubt in on.doubts]
+
+
+def _no_answer(on: MachineDecision) -> str:
+    unmeasured = [job.name for job in on.jobs if job.status == "unmeasured"]
+    if unmeasured:
+        return (
+            f"No job is named, because the machine was too busy to time {first_of(unmeasured)}. "
+            "When it is quieter, run the same command with resume=true."
+        )
+    sentences = ["Nothing meets the limits."]
+    if miss := on.named(on.nearest_miss):
+        pace = f", at {pace_words(miss)}" if miss.latency_ms else ""
+        sentences.append(f"The nearest miss is {name_of(miss)}{pace}: {why_words(miss)}.")
+    if on.keep_original:
+        sentences.append("Keep the original model, which does meet them.")
+    return " ".join(sentences)
+
+
+def pace_words(job: Judgement) -> str:
+    """Return a measured job's adjusted throughput and latency, as part of a sentence."""
+    assert job.throughput and job.latency_ms
+    return f"{number(job.throughput.estimate)} samples/s and {number(job.latency_ms.estimate)} ms per batch"
+
+
+def gain_words(on: MachineDecision, limits: Limits) -> str:
+    """Return what follows the winner's gain in a sentence: which figure it is of, and against what."""
+    if on.gain is None or on.gain.rival is None:
+        return "as fast as the unoptimised model at that batch size"
+    measure = "the throughput of" if limits.ranks_by == "throughput" else "as quick as"
+    return f"{measure} {without_defaults(on.gain.rival)}"
+
+
+def loss_words(job: Judgement) -> str:
+    """Return what the job loses, or that this is unknown, as part of a sentence."""
+    loss = job.loss
+    score = f", {loss.accuracy.kind.in_words(loss.accuracy.after)}" if loss.accuracy else ""
+    if not loss.changes:
+        return f"with no loss (the model is unchanged{score})"
+    if loss.is_exact:
+        return f"with no loss (its outputs match within rounding{score})"
+    return f"with {' and '.join(map(_drop_words, loss.headline))}" if loss.headline else "at an unknown loss"
+
+
+def _drop_words(score: Score) -> str:
+    size = f"a {'drop' if score.better else 'change'} of {amount_words(score, score.drop.estimate)}"
+    if not score.kind.is_percent:
+        return f"{score.kind.label} at {score.after:.4g} against {score.before:.4g}, {size} ({drop_span_words(score)})"
+    return f"{score.kind.label} at {score.kind.format(score.after)}%, {size} points ({drop_span_words(score)})"
+
+
+def drop_span_words(score: Score) -> str:
+    """Return the interval of a drop, and the number of samples behind it."""
+    if score.change is None:
+        return "no interval"
+    span = f"{amount_words(score, score.drop.low)} to {amount_words(score, score.drop.high)}"
+    return f"{span} on {score.samples:,} samples" if score.samples else span
+
+
+def certainty(on: MachineDecision) -> str:
+    """Return how sure the winner's place is, as part of a sentence."""
+    raced = f"after a race of {on.race_rounds} rounds " if on.race_rounds else ""
+    if on.order == "unlinked":
+        return f"its order against {first_of(on.rivals)} is unconfirmed, as they were never timed together"
+    if on.order == "unsettled":
+        return f"{raced}its lead over {first_of(on.rivals)} is unconfirmed, as the times were too noisy"
+    if any(job.status == "unmeasured" for job in on.jobs):
+        return "it is unconfirmed, as not every job could be timed"
+    if on.order == "ties":
+        return f"{raced}it ties with {first_of(on.rivals)}"
+    if on.order == "leads":
+        all_qualify = all(job.is_fit for job in on.jobs if job.status == "slower")
+        return f"{raced}it leads the rest{'' if all_qualify else ' that qualify'} with 95% confidence"
+    return "nothing else qualifies" if len(on.jobs) > 1 else "nothing else was measured"
+
+
+def lowest_latency(on: MachineDecision) -> list[str]:
+    """Return a sentence on what to ship for latency, if that is something else."""
+    if (job := on.named(on.lowest_latency)) is None:
+        return []
+    return [f"Lowest latency: {name_of(job)}, at {pace_words(job)}, {loss_words(job)}."]
+
+
+def marks(job: Judgement) -> str:
+    """Return the signs that tables put after the job's name, which `legend` explains."""
+    signs = {RACED: job.was_raced, UNFIT: job.status == "rejected", DISTURBED: job.latency_ms is None}
+    return "".join(sign for sign, applies in signs.items() if applies)
+
+
+def legend(used_marks: str) -> list[str]:
+    """Return a line for each of these signs."""
+    return [f"{mark} {meaning}." for mark, meaning in _LEGEND.items() if mark in used_marks]
+
+
+def race_words(races: Sequence[Race], jobs: Sequence[Judgement]) -> list[str]:
+    """Return who ran in each race of these jobs, and who could not. Its times are part of their adjusted ones."""
+    names = {id_: name_of(job) for job in jobs for id_ in job.result_ids}
+    said = []
+    for race in races:
+        if not any(entrant.result_id in names for entrant in race.entrants):
+            continue
+        named = [(names.get(entrant.result_id, without_defaults(entrant.name)), entrant) for entrant in race.entrants]
+        ran = "; ".join(name for name, entrant in named if entrant.timing)
+        if race.was_too_busy:
+            said.append(f"The machine was too busy for a race of {ran}.")
+        elif ran:
+            said.append(f"Race of {race.rounds} rounds: {ran}.")
+        said += [f"Not raced: {name}. {entrant.reason}" for name, entrant in named if entrant.reason]
+    return said

@@ -1,0 +1,36 @@
+"""A result's figures, the same in every kind of output."""
+
+from collections.abc import Sequence
+
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.metrics import Metric
+from pipeline.core.results.result import Result, Speedup
+
+
+def speedup_words(speedup: Speedup | None) -> str:
+    """Return the speed-up with its interval, or a dash if nothing changed."""
+    return "–" if speedup is None or speedup.verdict == "unchanged" else ratio_words(speedup)
+
+
+def ratio_words(ratio: Interval) -> str:
+    """Such as `1.25× (1.21–1.30)`."""
+    digits = 2 if ratio.high < 10 else 1 if ratio.high < 100 else 0
+    return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
+
+
+def adjusted_rate(result: Result) -> float:
+    """Return the adjusted throughput that a decision gave the result, or 0 if the machine was too busy."""
+    return result.figures.get("adjusted.throughput", 0.0)
+
+
+def quality_metric(results: Sequence[Result]) -> Metric | None:
+    """The one metric of quality that a table has room for: a headline one, or else the user's first."""
+    measured = [metric for result in results for metric in result.metrics if metric.name in result.figures]
+    # One that is against labels goes before one that is against the original's answers.
+    headline = sorted((metric for metric in measured if metric.is_headline), key=lambda metric: metric.is_relative)
+    return next(iter(headline or measured), None)
+
+
+def capitalised(text: str) -> str:
+    """Return the text with a capital first letter, and the others as they are."""
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,58 @@
+"""Machines side by side. They were never timed together, so every ratio here is unpaired."""
+
+from pipeline.core.results.formatting import number
+from pipeline.core.results.interval import Interval
+from pipeline.core.settings.naming import name_by
+from pipeline.driver.analysis.grouping import configuration_values, grouped, keys_that_tell_apart
+from pipeline.driver.report.decided import Decided, Row
+from pipeline.driver.report.figures import capitalised
+from pipeline.driver.report.names import brief
+from pipeline.driver.report.table import Cell, Column, Table
+
+
+def fastest_machine(decided: Decided) -> str | None:
+    """Return one sentence on how the machines' own winners compare, or None if fewer than two have one."""
+    chosen = [(row.machine, row.speed) for row in decided.rows() if row.job.status == "ship" and row.speed]
+    if len(chosen) < 2:
+        return None
+    (first, best), *others = chosen
+    ratios = " and ".join(f"{number(best.estimate / speed.estimate)}× that of {name}" for name, speed in others)
+    measure = "highest rate" if decided.is_under_load else "throughput"
+    is_clear = best.low > others[0][1].high
+    lead = f"{first} is the fastest" if is_clear else f"No machine is surely the fastest. {first} is ahead"
+    return f"{lead}: with the best configuration on each, its {measure} is {ratios} (unpaired)."
+
+
+def machines_table(decided: Decided) -> Table:
+    """Return each configuration's speed on each machine, and the first machine's over each other's."""
+    everyone = decided.rows()
+    keys = keys_that_tell_apart([one.result for one in everyone])
+    configurations = grouped(everyone, lambda one: brief(name_by(keys, configuration_values(one.result))))
+    first, *others = (on.machine for on in decided.decision.machines)
+
+    def row_on(machine: str, name: str) -> Row | None:
+        return next((row for row in configurations[name] if row.machine == machine), None)
+
+    def ratio_column(machine: str) -> Column[str]:
+        heading = "Ratio" if len(others) == 1 else f"Ratio to {machine}"
+        return Column(heading, lambda name: _ratio(row_on(first, name), row_on(machine, name)))
+
+    def speed_column(machine: str) -> Column[str]:
+        return Column(f"{capitalised(machine)}: {decided.speed_heading}", lambda name: _speed(row_on(machine, name)))
+
+    names: Column[str] = Column("Configuration", str, "name")
+    columns = [names, *map(ratio_column, others), *map(speed_column, [first, *others])]
+    return Table.of(columns, list(configurations))
+
+
+def _speed(one: Row | None) -> Cell:
+    if one is None or one.speed is None or one.job.latency_ms is None:
+        return Cell()
+    detail = "rejected" if one.job.status == "rejected" else f"{number(one.job.latency_ms.estimate)} ms per batch"
+    return Cell(number(one.speed.estimate), detail, one.speed.estimate)
+
+
+def _ratio(one: Row | None, other: Row | None) -> Cell:
+    if not (one and other and (ours := one.speed) and (theirs := other.speed)):
+        return Cell()
+    return Cell.of(Interval(ours.estimate / theirs.estimate, ours.low / theirs.high, ours.high / theirs.low), "×")

@@ -1,0 +1,65 @@
+"""The report as one HTML page that needs nothing else."""
+
+import time
+from dataclasses import asdict
+from importlib.util import find_spec
+from pathlib import Path
+
+import jinja2
+
+from pipeline.driver.analysis.grouping import grouped
+from pipeline.driver.report import tables
+from pipeline.driver.report.advice import left_out
+from pipeline.driver.report.answer import RACED, legend, race_words
+from pipeline.driver.report.cards import ExportCommand, card_of
+from pipeline.driver.report.charts.alternatives import alternative_charts
+from pipeline.driver.report.charts.reasons import reason_charts
+from pipeline.driver.report.conclusion import about_the_sweep
+from pipeline.driver.report.decided import Decided
+from pipeline.driver.report.machines import fastest_machine, machines_table
+from pipeline.driver.report.names import machine
+from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which
+
+
+def page(decided: Decided, title: str, export_command: ExportCommand) -> str:
+    """The page's HTML, with its script and styles inside it."""
+    results, done, everyone = decided.results, decided.done, decided.rows()
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    alternatives, reasons = alternative_charts(decided), reason_charts(decided)
+    # On a CPU the clocks are one and the same.
+    accelerated = grouped((result for result in done if result.final.device != "cpu"), machine)
+    races = race_words(decided.races, [row.job for row in everyone])
+    return templates.get_template("report.html").render(
+        title=title,
+        models=", ".join(dict.fromkeys(str(result.settings.get("model")) for result in results)),
+        jobs=len(results),
+        under_load=decided.is_under_load,
+        date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(max(result.ended_at for result in results))),
+        about_all=about_the_sweep(results),
+        gate=tables.gate_table(done),
+        cards=[card_of(decided, on, export_command) for on in decided.decision.machines],
+        fastest_machine=fastest_machine(decided),
+        machines=machines_table(decided) if len(decided.decision.machines) > 1 else None,
+        alternatives=alternatives,
+        context=[*context_words(done), left_out(decided.decision.limits)] if done else [],
+        results=tables.results_table(decided, everyone),
+        statuses=[row.job.status for row in everyone],
+        races=[*legend(RACED), *races] if races else [],
+        reasons=reasons,
+        charts={chart.id: asdict(chart) for chart in (*alternatives, *reasons)},
+        clocks={name: table for name, here in accelerated.items() if (table := tables.clocks_table(here)).rows},
+        remarks=[(kind, words, which(some, results)) for kind, words, some in remarks(done)] + unfinished_jobs(results),
+        hardware=tables.hardware_table(done),
+        plotly=_plotly_script(),
+    )
+
+
+def _plotly_script() -> str:
+    """Read from its package, whose import would only cost time."""
+    package = find_spec("plotly")
+    assert package and package.origin
+    return (Path(package.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8")

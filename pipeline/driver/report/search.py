@@ -1,0 +1,61 @@
+"""A search's progress and its table, for the terminal."""
+
+from dataclasses import replace
+
+from rich.console import Console
+from rich.text import Text
+
+from pipeline.driver.decision.record import Judgement
+from pipeline.driver.report import columns
+from pipeline.driver.report.advice import print_answer
+from pipeline.driver.report.answer import DISTURBED, legend, loss_words, name_of, pace_words, race_words
+from pipeline.driver.report.decided import Decided, Row
+from pipeline.driver.report.figures import ratio_words
+from pipeline.driver.report.names import brief
+from pipeline.driver.report.remarks import reference_words
+from pipeline.driver.report.table import Table
+from pipeline.driver.report.terminal_table import print_table
+
+_SCREENING = " screening=true"
+_HOW_TO_READ = (
+    "These times are adjusted to one scale; those shown during the search were raw. "
+    "Speed-up is against the unoptimised model at the same batch size."
+)
+
+
+def trial_words(name: str) -> str:
+    """Return a job's name for the line of progress."""
+    return brief(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
+
+
+def best_so_far(best: Judgement, seconds_left: float) -> str:
+    """Return one line, for when the leader changes."""
+    gain = f"{ratio_words(best.speedup)} as fast" if best.speedup else pace_words(best)
+    minutes, seconds = divmod(max(int(seconds_left), 0), 60)
+    return f"Best so far, with {minutes}:{seconds:02} left: {name_of(best)}, {gain}, {loss_words(best)}"
+
+
+def print_search(console: Console, decided: Decided) -> None:
+    """Print a row for each configuration that was measured, in the order of the search, and then the answer."""
+    first_tried = {result.id: place for place, result in enumerate(decided.results)}
+    rows = sorted(decided.rows(), key=lambda row: min(first_tried[id_] for id_ in row.job.result_ids))
+    if rows:
+        speedup = replace(columns.SPEEDUP, terminal_heading="speed-\nup", terminal_form="{text}")
+        names = columns.name("trial", lambda row: row.label, _disturbed_mark)
+        status = replace(columns.STATUS, terminal_heading="decision")
+        print_table(console, Table.of([names, columns.LATENCY, speedup, *columns.quality(rows), status], rows))
+        for line in (*legend("".join(map(_disturbed_mark, rows))), *reference_words(decided.done), _HOW_TO_READ):
+            console.print(Text(line))
+    for result in decided.results:
+        if result.outcome != "done":
+            console.print(Text(f"{result.outcome.capitalize()}: {trial_words(result.name)}. {result.reason}"))
+    for on in decided.decision.machines:
+        console.print()
+        print_answer(console, on, decided.decision.limits)
+        notes = decided.result(on.winner.result_id).notes if on.winner else []
+        for line in (*race_words(decided.races[-1:], on.jobs), *(f"Note: {note}" for note in notes)):
+            console.print(Text(line))
+
+
+def _disturbed_mark(row: Row) -> str:
+    return "" if row.is_measured else DISTURBED

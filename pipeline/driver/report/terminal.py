@@ -1,0 +1,163 @@
+"""The results of a job or a sweep, for the terminal."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from pipeline.core.results.formatting import number
+from pipeline.core.results.metrics import COSTS
+from pipeline.core.results.result import Result, Speedup, StageResult, Timing
+from pipeline.driver.analysis.scale import steady_throughput
+from pipeline.driver.decision.record import Judgement, MachineDecision
+from pipeline.driver.report import columns
+from pipeline.driver.report.advice import print_answer
+from pipeline.driver.report.answer import DISTURBED, legend, marks, race_words
+from pipeline.driver.report.decided import Decided, Row
+from pipeline.driver.report.figures import adjusted_rate
+from pipeline.driver.report.job_sentences import accuracy_words, audit_words, gate_words
+from pipeline.driver.report.load import holds_word, rate_words
+from pipeline.driver.report.names import full_name, machine, shared_settings, short_name, shortened
+from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which
+from pipeline.driver.report.table import Cell, Column, Table
+from pipeline.driver.report.terminal_table import print_table
+
+_CLOCKS = {
+    "host": "the CPU's clock",
+    "synchronized_host": "the CPU's clock, synchronized",
+    "cuda_events": "CUDA events",
+}
+_STEP_SPEEDUP = replace(columns.SPEEDUP, terminal_heading="step speed-up\n(95% interval)")
+
+
+def print_results(console: Console, decided: Decided) -> None:
+    """Print each machine's table and answer, then findings, gates and unfinished jobs."""
+    results = decided.results
+    for on in decided.decision.machines:
+        _print_machine(console, decided, on)
+    # The winners' findings have been given as doubts.
+    told = {id_ for on in decided.decision.machines if on.winner for id_ in on.winner.result_ids}
+    untold = [replace(result, findings=[]) if result.id in told else result for result in decided.done]
+    for kind, words, concerned in remarks(untold):
+        label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
+        console.print(
+            label + Text(words + (which(concerned, results) if kind == "finding" or len(concerned) == 1 else ""))
+        )
+    for result in results:
+        if gate := gate_words(result):
+            console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
+    for outcome, reason, jobs in unfinished_jobs(results):
+        label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
+        console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
+
+
+def _print_machine(console: Console, decided: Decided, on: MachineDecision) -> None:
+    jobs = {id_: job for job in on.jobs for id_ in job.result_ids}
+    here = [result for result in decided.results if result.id in jobs]
+    rows = [Row(jobs[result.id], result, on.machine, is_under_load=False) for result in here]
+    console.print(Text(_heading(here), style="bold"))
+    if len(decided.results) == 1:
+        print_table(console, _stage_table(rows[0]))
+        console.print(Text("\n".join([*_job_lines(rows[0].result, rows[0].job), ""])))
+        print_answer(console, on, decided.decision.limits)
+        return
+    is_served = any(result.server for result in here)
+    print_table(console, _server_table(rows) if is_served else _sweep_table(rows))
+    console.print(Text("\n".join([*legend("".join(map(_marks, rows))), *context_words(here), ""])))
+    print_answer(console, on, decided.decision.limits)
+    console.print(Text("\n".join([*race_words(decided.races, on.jobs), *([] if is_served else _sweep_lines(here))])))
+
+
+def _marks(row: Row) -> str:
+    is_disturbed_repeat = row.job.latency_ms and not row.is_measured
+    return marks(row.job) + (DISTURBED if is_disturbed_repeat else "")
+
+
+def _heading(results: Sequence[Result]) -> str:
+    def values(of: Callable[[Result], str]) -> str:
+        return ", ".join(dict.fromkeys(map(of, results)))
+
+    place = "the CPU" if results[0].final.device == "cpu" else values(lambda r: r.final.device)
+    threads = values(lambda r: str(r.settings["threads"]))
+    return (
+        f"{values(lambda r: r.settings['model'])} on {place}: {machine(results[0])}\n"
+        f"{threads} thread{'' if threads == '1' else 's'}, timed by {values(lambda r: _CLOCKS[r.final.clock])}"
+    )
+
+
+def _sweep_table(rows: Sequence[Row]) -> Table:
+    quality, names = columns.quality(rows), columns.name("job", lambda row: short_name(row.result), _marks)
+    has_zeros = any(row.result.stages[-1].sparsity and row.result.settings["prune"] for row in rows)
+    shown = [columns.BATCH, names, columns.LATENCY, columns.TIME_PER_SAMPLE, columns.THROUGHPUT]
+    if has_zeros or not quality:
+        shown.append(columns.SPARSITY)
+    return Table.of([*shown, columns.SPEEDUP, columns.VERDICT, *quality], rows)
+
+
+def _server_table(rows: Sequence[Row]) -> Table:
+    batch = replace(columns.BATCH, terminal_heading="batch\nup to")
+    names = columns.name("job", lambda row: shortened(row.job.name), _marks)
+    figures = [*columns.of_scenarios(rows), columns.HOLDS, columns.HIGHEST_RATE, *columns.quality(rows)]
+    return Table.of([batch, names, *figures], rows)
+
+
+def _sweep_lines(results: Sequence[Result]) -> list[str]:
+    busiest = max(results, key=adjusted_rate)
+    lines = [
+        "",
+        "Times are adjusted: paired ratios put all jobs on one scale. "
+        "Speed-up is against the unoptimised model at the same batch size.",
+    ]
+    if busiest.final.device != "cpu" and (audit := audit_words(busiest)):  # on a CPU the clocks cannot differ
+        lines.append(f"Clocks at {full_name(busiest)}. {audit}")
+    return lines
+
+
+def _stage_table(row: Row) -> Table:
+    """Return a lone job's table, which has a row for each of its stages."""
+    mark = "" if row.is_measured else f" {DISTURBED}"
+
+    def timing(stage: StageResult) -> Timing:
+        return row.result.timings[stage.timing]
+
+    def latency_ms(stage: StageResult) -> float:
+        return timing(stage).steady_latency_ms.estimate
+
+    def step(stage: StageResult) -> Speedup | None:
+        return stage.step_speedup if row.is_measured else None
+
+    def like(column: Column[Any], cell: Callable[[StageResult], Cell]) -> Column[StageResult]:
+        return replace(column, cell=cell)
+
+    stage_columns: list[Column[StageResult]] = [
+        Column("stage", lambda stage: stage.name + mark, "word"),
+        like(columns.LATENCY, lambda stage: Cell.of(latency_ms(stage))),
+        like(columns.TIME_PER_SAMPLE, lambda stage: Cell.of(latency_ms(stage) / timing(stage).samples_at_once)),
+        like(columns.THROUGHPUT, lambda stage: Cell.of(steady_throughput(timing(stage)))),
+        like(columns.SPARSITY, lambda stage: columns.sparsity_cell(stage.sparsity)),
+        like(_STEP_SPEEDUP, lambda stage: columns.speedup_cell(step(stage))),
+        like(columns.VERDICT, lambda stage: columns.verdict_cell(step(stage))),
+    ]
+    return Table.of(stage_columns, row.result.stages)
+
+
+def _job_lines(result: Result, job: Judgement) -> list[str]:
+    figures = result.figures
+    known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
+    lines = [] if job.latency_ms else legend(DISTURBED)
+    lines += ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(known)}."]
+    if "server.rate" in figures:
+        mean, p50, p99 = (number(figures[f"server.latency_{name}_ms"]) for name in ("mean", "p50", "p99"))
+        lines.append(
+            f"At {number(figures['server.rate'])} requests/s: mean {mean}, p50 {p50} and p99 {p99} ms, in batches of "
+            f"{figures['server.mean_batch']:.1f} on average. Holds: {holds_word(result)}."
+        )
+        if job.load and "server.max_rate" in figures:
+            lines[-1] += f" Highest rate: {rate_words(job.load, '/s')}."
+    if accuracy := accuracy_words(result):
+        lines.append(accuracy)
+    if audit := audit_words(result):
+        lines.append(f"Clocks. {audit}")
+    return lines

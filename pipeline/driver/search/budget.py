@@ -1,0 +1,93 @@
+"""A search's time: how much is left, and about how long its steps will take."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pipeline.core.results.profile import Profile
+from pipeline.driver.search.space import Values
+
+OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
+# A trial's rounds get this share of the time, within these bounds. A race takes twice as long.
+ROUNDS_SHARE, SHORTEST_ROUNDS, LONGEST_ROUNDS = 1 / 120, 1.0, 6.0
+# Rounds and their warm-up call a workload at least this often.
+FEWEST_CALLS = 10
+# Starting a job, and storing its result.
+JOB_SECONDS = 1.5
+# An export's check starts Python and imports an engine, and perhaps transformers.
+CHECK_SECONDS = 9
+MOST_HELD_OUT = 500
+# Where the held-out samples stand in for data.eval, it takes about this many to show that a loss is small.
+HELD_OUT_TO_JUDGE = 200
+# For a percentile, a trial may take more calls than its rounds would, for up to this share of the time.
+PERCENTILE_SHARE = 0.05
+# Beside an engine with threads of its own, each round also waits this long for them to stop spinning.
+LEAD_IN_SECONDS = 0.045
+# The unoptimised model may take these shares of the time to answer the held-out samples, and those of data.eval.
+HOLDOUT_SHARE, EVALUATION_SHARE = 0.04, 0.3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Estimates err on the long side, since being early costs little."""
+
+    seconds: float
+    profile: Profile
+    started: float
+    given_holdout: int | None = None
+    clock: Callable[[], float] = time.monotonic
+    load_seconds: float = 0.0  # kept for the trials under load, which take the race's place
+
+    @property
+    def left(self) -> float:
+        return self.seconds - (self.clock() - self.started)
+
+    @property
+    def rounds_seconds(self) -> float:
+        return round(min(max(ROUNDS_SHARE * self.seconds, SHORTEST_ROUNDS), LONGEST_ROUNDS), 1)
+
+    @property
+    def holdout(self) -> int:
+        """How many calibration samples to keep back."""
+        if self.given_holdout is not None:
+            return self.given_holdout
+        affordable = max(int(HOLDOUT_SHARE * self.seconds / self.profile.sample_seconds), 32)
+        samples = self.profile.calibration_samples
+        if not (self.profile.eval_samples or self.profile.own_evaluation_seconds):
+            return max(min(samples // 4, MOST_HELD_OUT, affordable), min(samples // 2, HELD_OUT_TO_JUDGE))
+        return min(samples // 4, MOST_HELD_OUT, affordable)
+
+    def affordable_calls(self, values: Values) -> int:
+        """Return how many calls a trial with these values has the time for, if a percentile is to be judged."""
+        lead_in = 0 if values.get("runtime", "eager") == "eager" else LEAD_IN_SECONDS
+        round_seconds = (1 + 2 * values["batch_size"]) * self.profile.sample_seconds + lead_in
+        return int(PERCENTILE_SHARE * self.seconds / round_seconds)
+
+    @property
+    def most_eval_samples(self) -> int:
+        """How many there is time to score, but no fewer than would tell anything."""
+        return max(int(EVALUATION_SHARE * self.seconds / self.profile.sample_seconds), 300)
+
+    def timing(self, batch_size: int = 1) -> float:
+        """A trial whose conversion is in the cache."""
+        calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
+        return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
+
+    def scoring(self, batch_size: int, speedup: float, with_reference: bool) -> float:
+        """A finalist's job."""
+        profile = self.profile
+        unoptimised = profile.own_evaluation_seconds or 1.2 * profile.sample_seconds * profile.eval_samples
+        return self.timing(batch_size) + unoptimised * (
+            1.2 / speedup + (with_reference and not profile.own_evaluation_seconds)
+        )
+
+    def race(self, batch_size: int) -> float:
+        """Of two finalists and the unoptimised model."""
+        if self.load_seconds:
+            return self.load_seconds
+        calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
+        return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
+
+    def export(self, batch_size: int) -> float:
+        """With the report."""
+        return CHECK_SECONDS + 3 * self.profile.build_seconds + FEWEST_CALLS * batch_size * self.profile.sample_seconds

@@ -1,0 +1,168 @@
+"""What a sweep and a search both do: run jobs and races, keep each result, and sum them up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from pipeline.core.errors import UserError
+from pipeline.core.identity import Identity
+from pipeline.core.progress import Step
+from pipeline.core.results.race import Race, write_race
+from pipeline.core.results.result import Result
+from pipeline.core.results.result_file import RESULT_FILE
+from pipeline.driver.config.grid import Grid, JobSpec
+from pipeline.driver.config.launcher import JobFolder, Launcher
+from pipeline.driver.decision.record import Decision
+from pipeline.driver.report.decided import Decided
+from pipeline.driver.report.files import write_report
+from pipeline.driver.study.jobs import Job, run_job
+from pipeline.driver.study.preflight import Content
+from pipeline.driver.study.races import RacePlan, called_off, race_or_reason
+from pipeline.driver.study.remote import race_remotely, run_remotely
+from pipeline.driver.study.result_writer import ResultWriter
+from pipeline.driver.study.resume import cell_key, finished, races_on_disk
+from pipeline.driver.tracking.commands import export_commands
+from pipeline.driver.tracking.reading import Reader, run_ids_of
+from pipeline.driver.tracking.summary import attach_summary
+from pipeline.driver.tracking.upload import mark_reused
+
+
+class Watcher(Protocol):
+    """Is told of a sweep's progress. The command line's display is one."""
+
+    def started(self, title: str) -> None: ...
+    def step(self, step: Step) -> None: ...
+    def ended(self, title: str, result: Result, folder: Path | None) -> None: ...
+    def say(self, message: str) -> None: ...
+    def warn(self, message: str) -> None: ...
+
+
+Planned = tuple[JobSpec, Job]
+
+
+@dataclass
+class Study(ABC):
+    """`results` and `races` fill as it runs, so that an interrupted one can still be shown."""
+
+    grid: Grid
+    launcher: Launcher
+    writer: ResultWriter
+    watcher: Watcher
+    id: str
+    results: list[Result] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    report: Path | None = None
+    _decided: Decided | None = None  # as it was reported
+
+    @abstractmethod
+    def run(self) -> None:
+        """Check the settings, run the jobs and races, and write the report."""
+
+    @abstractmethod
+    def _title(self, index: int, name: str) -> str: ...
+
+    @abstractmethod
+    def _decide(self) -> Decision: ...
+
+    def _kept(self, result: Result) -> Result:
+        """Return what the driver keeps of a result in memory."""
+        return _thinned(result)
+
+    def decided(self) -> Decided:
+        """Return the decision that was reported; or else that on what has been measured so far."""
+        return self._decided or Decided.of(replace(self._decide(), sweep=self.id), self.results, self.races)
+
+    def _job(self, cell: JobSpec, content: Content | None, index: int, name: str) -> Job:
+        return Job(
+            sweep=self.id,
+            command=self.grid.sweep,
+            experiment=self.grid.tracking.experiment,
+            index=index,
+            name=name,
+            cell=cell_key(cell, content),
+            identity=content.identity if content else Identity(),
+            settings=cell.settings,
+        )
+
+    def _run_jobs(self, planned: Sequence[Planned]) -> None:
+        if self.launcher.is_local:
+            for cell, job in planned:
+                self.watcher.started(self._title(job.index, job.name))
+                result, folder = self.launcher.run_here(cell, job.index, partial(self._run_here, job))
+                self._ended(result, folder)
+                if result.interrupted:
+                    raise KeyboardInterrupt
+        elif planned:
+            run_remotely(self.launcher, planned, self.watcher.say, self._ended)
+
+    def _finished(self, planned: Sequence[Planned]) -> list[tuple[Job, Result]]:
+        """The jobs that have a finished result already, each with it. Earlier races are read too."""
+        store, keys = self.writer.store, {job.cell: job.identity for _, job in planned if job.cell}
+        reader = Reader(store, self.watcher.warn) if store else None
+        found = {result.cell: self._kept(result) for result in finished(keys, self.launcher.folder, reader)}
+        self.races += [*races_on_disk(self.launcher.folder), *(reader.races if reader else ())]
+        return [(job, found[job.cell]) for _, job in planned if job.cell in found]
+
+    def _reuse(self, job: Job, result: Result) -> None:
+        if self.writer.store and result.sweep != self.id:
+            mark_reused(self.writer.store, result, self.id)
+        self.results.append(replace(result, index=job.index, name=job.name))
+
+    def _run_here(self, job: Job, place: JobFolder) -> tuple[Result, Path]:
+        folder = place.folder
+        if (folder / RESULT_FILE).exists():  # hydra.sweep.subdir gives several jobs one name
+            (folder := folder / str(job.index)).mkdir()
+        # The fork server's environment was fixed when it started.
+        return run_job(job, folder, self.watcher.step, fresh=place.has_own_environment), folder
+
+    def _ended(self, result: Result, folder: Path) -> None:
+        self.results.append(self._kept(result))
+        self.results.sort(key=lambda result: result.index)
+        self.writer.keep(result, folder)
+        self.watcher.ended(self._title(result.index, result.name), result, folder)
+
+    def _race(self, plan: RacePlan, cells: Sequence[JobSpec]) -> Race:
+        """`cells` are the entrants'. On a cluster, the race asks for a node as the first did."""
+        self.watcher.started("race")
+        if any(cell.environment for cell in cells):
+            race = called_off(plan, "hydra.job.env_set gave it an environment that a race would not have.")
+        elif self.launcher.is_local:
+            race = race_or_reason(plan, self.watcher.step)
+        else:
+            race = race_remotely(self.launcher, cells[0], plan)
+        self.races.append(race)
+        self.launcher.folder.mkdir(parents=True, exist_ok=True)
+        write_race(race, self.launcher.folder)
+        return race
+
+    def _sum_up(self, title: str) -> None:
+        self.watcher.started("report")
+        self._decided = decided = self.decided()
+        self.writer.catch_up()
+        store, run_ids = None if self.writer.pending_uploads else self.writer.store, {}
+        with suppress(UserError):  # attaching the summary will say what is wrong
+            run_ids = run_ids_of(store, self.id) if store else {}
+        files = write_report(decided, title, self.launcher.folder, export_commands(store, run_ids))
+        self.report = files[0]
+        try:
+            if store:
+                attach_summary(store, self.id, decided, files, self.grid.specs[0].settings.resume)
+        except UserError as error:
+            self.watcher.warn(f"{error} The report is on disk only.")
+
+
+def _thinned(result: Result) -> Result:
+    """With percentiles in place of the samples, so that the driver's memory stays flat."""
+    if result.outcome != "done":
+        return result
+    timings = {}
+    for name, timing in result.timings.items():
+        percentiles = np.percentile(timing.calls_ms, range(0, 101, 5)).tolist()
+        timings[name] = replace(timing, turns_ms=[percentiles], warmup_ms=[])
+    return replace(result, timings=timings, curve=[], figures=result.figures | {"rounds": len(result.final.turns_ms)})

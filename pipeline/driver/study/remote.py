@@ -1,0 +1,139 @@
+"""Running cells through a launcher plugin, such as Slurm's, and collecting their results from disk."""
+
+import re
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pipeline.core.errors import UserError, one_line
+from pipeline.core.redaction import redact
+from pipeline.core.results.race import RACE_FILES, Race, read_race
+from pipeline.core.results.result import Cause, Environment, Measurement, Outcome, Result
+from pipeline.core.results.result_file import RESULT_FILE, read_result
+from pipeline.driver.analysis.grouping import grouped
+from pipeline.driver.config.grid import JobSpec
+from pipeline.driver.config.launcher import Launcher
+from pipeline.driver.search.budget import OUT_OF_TIME
+from pipeline.driver.study import slurm
+from pipeline.driver.study.jobs import LOG_FILE, Job, make_result
+from pipeline.driver.study.node import JOB_FILE, leave_job, run_on_node
+from pipeline.driver.study.races import RacePlan, called_off
+
+LOOK_EVERY_S = 1.0
+Work = TypeVar("Work", Job, RacePlan)
+
+
+@dataclass(eq=False)
+class Sent(Generic[Work]):
+    """A job or race that has been handed to the launcher."""
+
+    cell: JobSpec
+    job: Work
+    folder: Path
+    handle: Any = None  # submitit's; other launchers return only when their jobs have ended
+
+
+def run_remotely(
+    launcher: Launcher,
+    planned: Sequence[tuple[JobSpec, Job]],
+    say: Callable[[str], None],
+    on_result: Callable[[Result, Path], None],
+) -> None:
+    """Submit the jobs, and pass on each result as it appears. An interruption cancels those that are left.
+
+    So does the end of the time that a search has given them, which their wait in the queue counts towards.
+    """
+    waiting = [Sent(cell, job, launcher.folder_of(cell, job.index)) for cell, job in planned]
+    if len({sent.folder for sent in waiting}) < len(waiting):
+        raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
+    queue, started_at, everything = slurm.Queue(), time.time(), list(waiting)
+
+    def collect(sent: Sent[Job], interrupted: bool = False, is_late: bool = False) -> None:
+        if (sent.folder / RESULT_FILE).exists():
+            result = read_result(sent.folder)
+        else:
+            node = queue.nodes.get(sent.handle.job_id) if sent.handle else None
+            where = Environment(sent.job.settings.plain(), {"node": node} if node else {}, {})
+            reason = "It was interrupted." if interrupted else OUT_OF_TIME if is_late else _why_it_died(sent)
+            outcome: Outcome = "skipped" if is_late else "failed"
+            cause: Cause | None = "out_of_time" if is_late else None
+            result = make_result(sent.job, outcome, reason, started_at, where, Measurement(), interrupted, cause)
+        waiting.remove(sent)
+        on_result(result, sent.folder)
+
+    try:
+        # The launcher's own settings are read once for each launch.
+        for group in grouped(waiting, lambda sent: tuple(sent.cell.launcher.items())).values():
+            _submit(launcher, group)
+        say(f"Submitted {len(waiting)} job{'s' if len(waiting) > 1 else ''}; Ctrl-C cancels them")
+        while waiting:
+            for sent in list(waiting):
+                if not sent.handle or queue.has_ended(sent.handle) or (sent.folder / RESULT_FILE).exists():
+                    collect(sent)
+                elif time.time() > started_at + sent.job.seconds:
+                    slurm.cancel([sent.handle])
+                    collect(sent, is_late=True)
+            time.sleep(LOOK_EVERY_S if waiting else 0)
+    except BaseException:
+        slurm.cancel([sent.handle for sent in waiting if sent.handle])
+        for sent in list(waiting):
+            if (sent.folder / RESULT_FILE).exists() or (sent.folder / LOG_FILE).exists():
+                collect(sent, interrupted=True)
+        raise
+    finally:
+        for sent in everything:
+            (sent.folder / JOB_FILE).unlink(missing_ok=True)
+
+
+def race_remotely(launcher: Launcher, cell: JobSpec, plan: RacePlan) -> Race:
+    """Run the race on a node that is asked for as `cell`'s was. One that dies comes back called off."""
+    deadline = time.time() + plan.seconds
+    sent, queue = Sent(cell, plan, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()
+    try:
+        _submit(launcher, [sent])
+        while sent.handle and not any(sent.folder.glob(RACE_FILES)) and not queue.has_ended(sent.handle):
+            if time.time() > deadline:
+                slurm.cancel([sent.handle])
+                return called_off(plan, OUT_OF_TIME)
+            time.sleep(LOOK_EVERY_S)
+        file = next(sent.folder.glob(RACE_FILES), None)
+        return read_race(file) if file else called_off(plan, _why_it_died(sent))
+    except UserError as error:
+        return called_off(plan, str(error))
+    except BaseException:
+        slurm.cancel([sent.handle] if sent.handle else [])
+        raise
+    finally:
+        (sent.folder / JOB_FILE).unlink(missing_ok=True)
+
+
+def _submit(launcher: Launcher, group: list[Sent]) -> None:
+    for sent in group:
+        leave_job(sent.job, sent.folder)
+    handles: list[Any] = []
+    try:
+        with slurm.without_waiting(handles):
+            launcher.launch([(sent.cell, sent.folder) for sent in group], run_on_node)
+    except Exception as error:
+        said = "; ".join(dict.fromkeys(re.findall(r"sbatch: error: (.+)", str(error)))) or one_line(error)
+        raise UserError(
+            f"The jobs could not be submitted ({redact(said)}). Check hydra.launcher.*; "
+            "a partition without GPUs needs hydra.launcher.gpus_per_node=null."
+        ) from None
+    for sent, handle in zip(group, handles, strict=False):
+        sent.handle = handle
+
+
+def _why_it_died(sent: Sent) -> str:
+    said = ""
+    with suppress(OSError), (sent.folder / LOG_FILE).open("a") as log:
+        said = redact(sent.handle.paths.stderr.read_text(errors="replace")) if sent.handle else ""
+        log.write(said)
+    last = said.strip().rpartition("\n")[2][:300]
+    return "Its launcher's job ended with no result, as when it is killed or its node fails." + (
+        f" Its log ends: {last}" if last else ""
+    )

@@ -1,0 +1,95 @@
+"""A sweep's own run, which holds its report."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.core.errors import UserError
+from pipeline.core.results.race import Race
+from pipeline.driver.decision.decide import is_current, up_to_date
+from pipeline.driver.decision.record import Decision
+from pipeline.driver.report.answer import answer, doubts
+from pipeline.driver.report.conclusion import about_the_sweep
+from pipeline.driver.report.decided import Decided
+from pipeline.driver.report.files import write_report
+from pipeline.driver.report.table import escape_markdown
+from pipeline.driver.tracking.commands import export_commands
+from pipeline.driver.tracking.job_tags import log_decision
+from pipeline.driver.tracking.reading import DECIDED_TAG, Reader, runs_of
+from pipeline.driver.tracking.store import Store, store_errors
+from pipeline.driver.tracking.upload import MAX_VALUE_LENGTH
+
+# On a summary run, once its sweep's runs have their adjusted figures.
+ADJUSTED_TAG = "adjusted"
+
+
+def sum_up_again(
+    store: Store,
+    sweep: str,
+    warn: Callable[[str], None],
+    races: Sequence[Race] = (),
+    on_disk: Sequence[Decision] = (),
+    folder: Path | None = None,
+) -> None:
+    """Bring a stored sweep's decision, report and tags up to date with its runs and these further races.
+
+    The limits stay those of the store's decision, unless one of those `on_disk` is newer or the store has none.
+    With a `folder`, the report and the decision are written there too.
+    """
+    reader = Reader(store, warn)
+    results = reader.sweeps([sweep])
+    races, known = [*reader.races, *races], list(on_disk)
+    try:
+        known = [*filter(None, [reader.decision(sweep)]), *on_disk]
+    except UserError:
+        if not on_disk:  # else that makes up for the store's damaged file
+            raise
+    stored = max(known, key=lambda one: (is_current(one, results, races), len(one.result_ids)), default=None)
+    decided = Decided.of(replace(up_to_date(stored, results, races), sweep=sweep), results, races)
+    with tempfile.TemporaryDirectory() as scratch:
+        title = f"{'Search' if decided.decision.search else 'Sweep'} {sweep}"
+        files = write_report(decided, title, folder or Path(scratch), export_commands(store, reader.run_ids))
+        attach_summary(store, sweep, decided, files)
+
+
+def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[Path], resumed: bool = False) -> None:
+    """Give the sweep its one summary run with these files, and its jobs' runs the decision's figures and tags."""
+    from mlflow.entities import Metric, RunTag
+
+    results = decided.results
+    log_decision(store, decided, {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)})
+    tags = {"kind": "summary", "sweep": sweep}
+    existing = store.search(tags, limit=1)
+    with store_errors(store.location):
+        # The newest run decides which sweep is the latest, so one that is only synced keeps its own time.
+        started_ms = int(1000 * (time.time() if resumed else max(result.ended_at for result in results)))
+        run = (
+            existing[0]
+            if existing
+            else store.client.create_run(store.experiment_id, started_ms, tags, f"summary {sweep}")
+        )
+        counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
+        metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
+        for file in files:
+            store.client.log_artifact(run.info.run_id, str(file))
+        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, decided))
+        marks = [RunTag(ADJUSTED_TAG, "true"), RunTag(DECIDED_TAG, "true")]
+        store.client.log_batch(run.info.run_id, metrics, tags=[*marks, description], synchronous=True)
+        store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)
+
+
+def _description(store: Store, run_id: str, decided: Decided) -> str:
+    """Return each machine's answer and doubts as Markdown, and the way to the report."""
+    report = f"#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
+    pointer = f"\n\nThe other jobs are in [report.html]({report}), under Artifacts."
+    paragraphs = []
+    for on in decided.decision.machines:
+        paragraphs.append(
+            f"**On {escape_markdown(on.machine)}.** {escape_markdown(answer(on, decided.decision.limits))}"
+        )
+        paragraphs += map(escape_markdown, doubts(on))
+    paragraphs += map(escape_markdown, about_the_sweep(decided.results))
+    return "\n\n".join(paragraphs)[: MAX_VALUE_LENGTH - len(pointer)] + pointer

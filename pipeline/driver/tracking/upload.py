@@ -1,0 +1,162 @@
+"""One result becomes one MLflow run, however often it is uploaded."""
+
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pipeline.core.cache import digest
+from pipeline.core.errors import UserError
+from pipeline.core.results.result import Result
+from pipeline.core.results.result_file import RESULT_FILE, encode_result
+from pipeline.driver.report import flat
+from pipeline.driver.report.table import escape_markdown
+from pipeline.driver.tracking.reading import CUT_SHORT, Reader, reuse_tag
+from pipeline.driver.tracking.store import Store, literal, store_errors
+
+ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
+MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
+# Of a longer job.log, the store gets the start and the end.
+MAX_LOG_BYTES = 1_000_000
+_MACHINE = {"gpu": "{}", "cpu": "{}", "cores": "{} cores", "cpu_features": "{}", "cpu_extensions": "extensions: {}"}
+
+T = TypeVar("T")
+
+
+def upload(store: Store, result: Result, folder: Path | None, mend: bool = False) -> bool:
+    """Make the result a run. Returns False if the store has it already; an upload that was cut short is completed.
+
+    With `mend`, a run whose stored result cannot be read gets its files again.
+    """
+    from mlflow.entities import ViewType
+
+    with store_errors(store.location):
+        # Deleted runs count too, so that a sync does not bring back what someone removed.
+        query = f"tags.result_id = '{re.sub(r'[^0-9a-zA-Z]', '', result.id)}'"
+        runs = store.client.search_runs([store.experiment_id], query, ViewType.ALL, max_results=1)
+        if runs and (not _is_cut_short(runs[0]) or runs[0].info.lifecycle_stage == "deleted"):
+            is_damaged = (
+                mend and runs[0].info.lifecycle_stage != "deleted" and not _has_its_result(store, runs[0], result)
+            )
+            if is_damaged:
+                _log_files(store, runs[0].info.run_id, result, folder)
+            return is_damaged
+        run = runs[0] if runs else _create_run(store, result)
+        if CUT_SHORT in run.data.tags:
+            store.client.update_run(run.info.run_id, "RUNNING")
+            store.client.set_tag(run.info.run_id, "outcome", result.outcome)
+            store.client.delete_tag(run.info.run_id, CUT_SHORT)
+        _log_figures(store, run.info.run_id, result)
+        _log_files(store, run.info.run_id, result, folder)
+        status = "KILLED" if result.interrupted else "FAILED" if result.outcome == "failed" else "FINISHED"
+        store.client.set_terminated(run.info.run_id, status, int(1000 * result.ended_at))
+    return True
+
+
+def _has_its_result(store: Store, run: Any, result: Result) -> bool:
+    stored = Reader(store, lambda warning: None).result_or_warn(run)
+    return stored is not None and stored.id == result.id
+
+
+def _is_cut_short(run: Any) -> bool:
+    return run.info.status == "RUNNING" or CUT_SHORT in run.data.tags
+
+
+def settle(store: Store, run: Any) -> None:
+    """End a run whose upload was cut short, and whose result is not at hand to complete it."""
+    with store_errors(store.location):
+        store.client.set_tag(run.info.run_id, "outcome", "failed")
+        store.client.set_tag(run.info.run_id, CUT_SHORT, "true")
+        store.client.set_terminated(run.info.run_id, "KILLED")
+
+
+def mark_reused(store: Store, result: Result, sweep: str) -> None:
+    """Tag the result's run as part of a later sweep too."""
+    for run in store.search({"result_id": result.id}):
+        with store_errors(store.location):
+            store.client.set_tag(run.info.run_id, reuse_tag(sweep), "true")
+
+
+def _create_run(store: Store, result: Result) -> Any:
+    remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
+    tags = flat.tags(result) | {
+        # MLflow renders the description as Markdown.
+        "mlflow.note.content": "\n\n".join(escape_markdown(text) for text in remarks if text),
+        "mlflow.source.git.commit": result.versions.get("git_commit", ""),
+        "mlflow.source.name": "python -m pipeline",
+    }
+    tags = {key: value[:MAX_VALUE_LENGTH] for key, value in _with_safe_keys(tags).items() if value}
+    where = _telling_hardware(store, tuple(result.hardware.get(key) for key in _MACHINE))
+    name = result.name[: MAX_KEY_LENGTH - len(where)] + where
+    return store.client.create_run(store.experiment_id, int(1000 * result.started_at), tags, name)
+
+
+@cache
+def _telling_hardware(store: Store, machine: tuple[str | None, ...]) -> str:
+    """An end for a run's name, with whatever of its machine differs from another in the experiment.
+
+    A chart's legend shows nothing but names.
+    """
+    words = []
+    for (key, form), value in zip(_MACHINE.items(), machine, strict=True):
+        with suppress(UserError):  # a name that MLflow cannot search for
+            if value and store.search({}, also=f"params.`hardware.{key}` != {literal(value)}", limit=1):
+                words.append("no GPU" if (key, value) == ("gpu", "none") else form.format(value))
+    return f" @ {', '.join(words)}"[: MAX_KEY_LENGTH // 2] if words else ""
+
+
+def _log_figures(store: Store, run_id: str, result: Result) -> None:
+    from mlflow.entities import Metric, Param
+
+    now = int(1000 * result.ended_at)
+    metrics = [Metric(key, value, now, 0) for key, value in _with_safe_keys(flat.metrics(result)).items()]
+    # One series, a step a layer; result.json names the layers.
+    metrics += [
+        Metric("layer.sparsity", layer.zeros / layer.weights, now, step) for step, layer in enumerate(result.layers)
+    ]
+    metrics += [Metric("recovery.loss", loss, now, step) for step, loss in result.curve]
+    params = [Param(key, value[:MAX_VALUE_LENGTH]) for key, value in _with_safe_keys(flat.params(result)).items()]
+    store.client.log_batch(run_id, metrics=metrics, params=params, synchronous=True)
+
+
+def _log_files(store: Store, run_id: str, result: Result, folder: Path | None) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        (Path(scratch) / RESULT_FILE).write_bytes(encode_result(result))
+        store.client.log_artifact(run_id, str(Path(scratch) / RESULT_FILE))
+        for file in (folder / name for name in ARTIFACTS) if folder else ():
+            if file.is_file() and file.stat().st_size:
+                store.client.log_artifact(
+                    run_id, str(_shortened(file, Path(scratch)) if file.suffix == ".log" else file)
+                )
+
+
+def _shortened(log: Path, scratch: Path) -> Path:
+    if (cut := log.stat().st_size - MAX_LOG_BYTES) <= 0:
+        return log
+    with log.open("rb") as file:
+        start = file.read(MAX_LOG_BYTES // 2)
+        file.seek(cut, os.SEEK_CUR)
+        gap = f"\n[{cut:,} bytes are left out here; the job's folder has them]\n".encode()
+        (scratch / log.name).write_bytes(start + gap + file.read())
+    return scratch / log.name
+
+
+def _with_safe_keys(values: Mapping[str, T]) -> dict[str, T]:
+    """Where two keys would become one, each that has to change gets a hash of itself, so that neither is lost."""
+    uses = Counter(map(safe_key, values))
+    return {
+        safe
+        if (safe := safe_key(key)) == key or uses[safe] == 1
+        else f"{safe[:-8] if len(key) > 240 else safe}_{digest(key)[:6]}": value
+        for key, value in values.items()
+    }
+
+
+def safe_key(key: str) -> str:
+    """MLflow allows few characters in a key, and reads one with a slash as a path."""
+    return re.sub(r"[^\w\-. ]", "_", key).lstrip(".")[:MAX_KEY_LENGTH] or "_"

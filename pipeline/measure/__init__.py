@@ -1,0 +1,1 @@
+"""The instruments: clocks, disturbance, the audit, memory, findings and the machine."""

@@ -1,0 +1,60 @@
+"""Figures that only an accelerator has: transfers, and its speed, clocks and energy under lasting load."""
+
+import math
+from dataclasses import dataclass
+from statistics import median
+
+from pipeline.measure.clocks import SynchronizedClock, back_to_back_ms
+from pipeline.measure.machine.nvml import Gpu, GpuState
+from pipeline.measure.streams import Streams
+from pipeline.workload import CPU, Workload
+from pipeline.workload.tensors import tensors_in, to_device
+
+TRANSFERS = 15
+# NVML's energy counter moves every 20 to 100 ms, so a shorter load would be mostly rounding.
+LOAD_MS = 1500.0
+_READINGS = ("clock_mhz", "max_clock_mhz", "power_w", "temperature_c")
+
+
+def transfer_figures(workload: Workload) -> dict[str, float]:
+    """One batch from pageable host memory to the device; and that with the call, and its outputs' way back."""
+    on_host, device, clock = to_device(workload.inputs, CPU), workload.device, SynchronizedClock(workload.device)
+    with workload.active():
+        session = workload.session()
+        calls = {
+            "transfer_ms": lambda: to_device(on_host, device),
+            "latency_with_transfers_ms": lambda: to_device((*tensors_in(session(to_device(on_host, device))()),), CPU),
+        }
+        return {name: median(clock.time_ms(call) for _ in range(TRANSFERS)) for name, call in calls.items()}
+
+
+@dataclass(frozen=True)
+class Load:
+    """What was read while the device was kept busy. The state is None where NVML does not know the device."""
+
+    figures: dict[str, float]
+    state: GpuState | None
+
+
+def under_load(workload: Workload, gpu: Gpu | None, call_ms: float) -> Load:
+    """Keep the device busy, and read its state before it has had time to recover."""
+    clock, calls = SynchronizedClock(workload.device), math.ceil(LOAD_MS / call_ms / workload.streams)
+    with workload.active():
+        streams = Streams(workload)
+        bound = [session(workload.inputs) for session in streams.sessions]
+
+        def keep_calling(stream: int, times: int = calls) -> None:
+            for _ in range(times):
+                bound[stream]()
+
+        streams.each(lambda stream: keep_calling(stream, 2))  # a new session may capture its graph in these
+        clock.synchronize()
+        before = gpu.energy_mj() if gpu else None
+        total_ms = back_to_back_ms(clock, lambda: streams.each(keep_calling), 1)
+        after, state = (gpu.energy_mj(), gpu.state()) if gpu else (None, None)
+    samples = calls * workload.streams * workload.batch_size
+    figures = {f"gpu.{name}": getattr(state, name, None) for name in _READINGS}
+    figures["sustained_throughput"] = 1000 * samples / total_ms
+    if before is not None and after is not None and after > before:
+        figures["energy_per_sample_mj"] = (after - before) / samples
+    return Load({name: value for name, value in figures.items() if value is not None}, state)

@@ -1,0 +1,132 @@
+"""Choosing the device, and describing the machine and software that a job ran on."""
+
+import os
+import platform
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from pipeline.core.cache import package_version
+from pipeline.core.errors import UserError
+from pipeline.measure.machine.cuda_support import refuse_missing_kernels, refuse_unusable_driver
+from pipeline.measure.machine.host import usable_cores
+from pipeline.measure.machine.nvml import gpu_for
+from pipeline.workload import CPU
+
+_SLURM = {"node": "SLURMD_NODENAME", "partition": "SLURM_JOB_PARTITION"}
+# CPUs of one name and vector width differ in these, and so by several times in int8 and half precision.
+_NARROW_NUMBER_UNITS = (
+    *("avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8", "amx_bf16", "amx_fp16"),
+    *("asimddp", "i8mm", "bf16"),
+)
+_PACKAGES = (
+    *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
+    *("torch-pruning", "onnx", "tokenizers", "sentence-transformers"),
+)
+
+
+def resolve_device(name: str) -> torch.device:
+    """The device that `device=` means here. One that is not there is an error, never a fallback."""
+    if name.startswith(("auto", "cuda")) and not torch.cuda.is_available():
+        refuse_unusable_driver()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise UserError(f"device={name} is not a device that PyTorch knows. Use auto, cpu or cuda.") from None
+    if device.type == "cpu":
+        return CPU
+    present = torch.accelerator.current_accelerator(check_available=True)
+    if present is None or present.type != device.type:
+        no_build = device.type == "cuda" and not torch.backends.cuda.is_built()
+        cause = "this PyTorch was built without CUDA" if no_build else f"PyTorch finds no {device.type} device here"
+        raise UserError(f"device={name} is not available: {cause}. Use device=cpu or device=auto.")
+    index, count = device.index or 0, torch.accelerator.device_count()
+    if index >= count:
+        raise UserError(f"device={name} is not available: the last one here is {device.type}:{count - 1}.")
+    device = torch.device(device.type, index)
+    if device.type == "cuda":
+        refuse_missing_kernels(device)
+    return device
+
+
+def as_first_gpu(name: str) -> str:
+    """Hide all GPUs but this one from this process and its children, and return its new name. Call it before CUDA."""
+    kind, _, index = name.partition(":")
+    if kind != "cuda" or not int(index or 0):
+        return name
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible.split(",")[int(index) :][:1]) if visible else index
+    return "cuda:0"
+
+
+def describe_hardware(device: torch.device) -> dict[str, str]:
+    """The machine as a result records it. For a CPU device it makes no CUDA call."""
+    hardware = {
+        "host": platform.node(),
+        "os": f"{platform.system()} {platform.machine()}",
+        "cpu": _cpu_name(),
+        "cpu_features": torch.backends.cpu.get_cpu_capability(),
+        "cpu_extensions": _cpu_extensions(),
+        "cores": str(len(usable_cores())),
+        "threads": str(torch.get_num_threads()),
+        "memory_gb": f"{psutil.virtual_memory().total / 1e9:.0f}",
+        "gpu": "none" if device.type == "cpu" else device.type,
+    }
+    hardware |= {key: os.environ[name] for key, name in _SLURM.items() if name in os.environ}
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        hardware |= {
+            "gpu": properties.name,
+            "gpu_memory_gb": f"{properties.total_memory / 1e9:.0f}",
+            "compute_capability": f"{properties.major}.{properties.minor}",
+            "cuda": str(torch.version.cuda),
+            "cudnn": str(torch.backends.cudnn.version()),
+        }
+        if (gpu := gpu_for(device)) and (driver := gpu.driver_version()):
+            hardware["driver"] = driver
+    return hardware
+
+
+def _cpu_info(*keys: str) -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith(keys)), "")
+    return ""
+
+
+def _cpu_extensions() -> str:
+    flags = _cpu_info("flags", "Features").split()
+    return " ".join(name for name in _NARROW_NUMBER_UNITS if name in flags) or "none"
+
+
+def _cpu_name() -> str:
+    if name := _cpu_info("model name"):
+        return name
+    if platform.system() == "Darwin" and (name := _output("sysctl", "-n", "machdep.cpu.brand_string")):
+        return name
+    return platform.processor() or platform.machine()
+
+
+def describe_versions(folder: Path, more_packages: Iterable[str] = ()) -> dict[str, str]:
+    """The installed packages that bear on a job, and the commit that `folder` is checked out at."""
+    versions = {"python": platform.python_version()}
+    for package in dict.fromkeys((*_PACKAGES, *more_packages)):
+        if version := package_version(package):
+            versions["pipeline" if package == "inference-pipeline" else package] = version
+    git = ("git", "--no-optional-locks", "-C", str(folder))
+    if commit := _output(*git, "rev-parse", "--verify", "HEAD"):
+        versions["git_commit"] = commit
+        versions["git_dirty"] = "true" if _output(*git, "status", "--porcelain", "-uno") else "false"
+    return versions
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return ""

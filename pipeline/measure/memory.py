@@ -1,0 +1,88 @@
+"""The peak memory of one workload alone, although others live in the same process."""
+
+import gc
+import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any
+
+import psutil
+import torch
+
+from pipeline.measure.machine.allocator import release_freed_memory
+from pipeline.models.layers import BYTES_PER_MB, size_bytes
+from pipeline.workload import Workload
+from pipeline.workload.tensors import Inputs, tensors_in
+
+_CHANGED_API = (ImportError, AttributeError, TypeError, RuntimeError)
+
+
+def peak_memory(workload: Workload) -> tuple[float | None, Any]:
+    """Megabytes of weights and inputs plus the most that a call in each stream allocates; and that call's outputs."""
+    module, measure = workload.module, {"cpu": _on_cpu, "cuda": _on_cuda}.get(workload.device.type)
+    with workload.active():
+        peak = workload.engine.peak_bytes() if workload.engine else None
+        if peak is None and module is not None and measure:
+            allocated, outputs = measure(workload.bind(), workload.device)
+            peak = None if allocated is None else held_bytes(module, workload.inputs) + workload.streams * allocated
+        else:
+            outputs = workload.bind()()
+    return None if peak is None else peak / BYTES_PER_MB, outputs
+
+
+def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
+    """The bytes of the model's weights and buffers, and of its inputs."""
+    return size_bytes([*model.parameters(), *model.buffers(), *tensors_in(inputs)])
+
+
+def footprint_bytes(load: Callable[[], list[Callable[[], Any]]], device: torch.device) -> int | None:
+    """What a second copy of an engine takes, with a call for each stream. Engines keep their peak in an arena."""
+
+    def used() -> int:
+        gc.collect()
+        if device.type == "cuda":
+            return -torch.cuda.mem_get_info(device)[0]
+        release_freed_memory()
+        return psutil.Process().memory_info().rss
+
+    before = used()
+    calls = load()
+    with ThreadPoolExecutor(len(calls)) as threads:
+        for _ in range(2):  # ONNX Runtime plans its memory on the first call
+            list(threads.map(operator.call, calls))
+    growth = used() - before
+    return growth if growth > 0 else None
+
+
+def _on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+    torch.cuda.synchronize(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
+    outputs = call()
+    torch.cuda.synchronize(device)
+    return torch.cuda.max_memory_allocated(device) - before, outputs
+
+
+def _on_cpu(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+    # The resident size says little once the allocator keeps freed memory, so follow PyTorch's own allocations.
+    # The public profiler would start Kineto, which calls into CUDA. The legacy one is private, so a version of
+    # torch that has changed it must cost this figure, and not the job.
+    try:
+        from torch._C._profiler import ProfilerConfig, ProfilerState, _ExperimentalConfig
+
+        stop: Any = torch.autograd._disable_profiler_legacy
+        config = ProfilerConfig(ProfilerState.CPU, False, True, False, False, False, _ExperimentalConfig())
+        torch.autograd._enable_profiler_legacy(config)
+    except _CHANGED_API:
+        return None, call()
+    try:
+        outputs = call()
+    finally:
+        threads = stop()
+    try:
+        events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
+        events.sort(key=lambda event: event.start_us())
+        return max(accumulate((event.cpu_memory_usage() for event in events), initial=0)), outputs
+    except _CHANGED_API:
+        return None, outputs

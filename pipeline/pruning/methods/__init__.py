@@ -1,0 +1,1 @@
+"""The values of `prune_method`, and the analyses that they need."""

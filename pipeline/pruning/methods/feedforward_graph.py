@@ -1,0 +1,121 @@
+"""Finding feed-forward layers by following a call: linear layers with only element-wise steps between them."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from pipeline.models.layers import is_linear, matrix_of
+from pipeline.workload.tensors import Inputs, bind_module, tensors_in
+
+_aten = torch.ops.aten
+# With the pointwise ones, these leave each neuron in its place, so long as the last axis keeps its size.
+_KEEP_THEIR_PLACES = (
+    *(_aten.view, _aten._unsafe_view, _aten.reshape, _aten.detach, _aten.alias, _aten._to_copy),
+    *(_aten.unsqueeze, _aten.squeeze, _aten.gelu, _aten.gelu_, _aten.hardswish, _aten.hardswish_),
+    *(_aten.leaky_relu_, _aten.hardtanh_, _aten.elu_, _aten.mish_),
+)
+
+
+@dataclass(frozen=True)
+class FeedForward:
+    """Hidden neurons that `makers` compute (two, if one gates the other) and `reader` alone reads. By module name."""
+
+    makers: tuple[str, ...]
+    reader: str
+    width: int
+    rows: int  # of the traced call: one for each token or patch
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (*self.makers, self.reader)
+
+
+def find_feedforwards(model: nn.Module, inputs: Inputs) -> list[FeedForward]:
+    """In the order in which they run."""
+    flow = _NeuronFlow()
+    with ExitStack() as hooks, flow:
+        for name, layer in model.named_modules():
+            if is_linear(layer):
+                hooks.enter_context(layer.register_forward_pre_hook(partial(flow.entering, name)))
+                hooks.enter_context(layer.register_forward_hook(partial(flow.leaving, name)))
+        flow.used_elsewhere(tensors_in(bind_module(model, inputs)()))
+    owners = [id(weight) for _, weight in model.named_parameters(remove_duplicate=False)]
+    found = []
+    for reader, (makers, *other_calls) in flow.read.items():
+        others_read = {name for other, calls in flow.read.items() if other != reader for call in calls for name in call}
+        if not makers or any(call != makers for call in other_calls) or makers & (flow.escaped | others_read):
+            continue
+        part = FeedForward(
+            tuple(sorted(makers)), reader, matrix_of(model.get_submodule(reader)).shape[1], flow.rows[reader]
+        )
+        weights = [model.get_submodule(name).weight for name in part.layers]
+        if all(owners.count(id(weight)) == 1 and id(weight) not in flow.read_outside for weight in weights):
+            found.append(part)
+    return found
+
+
+def keep_neurons(model: nn.Module, part: FeedForward, kept: torch.Tensor) -> None:
+    """Narrow its layers to these neurons, in place."""
+    for name in part.layers:
+        layer: Any = model.get_submodule(name)
+        is_maker, is_transposed = name != part.reader, not isinstance(layer, nn.Linear)
+        kept = kept.to(layer.weight.device)
+        layer.weight = nn.Parameter(layer.weight.index_select(int(is_maker == is_transposed), kept), False)
+        if is_maker and layer.bias is not None:
+            layer.bias = nn.Parameter(layer.bias[kept], False)
+        sizes = ("nf", "nx") if is_transposed else ("out_features", "in_features")
+        setattr(layer, sizes[not is_maker], len(kept))
+
+
+class _NeuronFlow(TorchDispatchMode):
+    """Marks each tensor with the linear layers whose neurons it still holds, one by one along its last axis."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.read: dict[str, list[frozenset[str]]] = {}  # by layer, whose neurons it was given in each call
+        self.rows: dict[str, int] = {}
+        self.escaped: set[str] = set()  # layers whose neurons something else than a linear layer uses
+        self.read_outside: set[int] = set()  # parameters that are used outside a linear layer's own call
+        self._makers, self._depth = WeakIdKeyDictionary(), 0
+
+    def entering(self, name: str, layer: nn.Module, args: tuple[Any, ...]) -> None:
+        self._depth += 1
+        given = args[0] if args and isinstance(args[0], torch.Tensor) else torch.empty(0, 1)
+        self.read.setdefault(name, []).append(self._makers.get(given, frozenset()))
+        self.rows[name] = self.rows.get(name, 0) + given.numel() // given.shape[-1]
+
+    def leaving(self, name: str, layer: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+        self._depth -= 1
+        if isinstance(output, torch.Tensor):
+            self._makers[output] = frozenset([name])
+
+    def used_elsewhere(self, tensors: list[torch.Tensor]) -> None:
+        self.escaped.update(name for tensor in tensors for name in self._makers.get(tensor, ()))
+
+    def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if self._depth:
+            return result
+        given = tensors_in((args, kwargs))
+        self.read_outside.update(id(tensor) for tensor in given if isinstance(tensor, nn.Parameter))
+        if marked := [tensor for tensor in given if tensor in self._makers]:
+            if self._keeps_neurons_apart(func, given, result) and result.shape[-1:] == marked[0].shape[-1:]:
+                self._makers[result] = frozenset().union(*(self._makers[tensor] for tensor in marked))
+            else:
+                self.used_elsewhere(marked)
+        return result
+
+    def _keeps_neurons_apart(self, func: Any, given: list[torch.Tensor], result: Any) -> bool:
+        if torch.Tag.pointwise not in func.tags and func.overloadpacket not in _KEEP_THEIR_PLACES:
+            return False
+        # Any other operand must be the same for all neurons, or it would have to be narrowed too.
+        return isinstance(result, torch.Tensor) and all(
+            t.shape[-1:] == result.shape[-1:] if t in self._makers else t.shape[-1:] in ((), (1,)) for t in given
+        )

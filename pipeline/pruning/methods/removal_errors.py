@@ -1,0 +1,109 @@
+"""How far the model's outputs move when one block goes, or one feed-forward layer is narrowed."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from pipeline.core import progress
+from pipeline.models.layers import matrix_of
+from pipeline.pruning.methods.blocks import Block, skipping
+from pipeline.pruning.methods.feedforward_graph import FeedForward
+from pipeline.pruning.methods.neuron_order import NeuronOrder, neuron_orders
+from pipeline.workload.tensors import Inputs, batch_size_of, bind_module, tensors_in
+
+PROBE_SAMPLES, FEWEST_PROBE_SAMPLES = 128, 8
+# A layer's curve of errors is scaled to what narrowing it by this share really does.
+PROBED_SHARE = 0.6
+
+
+@dataclass
+class RemovalErrors:
+    """Squared errors of the outputs, as a share of their own square."""
+
+    blocks: dict[str, float]
+    neurons: dict[str, NeuronOrder]
+
+    def save(self, file: Path) -> None:
+        torch.save([self.blocks, {name: vars(order) for name, order in self.neurons.items()}], file)
+
+    @classmethod
+    def load(cls, file: Path) -> "RemovalErrors":
+        blocks, neurons = torch.load(file, weights_only=True, mmap=True)
+        return cls(blocks, {name: NeuronOrder(**order) for name, order in neurons.items()})
+
+
+def removal_errors(
+    model: nn.Module, blocks: Sequence[Block], parts: Sequence[FeedForward], batches: Iterator[Inputs], seconds: float
+) -> RemovalErrors:
+    """The first batches test each removal, and the others rank the neurons. Each of the two gets `seconds`."""
+    probes = _first_with_outputs(model, batches, seconds / (len(blocks) + len(parts) + 1))
+    watched = chain(batches, (batch for batch, _ in probes))  # few samples must serve twice
+    orders = neuron_orders(model, parts, watched, time.monotonic() + seconds) if parts else {}
+    changes: dict[str, Callable[[], AbstractContextManager[None]]] = {
+        **{block.name: partial(skipping, model, block) for block in blocks},
+        **{part.reader: partial(_narrowed, model, part, orders[part.reader]) for part in parts},
+    }
+    errors = {}
+    for done, (name, changed) in enumerate(changes.items()):
+        progress.report("trying each removal", done, len(changes))
+        with changed():
+            errors[name] = _error((_outputs(model, batch), wanted) for batch, wanted in probes)
+    for part in parts:
+        curve = orders[part.reader].errors
+        curve *= errors[part.reader] / curve[int(PROBED_SHARE * part.width)].clamp(min=1e-12 * float(curve[-1]) + 1e-30)
+    return RemovalErrors({block.name: errors[block.name] for block in blocks}, orders)
+
+
+def refit_reader(layer: Any, order: NeuronOrder, removed: int) -> None:
+    """Have the layer do without these first neurons of the order, in place. It keeps its shape."""
+    weight, shift = order.refitted(matrix_of(layer), removed)
+    matrix_of(layer).copy_(weight)
+    if layer.bias is not None:
+        layer.bias += shift
+
+
+@contextmanager
+def _narrowed(model: nn.Module, part: FeedForward, order: NeuronOrder) -> Iterator[None]:
+    layer = model.get_submodule(part.reader)
+    original = {name: tensor.clone() for name, tensor in layer.state_dict().items()}
+    refit_reader(layer, order, int(PROBED_SHARE * part.width))
+    try:
+        yield
+    finally:
+        layer.load_state_dict(original)
+
+
+def _first_with_outputs(
+    model: nn.Module, batches: Iterator[Inputs], seconds: float
+) -> list[tuple[Inputs, list[torch.Tensor]]]:
+    probes, samples, deadline = [], 0, time.monotonic() + seconds
+    for batch in batches:
+        probes.append((batch, _outputs(model, batch)))
+        samples += batch_size_of(batch)
+        if samples >= PROBE_SAMPLES or (samples >= FEWEST_PROBE_SAMPLES and time.monotonic() > deadline):
+            break
+    return probes
+
+
+def _outputs(model: nn.Module, batch: Inputs) -> list[torch.Tensor]:
+    return [output.flatten().float() for output in tensors_in(bind_module(model, batch)())]
+
+
+def _error(pairs: Iterable[tuple[list[torch.Tensor], list[torch.Tensor]]]) -> float:
+    """Of the worst output, once its scale is set right, which refitting the last layer will do."""
+    got, wanted = zip(*pairs, strict=True)
+    errors = [0.0]
+    for ours, theirs in zip(zip(*got, strict=False), zip(*wanted, strict=False), strict=False):
+        one, other = torch.cat(ours).double(), torch.cat(theirs).double()
+        if other.any():
+            cosine = one @ other / (one.norm() * other.norm()) if one.shape == other.shape else torch.tensor(0.0)
+            errors.append(1 - float(cosine.nan_to_num().clamp(0, 1)) ** 2)
+    return max(errors)

@@ -1,0 +1,1 @@
+"""The values of `recovery`: mending a pruned model on unlabelled samples."""

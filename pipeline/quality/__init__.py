@@ -1,1 +1,0 @@
-"""Tasks: putting data through a workload, and scoring its answers."""

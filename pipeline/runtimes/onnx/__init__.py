@@ -1,0 +1,1 @@
+"""The export to ONNX, and the runtimes that ONNX Runtime provides."""

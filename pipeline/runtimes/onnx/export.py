@@ -1,0 +1,124 @@
+"""A workload as an ONNX file, which ONNX Runtime, TensorRT and OpenVINO all start from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.core import progress
+from pipeline.core.cache import Cache
+from pipeline.core.errors import Unsupported
+from pipeline.data.calibration import Calibration
+from pipeline.models.identity import workload_digest
+from pipeline.runtimes.buffers import Buffers
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.flat_model import FlatModel
+from pipeline.runtimes.free_axes import choices_of, example_for
+from pipeline.workload import Workload
+from pipeline.workload.lengths import length_of, repeated_to
+from pipeline.workload.runner import BATCH, LENGTH
+from pipeline.workload.tensors import tensor_names, tensors_in, with_tensors
+
+FILE = "model.onnx"
+# Ranges settle long before this many samples.
+CALIBRATION_SAMPLES = 300
+RANDOM_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    """The file, the workload that it came from, and buffers of the shapes of that workload's inputs."""
+
+    file: Path
+    source: Workload
+    free_axes: frozenset[str]
+    buffers: Buffers
+
+
+def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
+    """The workload's ONNX file, from the cache if it is there. One serves every shape, if the model allows."""
+    with workload.active():
+        nested = workload.bind()()
+    if not tensors_in(nested):
+        raise Unsupported(
+            f"This model returns a {type(nested).__name__} without tensors, which ONNX cannot. Return tensors."
+        )
+
+    def fill(free: frozenset[str], entry: Path) -> None:
+        try:
+            _write(workload, free, entry)
+        except Unsupported:
+            if not free:
+                raise
+            (entry / FILE).unlink(missing_ok=True)  # the empty entry saves the next job from trying
+
+    for free in choices_of(workload):
+        if (file := cache.entry("onnx", _key(workload, free), partial(fill, free)) / FILE).exists():
+            break
+    if workload.lengths_vary and LENGTH not in free:
+        raise Unsupported("This model can be exported to ONNX at one length only. Set length=N.")
+    return OnnxModel(file, workload, free, Buffers.like(workload.inputs, nested))
+
+
+def _key(workload: Workload, free: frozenset[str]) -> object:
+    """An axis that the file leaves free serves every size, so its size is no part of the key."""
+    shapes = [
+        [axes.get(at, size) for at, size in enumerate(tensor.shape)]
+        for tensor, axes in zip(tensors_in(workload.inputs), workload.named_axes(free), strict=True)
+    ]
+    return workload_digest(workload), workload.device.type, metadata.version("onnxscript"), shapes
+
+
+def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:
+    named = workload.named_axes(free)
+    with converting("exporting to ONNX"), workload.active():
+        program = torch.onnx.export(
+            FlatModel(workload.model, workload.inputs),
+            example_for(workload, free),
+            input_names=tensor_names(workload.inputs, "input"),
+            dynamic_shapes=(tuple(axes or None for axes in named),) if free else None,
+            dynamo=True,
+            verbose=False,
+        )
+        assert program is not None
+        for value, axes in zip(program.model.graph.inputs, named, strict=False):
+            if any(str(value.shape and value.shape[at]) != name for at, name in axes.items()):
+                raise Unsupported("The model fixes the size of an axis.")
+        program.save(entry / FILE, external_data=True)
+        if LENGTH in free and any(isinstance(module, torch.nn.RNNBase) for module in workload.model.modules()):
+            _call_at_another_length(workload, free, entry / FILE)
+
+
+def _call_at_another_length(workload: Workload, free: frozenset[str], file: Path) -> None:
+    """The exporter can write the traced length into a recurrent layer, and still call that axis free."""
+    if find_spec("onnxruntime") is None:  # the check of the conversion then refuses such a model
+        return
+    import onnxruntime
+
+    traced = with_tensors(workload.inputs, example_for(workload, free))
+    longer = repeated_to(traced, workload.length_axes, (length_of(traced, workload.length_axes) or 0) + 1)
+    feed = {name: tensor.cpu().numpy() for name, tensor in Buffers.like(longer, None).inputs.items()}
+    session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
+    session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
+
+
+def files_of(main: Path) -> tuple[Path, ...]:
+    """A model's main file, and then the files of weights that lie beside it."""
+    return (main, *sorted(set(main.parent.iterdir()) - {main}))
+
+
+def calibration_feeds(exported: OnnxModel, calibration: Calibration) -> Iterator[dict[str, Any]]:
+    """Arrays by input name, for a quantiser to take its ranges from. Real samples go alone, and so are not padded."""
+    size = (
+        exported.source.batch_size if BATCH not in exported.free_axes else 1 if calibration.is_real else RANDOM_SAMPLES
+    )
+    total = min(len(calibration), CALIBRATION_SAMPLES)
+    for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
+        progress.report("calibrating", seen, total)
+        whole = repeated_to(batch, exported.source.input_axes, size)  # the last batch may be short
+        yield {name: tensor.cpu().numpy() for name, tensor in exported.buffers.named(whole).items()}

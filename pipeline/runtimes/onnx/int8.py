@@ -1,0 +1,184 @@
+"""Static and dynamic int8 quantisation for ONNX Runtime, and static for TensorRT."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.core.cache import Cache
+from pipeline.data.calibration import Calibration
+from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.onnx.export import FILE, OnnxModel, calibration_feeds
+from pipeline.runtimes.onnx.int8_sensitivity import Sensitive, sensitive_nodes
+from pipeline.runtimes.onnx.layers import is_heavy
+from pipeline.runtimes.precision import needs_seven_bit_weights
+from pipeline.runtimes.runtime import Target
+
+# Quantising the others (softmax, normalisation, activations) costs accuracy and saves little.
+_OPERATORS = ["Conv", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool", "GlobalAveragePool", "Concat"]
+_OPERATORS_WITHOUT_CONVOLUTIONS = ["Gemm", "MatMul"]
+# In a transformer, a product's result goes on in float anyway, and attention's own products gain little.
+_ONLY_BEFORE_WEIGHTS = {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": _OPERATORS_WITHOUT_CONVOLUTIONS}
+# TensorRT takes only symmetric ranges, float weights and biases, and a pair of nodes before each layer.
+_FOR_TENSORRT = {
+    **dict.fromkeys(["ActivationSymmetric", "WeightSymmetric", "AddQDQPairToWeight", "DedicatedQDQPair"], True),
+    "QuantizeBias": False,
+    "OpTypesToExcludeOutputQuantization": ["Conv", "Gemm", "MatMul"],
+}
+_RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
+_OWN_OPERATORS = "com.microsoft"
+# The power of a channel's excess that is moved into its weights.
+SMOOTHING = 0.5
+
+
+class _Reader:
+    def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
+        self._feeds = feeds
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self._feeds, None)
+
+
+def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
+    """The int8 model's file, from the cache if it is there."""
+    for_tensorrt = target.runtime == "tensorrt"
+    seven_bits = needs_seven_bit_weights() and not for_tensorrt
+
+    def fill(entry: Path) -> None:
+        from onnxruntime import quantization
+
+        with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
+            # The quantiser writes beside its input, which other jobs may be reading.
+            source, result = Path(scratch, FILE), Path(scratch, "int8.onnx")
+            sensitive = sensitive_nodes(exported, target, calibration)
+            convolutional, last_nodes = _copy_model(exported.file, source, sensitive)
+            options = {
+                "per_channel": True,
+                "reduce_range": seven_bits,
+                "weight_type": quantization.QuantType.QInt8,
+                "use_external_data_format": True,
+            }
+            if not target.needs_calibration:  # its dynamic convolution is slower than the one in float
+                quantization.quantize_dynamic(
+                    source,
+                    result,
+                    op_types_to_quantize=["MatMul"],
+                    nodes_to_exclude=[*_with_products_of_gemms(sensitive.in_float)],
+                    **options,
+                )
+            else:
+                operators, extra = (
+                    (_OPERATORS, {}) if convolutional else (_OPERATORS_WITHOUT_CONVOLUTIONS, _ONLY_BEFORE_WEIGHTS)
+                )
+                if for_tensorrt:
+                    operators, extra = ["Conv", "Gemm", "MatMul"], extra | _FOR_TENSORRT
+                quantization.quantize_static(
+                    source,
+                    result,
+                    _Reader(calibration_feeds(exported, calibration)),
+                    op_types_to_quantize=operators,
+                    activation_type=quantization.QuantType["QInt8" if for_tensorrt else "QUInt8"],
+                    nodes_to_exclude=[*last_nodes, *sensitive.in_float],
+                    extra_options=extra | _RANGES[target.int8.ranges],
+                    **options,
+                )
+            _with_float_outputs(result, entry / FILE, fuses=not for_tensorrt)
+
+    key = (exported.file.parent.name, target.int8_key(calibration), seven_bits, metadata.version("onnx"))
+    return cache.entry("tensorrt_int8" if for_tensorrt else "onnx_int8", key, fill) / FILE
+
+
+def _with_products_of_gemms(names: list[str]) -> Iterator[str]:
+    """The dynamic quantiser first turns a Gemm into a MatMul of another name."""
+    return (name + ending for name in names for ending in ("", "_MatMul"))
+
+
+def _after_the_last_layers(graph: Any) -> list[Any]:
+    """The light nodes whose results reach no convolution or product, only the model's outputs."""
+    feeds_a_layer: set[str] = set()
+    last = []
+    for node in reversed(graph.node):
+        if is_heavy(node.op_type) or feeds_a_layer & set(node.output):
+            feeds_a_layer |= set(node.input)
+        else:
+            last.append(node)
+    return last
+
+
+def _copy_model(source: Path, target: Path, sensitive: Sensitive) -> tuple[bool, list[str]]:
+    """Returns whether it has more convolutions than matrix products, and the nodes that are to stay in float."""
+    import onnx
+
+    model = onnx.load(source)
+    kinds = [node.op_type for node in model.graph.node]
+    last_nodes = [node.name for node in _after_the_last_layers(model.graph)]
+    _smooth(model.graph, sensitive.products)
+    del model.graph.value_info[:]  # the quantiser transposes weights, and would trip over their recorded shapes
+    onnx.save(model, target, save_as_external_data=True)
+    return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
+
+
+def _smooth(graph: Any, peaks_by_node: Mapping[str, Any]) -> None:
+    """SmoothQuant (Xiao et al., 2023): divide the input's largest channels, and multiply their weights by as much."""
+    from onnx import helper, numpy_helper
+
+    weights = {weight.name: weight for weight in graph.initializer}
+    readers = Counter(name for node in graph.node for name in node.input)
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.name in peaks_by_node and node.input[1] in weights and readers[node.input[1]] == 1:
+            matrix, peaks = numpy_helper.to_array(weights[node.input[1]]), peaks_by_node[node.name]
+            scales = np.maximum(peaks / (np.median(peaks) or peaks.max()), 1) ** SMOOTHING
+            weights[node.input[1]].CopyFrom(numpy_helper.from_array(matrix * scales[:, None], node.input[1]))
+            factors, smoothed = f"{node.name}_smoothing", f"{node.name}_smoothed"
+            graph.initializer.append(numpy_helper.from_array(1 / scales, factors))
+            given, node.input[0] = node.input[0], smoothed
+            graph.node.insert(index, helper.make_node("Mul", [given, factors], [smoothed], smoothed))
+
+
+def _with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
+    """Without quantising the last layers' results, which would clip the outputs and round them to 256 values."""
+    import onnx
+
+    model = onnx.load(source)
+    last = _after_the_last_layers(model.graph)
+    originals = {node.output[0]: node.input[0] for node in last if node.op_type == "QuantizeLinear"}
+    for node in last:
+        if node.op_type == "QuantizeLinear":
+            model.graph.node.remove(node)
+        elif node.op_type == "DequantizeLinear" and node.input[0] in originals:
+            node.CopyFrom(onnx.helper.make_node("Identity", [originals[node.input[0]]], list(node.output), node.name))
+    if fuses:
+        _fuse_products(model)
+    onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
+
+
+def _fuse_products(model: Any) -> None:
+    """Write each int8 product that gives floats as one node.
+
+    Left to itself, ONNX Runtime first joins a product of fixed shapes with its bias, and then no longer sees the int8.
+    It dequantises the weights on every call, which takes 30 times as long.
+    """
+    from onnx import helper
+
+    graph, weights = model.graph, {weight.name: weight for weight in model.graph.initializer}
+    sources = {node.output[0]: node.input for node in graph.node if node.op_type == "DequantizeLinear"}
+    quantised_again = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    for node in graph.node:
+        if node.op_type == "MatMul" and {*node.input} <= sources.keys() and node.output[0] not in quantised_again:
+            given, weight = (sources[name] for name in node.input)
+            if given[0] not in weights and weight[0] in weights and len(weights[weight[0]].dims) == 2:
+                inputs = [name for pair in zip(given, weight, strict=True) for name in pair]
+                node.CopyFrom(
+                    helper.make_node(
+                        "MatMulIntegerToFloat", inputs, list(node.output), node.name, domain=_OWN_OPERATORS
+                    )
+                )
+    used = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
+    for node in [node for node in graph.node if node.op_type == "DequantizeLinear" and node.output[0] not in used]:
+        graph.node.remove(node)
+    if _OWN_OPERATORS not in {opset.domain for opset in model.opset_import}:
+        model.opset_import.append(helper.make_opsetid(_OWN_OPERATORS, 1))

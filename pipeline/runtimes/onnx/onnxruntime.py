@@ -1,0 +1,97 @@
+"""ONNX Runtime, on its CPU or CUDA provider."""
+
+import torch
+
+from pipeline.core.cache import Cache
+from pipeline.core.errors import Unsupported, how_to_install
+from pipeline.data.calibration import Calibration
+from pipeline.runtimes.conversion import converting, with_first_call
+from pipeline.runtimes.onnx.engine import OnnxEngine, Providers, library
+from pipeline.runtimes.onnx.export import export_onnx
+from pipeline.runtimes.onnx.int8 import quantised
+from pipeline.runtimes.precision import check_hardware, has_tf32, in_precision
+from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_layout
+from pipeline.workload import Workload
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_PRECISIONS = {"tensor(float)": "fp32", "tensor(float16)": "fp16", "tensor(double)": "fp64"}
+
+
+class OnnxRuntime(Runtime):
+    """It fails the job if the provider that was asked for is not what runs."""
+
+    packages: tuple[str, ...] = ("onnxscript", "onnxruntime", "onnxruntime-gpu")
+    options = ("cuda_graph",)
+
+    def describe(self) -> str:
+        providers = [name.removesuffix("ExecutionProvider") for name in library().get_available_providers()]
+        return f"{library().__version__} on {', '.join(name for name in providers if name != 'Azure')}"
+
+    def check(self, target: Target) -> None:
+        device = target.device
+        refuse_layout(target)
+        if device.type not in ("cpu", "cuda"):
+            raise Unsupported(f"runtime=onnxruntime runs on a CPU or on CUDA, not on {device}.")
+        check_hardware(target.precision, device)
+        if target.precision in (("fp16", "bf16") if device.type == "cpu" else ("int8", "bf16")):
+            raise Unsupported(f"ONNX Runtime has next to no {target.precision} kernels on {device.type}.")
+        refuse_graphs_in_streams(target)
+        if device.type == "cuda":
+            need_provider(CUDA, "onnxruntime-gpu")
+        library()
+
+    def providers(self, target: Target) -> Providers:
+        """With their options."""
+        if target.device.type != "cuda":
+            return [(CPU, {})]
+        options = {"device_id": str(target.device.index), "use_tf32": str(int(target.precision != "fp32"))}
+        return [(CUDA, options | ({"enable_cuda_graph": "1"} if target.cuda_graph else {}))]
+
+    def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
+        if target.cuda_graph:
+            need_one_length(workload, target)
+        workload, is_int8 = in_precision(workload, target.precision), target.precision == "int8"
+        exported = export_onnx(workload, cache)
+        file = quantised(exported, target, calibration, cache) if is_int8 else exported.file
+        with converting("loading into ONNX Runtime"):
+            engine = OnnxEngine(file, exported, self.providers(target), target)
+            converted = with_first_call(workload.replace(engine=engine))
+        loaded = engine.loaded
+        options = loaded.get_provider_options()[engine.providers[0][0]]
+        types = [_PRECISIONS.get(value.type) for value in (*loaded.get_outputs(), *loaded.get_inputs())]
+        precision = "int8" if is_int8 else next(filter(None, types), "fp32")
+        if precision == "fp32" and options.get("use_tf32") == "1" and has_tf32(workload.device):
+            precision = "tf32"
+        facts = facts_of(engine, precision, options.get("enable_cuda_graph") == "1")
+        return converted.noting(facts=facts, figures={"runtime.int8_share": engine.int8_share()} if is_int8 else {})
+
+
+def facts_of(engine: OnnxEngine, precision: str, is_replayed: bool) -> dict[str, str]:
+    """The `runtime.*` tags of a loaded engine."""
+    return {
+        "runtime.provider": engine.loaded.get_providers()[0],
+        "runtime.precision": precision,
+        "runtime.threads": str(engine.loaded.get_session_options().intra_op_num_threads),
+    } | ({"runtime.cuda_graph": "true"} if is_replayed else {})
+
+
+def refuse_graphs_in_streams(target: Target) -> None:
+    """Skip the job if ONNX Runtime would have to capture a graph while another thread runs."""
+    if target.cuda_graph and target.streams > 1:
+        raise Unsupported("ONNX Runtime's CUDA graphs serve one thread. Drop streams or cuda_graph.")
+
+
+def need_provider(provider: str, extra: str) -> None:
+    """Load the CUDA libraries that this provider needs. Raises Unsupported if the installed build cannot use it."""
+    engine = library(extra)
+    if provider not in engine.get_available_providers():
+        raise Unsupported(
+            f"This ONNX Runtime has no {provider}. First run: pip uninstall onnxruntime. {how_to_install(extra)}"
+        )
+    ours, torchs = (str(version).partition(".")[0] for version in (engine.cuda_version, torch.version.cuda))
+    if ours != torchs:
+        raise Unsupported(
+            f"This onnxruntime-gpu is built for CUDA {ours}, and PyTorch for CUDA {torchs}. Install builds for the "
+            "same CUDA; onnxruntime.ai/docs/install lists them."
+        )
+    engine.preload_dlls()

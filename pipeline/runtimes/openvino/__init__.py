@@ -1,0 +1,1 @@
+"""OpenVINO, which starts from the export to ONNX."""

@@ -1,0 +1,1 @@
+"""The runtimes in which PyTorch itself runs the model."""

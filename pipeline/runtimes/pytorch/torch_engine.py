@@ -1,0 +1,63 @@
+"""An engine that PyTorch itself runs, and the export of such a model."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from pipeline.core.errors import UserError, one_line
+from pipeline.runtimes.flat_model import FlatModel
+from pipeline.runtimes.free_axes import choices_of, example_for
+from pipeline.runtimes.runtime import LOADERS
+from pipeline.workload import Workload
+from pipeline.workload.engine import Engine, Loader
+from pipeline.workload.flags import readable_switches
+from pipeline.workload.runner import BATCH, LENGTH, Session
+from pipeline.workload.tensors import bind_module, tensors_in
+
+
+class TorchEngine(Engine):
+    """Calls the module. It reads inputs where they lie, so its sessions have no buffers to share."""
+
+    module: torch.nn.Module
+    launches_from_python = True
+    free_axes = frozenset({BATCH, LENGTH})
+
+    def __init__(self, module: torch.nn.Module, identity: str, loader: str = "torch") -> None:
+        self.module, self.identity, self._loader = module, identity, loader
+
+    def session(self) -> Session:
+        return partial(bind_module, self.module)
+
+    def export(self, workload: Workload, folder: Path) -> Loader:
+        weights = workload.model.state_dict()
+        weights.update({name: value.cpu() for name, value in weights.items() if isinstance(value, torch.Tensor)})
+        torch.save(weights, folder / "weights.pt")
+        for free in choices_of(workload):
+            try:
+                with readable_switches(), workload.active():
+                    torch.export.save(self._program(workload, free), folder / "model.pt2")
+                break
+            except OSError:
+                raise
+            except Exception as error:
+                if not free:
+                    raise UserError(
+                        f"torch.export cannot follow this model ({one_line(error)}). Export another runtime's run."
+                    ) from error
+        return Loader("torch", LOADERS / f"{self._loader}.py.jinja", ("torch",), free)
+
+    def _program(self, workload: Workload, free: frozenset[str]) -> torch.export.ExportedProgram:
+        model = FlatModel(self.module, workload.inputs)
+        named = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) or None for axes in workload.named_axes(free))
+        program = torch.export.export(model, example_for(workload, free), dynamic_shapes=(named,) if free else None)
+        if free:  # it was traced at another shape, and may have taken a branch that the timed one does not
+            timed = tensors_in(workload.inputs)
+            if [t.shape for t in program.module()(*timed)] != [t.shape for t in model(*timed)]:
+                raise ValueError("The program's outputs have other shapes than the model's.")
+        return program
+
+
+def module_of(workload: Workload) -> torch.nn.Module:
+    """What PyTorch calls for a workload that it runs: its model, or that under autocast."""
+    return workload.model if workload.module is None else workload.module

@@ -1,0 +1,1 @@
+"""One file for each task: what a model is for, and how its answers are scored."""

@@ -1,0 +1,1 @@
+"""What the tasks share: their base class, putting data through a workload, and comparing scores."""

@@ -1,0 +1,33 @@
+"""Finding a model's task among those that are registered, and loading it."""
+
+from dataclasses import replace
+
+from pipeline.core import entry_points
+from pipeline.core.entry_points import Registered
+from pipeline.tasks.common.task import Task
+from pipeline.workload.model_info import Architecture, TaskTraits
+
+
+def task_for(asked: str, architecture: Architecture | None) -> TaskTraits:
+    """Return the traits of the task that the key `task` names, or with `auto` the first built-in one that suits.
+
+    Only a Hugging Face model has an architecture. The task of any other is found from its outputs, once it is scored.
+    """
+    if asked != "auto":
+        registered = entry_points.find("task", asked)
+        if architecture:
+            with registered.blamed():
+                registered.load(Task).check_architecture(architecture)
+        return _traits_of(registered)
+    if architecture is None:
+        return TaskTraits()
+    return next(_traits_of(one) for one in entry_points.built_in("task") if one.load(Task).recognises(architecture))
+
+
+def task_type(traits: TaskTraits) -> type[Task] | None:
+    """Return the class of the task that has these traits, or None if the task is not known yet."""
+    return entry_points.find("task", traits.name).load(Task) if traits.name else None
+
+
+def _traits_of(registered: Registered) -> TaskTraits:
+    return replace(registered.load(Task).traits, name=registered.entry_point.name)

@@ -1,0 +1,91 @@
+"""Finding a classifier's scores among its outputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from pipeline.core.errors import UserError, some
+from pipeline.data.dataset import Dataset
+from pipeline.models.probe import call_model
+from pipeline.tasks.common.predictions import Predictor
+from pipeline.workload import Workload
+from pipeline.workload.model_info import USUAL_SCORE_NAMES
+from pipeline.workload.tensors import Inputs, tensor_names, tensors_in
+
+_SIGMOIDS = (torch.sigmoid, torch.Tensor.sigmoid, torch.Tensor.sigmoid_, torch.special.expit)
+
+
+class NoClassifier(UserError):
+    """None of the model's outputs is a row of scores."""
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """Which of the outputs' tensors has them, and for how many classes."""
+
+    index: int
+    classes: int
+    threshold: float | None = None  # where one score decides between two classes
+    notes: tuple[str, ...] = ()
+    batch_axis: int = 0
+
+    def of(self, outputs: Any, samples: int) -> torch.Tensor:
+        """A row per sample, with a score for each class."""
+        scores = tensors_in(outputs)[self.index].movedim(self.batch_axis, 0).reshape(samples, -1)
+        return scores if self.threshold is None else torch.cat([torch.full_like(scores, self.threshold), scores], dim=1)
+
+
+def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
+    """By the output's name, or else by the number of classes in the data. A note says so wherever it had to choose."""
+    sample, wanted = dataset.at_length(model.length).example(1), dataset.class_count()
+    outputs = Predictor(model)(sample)
+    names, tensors = tensor_names(outputs, "output"), tensors_in(outputs)
+    axes = model.source.probe.output_axes or ()
+    widths = {
+        index: tensor.numel()
+        for index, tensor in enumerate(tensors)
+        if tensor.is_floating_point() and tensor.ndim and tensor.numel() == max(tensor.shape)
+        if not (axes and axes[index].axis is None) and (tensor.numel() > 1 or wanted == 2)
+    }
+    if not widths:
+        shapes = some([str(list(tensor.shape)) for tensor in tensors]) or f"a {type(outputs).__name__} without tensors"
+        raise NoClassifier(
+            f"data.eval needs a classifier, with a score for each class, and for one sample this model gives {shapes}. "
+            "For other outputs, add data.evaluate=file.py:callable."
+        )
+    named = [index for index in widths if names[index].lower() in USUAL_SCORE_NAMES]
+    fitting = [index for index, width in widths.items() if max(width, 2) == wanted]
+    index, notes = [*(i for i in named if i in fitting or not fitting), *fitting, *widths][0], []
+    if len(widths) > 1 and named != [index]:
+        notes.append(
+            f"Of the model's outputs, {names[index]} ({widths[index]} values) was scored; data.evaluate can choose."
+        )
+    if widths[index] > 1:
+        return ClassScores(index, widths[index], None, tuple(notes), (axes[index].axis or 0) if axes else 0)
+    threshold = 0.5 if _is_a_sigmoid(model, sample, index) else 0.0
+    notes.append(
+        f"The model gives one score, which was taken to mean the second class where it is above {threshold:g}."
+    )
+    return ClassScores(index, 2, threshold, tuple(notes))
+
+
+class _Sigmoids(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.results: list[torch.Tensor] = []
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _SIGMOIDS:
+            self.results.append(result)
+        return result
+
+
+def _is_a_sigmoid(model: Workload, sample: Inputs, index: int) -> bool:
+    """A logit can lie between 0 and 1 too, so its values do not tell."""
+    with _Sigmoids() as seen:
+        score = tensors_in(call_model(model, sample))[index]
+    return any(torch.equal(result.flatten(), score.flatten()) for result in seen.results)

@@ -1,0 +1,179 @@
+"""What every task offers: which models it is for, what it keeps of their answers, and how it scores those."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core import progress
+from pipeline.core.cache import Cache, digest
+from pipeline.core.identity import Identity
+from pipeline.core.results.result import Finding, Measurement
+from pipeline.core.results.scores import LEFT_OUT_AS_SEEN
+from pipeline.data.calibration import Calibration
+from pipeline.data.dataset import Dataset
+from pipeline.models.identity import seeded
+from pipeline.tasks.common.evaluation import Evaluation
+from pipeline.tasks.common.predictions import Predictor, answers_key
+from pipeline.workload import Workload
+from pipeline.workload.model_info import Architecture, TaskTraits
+
+_PADDING = (
+    "Padding changes this model's answers, so its samples were scored one at a time. "
+    "In padded batches, as they were timed, it may score less."
+)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The samples that a job may learn from, and whether its model has done so."""
+
+    calibration: Calibration
+    has_happened: bool
+
+
+class Task(Evaluation):
+    """What a model is for. An instance scores workloads on one dataset. Making it checks the data.
+
+    A subclass sets `traits` and `metrics`, and writes `answers_in` and `score`. A workload's answers are kept on disk,
+    so memory does not grow with the data. Samples that the job's model was fitted to are not scored.
+    """
+
+    traits: ClassVar[TaskTraits] = TaskTraits()
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
+        self.dataset, self._cache, self._fit = dataset, cache, fit
+        self._identity = dataset.identity("data.eval")
+        self._one_by_one = model.source.probe.padding_matters or self.traits.answers_each_position
+        self._files: dict[Workload, Path] = {}
+
+    @classmethod
+    def recognises(cls, architecture: Architecture) -> bool:
+        """Return whether `task=auto` means this task for such a model. Only the built-in tasks are asked."""
+        return False
+
+    @classmethod
+    def check_architecture(cls, architecture: Architecture) -> None:
+        """Raise UserError if such a model cannot do this task, although the user has asked for it."""
+
+    @classmethod
+    def screening_task(cls) -> "type[Task] | None":
+        """Return the task by which a search compares a model with the original on samples without labels.
+
+        It must give one score for each sample, with 1 for the same answer. None compares the outputs as they are.
+        """
+        return None
+
+    @staticmethod
+    def decode(row: Any, sample: Any, processor: Any) -> Any:
+        """Return what an export's `load(raw=True)` answers for a sample, from its row of the model's output.
+
+        The source of a subclass's method is copied into the export, so it must import what it needs by itself.
+        """
+        return row
+
+    @abstractmethod
+    def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        """Return, from the outputs for a batch of so many samples, an array for each with all that scoring needs."""
+
+    @property
+    def key(self) -> list[object]:
+        count = len(self.dataset) if self.traits.label_columns else 0
+        return [*self.dataset.key, digest([self.dataset.label(index) for index in range(count)])]
+
+    def remarks(self, final: Workload, reference: Workload) -> Measurement:
+        readable = self._readable(reference)
+        return self._on_samples(final, readable, readable)
+
+    def identity(self, reference: Workload) -> Identity:
+        return self._identity
+
+    def minds_length(self, reference: Workload) -> bool:
+        fixed, own = (self.dataset.at_length(length).cut_count() for length in (reference.length, None))
+        cuts_more = fixed > own or (own > 0 and reference.length != reference.source.longest_input)
+        return cuts_more or reference.source.probe.padding_matters
+
+    def has_unseen_samples(self, reference: Workload) -> bool:
+        return not self._left_out or bool(self._readable(reference).any())
+
+    @cached_property
+    def _in_calibration(self) -> frozenset[int]:
+        """The indices of the samples that a fit may learn from too."""
+        learnt = self._fit.calibration.learnt_digests() if self._fit else None
+        if not learnt:
+            return frozenset()
+        return frozenset(index for index, digest in enumerate(self.dataset.sample_digests()) if digest in learnt)
+
+    @property
+    def _left_out(self) -> frozenset[int]:
+        return self._in_calibration if self._fit and self._fit.has_happened else frozenset()
+
+    def _kind_of_answers(self) -> object:
+        """For the cache: all that `answers_in` depends on."""
+        return type(self).__module__, type(self).__qualname__
+
+    def answers_of(self, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The index and the reduced answer of each sample that can be read, and is not left out."""
+
+        def fill(entry: Path) -> None:
+            dataset, alone = self.dataset.at_length(workload.length), self._one_by_one
+            predict = Predictor(workload, one_by_one=alone)
+            with seeded(0), (entry / "answers").open("wb") as file:
+                for batch in dataset.batches(1 if alone else workload.batch_size):
+                    reduced = self.answers_in(predict(batch.inputs), len(batch.indices))
+                    for index, answer in zip(batch.indices, reduced, strict=True):
+                        np.save(file, index)
+                        np.save(file, answer)
+                    progress.report("evaluating", batch.indices[-1] + 1, len(dataset))
+
+        if workload not in self._files:
+            key = (answers_key(workload), self.dataset.key, self._kind_of_answers())
+            entry = self._cache.of(workload.source.identity | self._identity).entry("predictions", key, fill)
+            self._files[workload] = entry / "answers"
+        with self._files[workload].open("rb") as file:
+            while file.peek(1):
+                index, answer = int(np.load(file)), np.load(file)
+                if index not in self._left_out:
+                    yield index, answer
+
+    def _readable(self, reference: Workload) -> NDArray[np.bool_]:
+        readable = np.zeros(len(self.dataset), dtype=bool)
+        readable[[index for index, _ in self.answers_of(reference)]] = True
+        return readable
+
+    def _on_samples(
+        self, final: Workload, readable: NDArray[np.bool_], usable: NDArray[np.bool_], lack: str = ""
+    ) -> Measurement:
+        """How many were scored, skipped and cut. Those that can be read but not used `lack` something."""
+        figures = {"eval_images": float(usable.sum()), "eval_skipped": float((~usable).sum())}
+        unreadable = ~readable
+        if self._left_out:
+            figures[LEFT_OUT_AS_SEEN] = len(self._left_out)
+            unreadable[list(self._left_out)] = False
+        notes = [
+            f"Skipped {skipped.sum()} of the samples in data.eval that {why}, "
+            f"such as {self.dataset.sample_name(int(skipped.argmax()))}."
+            for why, skipped in {"cannot be read": unreadable, f"have no {lack}": readable & ~usable}.items()
+            if skipped.any()
+        ]
+        if final.length_axes or (final.source.processor and final.source.processor.limit):
+            figures["eval_cut"] = cut = self.dataset.at_length(final.length).cut_count()
+            where = f"length={final.length}" if final.length else "the model's limit"
+            notes += [f"{cut:,} of the samples in data.eval were cut at {where}."] if cut else []
+        if final.lengths_vary and final.source.probe.padding_matters and final.batch_size > 1:
+            notes.append(_PADDING)
+        return Measurement(figures=figures, notes=[*notes, *self.dataset.notes], findings=[*self._overlap()])
+
+    def _overlap(self) -> Sequence[Finding]:
+        if not self._in_calibration:
+            return []
+        message = (
+            f"{len(self._in_calibration):,} of the samples in data.eval are in data.calibration too. "
+            "A model that is fitted to them is scored without them; keep the two apart."
+        )
+        return [Finding("data_overlap", message)]

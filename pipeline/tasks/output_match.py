@@ -1,0 +1,32 @@
+"""The task of any model that no other task recognises."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline.tasks.common.closeness import Closeness, closeness_metric, thinned
+from pipeline.workload.model_info import Architecture, TaskTraits
+from pipeline.workload.tensors import relative_error, tensors_in
+
+
+class OutputMatch(Closeness):
+    """For any other model: one less the relative error of each sample's worst output."""
+
+    # Nothing tells which part of an output is padding.
+    traits = TaskTraits(label_columns=(), answers_each_position=True)
+    metrics = (closeness_metric("output_match", "output match"),)
+
+    @classmethod
+    def recognises(cls, architecture: Architecture) -> bool:
+        return True
+
+    def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        """A row for each output, filled up with NaN."""
+        rows = [torch.from_numpy(thinned(tensor)) for tensor in tensors_in(outputs)]
+        return [torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=np.nan).numpy()]
+
+    def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float:
+        return max(1 - (relative_error([*torch.from_numpy(got)], [*torch.from_numpy(wanted)]) or 0), 0)

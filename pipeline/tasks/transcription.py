@@ -1,0 +1,116 @@
+"""The task of writing down speech, for a model that was trained with CTC."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.cache import Cache
+from pipeline.core.errors import UserError, import_extra
+from pipeline.core.results.interval import Interval
+from pipeline.core.results.metrics import Metric
+from pipeline.core.results.result import Finding, Measurement
+from pipeline.core.stats.proportions import error_rate_change
+from pipeline.data.dataset import Dataset
+from pipeline.tasks.common.closeness import closeness_metric
+from pipeline.tasks.common.evaluation import Scores, value_of
+from pipeline.tasks.common.task import Fit, Task
+from pipeline.workload import Workload
+from pipeline.workload.model_info import Architecture, TaskTraits
+from pipeline.workload.tensors import tensors_in
+
+WER = Metric("wer", "WER", "%", "lower", is_headline=True, digits=2)
+AGREEMENT = closeness_metric("word_agreement", "word agreement")
+# A model that gets this share of the words wrong has understood next to nothing.
+HOPELESS = 0.9
+
+
+class Transcription(Task):
+    """Word errors against the transcripts, if there are any, and against what the unoptimised model wrote."""
+
+    traits = TaskTraits(
+        label_columns=("transcription", "transcript", "text", "sentence", "normalized_text", "label"),
+        answers_each_position=True,
+        writes_text=True,
+    )
+    metrics = (WER, AGREEMENT)
+
+    def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
+        if not (processor := model.source.processor) or not processor.decoder:
+            raise UserError(
+                "task=transcription needs a CTC model with its tokenizer. Give one as model=hf/NAME, "
+                "or score this one with data.evaluate."
+            )
+        super().__init__(dataset, model, cache, fit)
+        self._processor, self._jiwer = processor, import_extra("jiwer", "hf")
+        self._is_labelled = np.fromiter((dataset.label(index) is not None for index in range(len(dataset))), bool)
+
+    @classmethod
+    def recognises(cls, architecture: Architecture) -> bool:
+        return architecture.name.endswith("ForCTC")
+
+    @classmethod
+    def check_architecture(cls, architecture: Architecture) -> None:
+        if not cls.recognises(architecture):
+            raise UserError(
+                f"task=transcription does not suit a {architecture.name}. Drop task, or give a model with a CTC head."
+            )
+
+    @classmethod
+    def screening_task(cls) -> type[Task]:
+        return cls
+
+    @staticmethod
+    def decode(row: Any, sample: Any, processor: Any) -> str:
+        """Return the text that the likeliest token of each frame spells."""
+        return str(processor.decoder.decode(row.argmax(axis=-1).tolist()))
+
+    def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
+        """Each sample's errors over the mean count of words, so that the mean is all errors over all words."""
+        scores: dict[Metric, Scores] = {}
+        for metric in (WER, AGREEMENT) if self._is_labelled.any() else (AGREEMENT,):
+            errors, words = self._errors(metric, workload, reference)
+            rates = errors * len(words) / max(words.sum(), 1)
+            scores[metric] = rates if metric is WER else 1 - rates
+        return scores
+
+    def change(self, metric: Metric, final: Workload, reference: Workload) -> Interval:
+        (before, words), (after, _) = (self._errors(metric, workload, reference) for workload in (reference, final))
+        more = error_rate_change(before, after, words)
+        return more if metric is WER else more.times(-1)
+
+    def remarks(self, final: Workload, reference: Workload) -> Measurement:
+        readable = self._readable(reference)
+        usable = readable & self._is_labelled if self._is_labelled.any() else readable
+        about = self._on_samples(final, readable, usable, "transcript")
+        if self._is_labelled.any() and value_of(WER, self.score(reference, reference)[WER]) > 100 * HOPELESS:
+            message = (
+                "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
+            )
+            return about.plus(Measurement(findings=[Finding("chance_accuracy", message)]))
+        return about
+
+    def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
+        return (np.array(self.decode(row, None, self._processor)) for row in tensors_in(outputs)[0].numpy())
+
+    def _errors(self, metric: Metric, workload: Workload, reference: Workload) -> tuple[NDArray[Any], ...]:
+        """For each sample, the words that were wrong, left out or added; and how many there should be."""
+        counts, has_labels = [], self._is_labelled.any()
+        for (index, got), (_, before) in zip(self.answers_of(workload), self.answers_of(reference), strict=True):
+            if self._is_labelled[index] or not has_labels:
+                truth = _plain(str(self.dataset.label(index) if metric is WER else before))
+                found = self._jiwer.process_words(truth, _plain(str(got)))
+                counts.append((found.substitutions + found.deletions + found.insertions, len(truth.split())))
+        if not counts:
+            raise UserError(f"None of the clips in {self.dataset.name} that have a transcript can be read. Check them.")
+        errors, words = np.array(counts, dtype=float).T
+        return errors, words
+
+
+def _plain(text: str) -> str:
+    """Without letter case and punctuation, which a CTC model does not write. Apostrophes stay."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    spaced = "".join(" " if unicodedata.category(c).startswith("P") and c != "'" else c for c in text)
+    return " ".join(spaced.split())

@@ -1,1 +1,0 @@
-"""Clocks, paired rounds and the gate."""

@@ -1,0 +1,144 @@
+"""Everything that is measured after the rounds, so that none of it can disturb them."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import torch
+
+from pipeline.core import progress
+from pipeline.core.cache import UnwritableCache
+from pipeline.core.results.result import Measurement
+from pipeline.core.settings import Settings
+from pipeline.core.settings.sections import AuditOptions
+from pipeline.core.stats.location import percentile
+from pipeline.core.stats.trend import at_one_length
+from pipeline.measure import audit
+from pipeline.measure.accelerator import transfer_figures, under_load
+from pipeline.measure.findings import Evidence, find, find_in_outputs
+from pipeline.measure.machine.hardware import describe_hardware
+from pipeline.measure.machine.nvml import GpuState, gpu_for
+from pipeline.measure.memory import peak_memory
+from pipeline.measure.notes import notes_on_launching
+from pipeline.models.flops import count_gmacs
+from pipeline.models.layers import (
+    BYTES_PER_MB,
+    denormal_share,
+    size_bytes,
+    sparse_size_bytes,
+    stored_tensors,
+)
+from pipeline.runtimes.conversion import FIRST_CALL
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.workload import Workload
+
+NO_PEAK_MEMORY = "Peak memory was not measured: this engine, device or version of torch does not tell it."
+
+
+def diagnose(
+    measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings, sweep: str
+) -> Measurement:
+    """Add the final workload's percentiles, memory, size and arithmetic, and the audit if it is a stage."""
+    progress.report("examining")
+    final = rounds.workloads[-1]
+    timing = measurement.timings[measurement.stages[-1].timing]
+    figures: dict[str, float | None] = {FIRST_CALL: final.figures.get(FIRST_CALL, timing.warmup_ms[0])}
+    if timing.disturbed_rounds is not None:
+        figures["disturbed_share"] = len(timing.disturbed_rounds) / len(timing.turns_ms)
+    for percent in (90, 99):
+        if tail := percentile(timing.calls_ms, percent):
+            figures[f"latency_p{percent}_ms"] = tail.estimate
+
+    state = None
+    if final.device.type != "cpu":
+        load = under_load(final, gpu_for(final.device), min(timing.bursts_ms))
+        state, figures = load.state, figures | load.figures | transfer_figures(final)
+    facts = {"gpu.held_down_by": ", ".join(state.throttled_by)} if state and state.throttled_by else {}
+    figures["peak_memory_mb"], outputs = peak_memory(final)
+    figures |= _size_and_work(measurement, final, original_weights)
+    if gmacs := figures["gmacs"]:
+        figures["gflops"] = 2000 * gmacs / timing.latency_per_sample_ms
+
+    measured = {name: float(value) for name, value in figures.items() if value is not None}
+    notes = [] if "peak_memory_mb" in measured else [NO_PEAK_MEMORY]
+    measurement = measurement.plus(
+        Measurement(figures=measured, facts=facts, notes=notes, findings=find_in_outputs(outputs))
+    )
+    if "timing_audit" not in settings.stages:
+        return measurement
+    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
+
+
+def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
+    left = sum(layer.weights - layer.zeros for layer in measurement.layers)
+    engine, in_torch = final.engine, final.replace(engine=None)
+    size, sparse_size = sum(file.stat().st_size for file in engine.files) if engine else 0, None
+    if final.module is not None:
+        size, sparse_size = size_bytes(stored_tensors(final.module)), sparse_size_bytes(final.model) / BYTES_PER_MB
+    return {
+        "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
+        "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
+        "size_mb": size / BYTES_PER_MB if size or final.module is not None else None,
+        "sparse_size_mb": sparse_size,
+        "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
+    }
+
+
+def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit.MatmulAudit:
+    """It does not depend on the model, so a sweep's jobs share one for each host, device and thread count."""
+    options = AuditOptions(**settings.options("timing_audit"))
+
+    def fill(entry: Path) -> None:
+        (entry / "audit.json").write_bytes(msgspec.json.encode(audit.audit_matmul(device, options)))
+
+    if sweep:
+        with suppress(OSError, UnwritableCache):  # a plain job must not need a cache that it can write
+            entry = settings.project.cache.entry(
+                "audits", (sweep, str(device), describe_hardware(device), options), fill
+            )
+            return msgspec.json.decode((entry / "audit.json").read_bytes(), type=audit.MatmulAudit)
+    return audit.audit_matmul(device, options)
+
+
+def _audit(
+    measurement: Measurement,
+    rounds: Rounds,
+    matmul: audit.MatmulAudit,
+    settings: Settings,
+    gpu: GpuState | None,
+) -> Measurement:
+    final = rounds.workloads[-1]
+    timing, record = measurement.timings[measurement.stages[-1].timing], rounds.record_of(final)
+    if final.device.type == "cpu":
+        clocks = audit.on_cpu(timing.latency_ms.estimate)
+    else:
+        with final.active():
+            clocks = audit.on_accelerator(record.call, final.device, with_events=final.streams == 1)
+
+    figures = measurement.figures | clocks.figures("timing_audit") | matmul.clocks.figures("timing_audit.matmul")
+    figures |= {"timing_audit.matmul.size": matmul.size, "timing_audit.matmul.gflops": matmul.gflops}
+    if "gflops" in figures:
+        figures["matmul_share"] = figures["gflops"] / matmul.gflops
+    evidence = Evidence(
+        clocks=clocks,
+        rounds_ms=at_one_length(record.rounds_ms, record.lengths),
+        unfinished_fall=record.unfinished_fall,
+        others_cpu_share=rounds.others_cpu_share,
+        gpu=gpu,
+        page_faults_per_call=record.page_faults / len(timing.calls_ms),
+        pinned=settings.allocator == "pinned",
+        # The reference too: were its weights denormal, zeroing them would pass for a gain.
+        denormal_share=max(
+            map(denormal_share, {w.model for w in rounds.workloads if w.device.type == "cpu"}), default=0
+        )
+        if final.device.type == "cpu"
+        else 0,
+        matmul_share=figures.get("matmul_share"),
+        narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
+    )
+    facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
+    notes = [*measurement.notes, *notes_on_launching(clocks, final.engine)]
+    return replace(
+        measurement, figures=figures, facts=facts, findings=[*find(evidence), *measurement.findings], notes=notes
+    )

@@ -1,0 +1,171 @@
+"""Timing the workloads of a job's stages together, and gathering all that is found of the last."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from pipeline.core import progress
+from pipeline.core.errors import ModelFault, UserError, is_out_of_memory
+from pipeline.core.identity import as_baseline
+from pipeline.core.results.cutoffs import Cutoffs
+from pipeline.core.results.result import Layer, Measurement, StageResult, Timing
+from pipeline.core.settings import Settings
+from pipeline.core.settings.schema import PLACING_STAGES
+from pipeline.measure.clocks import HostClock
+from pipeline.measure.notes import notes_on_zeros
+from pipeline.models.identity import workload_digest
+from pipeline.models.layers import count_layers, sparsity
+from pipeline.models.probe import call_model
+from pipeline.scenarios.rounds.gate import decide_gate
+from pipeline.scenarios.rounds.together import Rounds
+from pipeline.worker.steps.chain import final_workload, reference_of
+from pipeline.worker.steps.diagnosis import diagnose
+from pipeline.worker.steps.quality import held_out_loss, output_error, quality
+from pipeline.workload import Workload
+from pipeline.workload.tensors import tensors_in
+
+# A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
+# times, which move with the machine's load. It gets this share of the time budget.
+UNOPTIMISED_SHARE = 0.3
+# And this share if another job of the sweep times the same workloads, since the one scale pools the two.
+POOLED_SHARE = 0.1
+# Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
+ONLY_ZEROS_SHARE = 0.5
+# A GPU job times the CPU only for comparison, and the fewest rounds take nine calls.
+SLOWEST_ON_THE_CPU_MS = 300.0
+
+
+def measure_together(
+    chain: dict[str, Workload],
+    original_weights: int,
+    settings: Settings,
+    sweep: str,
+    pooled: bool = False,
+    cutoffs: Cutoffs = Cutoffs(),
+) -> Measurement:
+    """Time every stage's workload and any baseline in the same rounds, then diagnose and score the last."""
+    final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
+    others = {"reference": reference}
+    if other_version := settings.of_baseline():
+        try:
+            others["baseline"] = final_workload(other_version)
+        except UserError as error:  # not Unsupported, since a skip would pass for a gate that holds
+            raise UserError(f"The gate has nothing to compare with. The baseline: {error}") from error
+    baseline = others.get("baseline")
+
+    progress.report("timing")
+    share = 1 if baseline else _budget_share(chain, reference, settings, pooled)
+    measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
+    if not settings.scenario_type.counts_calls_in_rounds:
+        measure = replace(measure, min_calls=0)
+    timed, why_not_all = _worth_timing(chain)
+    rounds = Rounds([*others.values(), *timed.values()], measure)
+    try:
+        rounds.run((baseline, final) if baseline else _headline([*timed.values()], reference))
+    except Exception as error:
+        if not is_out_of_memory(error):
+            call_model(reference, reference.inputs)  # says so, if the model fails as it was brought
+        raise
+    gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
+    speedup = rounds.speedup(reference, final)
+    measurement = replace(_summarise(rounds, timed, others), speedup=speedup)
+    if baseline:
+        measurement = replace(measurement, gate=gate, baseline_speedup=rounds.speedup(baseline, final))
+        measurement = measurement.plus(Measurement(identity=as_baseline(baseline.source.identity)))
+        measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
+
+    measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
+    measurement = measurement.plus(output_error(final, reference, settings))
+    measurement = measurement.plus(held_out_loss(chain["setup"], final, reference, settings, speedup, cutoffs))
+    measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
+    notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
+    return measurement.plus(Measurement(notes=[*why_not_all, *notes]))
+
+
+def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list[str]]:
+    """Without the stages before `gpu_move` if the CPU is very slow at them, or fails; and a note if so."""
+    first, final = chain["setup"], next(reversed(chain.values()))
+    if first.device == final.device:
+        return chain, []
+    try:
+        call_ms = HostClock().time_ms(lambda: call_model(first, first.inputs))
+        why = f"a call takes {call_ms:,.0f} ms there" if call_ms > SLOWEST_ON_THE_CPU_MS else None
+    except ModelFault:
+        why = "it fails there"
+    if why is None:
+        return chain, []
+    on_the_device = {name: workload for name, workload in chain.items() if workload.device == final.device}
+    return on_the_device, [f"The model was not timed on the CPU, since {why}."]
+
+
+def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
+    final = chain[settings.active_stages[-1]]
+    if settings.scenario_type.rounds_share:
+        return settings.scenario_type.rounds_share
+    if final.does_same_work_as(reference):
+        return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
+    changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]
+    only_pruned = settings.prune and set(changed) - set(PLACING_STAGES) == {"pruning"}
+    return ONLY_ZEROS_SHARE if only_pruned and _shapes(final) == _shapes(reference) else 1
+
+
+def _shapes(workload: Workload) -> list[torch.Size]:
+    return [parameter.shape for parameter in workload.model.parameters()]
+
+
+def measure_alone(chain: dict[str, Workload], original_weights: int, settings: Settings, sweep: str) -> Measurement:
+    """Time, diagnose and score the chain's only workload. It gets no speed-up and no drop."""
+    (final,) = chain.values()
+    progress.report("timing")
+    rounds = Rounds([final], settings.measure)
+    rounds.run()
+    measurement = diagnose(_summarise(rounds, chain, {}), rounds, original_weights, settings, sweep)
+    note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
+    return measurement.plus(quality(final, final, None, settings, sweep)).plus(Measurement(notes=[note]))
+
+
+def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
+    """The pair that the job is about: optimised against not, else the last step that changed anything."""
+    for before, after in [(reference, workloads[-1]), *reversed(list(pairwise(workloads)))]:
+        if before.device == after.device == workloads[-1].device and not after.does_same_work_as(before):
+            return before, after
+    return None
+
+
+def _summarise(rounds: Rounds, chain: dict[str, Workload], others: dict[str, Workload]) -> Measurement:
+    timings: dict[str, Timing] = {}
+    timing_names = {}
+    for name, workload in [*chain.items(), *others.items()]:
+        if (record := rounds.record_of(workload)) not in timing_names:
+            timing_names[record] = name
+            timings[name] = rounds.timing(workload)
+
+    layers: dict[object, list[Layer]] = {}
+    stages, before = [], None
+    for name, workload in chain.items():
+        if workload.model not in layers:
+            layers[workload.model] = count_layers(workload.model)
+        stage = StageResult(
+            name=name,
+            timing=timing_names[rounds.record_of(workload)],
+            sparsity=sparsity(layers[workload.model]),
+            step_speedup=rounds.speedup(before, workload) if before else None,
+        )
+        stages.append(stage)
+        before = workload
+
+    final = workload
+    shapes = [list(tensor.shape[1:]) for tensor in tensors_in(final.inputs)]
+    read_back = {"input_shapes": " ".join(map(str, shapes)), "model_sha256": workload_digest(final)}
+    return Measurement(
+        timings=timings,
+        stages=stages,
+        layers=layers[final.model],
+        figures={name: float(value) for name, value in final.figures.items() if math.isfinite(value)},
+        facts={name: str(value) for name, value in final.facts.items()} | read_back,
+        notes=list(final.notes),
+        curve=list(final.curve),
+        identity=final.source.identity,
+    )

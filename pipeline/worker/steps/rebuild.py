@@ -1,0 +1,96 @@
+"""Building again the very workload that a result measured."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from pipeline.core.errors import UserError, one_line
+from pipeline.core.redaction import HIDDEN
+from pipeline.core.results import older_formats
+from pipeline.core.results.result import HASH_VERSION, Measurement, Result
+from pipeline.core.settings import Settings
+from pipeline.core.settings.command import command_for
+from pipeline.models.identity import workload_digest
+from pipeline.models.layers import count_layers
+from pipeline.models.sources import forget_imports
+from pipeline.worker.steps.chain import final_workload
+from pipeline.workload import Workload
+
+_CHANGES = {
+    "code": "its code or a file that it reads has changed",
+    "weights": "its checkpoint has changed",
+    "model": "it gives other outputs for the same input",
+}
+
+
+def settings_of(result: Result) -> Settings:
+    """The settings that a result was measured with."""
+    settings = msgspec.convert(result.settings, Settings)
+    # A project that has moved, or a result from another machine: its paths then start from here.
+    return settings if Path(settings.start_folder).is_dir() else replace(settings, start_folder=str(Path.cwd()))
+
+
+def rebuild(result: Result, device: str) -> Workload:
+    """The result's final workload on this device. Raises UserError if it is not the very one that was measured."""
+    has_older_hashes = result.hash_version != HASH_VERSION
+    if has_older_hashes and (why_not := older_formats.why_not_recognisable(result)):
+        raise UserError(f"An earlier release measured {result.name}, and {why_not}. {_how_to_measure_again(result)}")
+    stored = settings_of(result)
+    model_args, hidden = _with_secrets(stored.model_args)
+    if revision := result.facts.get("model_revision"):  # the hub's main branch may have moved on
+        model_args |= {"revision": revision}
+    forget_imports()
+    try:
+        workload = final_workload(replace(stored, device=device, model_args=model_args))
+    except Exception as error:
+        if not hidden:
+            raise
+        raise UserError(
+            f"The model cannot be built again ({one_line(error)}). Results do not hold its credentials; "
+            f"give them in the environment, as {' and '.join(hidden)}."
+        ) from error
+    cause = _how_it_behaves_otherwise(result, workload) if has_older_hashes else _how_it_has_changed(result, workload)
+    if cause:
+        raise UserError(
+            f"The model of {result.name} is no longer the one that was measured: {cause}. "
+            f"{_how_to_measure_again(result)}"
+        )
+    return workload
+
+
+def _how_it_has_changed(result: Result, rebuilt: Workload) -> str | None:
+    if result.identity and (parts := result.identity.changes(rebuilt.source.identity)):
+        return _changes_in_words(parts)
+    if workload_digest(rebuilt) == result.facts["model_sha256"]:
+        return None
+    if rebuilt.source.probe.variation:
+        return "it answers differently on each call, and calling it changes its state"
+    return f"its code, weights, data, engine or plug-in have changed, or {result.settings['cache_folder']} was cleared"
+
+
+def _how_it_behaves_otherwise(result: Result, rebuilt: Workload) -> str | None:
+    found = Measurement(
+        identity=rebuilt.source.identity,
+        layers=count_layers(rebuilt.model),
+        curve=list(rebuilt.curve),
+        figures=dict(rebuilt.figures),
+    )
+    return _changes_in_words(older_formats.differences_from(result, found)) or None
+
+
+def _changes_in_words(parts: list[str]) -> str:
+    return " and ".join(_CHANGES.get(name, f"{name} gives other values") for name in parts)
+
+
+def _how_to_measure_again(result: Result) -> str:
+    return f"To measure it again, run: {command_for(result.settings)}"
+
+
+def _with_secrets(model_args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Hidden arguments from the environment, and the variables for those that it lacks, which stay hidden."""
+    variables = {key: f"PIPELINE_MODEL_ARGS_{key.upper()}" for key, value in model_args.items() if HIDDEN in str(value)}
+    given = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+    return model_args | given, [name for key, name in variables.items() if key not in given]
