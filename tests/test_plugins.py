@@ -72,7 +72,7 @@ def installed(tmp_path_factory):
 
 
 def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, store, tiny, installed, cli):
-    model = tiny("bert")
+    model = tiny("pairs")
     texts = [" ".join(random.Random(n).choices(WORDS, k=6)) for n in range(60)]
     logits = (
         AutoModelForSequenceClassification.from_pretrained(model)(
