@@ -10,8 +10,11 @@ from pipeline.core.settings.sections import AuditOptions
 from pipeline.measure.clocks import Call, CudaEventClock, HostClock, SynchronizedClock
 from pipeline.workload import on_device
 
+# An accelerator multiplies square matrices of this size, unless the options give another.
 ACCELERATOR_MATMUL_SIZE = 4096
+# A CPU is first timed on this size, to choose one that fills the audit's time.
 PROBE_SIZE = 384
+# The probe, and each clock on an accelerator, is timed this many times.
 REPEATS = 9
 
 
@@ -25,10 +28,11 @@ class ThreeClocks:
 
     @property
     def true_ms(self) -> float:
+        """The time to go by: that of CUDA events if there is one, and else that of the synchronized clock."""
         return self.synchronized_ms if self.event_ms is None else self.event_ms
 
     def figures(self, prefix: str) -> dict[str, float]:
-        """As metrics under this prefix, with how far the naive timer is off."""
+        """Return the times as metrics under this prefix, with how far the naive timer is off."""
         figures = {
             "naive_ms": self.naive_ms,
             "synchronized_ms": self.synchronized_ms,
@@ -53,17 +57,19 @@ class MatmulAudit:
 
 
 def on_cpu(time_ms: float) -> ThreeClocks:
-    """A CPU has nothing to wait for, so the same calls give both host figures, and no event figure."""
+    """Return a CPU's time on both host clocks. They agree, since a CPU has nothing to wait for."""
     return ThreeClocks(time_ms, time_ms)
 
 
 def on_accelerator(call: Call, device: torch.device, with_events: bool = True) -> ThreeClocks:
-    """The median time of the call on each clock. Events see only the work of this thread's stream."""
-    naive, synchronized = HostClock(), SynchronizedClock(device)
+    """Return the median time of the call on each clock. Events see only the work of this thread's stream."""
+    naive = HostClock()
+    synchronized = SynchronizedClock(device)
     events = CudaEventClock(device) if with_events and device.type == "cuda" else None
     naive_ms, synchronized_ms, event_ms = [], [], []
     for _ in range(REPEATS):
-        synchronized.synchronize()  # so that the naive figure is not held up by a full queue
+        # A full queue would hold the naive figure up.
+        synchronized.synchronize()
         naive_ms.append(naive.time_ms(call))
         synchronized_ms.append(synchronized.time_ms(call))
         if events:
@@ -77,23 +83,25 @@ def audit_matmul(device: torch.device, options: AuditOptions) -> MatmulAudit:
     products = options.matmul_products
     with on_device(device):
         if device.type == "cpu":
-            # fp32, because most CPUs emulate half precision, a hundred times slower.
-            size = options.matmul_size or _size_for(options.matmul_seconds / products)
-            clocks = on_cpu(HostClock().time_ms(_products(size, products, torch.float32, device)))
+            # This uses fp32, because most CPUs emulate half precision, a hundred times slower.
+            size = options.matmul_size or _cpu_matmul_size(options.matmul_seconds / products)
+            clocks = on_cpu(HostClock().time_ms(_matmul_call(size, products, torch.float32, device)))
             return MatmulAudit(size, products, "fp32", clocks)
         size = options.matmul_size or ACCELERATOR_MATMUL_SIZE
-        clocks = on_accelerator(_products(size, products, torch.float16, device), device)
+        clocks = on_accelerator(_matmul_call(size, products, torch.float16, device), device)
         return MatmulAudit(size, products, "fp16", clocks)
 
 
-def _size_for(seconds_per_product: float) -> int:
-    probe = _products(PROBE_SIZE, 1, torch.float32, torch.device("cpu"))
+def _cpu_matmul_size(seconds_per_product: float) -> int:
+    """Return the matrix size, a multiple of 64, at which one product takes about this long on the CPU."""
+    probe = _matmul_call(PROBE_SIZE, 1, torch.float32, torch.device("cpu"))
     probe_s = min(HostClock().time_ms(probe) for _ in range(REPEATS)) / 1000
     return 64 * max(round(PROBE_SIZE * math.cbrt(seconds_per_product / probe_s) / 64), 1)
 
 
-def _products(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Call:
-    # Random values: zeros run faster on a power-limited GPU.
+def _matmul_call(size: int, count: int, dtype: torch.dtype, device: torch.device) -> Call:
+    """Return a call that multiplies two square matrices `count` times."""
+    # The values are random, because zeros run faster on a power-limited GPU.
     left, right = (torch.randn(size, size, dtype=dtype, device=device) for _ in range(2))
     out = torch.mm(left, right)
 

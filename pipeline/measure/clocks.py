@@ -12,7 +12,7 @@ NS_PER_MS = 1e6
 
 
 class Clock(Protocol):
-    """Times one call in milliseconds, to the end of its work on the device."""
+    """A timer of one call, in milliseconds, up to the end of its work on the device."""
 
     name: str
 
@@ -23,7 +23,7 @@ class Clock(Protocol):
 
 
 class HostClock:
-    """For a CPU, where a call has finished when it returns."""
+    """The clock for a CPU, where a call has finished when it returns."""
 
     name = "host"
 
@@ -37,7 +37,7 @@ class HostClock:
 
 
 class SynchronizedClock:
-    """The host's clock between two waits: for other accelerators, and engines with their own streams."""
+    """The host's clock between two synchronizes, for accelerators without CUDA and engines with their own streams."""
 
     name = "synchronized_host"
 
@@ -61,7 +61,7 @@ class SynchronizedClock:
 
 
 class CudaEventClock:
-    """Two events round the call. Every step names the device, since the current one may be another."""
+    """A clock of two CUDA events around the call. Every step names the device, since the current one may be another."""
 
     name = "cuda_events"
 
@@ -90,7 +90,7 @@ class CudaEventClock:
 
 
 def clock_for(device: torch.device, *, own_streams: bool = False, cold_cache: bool = False) -> Clock:
-    """The device's clock. `own_streams` is for work that CUDA events on torch's stream would miss."""
+    """Return the device's clock. Set `own_streams` for work that CUDA events on torch's stream would miss."""
     if device.type == "cpu":
         return HostClock()
     before = _l2_flush(device) if cold_cache else None
@@ -100,13 +100,14 @@ def clock_for(device: torch.device, *, own_streams: bool = False, cold_cache: bo
 
 
 def _l2_flush(device: torch.device) -> Call:
-    # Twice the cache's size, since its replacement policy is not strictly oldest first.
+    """Return a call that empties the GPU's L2 cache by writing to a large buffer."""
+    # The buffer is twice the cache's size, since the replacement policy is not strictly oldest first.
     size = 2 * torch.cuda.get_device_properties(device).L2_cache_size
     return torch.empty(size, dtype=torch.int8, device=device).zero_
 
 
 def back_to_back_ms(clock: Clock, call: Call, calls: int) -> float:
-    """Time a call when calls follow each other with one final synchronize."""
+    """Return the time per call when calls follow each other, with one synchronize at the end."""
     clock.synchronize()
     start = perf_counter_ns()
     for _ in range(calls):

@@ -1,4 +1,4 @@
-"""Which rounds other processes disturbed. That is known by its cause, never by a round's time."""
+"""Telling which rounds other processes disturbed. A round is judged by Linux's counters, never by its time."""
 
 import os
 from collections.abc import Sequence
@@ -28,8 +28,10 @@ _CGROUPS = Path("/sys/fs/cgroup")
 class Waits:
     """Linux's counters at one moment."""
 
-    by_thread_ms: dict[str, float]  # spent runnable, but without a core
-    throttled: list[int]  # how long each CPU quota has held this process back
+    # This holds how long each thread has been runnable, but without a core.
+    by_thread_ms: dict[str, float]
+    # This holds how long each CPU quota has held this process back.
+    throttled: list[int]
 
     def since(self, before: "Waits") -> dict[str, float]:
         """Return how many milliseconds each thread has waited between that moment and this."""
@@ -37,17 +39,17 @@ class Waits:
 
 
 def read_waits(quotas: list[Path]) -> Waits:
-    """The counters of this process's threads, and of these quotas. Empty where the system has none."""
+    """Return the counters of this process's threads and of these quotas. They are empty if the system has none."""
     by_thread_ms = {}
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):  # noqa: PTH208 (this runs between turns, and Path is slow)
             with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
                 by_thread_ms[thread] = int(file.read(128).split()[1]) / 1e6
-    return Waits(by_thread_ms, [_throttled(file) for file in quotas])
+    return Waits(by_thread_ms, [_throttled_time(file) for file in quotas])
 
 
 def quota_files() -> list[Path]:
-    """The `cpu.stat` of each control group, this process's or one above it, that has a CPU quota."""
+    """Return the `cpu.stat` file of each control group, this process's or one above it, that has a CPU quota."""
     files = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -55,17 +57,18 @@ def quota_files() -> list[Path]:
             if not controllers or "cpu" in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 files += [_CGROUPS / controllers / folder / "cpu.stat" for folder in (group, *group.parents)]
-    return [file for file in files if _counters(file).get("nr_periods")]
+    return [file for file in files if _read_cpu_stat(file).get("nr_periods")]
 
 
-def _counters(file: Path) -> dict[str, int]:
+def _read_cpu_stat(file: Path) -> dict[str, int]:
+    """Return the counters in a `cpu.stat` file by name, or none if it cannot be read."""
     with suppress(OSError):
         return {name: int(value) for name, value in map(str.split, file.read_text().splitlines())}
     return {}
 
 
-def _throttled(file: Path) -> int:
-    return sum(value for name, value in _counters(file).items() if name.startswith("throttled_"))
+def _throttled_time(file: Path) -> int:
+    return sum(value for name, value in _read_cpu_stat(file).items() if name.startswith("throttled_"))
 
 
 def was_starved(others_cpu_share: float | None, threads: int) -> bool:
@@ -77,33 +80,38 @@ def was_starved(others_cpu_share: float | None, threads: int) -> bool:
 
 @dataclass
 class Disturbances:
-    """Follows the rounds of one device.
+    """A record of which rounds on one device were held up by other processes.
 
-    Waiting that the job causes itself is its real speed, and is kept: that is waiting under a quota, or
-    while nothing else ran on its cores, as with more threads than cores.
+    Waiting that the job causes itself is its real speed, and is kept: that is waiting under a quota, or while nothing
+    else ran on its cores, as with more threads than cores.
     """
 
-    held_up: dict[int, float] = field(default_factory=dict)  # by round, the seconds that it took
-    stalled_threads: list[int] = field(default_factory=list)  # the ids of those that waited, if the last turn stalled
-    _stalled: set[int] = field(default_factory=set)
+    # This maps each round that was held up to the seconds that it took.
+    held_up: dict[int, float] = field(default_factory=dict)
+    # If the last turn stalled, these are the ids of the threads that waited in it.
+    stalled_threads: list[int] = field(default_factory=list)
+    _stalled_rounds: set[int] = field(default_factory=set)
     _quotas: list[Path] = field(default_factory=quota_files)
+    # These two describe the round in progress.
     _is_held_up: bool = False
     _is_stalled: bool = False
-    _waited_s: float = 0.0  # by the most hindered thread of each turn, since others' use was last read
+    # This sums the longest wait of each turn since other processes' CPU use was last read.
+    _waited_s: float = 0.0
     # Others' use of the cores can be told only over half a second, so the latest rounds await that.
     _suspects: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._since = CpuUse.now()
+        self._last_cpu_use = CpuUse.now()
 
     @property
     def can_tell(self) -> bool:
+        """Whether this system counts how long threads wait for a core."""
         return any(self.waits().by_thread_ms.values())
 
     @property
     def have_stalled(self) -> bool:
         """Whether other processes are known to have stalled a round."""
-        return any(index in self.held_up and index not in self._suspects for index in self._stalled)
+        return any(index in self.held_up and index not in self._suspects for index in self._stalled_rounds)
 
     def disturbed(self, rounds: int) -> list[int]:
         """Return which of the first `rounds` rounds are set aside.
@@ -112,7 +120,7 @@ class Disturbances:
         otherwise the rounds that were only slowed are kept, if there are enough of those.
         """
         if self._must_keep_slowed(rounds):
-            return [index for index in self.held_up if index in self._stalled]
+            return [index for index in self.held_up if index in self._stalled_rounds]
         return list(self.held_up)
 
     def waiting_share(self, shares_by_round: Sequence[float]) -> float:
@@ -124,11 +132,12 @@ class Disturbances:
         return median(shares_by_round[index] if index in self.held_up else 0.0 for index in kept)
 
     def _must_keep_slowed(self, rounds: int) -> bool:
-        stalled = len(self._stalled & self.held_up.keys())
+        """Return whether there are enough rounds only if those that were slowed, but not stalled, are kept."""
+        stalled = len(self._stalled_rounds & self.held_up.keys())
         return rounds - len(self.held_up) < FEWEST_ROUNDS <= rounds - stalled
 
     def waits(self) -> Waits:
-        """The counters now, to be given to `turn_ended`."""
+        """Return the current counters, to be given to `turn_ended`."""
         return read_waits(self._quotas)
 
     def turn_ended(self, before: Waits, timed_ms: float, whole_ms: float) -> float:
@@ -156,17 +165,19 @@ class Disturbances:
             self.held_up[index] = seconds
             self._suspects.append(index)
         if self._is_stalled:
-            self._stalled.add(index)
+            self._stalled_rounds.add(index)
         self._is_held_up = self._is_stalled = False
-        if self._since.age_s >= MIN_SPAN_S:
+        if self._last_cpu_use.age_s >= MIN_SPAN_S:
             self.settle()
 
     def settle(self) -> None:
-        """Clear the latest rounds if nothing else ran meanwhile."""
+        """Stop counting the latest rounds as held up if other processes ran too little to have caused the waits."""
         now = CpuUse.now()
-        if now.others_s_since(self._since) < max(
-            LEAST_OTHERS_S, WAIT_SHARE * self._since.age_s, EXPLAINS * self._waited_s
-        ):
+        others_s = now.others_s_since(self._last_cpu_use)
+        least_to_blame_s = max(LEAST_OTHERS_S, WAIT_SHARE * self._last_cpu_use.age_s, EXPLAINS * self._waited_s)
+        if others_s < least_to_blame_s:
             for index in self._suspects:
                 del self.held_up[index]
-        self._suspects, self._since, self._waited_s = [], now, 0.0
+        self._suspects = []
+        self._last_cpu_use = now
+        self._waited_s = 0.0

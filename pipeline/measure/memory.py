@@ -15,33 +15,46 @@ from pipeline.models.layers import BYTES_PER_MB, size_bytes
 from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs, tensors_in
 
+# These are raised when a version of torch has changed its private profiler.
 _CHANGED_API = (ImportError, AttributeError, TypeError, RuntimeError)
 
 
 def peak_memory(workload: Workload) -> tuple[float | None, Any]:
-    """Megabytes of weights and inputs plus the most that a call in each stream allocates; and that call's outputs."""
-    module, measure = workload.module, {"cpu": _on_cpu, "cuda": _on_cuda}.get(workload.device.type)
+    """Return the workload's peak memory in megabytes, or None if it is unknown, and the outputs of one call.
+
+    Unless the engine reports its own peak, it is the weights and inputs plus the most that a call in each stream
+    allocates.
+    """
+    module = workload.module
+    measure = {"cpu": _peak_allocated_on_cpu, "cuda": _peak_allocated_on_cuda}.get(workload.device.type)
     with workload.active():
         peak = workload.engine.peak_bytes() if workload.engine else None
         if peak is None and module is not None and measure:
             allocated, outputs = measure(workload.bind(), workload.device)
-            peak = None if allocated is None else held_bytes(module, workload.inputs) + workload.streams * allocated
+            if allocated is not None:
+                peak = held_bytes(module, workload.inputs) + workload.streams * allocated
         else:
             outputs = workload.bind()()
-    return None if peak is None else peak / BYTES_PER_MB, outputs
+    peak_mb = None if peak is None else peak / BYTES_PER_MB
+    return peak_mb, outputs
 
 
 def held_bytes(model: torch.nn.Module, inputs: Inputs) -> int:
-    """The bytes of the model's weights and buffers, and of its inputs."""
+    """Return the bytes that the model's weights and buffers and its inputs take."""
     return size_bytes([*model.parameters(), *model.buffers(), *tensors_in(inputs)])
 
 
 def footprint_bytes(load: Callable[[], list[Callable[[], Any]]], device: torch.device) -> int | None:
-    """What a second copy of an engine takes, with a call for each stream. Engines keep their peak in an arena."""
+    """Return the bytes that a second copy of an engine takes, or None if memory use did not grow.
+
+    `load` builds the copy and returns a call for each stream. Engines keep their peak in an arena, so it is still held
+    after the calls.
+    """
 
     def used() -> int:
         gc.collect()
         if device.type == "cuda":
+            # Only differences matter, so the free memory with its sign turned will do.
             return -torch.cuda.mem_get_info(device)[0]
         release_freed_memory()
         return psutil.Process().memory_info().rss
@@ -49,13 +62,14 @@ def footprint_bytes(load: Callable[[], list[Callable[[], Any]]], device: torch.d
     before = used()
     calls = load()
     with ThreadPoolExecutor(len(calls)) as threads:
-        for _ in range(2):  # ONNX Runtime plans its memory on the first call
+        for _ in range(2):  # ONNX Runtime plans its memory on the first call.
             list(threads.map(operator.call, calls))
     growth = used() - before
     return growth if growth > 0 else None
 
 
-def _on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+def _peak_allocated_on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+    """Return the most bytes that the call had allocated at once, and its outputs."""
     torch.cuda.synchronize(device)
     torch.cuda.reset_peak_memory_stats(device)
     before = torch.cuda.memory_allocated(device)
@@ -64,7 +78,8 @@ def _on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None,
     return torch.cuda.max_memory_allocated(device) - before, outputs
 
 
-def _on_cpu(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+def _peak_allocated_on_cpu(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:
+    """Return the most bytes that the call had allocated at once, or None if that is unknown, and its outputs."""
     # The resident size says little once the allocator keeps freed memory, so follow PyTorch's own allocations.
     # The public profiler would start Kineto, which calls into CUDA. The legacy one is private, so a version of
     # torch that has changed it must cost this figure, and not the job.
@@ -81,7 +96,9 @@ def _on_cpu(call: Callable[[], Any], device: torch.device) -> tuple[int | None, 
     finally:
         threads = stop()
     try:
-        events = [event for thread in threads for event in thread if event.kind() == "memory_alloc"]
+        events = []
+        for thread in threads:
+            events += [event for event in thread if event.kind() == "memory_alloc"]
         events.sort(key=lambda event: event.start_us())
         return max(accumulate((event.cpu_memory_usage() for event in events), initial=0)), outputs
     except _CHANGED_API:

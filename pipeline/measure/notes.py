@@ -6,11 +6,12 @@ from pipeline.core.results.result import StageResult
 from pipeline.measure.audit import ThreeClocks
 from pipeline.workload.runner import Runner
 
-LAUNCH_BOUND_SHARE = 0.9  # launching takes at least this share of the time that events see
+# The GPU waits for Python if launching takes more than this share of the time that CUDA events see.
+LAUNCH_BOUND_SHARE = 0.9
 
 
 def notes_on_launching(clocks: ThreeClocks, engine: Runner | None) -> list[str]:
-    """A note if the GPU waits for Python, and a CUDA graph is still to be tried."""
+    """Return a note if the GPU waits for Python, and a CUDA graph is still to be tried."""
     can_replay = engine is None or engine.launches_from_python
     if can_replay and clocks.event_ms is not None and clocks.naive_ms > LAUNCH_BOUND_SHARE * clocks.event_ms:
         return ["The GPU waits for Python to launch its kernels. Try a larger batch, or cuda_graph=true."]
@@ -18,10 +19,13 @@ def notes_on_launching(clocks: ThreeClocks, engine: Runner | None) -> list[str]:
 
 
 def notes_on_zeros(stages: Sequence[StageResult], engine: Runner | None, kept_its_shapes: bool) -> list[str]:
-    """`kept_its_shapes` is False if pruning removed weights from the model, where others only zero them."""
+    """Return a note on what zeroed weights did for the speed, if that needs explaining.
+
+    `kept_its_shapes` is False if pruning removed weights from the model, and True if it only zeroed them.
+    """
     verdicts = {stage.name: stage.step_speedup.verdict for stage in stages if stage.step_speedup}
     if engine and engine.skips_zeros:
-        if "runtime" not in verdicts:  # the machine was too busy to tell
+        if "runtime" not in verdicts:  # The machine was too busy to tell.
             return []
         if verdicts.get("runtime") == "faster":
             return []

@@ -21,25 +21,26 @@ def kept_apart(threads: Collection[int]) -> Iterator[None]:
     if len(everyone) > len(cores):
         yield
         return
-    usual = {}
+    usual_cores = {}
     for thread in _own_threads():
         with suppress(ProcessLookupError):
-            usual[thread] = os.sched_getaffinity(thread)
+            usual_cores[thread] = os.sched_getaffinity(thread)
     try:
         for index, thread in enumerate(everyone):
-            if thread in usual:
-                _move(thread, cores[index :: len(everyone)])
+            if thread in usual_cores:
+                _set_affinity(thread, cores[index :: len(everyone)])
         yield
     finally:
         # A thread that started meanwhile has inherited its parent's share.
         for thread in _own_threads():
-            _move(thread, usual.get(thread, cores))
+            _set_affinity(thread, usual_cores.get(thread, cores))
 
 
 def _own_threads() -> list[int]:
     return [int(entry.name) for entry in Path("/proc/self/task").iterdir()]
 
 
-def _move(thread: int, cores: Collection[int]) -> None:
+def _set_affinity(thread: int, cores: Collection[int]) -> None:
+    """Confine the thread to these cores, unless it has ended."""
     with suppress(ProcessLookupError):
         os.sched_setaffinity(thread, cores)

@@ -15,15 +15,23 @@ T = TypeVar("T")
 
 
 class Streams:
-    """Make it, and use it, inside the workload's `active()`. A lone stream runs in the caller's thread."""
+    """A workload's sessions, each with a thread of its own. A lone stream runs in the caller's thread.
+
+    Create it, and use it, inside the workload's `active()`.
+    """
 
     def __init__(self, workload: Workload) -> None:
         self.sessions = [workload.session() for _ in range(workload.streams)]
-        self._device, setting = workload.device, (workload.device, torch.get_num_threads())
-        if workload.device.type == "cuda":  # the sessions' buffers were filled on this thread's stream
+        self._device = workload.device
+        thread_setup = (workload.device, torch.get_num_threads())
+        if workload.device.type == "cuda":
+            # The sessions' buffers were filled on this thread's stream, and other streams will read them.
             torch.cuda.synchronize(workload.device)
-        several = self.sessions if workload.streams > 1 else []
-        self._threads = [ThreadPoolExecutor(1, initializer=_enter_thread, initargs=setting) for _ in several]
+        self._threads: list[ThreadPoolExecutor] = []
+        if workload.streams > 1:
+            self._threads = [
+                ThreadPoolExecutor(1, initializer=_set_up_thread, initargs=thread_setup) for _ in self.sessions
+            ]
 
     def each(self, work: Callable[[int], T]) -> list[T]:
         """Call `work` with each stream's number, in that stream's thread, and wait for all of them."""
@@ -34,18 +42,19 @@ class Streams:
         return [future.result() for future in running]
 
     def bind(self, inputs: Inputs) -> Callable[[], Any]:
-        """The call that is timed: one on these inputs in every stream."""
+        """Return the function to be timed, which calls the workload on these inputs once in every stream."""
         calls = [session(inputs) for session in self.sessions]
         if not self._threads:
             return calls[0]
-        if self._device.type == "cuda":  # the inputs were written on another stream than those that read them
+        if self._device.type == "cuda":
+            # The inputs were written on another stream than those that read them.
             torch.cuda.synchronize(self._device)
         return AtOnce(self, calls)
 
 
 @dataclass(frozen=True)
 class AtOnce:
-    """A call for each stream."""
+    """A callable that makes one call in each stream at the same time, and waits for all of them."""
 
     streams: Streams
     calls: Sequence[Callable[[], Any]]
@@ -64,9 +73,10 @@ class AtOnce:
         self.streams.each(keep_calling)
 
 
-def _enter_thread(device: torch.device, threads: int) -> None:
-    """PyTorch keeps all of these for each thread."""
-    torch.get_num_threads()  # a thread's first use sets its count, which must not come after ours
+def _set_up_thread(device: torch.device, threads: int) -> None:
+    """Set the thread count, gradient mode, device and CUDA stream, which PyTorch keeps for each thread."""
+    # PyTorch sets a thread's count on first use, which would overwrite ours if it came later.
+    torch.get_num_threads()
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     if device.type == "cuda":

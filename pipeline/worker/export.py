@@ -19,6 +19,7 @@ from pipeline.worker.steps.rebuild import rebuild, settings_of
 
 # These pin the allocator of a process that has none of our code, as allocator.py does for a job.
 PINNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
+# `write_model` leaves what `check_model` needs in a file of this name.
 _FOR_THE_CHECK = "expected.pickle"
 
 

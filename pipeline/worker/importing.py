@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def imports_for_all_workers() -> Iterator[None]:
-    """Imports make many objects and little garbage, so they are collected seldom, and afterwards never."""
+    """Collect garbage seldom during the block's imports, and never collect their objects afterwards.
+
+    Imports make many objects and little garbage.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(50_000)
     try:

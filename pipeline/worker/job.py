@@ -42,7 +42,8 @@ def run_job(
     `weights` is the hash that the checkpoint had when the sweep began.
     """
     settings, environment = prepare_process(settings)
-    progress.send(environment)  # now, so that a job that dies still says where it ran
+    # This is sent at once, so that a job that dies still says where it ran.
+    progress.send(environment)
     device = torch.device(settings.device)
     check_usable(settings, device)
     with device_to_itself(device), _no_skipping_the_gate(settings):
@@ -55,12 +56,7 @@ def run_job(
                         f"{settings.weights} has changed since the sweep began. Sweep a copy that stays as it is."
                     )
                 original_weights = sum(layer.weights for layer in count_layers(workload.model))
-                if (
-                    not settings.inputs
-                    and isinstance(workload.inputs, torch.Tensor)
-                    and not workload.real_batches
-                    and not workload.length
-                ):
+                if _has_plain_input(workload, settings):
                     shape = {"input_shape": list(workload.inputs.shape[1:])}
                     progress.send(replace(environment, settings=environment.settings | shape))
             if alone:
@@ -79,13 +75,27 @@ def run_job(
     return measurement
 
 
+def _has_plain_input(workload: Workload, settings: Settings) -> bool:
+    """Return whether the input is one generated tensor, which `input_shape` describes in full."""
+    return (
+        not settings.inputs
+        and isinstance(workload.inputs, torch.Tensor)
+        and not workload.real_batches
+        and not workload.length
+    )
+
+
 @contextmanager
 def _no_skipping_the_gate(settings: Settings) -> Iterator[None]:
-    """A skip exits with 0. With a baseline that is right only if neither version can run as asked."""
+    """Turn a skip into a failure if the job has a baseline that can run.
+
+    A skip exits with 0. With a baseline, that is right only if neither version can run as asked.
+    """
     try:
         yield
     except Unsupported as reason:
-        if (baseline := settings.of_baseline()) is None:
+        baseline = settings.of_baseline()
+        if baseline is None:
             raise
         try:
             final_workload(baseline)

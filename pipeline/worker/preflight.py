@@ -1,4 +1,4 @@
-"""The checks that need torch, made on every cell before the first one runs."""
+"""The checks that need torch, made on every job before the first one runs."""
 
 import math
 import uuid
@@ -36,29 +36,36 @@ FP32_BYTES = 4
 
 
 def check_cell(settings: Settings, on_this_machine: bool) -> tuple[str, Identity] | None:
-    """A hash of the code, weights, data and hardware that the settings point to, and their identity.
+    """Return a hash of the code, weights, data and hardware that the settings point to, and their identity.
 
-    Raises what is wrong with the settings. Returns None if the cell's own job will fail or be skipped, and say why.
+    Raises UserError if the settings are wrong. Returns None if the job itself will fail or be skipped, and say why.
     """
     hardware = describe_hardware(device_of(settings)) if on_this_machine else {}
     machine = (like_hardware(hardware), hardware.get("cpu_extensions"))
     stages = [resolve_stage(name, settings).code_digest for name in settings.stages]
     with suppress(Unsupported, ModelFault):
-        (content, identity), baseline = _check_model(settings, on_this_machine), _check_baseline(settings)
-        return digest(stages, content, baseline and baseline[0], machine), identity | (
-            as_baseline(baseline[1]) if baseline else Identity()
-        )
+        content, identity = _check_model(settings, on_this_machine)
+        baseline_content = None
+        baseline_identity = Identity()
+        if baseline := _check_baseline(settings):
+            baseline_content = baseline[0]
+            baseline_identity = as_baseline(baseline[1])
+        return digest(stages, content, baseline_content, machine), identity | baseline_identity
     return None
 
 
 def check_plug_ins(settings: Settings) -> list[str | None]:
-    """The versions of the packages that the cell's runtime needs, and a hash of each plug-in that it uses."""
+    """Return the versions of the packages that the job's runtime needs, and a hash of each plug-in that it uses."""
     hashes = [registered.code_digest for registered in used_by(settings) if registered.package]
-    return [*map(package_version, packages_of(entry_points.find("runtime", settings.runtime))), *hashes]
+    packages = packages_of(entry_points.find("runtime", settings.runtime))
+    versions = [package_version(package) for package in packages]
+    return [*versions, *hashes]
 
 
 def _check_baseline(settings: Settings) -> tuple[list[object], Identity] | None:
-    if (other_version := settings.of_baseline()) is None:
+    """Check the baseline's model as `_check_model` does. Return None if the job has no baseline."""
+    other_version = settings.of_baseline()
+    if other_version is None:
         return None
     try:
         return _check_model(replace(other_version, resume=False), False)
@@ -67,8 +74,11 @@ def _check_baseline(settings: Settings) -> tuple[list[object], Identity] | None:
 
 
 def _check_it_fits(settings: Settings, sample_bytes: int) -> None:
+    """Raise UserError if the inputs of one batch alone need more memory than this machine has."""
     batch_size = settings.batch_size if "batching" in settings.stages else 1
-    if (needed := batch_size * sample_bytes) > (memory := psutil.virtual_memory().total):
+    needed = batch_size * sample_bytes
+    memory = psutil.virtual_memory().total
+    if needed > memory:
         raise UserError(
             f"A batch of {batch_size:,} needs {needed / 1e9:,.0f} GB for its input alone, and this machine has "
             f"{memory / 1e9:,.0f} GB. Lower batch_size or input_shape."
@@ -76,14 +86,14 @@ def _check_it_fits(settings: Settings, sample_bytes: int) -> None:
 
 
 def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object], Identity]:
+    """Check the job's model and data, and return the values to be hashed for them, and their identity."""
     if on_this_machine and settings.input_shape:
         _check_it_fits(settings, FP32_BYTES * math.prod(settings.input_shape))
     data = settings.data
-    pruning = (
-        msgspec.convert(settings.options("pruning"), PruningOptions)
-        if "pruning" in settings.stages
-        else PruningOptions()
-    )
+    if "pruning" in settings.stages:
+        pruning = msgspec.convert(settings.options("pruning"), PruningOptions)
+    else:
+        pruning = PruningOptions()
     asked = changed_values(
         affecting(values_in_effect(settings.plain()), Affects.MODEL, Affects.DATA, Affects.INPUT_SIZE)
     )
@@ -99,6 +109,7 @@ def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object
         _check_it_fits(settings, size_bytes(tensors_in(setup.inputs)))
     identity = setup.source.identity
     content: list[object] = [workload_digest(setup), identity.hashes]
+    # This is called only for the error that it raises if `exclude` is wrong.
     included_weights(setup.model, pruning.exclude)
     if pruning.finetune.train:
         content.append(code_digest("stage.pruning.finetune.train", pruning.finetune.train, settings.project))

@@ -6,7 +6,7 @@ import pipeline.worker.preload  # noqa: F401
 from pipeline.worker.importing import imports_for_all_workers
 
 with imports_for_all_workers():
-    with suppress(Exception):  # a job will say what is wrong
+    with suppress(Exception):  # The job that needs a library will say what is wrong with it.
         from transformers import AutoConfig, AutoTokenizer, PreTrainedModel  # noqa: F401
     with suppress(Exception):
         import sentence_transformers  # noqa: F401

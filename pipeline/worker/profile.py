@@ -27,11 +27,16 @@ from pipeline.workload import Workload
 
 
 def profile(settings: Settings, sweep: str) -> Profile:
-    """Of the unoptimised model at batch 1. What `data.evaluate` gives it is kept for the jobs of this sweep."""
+    """Return the profile of the unoptimised model at batch size 1.
+
+    The scores that `data.evaluate` gives it are kept for the jobs of this sweep.
+    """
     settings, _ = prepare_process(replace(settings.unoptimised(), batch_size=1))
-    start, data = time.monotonic(), settings.data
+    data = settings.data
+    start = time.monotonic()
     workload = final_workload(settings)
-    build_seconds, clock = time.monotonic() - start, clock_for(workload.device, own_streams=True, cold_cache=False)
+    build_seconds = time.monotonic() - start
+    clock = clock_for(workload.device, own_streams=True, cold_cache=False)
     with device_to_itself(workload.device), workload.active():
         sample_ms = min(clock.time_ms(workload.bind()) for _ in range(2))
     calibration = open_calibration(workload, data, settings.seed, settings.project)
@@ -42,6 +47,8 @@ def profile(settings: Settings, sweep: str) -> Profile:
     metrics = _metrics_of(workload, settings, sweep, has_samples=len(calibration) > 1)
     weights = prunable_weights(workload.model).values()
     feedforward_share, block_share = _shares_of_structures(workload, settings)
+    convolution_weights = sum(weight.numel() for weight in weights if weight.ndim > 2)
+    all_weights = sum(weight.numel() for weight in weights)
     return Profile(
         own_evaluation_seconds=time.monotonic() - start if data.evaluate else 0,
         build_seconds=build_seconds,
@@ -50,17 +57,18 @@ def profile(settings: Settings, sweep: str) -> Profile:
         calibration_samples=len(calibration) if calibration.is_real else 0,
         eval_samples=len(evaluation) if evaluation else 0,
         metrics=metrics,
-        convolution_share=sum(w.numel() for w in weights if w.ndim > 2) / max(sum(w.numel() for w in weights), 1),
+        convolution_share=convolution_weights / max(all_weights, 1),
         feedforward_share=feedforward_share,
         block_share=block_share,
     )
 
 
-def refusals(cells: list[Settings]) -> list[Refusal | None]:
-    """Return for each why its runtime cannot do what it asks on this machine, or None if it can."""
-    device = torch.device(prepare_process(cells[0])[0].device)
+def refusals(jobs: list[Settings]) -> list[Refusal | None]:
+    """Return for each job why its runtime cannot do what it asks on this machine, or None if it can."""
+    resolved, _ = prepare_process(jobs[0])
+    device = torch.device(resolved.device)
     found: list[Refusal | None] = []
-    for settings in cells:
+    for settings in jobs:
         try:
             checked_runtime(settings, device)
             found.append(None)
@@ -85,9 +93,11 @@ def _metrics_of(workload: Workload, settings: Settings, sweep: str, has_samples:
 
 
 def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:
+    """Return the shares of the weights in feed-forward layers and in blocks, or zeros if it cannot be pruned."""
     options = msgspec.convert(settings.options("pruning"), PruningOptions)
     if "pruning" not in settings.stages:
         return 0, 0
-    with suppress(UserError, RuntimeError), workload.active():  # a model that cannot be followed is not pruned
+    # A model whose structure cannot be followed is not pruned.
+    with suppress(UserError, RuntimeError), workload.active():
         return Structures(workload.model, 0, options, workload.inputs).removable_shares()
     return 0, 0

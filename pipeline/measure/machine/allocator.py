@@ -7,8 +7,10 @@ did before. Calls then pay for page faults, and by another amount in each proces
 import ctypes
 import platform
 
+# These two are mallopt's parameter numbers, from malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
+# As a trim threshold, this turns trimming off.
 _NEVER = -1
 
 
@@ -19,6 +21,7 @@ def _glibc() -> ctypes.CDLL | None:
 def pin_allocator() -> bool:
     """Make malloc keep freed memory for the rest of this process. Returns False where it is not glibc's."""
     libc = _glibc()
+    # These symbols show that jemalloc, tcmalloc or mimalloc has replaced glibc's malloc.
     if libc is None or any(hasattr(libc, symbol) for symbol in ("mallctl", "tc_malloc", "mi_malloc")):
         return False
     return bool(libc.mallopt(_M_MMAP_MAX, 0) and libc.mallopt(_M_TRIM_THRESHOLD, _NEVER))

@@ -9,8 +9,10 @@ import torch
 
 from pipeline.core.errors import UserError
 
-# What cuInit answers on a machine without a GPU, and from the toolkit's stub library.
-_NO_DEVICE, _STUB_LIBRARY = 100, 34
+# cuInit answers this on a machine without a GPU.
+_NO_DEVICE = 100
+# cuInit answers this when the library is only the toolkit's stub.
+_STUB_LIBRARY = 34
 # The builds for CUDA 12.6 run on any driver for CUDA 12, and on GPUs back to compute capability 5.0.
 OLDEST_DRIVER = 12
 _OLDER_BUILD = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
@@ -18,16 +20,18 @@ _OR_THE_CPU = "To measure the CPU, add device=cpu."
 
 
 def refuse_unusable_driver() -> None:
-    """For when PyTorch finds no CUDA device: raise UserError if NVIDIA's driver says that there is one."""
+    """Raise UserError if NVIDIA's driver suggests that there is a GPU. Call it when PyTorch finds no CUDA device."""
     if not torch.version.cuda or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return
-    if (status := driver.cuInit(0)) in (_NO_DEVICE, _STUB_LIBRARY):
+    status = driver.cuInit(0)
+    if status in (_NO_DEVICE, _STUB_LIBRARY):
         return
-    driver.cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
     major, minor = divmod(version.value // 10, 100)
     if 0 < major < int(torch.version.cuda.partition(".")[0]):
         other_build = f", or install a build that fits: {_OLDER_BUILD}" if major >= OLDEST_DRIVER else ""
@@ -45,13 +49,15 @@ def refuse_missing_kernels(device: torch.device) -> None:
     """Raise UserError if PyTorch has no code for this GPU, which would fail at its first kernel."""
     found = (re.match(r"(sm|compute)_(\d+)(\d)", name) for name in torch.cuda.get_arch_list())
     built = [(match[1], (int(match[2]), int(match[3]))) for match in found if match]
-    own = torch.cuda.get_device_capability(device)
+    capability = torch.cuda.get_device_capability(device)
     # Machine code runs on later GPUs of its generation, and PTX on all later ones.
-    if not built or any(needs <= own and (kind == "compute" or needs[0] == own[0]) for kind, needs in built):
+    if not built or any(
+        needs <= capability and (kind == "compute" or needs[0] == capability[0]) for kind, needs in built
+    ):
         return
-    is_too_old = own < min(needs for _, needs in built)
+    is_too_old = capability < min(needs for _, needs in built)
     fix = f"a build that has: {_OLDER_BUILD}" if is_too_old else "a build for a later CUDA, from pytorch.org."
     raise UserError(
         f"This PyTorch has no kernels for the {torch.cuda.get_device_name(device)} (compute capability "
-        f"{own[0]}.{own[1]}). {_OR_THE_CPU} To measure the GPU, install {fix}"
+        f"{capability[0]}.{capability[1]}). {_OR_THE_CPU} To measure the GPU, install {fix}"
     )

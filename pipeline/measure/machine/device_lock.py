@@ -22,13 +22,13 @@ POLL_S = 0.5
 def device_to_itself(device: torch.device, names: Sequence[str] = ()) -> Iterator[None]:
     """Wait until no other job of this tool uses the device, and keep them off it meanwhile.
 
-    Given its `lock_names`, this does not start CUDA.
+    If `names` holds the device's `lock_names`, this does not start CUDA.
     """
-    folder = _folder()
+    folder = _lock_folder()
     with ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            with suppress(PermissionError):  # another user made it
+            with suppress(PermissionError):  # Another user may have made it.
                 folder.chmod(0o777)
             for name in names or lock_names(device):
                 lock = FileLock(folder / f"{name}.lock", mode=0o666)
@@ -44,16 +44,20 @@ def device_to_itself(device: torch.device, names: Sequence[str] = ()) -> Iterato
         yield
 
 
-def _folder() -> Path:
-    # Not TMPDIR, which differs between users and between Slurm jobs.
+def _lock_folder() -> Path:
+    # TMPDIR would not do, since it differs between users and between Slurm jobs.
     shared = Path(tempfile.gettempdir() if sys.platform == "win32" else "/tmp", "inference-pipeline-locks")
     return Path(os.environ.get("PIPELINE_LOCK_FOLDER") or shared)
 
 
 def lock_names(device: torch.device) -> list[str]:
-    """Always in one order, so that two jobs cannot each hold what the other waits for."""
+    """Return the names of the device's locks: one for each usable core of a CPU, or one for an accelerator.
+
+    They are always in one order, so that two jobs cannot each hold what the other waits for.
+    """
     if device.type == "cpu":
         return [f"cpu-{core}" for core in sorted(usable_cores())]
-    if device.type == "cuda":  # an index depends on CUDA_VISIBLE_DEVICES
+    if device.type == "cuda":
+        # The UUID names the lock, because an index depends on CUDA_VISIBLE_DEVICES.
         return [f"cuda-{torch.cuda.get_device_properties(device).uuid}"]
     return [f"{device.type}-{device.index}"]

@@ -20,17 +20,36 @@ from pipeline.workload import CPU
 _SLURM = {"node": "SLURMD_NODENAME", "partition": "SLURM_JOB_PARTITION"}
 # CPUs of one name and vector width differ in these, and so by several times in int8 and half precision.
 _NARROW_NUMBER_UNITS = (
-    *("avx_vnni", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_int8", "amx_bf16", "amx_fp16"),
-    *("asimddp", "i8mm", "bf16"),
+    "avx_vnni",
+    "avx512_vnni",
+    "avx512_bf16",
+    "avx512_fp16",
+    "amx_int8",
+    "amx_bf16",
+    "amx_fp16",
+    "asimddp",
+    "i8mm",
+    "bf16",
 )
+# Every result records the versions of those of these packages that are installed.
 _PACKAGES = (
-    *("inference-pipeline", "torch", "torchvision", "numpy", "hydra-core", "mlflow", "timm", "transformers"),
-    *("torch-pruning", "onnx", "tokenizers", "sentence-transformers"),
+    "inference-pipeline",
+    "torch",
+    "torchvision",
+    "numpy",
+    "hydra-core",
+    "mlflow",
+    "timm",
+    "transformers",
+    "torch-pruning",
+    "onnx",
+    "tokenizers",
+    "sentence-transformers",
 )
 
 
 def resolve_device(name: str) -> torch.device:
-    """The device that `device=` means here. One that is not there is an error, never a fallback."""
+    """Return the device that `device=` means here. One that is not there raises UserError, with no fallback."""
     if name.startswith(("auto", "cuda")) and not torch.cuda.is_available():
         refuse_unusable_driver()
     if name == "auto":
@@ -46,7 +65,8 @@ def resolve_device(name: str) -> torch.device:
         no_build = device.type == "cuda" and not torch.backends.cuda.is_built()
         cause = "this PyTorch was built without CUDA" if no_build else f"PyTorch finds no {device.type} device here"
         raise UserError(f"device={name} is not available: {cause}. Use device=cpu or device=auto.")
-    index, count = device.index or 0, torch.accelerator.device_count()
+    index = device.index or 0
+    count = torch.accelerator.device_count()
     if index >= count:
         raise UserError(f"device={name} is not available: the last one here is {device.type}:{count - 1}.")
     device = torch.device(device.type, index)
@@ -61,12 +81,18 @@ def as_first_gpu(name: str) -> str:
     if kind != "cuda" or not int(index or 0):
         return name
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible.split(",")[int(index) :][:1]) if visible else index
+    if visible:
+        # The index counts within the GPUs that are visible already. Past their end, it leaves none.
+        visible_gpus = visible.split(",")
+        chosen = "".join(visible_gpus[int(index) :][:1])
+    else:
+        chosen = index
+    os.environ["CUDA_VISIBLE_DEVICES"] = chosen
     return "cuda:0"
 
 
 def describe_hardware(device: torch.device) -> dict[str, str]:
-    """The machine as a result records it. For a CPU device it makes no CUDA call."""
+    """Return the machine's description as a result records it. For a CPU device this makes no CUDA call."""
     hardware = {
         "host": platform.node(),
         "os": f"{platform.system()} {platform.machine()}",
@@ -88,12 +114,15 @@ def describe_hardware(device: torch.device) -> dict[str, str]:
             "cuda": str(torch.version.cuda),
             "cudnn": str(torch.backends.cudnn.version()),
         }
-        if (gpu := gpu_for(device)) and (driver := gpu.driver_version()):
+        gpu = gpu_for(device)
+        driver = gpu.driver_version() if gpu else None
+        if driver:
             hardware["driver"] = driver
     return hardware
 
 
 def _cpu_info(*keys: str) -> str:
+    """Return the value on the first line of /proc/cpuinfo that starts with one of the keys, or an empty string."""
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         return next((line.partition(":")[2].strip() for line in lines if line.startswith(keys)), "")
     return ""
@@ -107,25 +136,26 @@ def _cpu_extensions() -> str:
 def _cpu_name() -> str:
     if name := _cpu_info("model name"):
         return name
-    if platform.system() == "Darwin" and (name := _output("sysctl", "-n", "machdep.cpu.brand_string")):
+    if platform.system() == "Darwin" and (name := _command_output("sysctl", "-n", "machdep.cpu.brand_string")):
         return name
     return platform.processor() or platform.machine()
 
 
 def describe_versions(folder: Path, more_packages: Iterable[str] = ()) -> dict[str, str]:
-    """The installed packages that bear on a job, and the commit that `folder` is checked out at."""
+    """Return the versions of the packages that bear on a job, and the commit that `folder` is checked out at."""
     versions = {"python": platform.python_version()}
     for package in dict.fromkeys((*_PACKAGES, *more_packages)):
         if version := package_version(package):
             versions["pipeline" if package == "inference-pipeline" else package] = version
     git = ("git", "--no-optional-locks", "-C", str(folder))
-    if commit := _output(*git, "rev-parse", "--verify", "HEAD"):
+    if commit := _command_output(*git, "rev-parse", "--verify", "HEAD"):
         versions["git_commit"] = commit
-        versions["git_dirty"] = "true" if _output(*git, "status", "--porcelain", "-uno") else "false"
+        versions["git_dirty"] = "true" if _command_output(*git, "status", "--porcelain", "-uno") else "false"
     return versions
 
 
-def _output(*command: str) -> str:
+def _command_output(*command: str) -> str:
+    """Return what the command prints, or an empty string if it fails."""
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
     except (OSError, subprocess.SubprocessError):

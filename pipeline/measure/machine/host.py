@@ -12,7 +12,7 @@ MIN_SPAN_S = 0.5
 
 
 def page_faults() -> int:
-    """How many this process has taken so far."""
+    """Return how many page faults this process has taken so far."""
     if sys.platform == "win32":
         return psutil.Process().memory_info().num_page_faults
     import resource
@@ -22,7 +22,7 @@ def page_faults() -> int:
 
 
 def usable_cores() -> set[int]:
-    """The numbers of the cores that this process may run on."""
+    """Return the numbers of the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
@@ -30,7 +30,7 @@ def usable_cores() -> set[int]:
 
 @dataclass(frozen=True)
 class CpuUse:
-    """Counters at one moment, in seconds."""
+    """The wall clock, this process's CPU time and the busy time of its cores at one moment, in seconds."""
 
     wall_s: float
     own_s: float
@@ -42,18 +42,21 @@ class CpuUse:
         # Steal is time that the hypervisor gave to another guest.
         kinds = ("user", "nice", "system", "irq", "softirq", "steal")
         times = [core for index, core in enumerate(psutil.cpu_times(percpu=True)) if index in cores]
-        return cls(perf_counter(), process_time(), sum(getattr(t, kind, 0) for t in times for kind in kinds))
+        wall_s = perf_counter()
+        own_s = process_time()
+        busy_s = sum(getattr(core_times, kind, 0) for core_times in times for kind in kinds)
+        return cls(wall_s, own_s, busy_s)
 
     @property
     def age_s(self) -> float:
         return perf_counter() - self.wall_s
 
     def others_s_since(self, earlier: "CpuUse") -> float:
-        """The CPU seconds on our cores that went to other processes or guests."""
+        """Return the CPU seconds on our cores that went to other processes or guests."""
         return (self.busy_s - earlier.busy_s) - (self.own_s - earlier.own_s)
 
     def others_share_since(self, earlier: "CpuUse") -> float | None:
-        """The share of our cores' time that went to other processes or guests."""
+        """Return the share of our cores' time that went to other processes or guests, or None for too short a span."""
         span_s = self.wall_s - earlier.wall_s
         if span_s < MIN_SPAN_S:
             return None

@@ -8,7 +8,7 @@ import torch
 
 # A busy GPU is meant to run at its power limit, so that is its real speed.
 POWER_CAP = "power cap"
-# NVML's constants, by name. Idling and clocks that were set on purpose are not throttling.
+# The keys are the names of NVML's constants. Idling and clocks that were set on purpose are not throttling.
 _THROTTLE_REASONS = {
     "nvmlClocksThrottleReasonSwPowerCap": POWER_CAP,
     "nvmlClocksThrottleReasonHwSlowdown": "hardware slow-down",
@@ -44,9 +44,10 @@ class Gpu:
         return self._ask(self.nvml.nvmlDeviceGetTotalEnergyConsumption, self.handle)
 
     def state(self) -> GpuState:
-        nvml, handle = self.nvml, self.handle
+        nvml = self.nvml
+        handle = self.handle
         reasons = self._ask(nvml.nvmlDeviceGetCurrentClocksEventReasons, handle)
-        if reasons is None:  # drivers before 535 know it by this name
+        if reasons is None:  # Drivers before 535 know it by this name.
             reasons = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
         power_mw = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
         processes = self._ask(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
@@ -56,11 +57,12 @@ class Gpu:
             temperature_c=self._ask(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU),
             power_w=None if power_mw is None else power_mw / 1000,
             throttled_by=tuple(words for bit, words in _THROTTLE_REASONS.items() if reasons & getattr(nvml, bit)),
-            # Counted, not matched by id: in a container NVML gives the host's process ids.
+            # Processes are counted and not matched by id, since in a container NVML gives the host's ids.
             processes=None if processes is None else len(processes),
         )
 
     def _ask(self, question: Callable[..., Any], *args: Any) -> Any:
+        """Return what an NVML function answers, or None if it fails."""
         try:
             return question(*args)
         except self.nvml.NVMLError:
@@ -68,14 +70,14 @@ class Gpu:
 
 
 def gpu_for(device: torch.device) -> Gpu | None:
-    """None for a device that is not CUDA, or where NVML is missing or does not know it."""
+    """Return the device's NVML handle, or None if it is not CUDA, or NVML is missing or does not know it."""
     if device.type != "cuda":
         return None
     try:
         import pynvml
     except ImportError:
         return None
-    # By UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
+    # The GPU is found by its UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES.
     uuid = torch.cuda.get_device_properties(device).uuid
     for prefix in ("GPU", "MIG"):
         try:

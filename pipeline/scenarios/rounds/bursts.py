@@ -6,14 +6,17 @@ from functools import partial
 from pipeline.measure.clocks import Call, Clock, back_to_back_ms
 from pipeline.measure.streams import AtOnce
 
+# A burst on one stream lasts about this long.
 BURST_MS = 25.0
 # Streams start and end a burst apart from each other, which a longer one hides.
 STREAMS_BURST_MS = 150.0
 
 
 def burst_ms(call: Call, clock: Clock, latency_ms: float) -> float:
-    """The time per call in one burst of back-to-back calls."""
+    """Return the time per call in one burst of back-to-back calls."""
     if isinstance(call, AtOnce):
-        total = len(call.calls) * max(math.ceil(STREAMS_BURST_MS / latency_ms), 2)
+        calls_per_stream = max(math.ceil(STREAMS_BURST_MS / latency_ms), 2)
+        total = len(call.calls) * calls_per_stream
         return back_to_back_ms(clock, partial(call.back_to_back, total), 1) / total
-    return back_to_back_ms(clock, call, max(math.ceil(BURST_MS / latency_ms), 2))
+    calls = max(math.ceil(BURST_MS / latency_ms), 2)
+    return back_to_back_ms(clock, call, calls)

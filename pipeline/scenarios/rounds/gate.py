@@ -1,4 +1,4 @@
-"""Measuring on until a gate can tell."""
+"""Taking further rounds until the comparison with a baseline passes or fails."""
 
 from dataclasses import replace
 
@@ -8,18 +8,20 @@ from pipeline.core.stats.verdict import gate
 from pipeline.scenarios.rounds.together import Rounds
 from pipeline.workload import Workload
 
-# Each further look is another chance of a wrong call, so there are few: the budget times these.
+# Each extension gets this multiple of the time budget. There are few, since each is another chance of a wrong call.
 EXTENSIONS = (1, 2, 4)
 
 
 def decide_gate(rounds: Rounds, baseline: Workload, final: Workload, tolerance: float) -> Gate:
-    """The gate's outcome, after taking further rounds for as long as it is undecided and EXTENSIONS allow."""
-    first = rounds.settings
-    for times in EXTENSIONS:
+    """Return the gate's outcome, after taking further rounds for as long as it is undecided and EXTENSIONS allow."""
+    original = rounds.settings
+    for multiple in EXTENSIONS:
         if gate(rounds.speedup(baseline, final), tolerance) != "undecided":
             break
         progress.report("timing on, to decide the gate")
-        rounds.settings = replace(first, max_seconds=times * first.max_seconds, threshold=first.threshold / (2 * times))
+        rounds.settings = replace(
+            original, max_seconds=multiple * original.max_seconds, threshold=original.threshold / (2 * multiple)
+        )
         rounds.run((baseline, final))
-        rounds.settings = first
+        rounds.settings = original
     return gate(rounds.speedup(baseline, final), tolerance)

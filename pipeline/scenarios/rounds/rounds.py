@@ -31,10 +31,15 @@ ALIKE_WITHIN = 3.0
 COLD_CACHES_MATTER_BELOW_MS = 5.0
 # A longer call waits its lead-in out, since waking the cores again is lost in it.
 TOO_LONG_TO_DISCARD_MS = 150.0
-WARMUP_SHARE = 0.25  # of the time budget, for all records together
-HELD_UP_WARMUP_SHARE = 0.5  # if the threads waited for cores this much of a warm-up, its times may be far too long
+# The warm-ups of all records together get this share of the time budget.
+WARMUP_SHARE = 0.25
+# If the threads waited for cores this much of a warm-up, its times may be far too long.
+HELD_UP_WARMUP_SHARE = 0.5
+# Warm-up ends when times stop falling from one window of calls to the next. A window has at least this many calls.
 WARMUP_WINDOW_CALLS = 2
+# A window of short calls has enough of them to last this long.
 WARMUP_WINDOW_MS = 20.0
+# However short the calls are, a window has no more than this many.
 MAX_WARMUP_WINDOW_CALLS = 100
 
 
@@ -44,26 +49,34 @@ class TimingRecord:
 
     call: Call
     active: Callable[[], AbstractContextManager[Any]] = nullcontext
-    lead_in_ms: float = 0.0  # how long the turn before may keep the cores; calls are discarded meanwhile
-    warms_caches: bool = False  # with one more discarded call
-    # Where each round has a batch of its own: from a round's number to that batch's length and call.
+    # The turn before may keep the cores for this long, so calls are discarded meanwhile.
+    lead_in_ms: float = 0.0
+    # With this set, each turn begins with one more discarded call, which warms the caches.
+    warms_caches: bool = False
+    # Where each round has a batch of its own, this returns that batch's length and call for a round's number.
     of_round: Callable[[int], tuple[int, Call]] | None = None
-    overlaps: bool = False  # its calls can, so each turn ends with a burst
+    # This is set if calls can overlap. Each turn then ends with a burst, which measures the throughput.
+    overlaps: bool = False
     bursts_ms: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)  # of each round's batch
+    # This holds the length of each round's batch.
+    lengths: list[int] = field(default_factory=list)
     warmup_ms: list[float] = field(default_factory=list)
-    unfinished_fall: float = 0.0  # how fast its times still fell when warm-up ran out of time
-    typical_ms: float = 0.0  # a call at the end of warm-up, unless a round has shown that to be far too long
+    # This says how fast the times still fell when warm-up ran out of time.
+    unfinished_fall: float = 0.0
+    # This is the time of a call at the end of warm-up, unless a round has shown that to be far too long.
+    typical_ms: float = 0.0
     was_warm_up_held_up: bool = False
-    stalled_threads: list[int] = field(default_factory=list)  # the ids of those that waited in its last stalled turn
+    # These are the ids of the threads that waited in the last turn that stalled.
+    stalled_threads: list[int] = field(default_factory=list)
     calls_per_turn: int = 1
     turns_ms: list[list[float]] = field(default_factory=list)
-    waiting_shares: list[float] = field(default_factory=list)  # of each turn, spent waiting for a core
+    # This holds the share of each turn that was spent waiting for a core.
+    waiting_shares: list[float] = field(default_factory=list)
     page_faults: int = 0
 
     @property
     def rounds_ms(self) -> list[float]:
-        """One figure a round, since the round is the unit of evidence."""
+        """The median call of each round. The statistics count rounds, and not single calls."""
         return [median(turn) for turn in self.turns_ms]
 
 
@@ -75,9 +88,9 @@ def run_rounds(
     disturbances: Disturbances,
     headline: tuple[TimingRecord, TimingRecord] | None = None,
 ) -> None:
-    """Sample until the headline pair's ratio, else the last record's latency, is known well enough.
+    """Sample until the headline pair's ratio, or without one the last record's latency, is known well enough.
 
-    TimingRecords that were sampled before keep their samples and get more.
+    Records that were sampled before keep their samples and get more.
     """
     start = perf_counter()
     # The last goes first, so that its first call pays for whatever the process sets up once.
@@ -86,7 +99,8 @@ def run_rounds(
             _warm_up(record, clock, disturbances, WARMUP_SHARE * settings.max_seconds / len(records))
     _plan_turns(records)
 
-    turns, earlier = records[0].turns_ms, len(disturbances.held_up)
+    turns = records[0].turns_ms
+    held_up_before = len(disturbances.held_up)
 
     def headline_interval() -> Interval:
         disturbed = disturbances.disturbed(len(turns))
@@ -98,7 +112,7 @@ def run_rounds(
     rule = StoppingRule(settings.threshold, settings.max_seconds, _rounds_for(settings.min_calls, records))
 
     def finished() -> bool:
-        lost_s = list(disturbances.held_up.values())[earlier:]
+        lost_s = list(disturbances.held_up.values())[held_up_before:]
         if not rule.finished(len(turns), perf_counter() - start, headline_interval, lost_s):
             return False
         has_enough = undisturbed(turns, disturbances.disturbed(len(turns))) is not None
@@ -122,10 +136,12 @@ def run_rounds(
 
 
 def _warm_up(record: TimingRecord, clock: Clock, disturbances: Disturbances, max_seconds: float) -> None:
+    """Call the record until its times stop falling or `max_seconds` have passed, and note its typical time."""
     times = record.warmup_ms
     with record.active():
         times.append(clock.time_ms(record.call))
-        deadline, waits = perf_counter() + max_seconds, disturbances.waits()
+        deadline = perf_counter() + max_seconds
+        waits = disturbances.waits()
         while True:
             times.append(clock.time_ms(record.call))
             window = max(WARMUP_WINDOW_CALLS, _calls_in(WARMUP_WINDOW_MS, times[-1], MAX_WARMUP_WINDOW_CALLS))
@@ -141,7 +157,7 @@ def _warm_up(record: TimingRecord, clock: Clock, disturbances: Disturbances, max
 
 
 def _plan_turns(records: Sequence[TimingRecord]) -> None:
-    """TimingRecords of like speed get turns of one shape.
+    """Set how many calls each record makes in a turn. Records of like speed get turns of one shape.
 
     Later calls in a turn run warmer, so a side with one call more would look up to 3% faster.
     """
@@ -151,7 +167,8 @@ def _plan_turns(records: Sequence[TimingRecord]) -> None:
             fastest_ms = record.typical_ms
         previous_ms = record.typical_ms
         record.calls_per_turn = _calls_in(MIN_TURN_MS, fastest_ms, MAX_CALLS_PER_TURN)
-        record.warms_caches |= fastest_ms < COLD_CACHES_MATTER_BELOW_MS
+        if fastest_ms < COLD_CACHES_MATTER_BELOW_MS:
+            record.warms_caches = True
 
 
 def _correct_typical_times(records: Sequence[TimingRecord]) -> bool:
@@ -166,64 +183,72 @@ def _correct_typical_times(records: Sequence[TimingRecord]) -> bool:
         latest_ms = median(record.turns_ms[-1])
         is_shorter_input = bool(record.lengths) and record.lengths[-1] < record.lengths[0]
         if ALIKE_WITHIN * latest_ms < record.typical_ms and not is_shorter_input:
-            record.typical_ms, is_corrected = latest_ms, True
+            record.typical_ms = latest_ms
+            is_corrected = True
     return is_corrected
 
 
 def _rounds_for(calls: int, records: Sequence[TimingRecord]) -> int:
     """Return after how many rounds in all each record will have made this many timed calls."""
-    more = [math.ceil((calls - sum(map(len, c.turns_ms))) / c.calls_per_turn) for c in records]
-    return len(records[0].turns_ms) + max(more)
+    further_rounds = []
+    for record in records:
+        calls_made = sum(len(turn) for turn in record.turns_ms)
+        further_rounds.append(math.ceil((calls - calls_made) / record.calls_per_turn))
+    return len(records[0].turns_ms) + max(further_rounds)
 
 
 def _calls_in(duration_ms: float, call_ms: float, most: int) -> int:
+    """Return how many calls fill the duration, up to `most`."""
     return most if call_ms * most <= duration_ms else math.ceil(duration_ms / call_ms)
 
 
 def _take_turn(record: TimingRecord, clock: Clock, disturbances: Disturbances) -> None:
+    """Make the record's discarded calls, then its timed ones and any burst, and note whether they were held up."""
     with record.active():
-        round_ = len(record.turns_ms)
+        round_index = len(record.turns_ms)
         if record.of_round:
-            record.call = _rehearsed(record, round_, clock)
+            record.call = _rehearse_round(record, round_index, clock)
         lead_in_ends = perf_counter() + record.lead_in_ms / 1000
         if record.lead_in_ms and record.typical_ms > TOO_LONG_TO_DISCARD_MS:
             sleep(record.lead_in_ms / 1000)
         while perf_counter() < lead_in_ends:
             clock.time_ms(record.call)
-        start, waits = perf_counter(), disturbances.waits()
+        start = perf_counter()
+        waits = disturbances.waits()
         if record.warms_caches:
             clock.time_ms(record.call)
         if record.of_round:
-            record.call = record.of_round(round_)[1]
+            record.call = record.of_round(round_index)[1]
         faults_before = page_faults()
         record.turns_ms.append([clock.time_ms(record.call) for _ in range(record.calls_per_turn)])
         record.page_faults += page_faults() - faults_before
         whole_ms = 1000 * (perf_counter() - start)
         record.waiting_shares.append(disturbances.turn_ended(waits, sum(record.turns_ms[-1]), whole_ms))
         if record.overlaps:
-            waits, start = disturbances.waits(), perf_counter()
+            waits = disturbances.waits()
+            start = perf_counter()
             record.bursts_ms.append(burst_ms(record.call, clock, median(record.turns_ms[-1])))
             whole_ms = 1000 * (perf_counter() - start)
             disturbances.turn_ended(waits, whole_ms, whole_ms)
 
 
-def _rehearsed(record: TimingRecord, round_: int, clock: Clock) -> Call:
-    """The call to discard before this round's batch is timed, which is that of the round before.
+def _rehearse_round(record: TimingRecord, round_index: int, clock: Clock) -> Call:
+    """Prepare for this round's batch, and return the call to discard before it, which is that of the round before.
 
     A service has met every length, so a new one is called once first. But it seldom gets one length twice in a row,
     which an engine answers sooner.
     """
     assert record.of_round
-    length, call = record.of_round(round_)
+    length, call = record.of_round(round_index)
     if length not in record.lengths and record.typical_ms < TOO_LONG_TO_DISCARD_MS:
         clock.time_ms(call)
     record.lengths.append(length)
-    return record.of_round(round_ - 1)[1]
+    return record.of_round(round_index - 1)[1]
 
 
 @contextmanager
 def _no_garbage_collection() -> Iterator[None]:
-    """A full collection of torch's objects takes longer than many a call, and lands on any one."""
+    """Turn the garbage collector off, since a full collection outlasts many a call, and can land on any of them."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

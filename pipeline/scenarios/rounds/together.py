@@ -38,15 +38,17 @@ class Rounds:
     _records: dict[Workload, TimingRecord] = field(default_factory=dict)
     _clocks: dict[torch.device, Clock] = field(default_factory=dict)
     _disturbances: dict[torch.device, Disturbances] = field(default_factory=lambda: defaultdict(Disturbances))
-    # Unseeded: were the order the same in each process, a quirk of it would pass for a result.
+    # This has no seed. Were the order the same in each process, a quirk of it would pass for a result.
     _rng: random.Random = field(default_factory=random.Random)
 
     def run(self, headline: tuple[Workload, Workload] | None = None) -> None:
-        """Take rounds, or more rounds."""
+        """Take rounds on each device. Calling it again adds more rounds to those already taken."""
         main = self.workloads[-1].device
         # The main device goes last, so that what is measured afterwards finds it warm.
-        for device in sorted({w.device for w in self.workloads}, key=lambda device: device == main):
-            group = [self.record_of(w) for w in self.workloads if w.device == device]
+        devices = {workload.device for workload in self.workloads}
+        for device in sorted(devices, key=lambda device: device == main):
+            group = [self.record_of(workload) for workload in self.workloads if workload.device == device]
+            # A shared record keeps its last place, so that the final workload's record stays last.
             records = list(dict.fromkeys(reversed(group)))[::-1]
             if device != main:
                 brief = replace(self.settings, max_seconds=OTHER_DEVICE_SHARE * self.settings.max_seconds, min_calls=0)
@@ -57,18 +59,19 @@ class Rounds:
             run_rounds(records, self.clock(device), self.settings, self._rng, self._disturbances[device], pair)
             self.others_cpu_share = CpuUse.now().others_share_since(before)
         for record in self._records.values():
-            if record.of_round:  # what is measured afterwards gets a batch of the median length
+            if record.of_round:
+                # What is measured afterwards gets a batch of the median length.
                 with record.active():
                     record.call = record.of_round(0)[1]
 
     def record_of(self, workload: Workload) -> TimingRecord:
-        """Workloads that do the same work share one record, and so their samples."""
+        """Return the workload's record, creating it on first use. Workloads that do the same work share one."""
         for known, record in self._records.items():
             if known.does_same_work_as(workload):
                 return record
         lead_in_ms = SPINNING_MS if workload.device.type == "cpu" and self._any_has_own_threads(workload.device) else 0
         # The first call after a change of thread count starts threads and chooses kernels again.
-        threads_change = len({w.flags.threads for w in self.workloads}) > 1
+        threads_change = len({other.flags.threads for other in self.workloads}) > 1
         with workload.active():
             of_round = _calls_by_round(workload) if workload.real_batches else None
             call = of_round(0)[1] if of_round else Streams(workload).bind(workload.inputs)
@@ -79,12 +82,14 @@ class Rounds:
         return self._records.setdefault(workload, record)
 
     def _any_has_own_threads(self, device: torch.device) -> bool:
+        """Return whether any workload on the device runs in several streams, or in an engine's own threads."""
+        on_device = [workload for workload in self.workloads if workload.device == device]
         return any(
-            w.streams > 1 or (w.engine and w.engine.has_own_threads) for w in self.workloads if w.device == device
+            workload.streams > 1 or (workload.engine and workload.engine.has_own_threads) for workload in on_device
         )
 
     def clock(self, device: torch.device) -> Clock:
-        """One for all workloads on the device, so that both sides of a ratio are on one kind."""
+        """Return the clock that all workloads on the device share, so that both sides of a ratio are timed alike."""
         if device not in self._clocks:
             self._clocks[device] = clock_for(
                 device,
@@ -94,15 +99,19 @@ class Rounds:
         return self._clocks[device]
 
     def timing(self, workload: Workload) -> Timing:
-        """The workload's samples and estimates."""
-        record, clock = self.record_of(workload), self.clock(workload.device)
+        """Return the workload's samples and estimates."""
+        record = self.record_of(workload)
+        clock = self.clock(workload.device)
         latency = quantile_interval(record.rounds_ms)
         calls = [call for turn in record.turns_ms for call in turn]
         bursts = record.bursts_ms
         disturbed = self._disturbed_rounds(workload)
         quiet_rounds = undisturbed(record.rounds_ms, disturbed)
         quiet_turns = undisturbed(record.turns_ms, disturbed)
-        quiet_calls = undisturbed(bursts, disturbed) if bursts else [c for turn in quiet_turns or () for c in turn]
+        if bursts:
+            quiet_calls = undisturbed(bursts, disturbed)
+        else:
+            quiet_calls = [call for turn in quiet_turns or () for call in turn]
         return Timing(
             device=str(workload.device),
             clock=clock.name,
@@ -121,7 +130,9 @@ class Rounds:
         )
 
     def _disturbed_rounds(self, workload: Workload) -> list[int] | None:
-        disturbances, rounds = self._disturbances[workload.device], len(self.record_of(workload).turns_ms)
+        """Return the rounds that other processes disturbed, or None if this system cannot tell."""
+        disturbances = self._disturbances[workload.device]
+        rounds = len(self.record_of(workload).turns_ms)
         if disturbances.can_tell:
             return disturbances.disturbed(rounds)
         if workload.device.type == "cpu" and was_starved(self.others_cpu_share, torch.get_num_threads()):
@@ -145,7 +156,7 @@ class Rounds:
         return unpaired(self._host_latency(before), self._host_latency(after), scale)
 
     def _host_latency(self, workload: Workload) -> Interval:
-        """Latency on the host's clock, the only kind that two devices share."""
+        """Return the latency on the host's clock, the only kind that two devices share."""
         record = self.record_of(workload)
         if self.clock(workload.device).name != "cuda_events":
             return quantile_interval(record.rounds_ms)
@@ -155,10 +166,11 @@ class Rounds:
 
 
 def _calls_by_round(workload: Workload) -> Callable[[int], tuple[int, Call]]:
+    """Return a function that gives the length of a round's batch, and the call on that batch."""
     streams = Streams(workload)
 
-    def of_round(round_: int) -> tuple[int, Call]:
-        inputs = workload.inputs_of_round(round_)
+    def of_round(round_index: int) -> tuple[int, Call]:
+        inputs = workload.inputs_of_round(round_index)
         return length_of(inputs, workload.length_axes) or 0, streams.bind(inputs)
 
     return of_round

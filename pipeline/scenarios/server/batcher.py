@@ -9,21 +9,25 @@ from time import perf_counter
 
 from pipeline.scenarios.server.model_server import Answer, ModelServer
 
-Request = tuple[int, int]  # its id, and its sample's index
-# Is given the ids of requests that have ended, and their answers; or None, if they were given up.
+# A request is its id and the index of its sample.
+Request = tuple[int, int]
+# This callback gets the ids of requests that have ended, and their answers, or None if they were given up.
 Complete = Callable[[Sequence[int], Sequence[Answer] | None], None]
 
 
 class Batcher:
-    """Every request that is submitted before `close` is completed exactly once, whatever the model does."""
+    """A request queue. Each request submitted before `close` is completed exactly once, whatever the model does."""
 
     def __init__(self, server: ModelServer, complete: Complete) -> None:
-        self._server, self._complete = server, complete
+        self._server = server
+        self._complete = complete
         self._queue: SimpleQueue[Request | None] = SimpleQueue()
         self._give_up_at = math.inf
-        self._failed, self._closing = False, threading.Lock()
+        self._failed = False
+        self._closing = threading.Lock()
         self.batch_sizes: list[int] = []
-        self.backlog = 0  # of requests, when it was closed
+        # This many requests were waiting when the batcher was closed.
+        self.backlog = 0
 
     def submit(self, ids: Sequence[int], indices: Sequence[int]) -> None:
         """Queue these requests."""
@@ -31,8 +35,9 @@ class Batcher:
             self._queue.put(request)
 
     def close(self, patience_s: float) -> None:
-        """No more will come. Those that still wait after `patience_s` are given up."""
-        self.backlog, self._give_up_at = self._queue.qsize(), perf_counter() + patience_s
+        """Signal that no more requests will come. Those that still wait after `patience_s` are given up."""
+        self.backlog = self._queue.qsize()
+        self._give_up_at = perf_counter() + patience_s
         with self._closing:
             self._queue.put(None)
             if self._failed:
@@ -43,7 +48,11 @@ class Batcher:
         self._server.streams.each(self._serve_in)
 
     def _serve_in(self, stream: int) -> None:
-        while not self._failed and (requests := self._next_batch()):
+        """Answer batches in this stream until the queue ends or the model fails in any stream."""
+        while not self._failed:
+            requests = self._next_batch()
+            if not requests:
+                break
             ids, indices = zip(*requests, strict=True)
             answers = None
             try:
@@ -59,17 +68,21 @@ class Batcher:
                 self._complete(ids, answers)
 
     def _next_batch(self) -> list[Request]:
-        requests, request = [], self._queue.get()
+        """Wait for a request, and return it with those behind it, up to a full batch. At the end, return none."""
+        requests = []
+        request = self._queue.get()
         with suppress(Empty):
             while request is not None:
                 requests.append(request)
                 if len(requests) == self._server.largest_batch:
                     return requests
                 request = self._queue.get_nowait()
-            self._queue.put(None)  # the end, which every stream must see
+            # None marks the end, and goes back on the queue because every stream must see it.
+            self._queue.put(None)
         return requests
 
     def _give_up_all(self) -> None:
+        """Complete every waiting request without an answer, and mark the end of the queue."""
         with suppress(Empty):
             while True:
                 if request := self._queue.get_nowait():

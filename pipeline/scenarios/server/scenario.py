@@ -19,16 +19,19 @@ from pipeline.scenarios.server.service_times import service_times
 from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs
 
-# Of `measure.max_seconds`, for each of the two service times.
+# Each of the two service times is measured for this share of `measure.max_seconds`.
 SERVICE_SHARE = 0.05
 
 
 def under_arrivals(setup: Workload, final: Workload, settings: Settings, deadline: float = math.inf) -> Measurement:
     """Return the `server.*` figures of the final workload."""
     progress.report("warming the server up")
-    real, measure, limit_ms = _real_samples(setup, final, settings), settings.measure, settings.latency_limit_ms
+    real = _real_samples(setup, final, settings)
+    measure = settings.measure
+    limit_ms = settings.latency_limit_ms
     gc.collect()
-    gc.freeze()  # as a service would, so that no collection has the whole model to look through
+    # A service would freeze too, so that no collection has the whole model to look through.
+    gc.freeze()
     with final.active():
         server = ModelServer(final, real or timed_samples(final))
         times = service_times(server, SERVICE_SHARE * measure.max_seconds)
@@ -40,7 +43,8 @@ def under_arrivals(setup: Workload, final: Workload, settings: Settings, deadlin
             run: LoadRun | None = finder.at(settings.rate)
         else:
             finder.search(THOROUGH)
-            run = next(reversed(finder.serving.held(limit_ms)), None) or finder.serving.first_miss(limit_ms)
+            held = finder.serving.held(limit_ms)
+            run = held[-1] if held else finder.serving.first_miss(limit_ms)
     facts = {"server.valid": str(bool(run and run.valid)).lower(), "server.samples": "real" if real else "random"}
     if limit_ms and finder.serving.held(limit_ms):
         facts["server.never_missed"] = str(finder.serving.first_miss(limit_ms) is None).lower()
@@ -55,11 +59,15 @@ def under_arrivals(setup: Workload, final: Workload, settings: Settings, deadlin
 
 
 def _real_samples(setup: Workload, final: Workload, settings: Settings) -> list[Inputs]:
+    """Return samples of `data.eval`, or else of `data.calibration`, or none if the job has neither."""
     data = settings.data
-    for key, text in (("data.eval", None if data.evaluate else data.eval), ("data.calibration", data.calibration)):
-        if text:
-            return real_samples(final, open_dataset(key, text, setup, data, settings.project))
-    return []
+    if data.eval and not data.evaluate:
+        dataset = open_dataset("data.eval", data.eval, setup, data, settings.project)
+    elif data.calibration:
+        dataset = open_dataset("data.calibration", data.calibration, setup, data, settings.project)
+    else:
+        return []
+    return real_samples(final, dataset)
 
 
 def _figures(finder: RateFinder, run: LoadRun | None, is_rate_given: bool) -> dict[str, float]:
@@ -67,15 +75,18 @@ def _figures(finder: RateFinder, run: LoadRun | None, is_rate_given: bool) -> di
     if run:
         names = ("rate", "requests", "latency_mean_ms", "latency_p50_ms", "latency_p99_ms", "mean_batch")
         figures |= {name: getattr(run, name) for name in names}
-    if run and finder.limit_ms and (most := finder.serving.max_rate(finder.limit_ms)):
-        figures |= most.figures("max_rate")
+    max_rate = finder.serving.max_rate(finder.limit_ms) if run and finder.limit_ms else None
+    if run and max_rate:
+        figures |= max_rate.figures("max_rate")
         if is_rate_given:
-            figures |= most.times(1 / run.rate).figures("headroom")
+            figures |= max_rate.times(1 / run.rate).figures("headroom")
     return {f"server.{name}": float(value) for name, value in figures.items()}
 
 
 def _findings(finder: RateFinder) -> Iterator[Finding]:
-    if shares := [run.others_cpu_share or 0 for run in finder.runs if run.is_disturbed]:
+    """Yield a finding if other processes disturbed any of the runs."""
+    shares = [run.others_cpu_share or 0 for run in finder.runs if run.is_disturbed]
+    if shares:
         yield Finding(
             "disturbed_load",
             f"Other work took up to {max(shares):.0%} of the CPU in {len(shares)} of {len(finder.runs)} runs under "
@@ -84,6 +95,7 @@ def _findings(finder: RateFinder) -> Iterator[Finding]:
 
 
 def _notes(finder: RateFinder, run: LoadRun | None, final: Workload) -> Iterator[str]:
+    """Yield notes on a search or run that ended early, a limit that no rate holds, and the effect of padding."""
     times = finder.times
     if finder.was_cut_short:
         yield "The search for the highest rate ended early, to keep within timeout_seconds or --minutes."

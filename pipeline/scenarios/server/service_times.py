@@ -16,13 +16,16 @@ MOST_SIZES_WARMED = 32
 
 @dataclass(frozen=True)
 class ServiceTimes:
-    """Of calls with every stream busy."""
+    """The times of a server's calls while every stream is busy."""
 
-    singles_ms: Sequence[float]  # for batches of one
-    fulls_ms: Sequence[float]  # and for the largest
+    # These are the times of batches of one.
+    singles_ms: Sequence[float]
+    # These are the times of batches of the largest size.
+    fulls_ms: Sequence[float]
     largest_batch: int
     streams: int
-    capacity: Interval  # requests per second, in full batches
+    # The server answers this many requests per second in full batches.
+    capacity: Interval
 
     @property
     def single_ms(self) -> float:
@@ -35,17 +38,20 @@ class ServiceTimes:
 
 
 def service_times(server: ModelServer, seconds: float) -> ServiceTimes:
-    """Each of its two sizes is timed for `seconds`."""
-    largest, streams = server.largest_batch, len(server.streams.sessions)
+    """Warm the server up, then time full batches and batches of one for `seconds` each."""
+    largest = server.largest_batch
+    streams = len(server.streams.sessions)
     rng = random.Random(0)
 
     def call_ms(stream: int, size: int) -> float:
-        indices, start = rng.choices(range(server.sample_count), k=size), perf_counter()
+        indices = rng.choices(range(server.sample_count), k=size)
+        start = perf_counter()
         server.answer(stream, indices)
         return 1000 * (perf_counter() - start)
 
     def busy_ms(size: int) -> list[float]:
-        end, times = perf_counter() + seconds, list[float]()
+        end = perf_counter() + seconds
+        times: list[float] = []
 
         def keep_calling(stream: int) -> None:
             while perf_counter() < end or len(times) < BLOCKS:
@@ -55,8 +61,10 @@ def service_times(server: ModelServer, seconds: float) -> ServiceTimes:
         return times
 
     # Where lengths vary, nearly every batch has a new shape anyway.
-    sizes = sorted({*range(1, min(largest, 2 if server.lengths_vary else MOST_SIZES_WARMED) + 1), largest})
-    for stream in range(streams):  # one after another, since what an engine prepares is for all of its streams
+    most_sizes = 2 if server.lengths_vary else MOST_SIZES_WARMED
+    sizes = sorted({*range(1, min(largest, most_sizes) + 1), largest})
+    # The streams go one after another, since what an engine prepares is for all of them.
+    for stream in range(streams):
         for size in sizes if stream == 0 else {1, largest}:
             call_ms(stream, size)
     server.streams.each(lambda stream: [call_ms(stream, size) for size in (1, largest)])

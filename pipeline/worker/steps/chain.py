@@ -17,11 +17,11 @@ from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, sketches, state_of, with_code, with_identity
 from pipeline.models.probe import call_model
 from pipeline.workload import Workload
-from pipeline.workload.tensors import tensors_in, to_device, with_tensors
+from pipeline.workload.tensors import Inputs, tensors_in, to_device, with_tensors
 
 
 def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
-    """Each active stage's name and workload, in order."""
+    """Run the active stages in order, and yield each one's name and workload."""
     workload = None
     for name in settings.active_stages:
         progress.report(name)
@@ -30,16 +30,18 @@ def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
 
 
 def final_workload(settings: Settings) -> Workload:
-    """The last stage's workload. Earlier ones are let go as it proceeds."""
-    return deque(run_stages(settings), maxlen=1)[0][1]
+    """Run the stages and return the last one's workload. Earlier ones are let go as it proceeds."""
+    _, workload = deque(run_stages(settings), maxlen=1).pop()
+    return workload
 
 
 def reference_of(chain: dict[str, Workload], settings: Settings) -> Workload:
-    """The model as it was built, on the final device with the final batch size.
+    """Return the model as it was built, on the final device with the final batch size.
 
     In the usual order that is the batching stage's workload; in any other it is made for the purpose.
     """
-    reference, in_order = chain["setup"], True
+    reference = chain["setup"]
+    in_order = True
     for name, workload in list(chain.items())[1:]:
         if name in PLACING_STAGES:
             reference = workload if in_order else apply_stage(name, reference, settings)
@@ -58,7 +60,7 @@ class Stage:
 
 
 def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Workload:
-    """Run one stage. A user's own fails the job if it changes the workload that it was given."""
+    """Run one stage and return its workload. Raises UserError if a user's stage changes the one that it was given."""
     stage = resolve_stage(name, settings)
     before = None if stage.is_built_in or workload is None else state_of(workload)
     with workload.source.scope() if workload else nullcontext():
@@ -79,31 +81,47 @@ def apply_stage(name: str, workload: Workload | None, settings: Settings) -> Wor
             f"Stage {name} has reshaped the inputs, which were timed as they are."
         )
     result = with_code(result, stage.code_digest, settings.options(name))
-    return with_identity(result, Identity(behaviour={f"stage.{name}": _behaviour(result)}))
+    return with_identity(result, Identity(behaviour={f"stage.{name}": _output_sketches(result)}))
 
 
-def _behaviour(workload: Workload) -> list[Sketch]:
-    """On the same input for every batch size, unless a stage has changed what the inputs are."""
-    inputs, fresh = workload.one_sample().inputs, to_device(workload.make_inputs(1), workload.device)
-    if [(t.shape, t.dtype) for t in tensors_in(fresh)] == [(t.shape, t.dtype) for t in tensors_in(inputs)]:
+def _output_sketches(workload: Workload) -> list[Sketch]:
+    """Return sketches of the workload's outputs, by which a change in a user's stage is recognised.
+
+    The input is the same for every batch size, unless a stage has changed what the inputs are.
+    """
+    inputs = workload.one_sample().inputs
+    fresh = to_device(workload.make_inputs(1), workload.device)
+    if _shapes_and_types(fresh) == _shapes_and_types(inputs):
         inputs = with_tensors(inputs, tensors_in(fresh))
     with seeded(0):
         try:
             return sketches(call_model(workload, inputs))
-        except ModelFault:  # the stage has tied it to its batch size
+        except ModelFault:  # The stage has tied the model to its batch size.
             return sketches(call_model(workload, workload.inputs))
 
 
+def _shapes_and_types(inputs: Inputs) -> list[tuple[object, ...]]:
+    return [(tensor.shape, tensor.dtype) for tensor in tensors_in(inputs)]
+
+
 def resolve_stage(name: str, settings: Settings) -> Stage:
-    """A function gets the workload and the options; a class is built from the options and then called."""
-    spec = settings.stage[name]["_target_"]
-    target, folder = load_callable(f"stage.{name}._target_", spec, settings.project)
-    signature, options = inspect.signature(target), settings.options(name)
+    """Return the named stage, ready to be called. Raises UserError if its options do not fit its target.
+
+    A function gets the workload and the options; a class is built from the options and then called.
+    """
+    target_name = settings.stage[name]["_target_"]
+    target, folder = load_callable(f"stage.{name}._target_", target_name, settings.project)
+    signature = inspect.signature(target)
+    options = settings.options(name)
     is_class = inspect.isclass(target)
     if "settings" in signature.parameters:
         options["settings"] = settings
     try:
-        signature.bind(*([] if is_class else [None]), **options)
+        if is_class:
+            signature.bind(**options)
+        else:
+            # None stands in for the workload.
+            signature.bind(None, **options)
     except TypeError as error:
         unknown = next((key for key in options if key not in signature.parameters), "")
         hint = did_you_mean(unknown, signature.parameters) or " Correct its options."
@@ -112,6 +130,6 @@ def resolve_stage(name: str, settings: Settings) -> Stage:
     def call(workload: Workload | None) -> Any:
         return target(**options)(workload) if is_class else target(workload, **options)
 
-    if spec.startswith("pipeline.stages."):
+    if target_name.startswith("pipeline.stages."):
         return Stage(call, True, "")
-    return Stage(folder.wrap(call), False, digest(spec, folder.digest(target)))
+    return Stage(folder.wrap(call), False, digest(target_name, folder.digest(target)))

@@ -53,7 +53,9 @@ def diagnose(
     state = None
     if final.device.type != "cpu":
         load = under_load(final, gpu_for(final.device), min(timing.bursts_ms))
-        state, figures = load.state, figures | load.figures | transfer_figures(final)
+        state = load.state
+        figures |= load.figures
+        figures |= transfer_figures(final)
     facts = {"gpu.held_down_by": ", ".join(state.throttled_by)} if state and state.throttled_by else {}
     figures["peak_memory_mb"], outputs = peak_memory(final)
     figures |= _size_and_work(measurement, final, original_weights)
@@ -67,18 +69,21 @@ def diagnose(
     )
     if "timing_audit" not in settings.stages:
         return measurement
-    return _audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
+    return _with_audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
 
 
 def _size_and_work(measurement: Measurement, final: Workload, original_weights: int) -> dict[str, float | None]:
-    left = sum(layer.weights - layer.zeros for layer in measurement.layers)
-    engine, in_torch = final.engine, final.replace(engine=None)
-    size, sparse_size = sum(file.stat().st_size for file in engine.files) if engine else 0, None
+    """Return the figures of the final workload's size and arithmetic. Those that are unknown are None."""
+    nonzero_weights = sum(layer.weights - layer.zeros for layer in measurement.layers)
+    in_torch = final.replace(engine=None)
+    size = sum(file.stat().st_size for file in final.engine.files) if final.engine else 0
+    sparse_size = None
     if final.module is not None:
-        size, sparse_size = size_bytes(stored_tensors(final.module)), sparse_size_bytes(final.model) / BYTES_PER_MB
+        size = size_bytes(stored_tensors(final.module))
+        sparse_size = sparse_size_bytes(final.model) / BYTES_PER_MB
     return {
         "parameters": sum(parameter.numel() for parameter in final.model.parameters()),
-        "pruned_fraction": 1 - left / original_weights if original_weights and measurement.layers else None,
+        "pruned_fraction": 1 - nonzero_weights / original_weights if original_weights and measurement.layers else None,
         "size_mb": size / BYTES_PER_MB if size or final.module is not None else None,
         "sparse_size_mb": sparse_size,
         "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
@@ -86,30 +91,44 @@ def _size_and_work(measurement: Measurement, final: Workload, original_weights: 
 
 
 def _matmul_audit(device: torch.device, settings: Settings, sweep: str) -> audit.MatmulAudit:
-    """It does not depend on the model, so a sweep's jobs share one for each host, device and thread count."""
+    """Return the timing of matrix products on the device.
+
+    It does not depend on the model, so a sweep's jobs share one for each host, device and thread count.
+    """
     options = AuditOptions(**settings.options("timing_audit"))
 
     def fill(entry: Path) -> None:
         (entry / "audit.json").write_bytes(msgspec.json.encode(audit.audit_matmul(device, options)))
 
     if sweep:
-        with suppress(OSError, UnwritableCache):  # a plain job must not need a cache that it can write
-            entry = settings.project.cache.entry(
-                "audits", (sweep, str(device), describe_hardware(device), options), fill
-            )
+        # A plain job must not need a cache that it can write.
+        with suppress(OSError, UnwritableCache):
+            key = (sweep, str(device), describe_hardware(device), options)
+            entry = settings.project.cache.entry("audits", key, fill)
             return msgspec.json.decode((entry / "audit.json").read_bytes(), type=audit.MatmulAudit)
     return audit.audit_matmul(device, options)
 
 
-def _audit(
+def _largest_denormal_share(rounds: Rounds) -> float:
+    """Return the largest share of denormal weights in any model that was timed on the CPU.
+
+    The reference counts too: were its weights denormal, zeroing them would pass for a gain.
+    """
+    models = {workload.model for workload in rounds.workloads if workload.device.type == "cpu"}
+    return max((denormal_share(model) for model in models), default=0)
+
+
+def _with_audit(
     measurement: Measurement,
     rounds: Rounds,
     matmul: audit.MatmulAudit,
     settings: Settings,
     gpu: GpuState | None,
 ) -> Measurement:
+    """Return the measurement with the timing audit's figures, findings and notes added."""
     final = rounds.workloads[-1]
-    timing, record = measurement.timings[measurement.stages[-1].timing], rounds.record_of(final)
+    timing = measurement.timings[measurement.stages[-1].timing]
+    record = rounds.record_of(final)
     if final.device.type == "cpu":
         clocks = audit.on_cpu(timing.latency_ms.estimate)
     else:
@@ -128,12 +147,7 @@ def _audit(
         gpu=gpu,
         page_faults_per_call=record.page_faults / len(timing.calls_ms),
         pinned=settings.allocator == "pinned",
-        # The reference too: were its weights denormal, zeroing them would pass for a gain.
-        denormal_share=max(
-            map(denormal_share, {w.model for w in rounds.workloads if w.device.type == "cpu"}), default=0
-        )
-        if final.device.type == "cpu"
-        else 0,
+        denormal_share=_largest_denormal_share(rounds) if final.device.type == "cpu" else 0,
         matmul_share=figures.get("matmul_share"),
         narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
     )

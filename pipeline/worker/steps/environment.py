@@ -13,12 +13,15 @@ from pipeline.worker.steps.plug_ins import packages_to_record
 
 
 def device_of(settings: Settings) -> torch.device:
-    """The device that the job ends on: the CPU, if `gpu_move` is not among its stages."""
+    """Return the device that the job ends on, which is the CPU if `gpu_move` is not among its stages."""
     return resolve_device(settings.device if "gpu_move" in settings.stages else "cpu")
 
 
 def prepare_process(settings: Settings) -> tuple[Settings, Environment]:
-    """Returns the settings as they turned out: no `auto`, and nothing that was asked for in vain."""
+    """Set this process up for the job, and return the settings as they turned out, and the environment.
+
+    Those settings have the device, threads, allocator and batch size that are really used.
+    """
     pinned = settings.allocator == "pinned" and pin_allocator()
     default_threads = torch.get_num_threads()
     if settings.threads is not None:

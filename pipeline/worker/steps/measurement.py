@@ -29,7 +29,7 @@ from pipeline.workload.tensors import tensors_in
 # A job that optimises nothing has no speed-up to resolve, and longer would not steady its absolute
 # times, which move with the machine's load. It gets this share of the time budget.
 UNOPTIMISED_SHARE = 0.3
-# And this share if another job of the sweep times the same workloads, since the one scale pools the two.
+# It gets this share if another job of the sweep times the same workloads, since their timings are pooled.
 POOLED_SHARE = 0.1
 # Dense kernels do the same arithmetic on zeros, so a job that only zeroes weights has little to resolve either.
 ONLY_ZEROS_SHARE = 0.5
@@ -46,12 +46,14 @@ def measure_together(
     cutoffs: Cutoffs = Cutoffs(),
 ) -> Measurement:
     """Time every stage's workload and any baseline in the same rounds, then diagnose and score the last."""
-    final, reference = chain[settings.active_stages[-1]], reference_of(chain, settings)
+    final = chain[settings.active_stages[-1]]
+    reference = reference_of(chain, settings)
     others = {"reference": reference}
     if other_version := settings.of_baseline():
         try:
             others["baseline"] = final_workload(other_version)
-        except UserError as error:  # not Unsupported, since a skip would pass for a gate that holds
+        except UserError as error:
+            # Unsupported becomes a plain UserError here, since a skip would pass for a gate that holds.
             raise UserError(f"The gate has nothing to compare with. The baseline: {error}") from error
     baseline = others.get("baseline")
 
@@ -60,13 +62,14 @@ def measure_together(
     measure = replace(settings.measure, max_seconds=share * settings.measure.max_seconds)
     if not settings.scenario_type.counts_calls_in_rounds:
         measure = replace(measure, min_calls=0)
-    timed, why_not_all = _worth_timing(chain)
+    timed, notes_on_untimed = _worth_timing(chain)
     rounds = Rounds([*others.values(), *timed.values()], measure)
     try:
-        rounds.run((baseline, final) if baseline else _headline([*timed.values()], reference))
+        rounds.run((baseline, final) if baseline else _headline_pair([*timed.values()], reference))
     except Exception as error:
         if not is_out_of_memory(error):
-            call_model(reference, reference.inputs)  # says so, if the model fails as it was brought
+            # If the model fails even as it was brought, this raises an error that says so.
+            call_model(reference, reference.inputs)
         raise
     gate = decide_gate(rounds, baseline, final, settings.baseline.tolerance) if baseline else None
     speedup = rounds.speedup(reference, final)
@@ -80,13 +83,17 @@ def measure_together(
     measurement = measurement.plus(output_error(final, reference, settings))
     measurement = measurement.plus(held_out_loss(chain["setup"], final, reference, settings, speedup, cutoffs))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
-    notes = notes_on_zeros(measurement.stages, final.engine, _shapes(final) == _shapes(reference))
-    return measurement.plus(Measurement(notes=[*why_not_all, *notes]))
+    notes = notes_on_zeros(measurement.stages, final.engine, _parameter_shapes(final) == _parameter_shapes(reference))
+    return measurement.plus(Measurement(notes=[*notes_on_untimed, *notes]))
 
 
 def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list[str]]:
-    """Without the stages before `gpu_move` if the CPU is very slow at them, or fails; and a note if so."""
-    first, final = chain["setup"], next(reversed(chain.values()))
+    """Return the stages to be timed, and a note if some are left out.
+
+    The stages before `gpu_move` are left out if the model is very slow on the CPU, or fails there.
+    """
+    first = chain["setup"]
+    final = next(reversed(chain.values()))
     if first.device == final.device:
         return chain, []
     try:
@@ -101,17 +108,21 @@ def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list
 
 
 def _budget_share(chain: dict[str, Workload], reference: Workload, settings: Settings, pooled: bool) -> float:
+    """Return the share of `measure.max_seconds` that this job's rounds get."""
     final = chain[settings.active_stages[-1]]
     if settings.scenario_type.rounds_share:
         return settings.scenario_type.rounds_share
     if final.does_same_work_as(reference):
         return POOLED_SHARE if pooled else UNOPTIMISED_SHARE
-    changed = [name for (_, before), (name, after) in pairwise(chain.items()) if not after.does_same_work_as(before)]
+    changed = []
+    for (_, before), (name, after) in pairwise(chain.items()):
+        if not after.does_same_work_as(before):
+            changed.append(name)
     only_pruned = settings.prune and set(changed) - set(PLACING_STAGES) == {"pruning"}
-    return ONLY_ZEROS_SHARE if only_pruned and _shapes(final) == _shapes(reference) else 1
+    return ONLY_ZEROS_SHARE if only_pruned and _parameter_shapes(final) == _parameter_shapes(reference) else 1
 
 
-def _shapes(workload: Workload) -> list[torch.Size]:
+def _parameter_shapes(workload: Workload) -> list[torch.Size]:
     return [parameter.shape for parameter in workload.model.parameters()]
 
 
@@ -126,24 +137,34 @@ def measure_alone(chain: dict[str, Workload], original_weights: int, settings: S
     return measurement.plus(quality(final, final, None, settings, sweep)).plus(Measurement(notes=[note]))
 
 
-def _headline(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
-    """The pair that the job is about: optimised against not, else the last step that changed anything."""
-    for before, after in [(reference, workloads[-1]), *reversed(list(pairwise(workloads)))]:
+def _headline_pair(workloads: list[Workload], reference: Workload) -> tuple[Workload, Workload] | None:
+    """Return the pair whose speed-up the job is about, or None if there is none on the final device.
+
+    That is the reference and the final workload, or else the two sides of the last step that changed anything.
+    """
+    steps = list(pairwise(workloads))
+    for before, after in [(reference, workloads[-1]), *reversed(steps)]:
         if before.device == after.device == workloads[-1].device and not after.does_same_work_as(before):
             return before, after
     return None
 
 
 def _summarise(rounds: Rounds, chain: dict[str, Workload], others: dict[str, Workload]) -> Measurement:
+    """Return the timings, each stage's result, and what the final workload says of itself.
+
+    Workloads that share a record share a timing, which is stored under the first one's name.
+    """
     timings: dict[str, Timing] = {}
     timing_names = {}
     for name, workload in [*chain.items(), *others.items()]:
-        if (record := rounds.record_of(workload)) not in timing_names:
+        record = rounds.record_of(workload)
+        if record not in timing_names:
             timing_names[record] = name
             timings[name] = rounds.timing(workload)
 
     layers: dict[object, list[Layer]] = {}
-    stages, before = [], None
+    stages = []
+    before = None
     for name, workload in chain.items():
         if workload.model not in layers:
             layers[workload.model] = count_layers(workload.model)

@@ -24,7 +24,7 @@ def used_by(settings: Settings) -> list[Registered]:
 
 
 def check_usable(settings: Settings, device: torch.device) -> None:
-    """Raise what would stop either from running here, before a stage has taken its time."""
+    """Raise what would stop the job's runtime, scenario or pruning method here, before a stage has taken its time."""
     checked_runtime(settings, device)
     settings.scenario_type.check_dependencies()
     if settings.prune:
@@ -32,15 +32,16 @@ def check_usable(settings: Settings, device: torch.device) -> None:
 
 
 def packages_of(runtime: Registered) -> tuple[str, ...]:
-    """The packages whose versions decide what a runtime builds."""
+    """Return the packages whose versions decide what a runtime builds."""
     return tuple(runtime.load(Runtime).packages)
 
 
 def packages_to_record(settings: Settings) -> list[str]:
-    """Those of every built-in runtime, and the plug-ins that the job uses with theirs."""
+    """Return the packages of every built-in runtime, and of the job's scenario, plug-ins and own runtime."""
     packages = [package for runtime in entry_points.built_in("runtime") for package in packages_of(runtime)]
     packages += [needed.package for needed in settings.scenario_type.dependencies]
-    with suppress(UserError):  # a broken plug-in fails its job, which should still say where it ran
-        packages += filter(None, (registered.package for registered in used_by(settings)))
+    # A broken plug-in fails its job, which should still say where it ran.
+    with suppress(UserError):
+        packages += [registered.package for registered in used_by(settings) if registered.package]
         packages += packages_of(entry_points.find("runtime", settings.runtime))
     return packages

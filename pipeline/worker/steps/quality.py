@@ -38,7 +38,8 @@ def evaluation_of(setup: Workload, settings: Settings, sweep: str = "", is_fitte
     if not (data.eval or data.holdout):
         return None
     calibration = open_calibration(setup, data, settings.seed, project)
-    kind, cache = task_type(setup.source.task) or Classification, _cache_for(settings)
+    kind = task_type(setup.source.task) or Classification
+    cache = _cache_for(settings)
     with _blaming_the_task(settings):
         if not data.eval:
             return _task_on(kind, setup, cache, None, calibration.unseen())
@@ -86,7 +87,11 @@ def output_error(final: Workload, reference: Workload, settings: Settings) -> Me
 
 
 def _task_on(kind: type[Task], setup: Workload, cache: Cache, fit: Fit | None, dataset: Dataset) -> Task:
-    """A model of no known task is taken for a classifier, unless neither its outputs nor its data look like one's."""
+    """Return a task of this kind on the dataset.
+
+    A model of no known task is taken for a classifier. If neither its outputs nor its data look like a classifier's,
+    its outputs are compared instead.
+    """
     try:
         return kind(dataset, setup, cache, fit)
     except NoClassifier:
@@ -96,12 +101,13 @@ def _task_on(kind: type[Task], setup: Workload, cache: Cache, fit: Fit | None, d
 
 
 def _cache_for(settings: Settings) -> Cache:
-    """A plug-in whose code has changed must find none of the answers that it kept."""
+    """Return the task's cache, salted so that a plug-in whose code has changed finds none of its old answers."""
     salt = "" if settings.task == "auto" else entry_points.find("task", settings.task).code_digest
     return replace(settings.project.cache, salt=salt)
 
 
 def _blaming_the_task(settings: Settings) -> AbstractContextManager[None]:
+    """Return a context in which errors from the code of the task that the job names are blamed on that task."""
     if settings.task == "auto":
         return nullcontext()
     return entry_points.find("task", settings.task).blamed(only_if_on_the_stack=True)

@@ -27,30 +27,34 @@ _CHANGES = {
 
 
 def settings_of(result: Result) -> Settings:
-    """The settings that a result was measured with."""
+    """Return the settings that a result was measured with."""
     settings = msgspec.convert(result.settings, Settings)
-    # A project that has moved, or a result from another machine: its paths then start from here.
-    return settings if Path(settings.start_folder).is_dir() else replace(settings, start_folder=str(Path.cwd()))
+    if Path(settings.start_folder).is_dir():
+        return settings
+    # The project has moved, or the result is from another machine, so its paths start from here.
+    return replace(settings, start_folder=str(Path.cwd()))
 
 
 def rebuild(result: Result, device: str) -> Workload:
-    """The result's final workload on this device. Raises UserError if it is not the very one that was measured."""
+    """Return the result's final workload on this device. Raises UserError if it is not the one that was measured."""
     has_older_hashes = result.hash_version != HASH_VERSION
-    if has_older_hashes and (why_not := older_formats.why_not_recognisable(result)):
+    why_not = older_formats.why_not_recognisable(result) if has_older_hashes else None
+    if why_not:
         raise UserError(f"An earlier release measured {result.name}, and {why_not}. {_how_to_measure_again(result)}")
     stored = settings_of(result)
-    model_args, hidden = _with_secrets(stored.model_args)
-    if revision := result.facts.get("model_revision"):  # the hub's main branch may have moved on
+    model_args, missing_variables = _with_secrets(stored.model_args)
+    if revision := result.facts.get("model_revision"):
+        # The hub's main branch may have moved on.
         model_args |= {"revision": revision}
     forget_imports()
     try:
         workload = final_workload(replace(stored, device=device, model_args=model_args))
     except Exception as error:
-        if not hidden:
+        if not missing_variables:
             raise
         raise UserError(
             f"The model cannot be built again ({one_line(error)}). Results do not hold its credentials; "
-            f"give them in the environment, as {' and '.join(hidden)}."
+            f"give them in the environment, as {' and '.join(missing_variables)}."
         ) from error
     cause = _how_it_behaves_otherwise(result, workload) if has_older_hashes else _how_it_has_changed(result, workload)
     if cause:
@@ -62,8 +66,10 @@ def rebuild(result: Result, device: str) -> Workload:
 
 
 def _how_it_has_changed(result: Result, rebuilt: Workload) -> str | None:
-    if result.identity and (parts := result.identity.changes(rebuilt.source.identity)):
-        return _changes_in_words(parts)
+    """Return in words how the rebuilt workload differs from the measured one, or None if it does not."""
+    changed_parts = result.identity.changes(rebuilt.source.identity) if result.identity else []
+    if changed_parts:
+        return _changes_in_words(changed_parts)
     if workload_digest(rebuilt) == result.facts["model_sha256"]:
         return None
     if rebuilt.source.probe.variation:
@@ -72,6 +78,7 @@ def _how_it_has_changed(result: Result, rebuilt: Workload) -> str | None:
 
 
 def _how_it_behaves_otherwise(result: Result, rebuilt: Workload) -> str | None:
+    """Return in words how the rebuilt workload differs from a result with older hashes, or None if it does not."""
     found = Measurement(
         identity=rebuilt.source.identity,
         layers=count_layers(rebuilt.model),
@@ -90,7 +97,10 @@ def _how_to_measure_again(result: Result) -> str:
 
 
 def _with_secrets(model_args: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Hidden arguments from the environment, and the variables for those that it lacks, which stay hidden."""
+    """Return the arguments with the hidden ones read from the environment, and the variables that are not set.
+
+    An argument whose variable is not set stays hidden.
+    """
     variables = {key: f"PIPELINE_MODEL_ARGS_{key.upper()}" for key, value in model_args.items() if HIDDEN in str(value)}
     given = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
     return model_args | given, [name for key, name in variables.items() if key not in given]
