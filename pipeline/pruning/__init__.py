@@ -1,1 +1,1 @@
-"""One file a pruning method, and the ways to recover accuracy."""
+"""The pruning methods, and the ways to recover accuracy after pruning."""

@@ -1,4 +1,4 @@
-"""Weights that a layer computes on each call, in which zeros would not last."""
+"""Turns weights that a layer computes on each call into plain parameters, since zeros in them would not last."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from pipeline.models.layers import prunable_weights
 
 
 def fold_parametrizations(model: nn.Module) -> list[str]:
-    """Make each prunable weight a plain parameter of the same value, in place. Returns those that were not."""
+    """Make each prunable weight a plain parameter of the same value, in place. Return the names of those changed."""
     folded = []
     for name, weight in prunable_weights(model).items():
         path, _, attribute = name.rpartition(".")
@@ -22,11 +22,16 @@ def fold_parametrizations(model: nn.Module) -> list[str]:
             folded.append(name)
         elif not isinstance(weight, nn.Parameter):
             for remove in (nn.utils.remove_weight_norm, nn.utils.remove_spectral_norm, prune.remove):
-                with suppress(ValueError):  # it is not of that kind
+                # Each of these raises ValueError if the weight is not of its kind.
+                with suppress(ValueError):
                     remove(layer, attribute)
                     folded.append(name)
-        if name in folded and not isinstance(now := getattr(layer, attribute), nn.Parameter):
-            delattr(layer, attribute)  # torch leaves a buffer where nothing needed gradients
-            layer.register_parameter(attribute, nn.Parameter(now))
+        if name not in folded:
+            continue
+        folded_weight = getattr(layer, attribute)
+        if not isinstance(folded_weight, nn.Parameter):
+            # torch leaves a buffer where nothing needed gradients.
+            delattr(layer, attribute)
+            layer.register_parameter(attribute, nn.Parameter(folded_weight))
     model.requires_grad_(False)
     return folded

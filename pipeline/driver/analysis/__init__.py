@@ -1,1 +1,1 @@
-"""What results say about each configuration: its times on one scale, and its loss. Nothing here judges."""
+"""What results say about each configuration: its normalised times, and its loss. Nothing here judges."""

@@ -1,4 +1,4 @@
-"""Two runs or sweeps, cell by cell."""
+"""Compares two runs or sweeps, job by job."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,14 +15,15 @@ from pipeline.driver.analysis.machines import by_machine
 
 @dataclass(frozen=True, kw_only=True)
 class Match:
-    """One cell on both sides. The speed-up is B's over A, per sample."""
+    """The jobs with the same settings on both sides. The speed-up is that of B over A, per sample."""
 
     cell: str
     processes: tuple[int, int]
     latency_ms: tuple[float, float]
     top1: tuple[float | None, float | None]
     quality: tuple[float | None, float | None]
-    speedup: float | None  # None if the machine was too busy on either side
+    # This is None if the machine was too busy on either side.
+    speedup: float | None
     speedup_low: float | None = None
     speedup_high: float | None = None
     verdict: Verdict | None = None
@@ -31,7 +32,7 @@ class Match:
 
 @dataclass(frozen=True)
 class Comparison:
-    """What differs between two sides, the cells that both have, and those that only one has."""
+    """What differs between two sides, the jobs that both have, and the names of those that only one has."""
 
     differences: dict[str, tuple[str, str]]
     matches: list[Match]
@@ -40,29 +41,49 @@ class Comparison:
 
 
 def compare(a: Sequence[Result], b: Sequence[Result]) -> Comparison:
-    """Cells match on the settings that vary within a side. What differs between the sides is what is compared."""
-    keys = dict.fromkeys(key for side in (a, b) for key in varying_keys([written_values(r.settings) for r in side]))
+    """Return the comparison of two sides, whose jobs are matched on the settings that vary within a side."""
+    keys: dict[str, None] = {}
+    for side in (a, b):
+        keys |= dict.fromkeys(varying_keys([written_values(result.settings) for result in side]))
     keys.pop("repeat", None)
-    first, second = (
-        grouped(side, lambda r: name_by(keys, written_values(r.settings)) if keys else "all") for side in (a, b)
-    )
+
+    def name_of(result: Result) -> str:
+        return name_by(keys, written_values(result.settings)) if keys else "all"
+
+    def other_settings(result: Result) -> dict[str, str]:
+        return {key: value for key, value in written_values(result.settings).items() if key not in (*keys, "repeat")}
+
+    first = grouped(a, name_of)
+    second = grouped(b, name_of)
+    differences: dict[str, tuple[str, str]] = {}
+    for values_of in (other_settings, _hardware_values, _version_values, _checkpoint_values):
+        differences |= _differences(a, b, values_of)
     return Comparison(
-        _differences(
-            a, b, lambda r: {k: v for k, v in written_values(r.settings).items() if k not in (*keys, "repeat")}
-        )
-        | _differences(a, b, lambda r: {f"hardware.{key}": value for key, value in r.hardware.items()})
-        | _differences(a, b, lambda r: {f"version.{key}": value for key, value in r.versions.items()})
-        | _differences(a, b, lambda r: {k: v[:12] for k, v in r.facts.items() if k == "checkpoint_sha256"}),
-        [_match(cell, first[cell], second[cell]) for cell in first if cell in second],
-        [cell for cell in first if cell not in second],
-        [cell for cell in second if cell not in first],
+        differences=differences,
+        matches=[_match(name, first[name], second[name]) for name in first if name in second],
+        only_in_a=[name for name in first if name not in second],
+        only_in_b=[name for name in second if name not in first],
     )
+
+
+def _hardware_values(result: Result) -> dict[str, str]:
+    return {f"hardware.{key}": value for key, value in result.hardware.items()}
+
+
+def _version_values(result: Result) -> dict[str, str]:
+    return {f"version.{key}": value for key, value in result.versions.items()}
+
+
+def _checkpoint_values(result: Result) -> dict[str, str]:
+    return {key: value[:12] for key, value in result.facts.items() if key == "checkpoint_sha256"}
 
 
 def _differences(
-    a: Sequence[Result], b: Sequence[Result], of: Callable[[Result], Mapping[str, str]]
+    a: Sequence[Result], b: Sequence[Result], values_of: Callable[[Result], Mapping[str, str]]
 ) -> dict[str, tuple[str, str]]:
-    first, second = [of(result) for result in a], [of(result) for result in b]
+    """Return each key of `values_of` whose values differ between the sides, with each side's values as text."""
+    first = [values_of(result) for result in a]
+    second = [values_of(result) for result in b]
 
     def values(side: list[Mapping[str, str]], key: str) -> str:
         return ", ".join(sorted({entry.get(key, "–") for entry in side}))
@@ -71,9 +92,12 @@ def _differences(
     return {key: pair for key, pair in both.items() if pair[0] != pair[1]}
 
 
-def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
-    before, after = ([result.final.latency_per_sample_ms for result in side] for side in (a, b))
-    reason, was_too_busy = None, any(result.was_too_busy for result in a + b)
+def _match(name: str, a: list[Result], b: list[Result]) -> Match:
+    """Return the comparison of the jobs of this name, with a verdict if their times allow one."""
+    before = [result.final.latency_per_sample_ms for result in a]
+    after = [result.final.latency_per_sample_ms for result in b]
+    was_too_busy = any(result.was_too_busy for result in a + b)
+    reason = None
     if was_too_busy:
         reason = "the machine was too busy"
     elif len(by_machine(a + b)) > 1:
@@ -83,9 +107,10 @@ def _match(cell: str, a: list[Result], b: list[Result]) -> Match:
     elif min(len(a), len(b)) < MIN_PROCESSES:
         reason = f"it takes {MIN_PROCESSES} processes a side (repeat=range({MIN_PROCESSES})), or baseline.model"
     ratio = None if reason else across_processes(before, after)
-    latency_a, latency_b = (geometric_mean(result.final.latency_ms.estimate for result in side) for side in (a, b))
+    latency_a = geometric_mean(result.final.latency_ms.estimate for result in a)
+    latency_b = geometric_mean(result.final.latency_ms.estimate for result in b)
     return Match(
-        cell=cell,
+        cell=name,
         processes=(len(a), len(b)),
         latency_ms=(latency_a, latency_b),
         top1=(a[0].figures.get("top1"), b[0].figures.get("top1")),

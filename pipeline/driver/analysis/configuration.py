@@ -25,15 +25,19 @@ class Configuration:
     """
 
     name: str
-    results: Sequence[Result]  # the first stands for all: it is a scored one, if any is
+    # The first result stands for all. It is a scored one, if any is.
+    results: Sequence[Result]
     workloads: Workloads
     scale: Scale
     loss: Loss
-    races: Sequence[Race]  # that it ran in, oldest first
-    rebuild_fault: str | None  # why it could not be built again, the last time that an answer was checked
+    # These are the races that it ran in, oldest first.
+    races: Sequence[Race]
+    # This says why it could not be built again for its latest confirming race.
+    rebuild_fault: str | None
 
     @property
     def result(self) -> Result:
+        """The result that stands for all of its jobs."""
         return self.results[0]
 
     @property
@@ -43,7 +47,7 @@ class Configuration:
 
     @property
     def is_confirmed(self) -> bool:
-        """Whether it ran in a race that was to check an answer."""
+        """Whether it ran in a race that was run to confirm a winner."""
         return any(race.confirms for race in self.races)
 
     @property
@@ -62,7 +66,9 @@ class Configuration:
         servers = [result.server for result in self.results if result.server]
         if not servers:
             return None
-        runs = [run for server in servers for run in server.runs]
+        runs = []
+        for server in servers:
+            runs.extend(server.runs)
         return Serving(hull([server.capacity for server in servers]), runs)
 
     @cached_property
@@ -75,8 +81,12 @@ class Configuration:
 
     @cached_property
     def speedup(self) -> Interval | None:
-        """Per sample, over the model as it was brought at the same batch size. None if it is that model, or alone."""
-        final, original = self.workloads.final, self.workloads.original
+        """The speed-up per sample over the original model at the same batch size.
+
+        It is None if this is the original, or if either of the two was not measured.
+        """
+        final = self.workloads.final
+        original = self.workloads.original
         if not self.is_measured or final == original or not self.scale.has(original):
             return None
         own = [result.speedup for result in self.results if self.scale.has_measured(result.id)]
@@ -86,7 +96,9 @@ class Configuration:
 
     def rough_latency_ms(self, percent: float | None = None) -> float:
         """Return a guess at the latency, or at its percentile, that serves to plan and is never shown."""
-        calls = [call for result in self.results for call in result.final.calls_ms]
+        calls: list[float] = []
+        for result in self.results:
+            calls.extend(result.final.calls_ms)
         if percent is not None:
             tail = self.percentile_ms(percent)
             return tail.estimate if tail else float(np.percentile(calls, percent))
@@ -94,7 +106,7 @@ class Configuration:
 
     @property
     def rough_throughput(self) -> float:
-        """A guess that serves to plan, and is never shown."""
+        """A guess at the throughput, which serves to plan and is never shown."""
         if self.is_measured:
             return self.throughput.estimate
         return 1000 * self.result.final.samples_at_once / self.rough_latency_ms()
@@ -108,7 +120,10 @@ class Configuration:
         return self.scale.group(self.workloads.final) == self.scale.group(other.workloads.final)
 
     def percentile_ms(self, percent: float | None) -> Interval | None:
-        """Return it over every call, disturbed or not: of the latest race that had enough, or else of its jobs."""
+        """Return this percentile of the latency over every call, disturbed or not, or None if it is unknown.
+
+        It comes from the latest race that had enough calls, or else from the configuration's own jobs.
+        """
         if percent is None:
             return None
         for race in reversed(self.races):
@@ -122,7 +137,7 @@ class Configuration:
 
     @property
     def peak_memory_mb(self) -> Interval | None:
-        """The median of its jobs, between their least and most."""
+        """The median peak memory of its jobs, in an interval from the lowest to the highest."""
         peaks = [result.figures["peak_memory_mb"] for result in self.results if "peak_memory_mb" in result.figures]
         return Interval(median(peaks), min(peaks), max(peaks)) if peaks else None
 
@@ -130,5 +145,7 @@ class Configuration:
 def hull(intervals: Sequence[Interval]) -> Interval:
     """Return the median of the estimates, within the widest reach of the intervals."""
     return Interval(
-        median(i.estimate for i in intervals), min(i.low for i in intervals), max(i.high for i in intervals)
+        median(interval.estimate for interval in intervals),
+        min(interval.low for interval in intervals),
+        max(interval.high for interval in intervals),
     )

@@ -56,7 +56,9 @@ def configuration_names(results: Sequence[Result]) -> list[str]:
     for namesakes in grouped(range(len(names)), names.__getitem__).values():
         keys = varying_keys([values[index] for index in namesakes])
         for index in namesakes:
-            names[index] += "".join(f" {key}={values[index][key]}" for key in keys if key in values[index])
+            for key in keys:
+                if key in values[index]:
+                    names[index] += f" {key}={values[index][key]}"
     # Equal settings can still be two models, as when the code changed between two sweeps.
     for namesakes in grouped(range(len(names)), names.__getitem__).values():
         if len(namesakes) > 1:

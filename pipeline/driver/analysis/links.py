@@ -18,19 +18,24 @@ from pipeline.driver.analysis.grouping import configuration_of, grouped
 
 _MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # The state of the host slows unlike workloads by unlike amounts, which the seconds of one process cannot show.
-# A ratio of two or more is allowed this much for that, and a ratio nearer to one less.
-UNLIKE_WORKLOADS, UNLIKE_WORKLOADS_SLOWED = 0.04, 0.3
+# A ratio of two or more is given this much extra uncertainty for that, and a ratio nearer to one less.
+UNLIKE_WORKLOADS = 0.04
+# This takes its place where other work slowed the process.
+UNLIKE_WORKLOADS_SLOWED = 0.3
 
 
 @dataclass(frozen=True)
 class Process:
     """One set of rounds. Workloads that are the same in several processes have the same key."""
 
-    source_id: str  # of the result or race
+    # This is the id of the result or the race.
+    source_id: str
     timings: Mapping[Hashable, Timing]
     links: Sequence[Link]
-    finals: Mapping[str, Hashable]  # by result id, the workload that the result is about
-    was_slowed: bool  # by other work, in the very rounds that count
+    # This maps each result's id to the workload that the result is about.
+    finals: Mapping[str, Hashable]
+    # This says whether other work slowed the very rounds that count.
+    was_slowed: bool
     sets_the_level: bool = False
 
 
@@ -39,8 +44,10 @@ class Workloads:
     """The keys of the workloads that matter for one job."""
 
     final: Hashable
-    reference: Hashable  # the unoptimised model that was timed beside it
-    original: Hashable  # the model as the user brought it, at the job's batch size
+    # This is the unoptimised model that was timed beside the job.
+    reference: Hashable
+    # This is the model as the user brought it, at the job's batch size.
+    original: Hashable
 
 
 def workloads_of(done: Sequence[Result]) -> dict[str, Workloads]:
@@ -67,8 +74,10 @@ def as_brought_rank(result: Result) -> tuple[float, ...]:
 
     That is at its own input size, else the largest; at full length; and on PyTorch's default threads, else the most.
     """
-    settings, hardware = result.settings, result.hardware
-    shape, threads = settings["input_shape"] or [], settings["threads"] or 0
+    settings = result.settings
+    hardware = result.hardware
+    shape = settings["input_shape"] or []
+    threads = settings["threads"] or 0
     return (
         str(shape) == result.facts.get("model_input_shape"),
         math.prod(shape),
@@ -80,7 +89,9 @@ def as_brought_rank(result: Result) -> tuple[float, ...]:
 
 def of_job(result: Result, workloads: Workloads) -> Process:
     """Return the process of a job that the machine was not too busy for."""
-    final, speedup, finals = result.final, result.speedup, {result.id: workloads.final}
+    final = result.final
+    speedup = result.speedup
+    finals = {result.id: workloads.final}
     # Where the rounds were not watched, the job's finding is all that tells of other work.
     was_shared = final.disturbed_rounds is None and any(finding.name == "shared_cpu" for finding in result.findings)
     was_slowed = was_shared or any(timing.waiting_share for timing in result.timings.values())
@@ -108,7 +119,8 @@ def of_race(race: Race, workloads: Mapping[str, Workloads]) -> Process | None:
     timings = {workload: race.timings[id_] for id_, workload in entered.items()}
     if not timings or race.was_too_busy:
         return None
-    was_slowed, links = any(timing.waiting_share for timing in timings.values()), []
+    was_slowed = any(timing.waiting_share for timing in timings.values())
+    links = []
     for (first, one), (second, other) in combinations(timings.items(), 2):
         if ratio := ratio_of_timings(one, other):
             # Every pair is linked, and pairs share their calls, so each link counts for less.
@@ -117,6 +129,7 @@ def of_race(race: Race, workloads: Mapping[str, Workloads]) -> Process | None:
 
 
 def _at_batch_size(reference: Hashable, size: int) -> Hashable:
+    """Return the key of the same unoptimised model as `reference`, at another batch size."""
     assert isinstance(reference, tuple)
     return reference[0], size
 
@@ -135,36 +148,46 @@ def _model_family(result: Result) -> Hashable:
 
 
 def _sizes_and_threads(result: Result) -> Hashable:
-    """A sweep that varies these is looking for speed, so only one of their values is the original's."""
+    """Return a key of the job's input size and threads.
+
+    A sweep that varies these is looking for speed, so only one of their values is the original's.
+    """
     sizes = affecting(written_values(result.settings), Affects.INPUT_SIZE)
     return frozenset(sizes.items()), result.settings["threads"]
 
 
 def _by_version(alike: list[Result]) -> dict[str | None, list[Result]]:
-    """The user's code may have changed between sweeps, under the same settings."""
+    """Return the results by the version of the user's code, which may change between sweeps of the same settings."""
     codes = {result.facts.get("code_sha256") for result in alike}
     repeats = grouped(alike, lambda result: frozenset(written_values(result.settings).items()))
-    changed = any(len({r.facts.get("model_sha256") for r in results}) > 1 for results in repeats.values())
-    if len(codes) > 1 and not changed:
+    model_changed = any(
+        len({result.facts.get("model_sha256") for result in results}) > 1 for results in repeats.values()
+    )
+    if model_changed:
+        return grouped(alike, lambda result: repr((result.facts.get("code_sha256"), result.sweep)))
+    if len(codes) > 1:
         return grouped(alike, lambda result: result.facts.get("code_sha256", result.sweep))
-    return grouped(alike, lambda result: repr((result.facts.get("code_sha256"), result.sweep)) if changed else None)
+    return grouped(alike, lambda result: None)
 
 
 def _reference(result: Result) -> Timing | None:
-    """The timing of the unoptimised model at the job's batch size, which its speed-up is against."""
+    """Return the timing of the unoptimised model at the job's batch size, which its speed-up is against."""
     if "reference" in result.timings:
         return result.timings["reference"]
     # A GPU job may have left `setup` untimed.
-    if not set(PLACING_STAGES[1:]) & set(result.settings["stages"]) <= {stage.name for stage in result.stages}:
+    asked = set(PLACING_STAGES[1:]) & set(result.settings["stages"])
+    timed = {stage.name for stage in result.stages}
+    if not asked <= timed:
         return None
     *_, last = takewhile(lambda stage: stage.name in PLACING_STAGES or stage.step_speedup == UNCHANGED, result.stages)
     return result.timings[last.timing]
 
 
 def _single_sample(result: Result, reference: Timing) -> tuple[Timing, Interval] | None:
-    """The unoptimised model at batch 1, and the reference's speed-up over it, if they were paired."""
+    """Return the unoptimised model's timing at batch 1 and the reference's speed-up over it, if they were paired."""
     for before, stage in zip(result.stages, result.stages[1:], strict=False):
-        gain, single = stage.step_speedup, result.timings[before.timing]
+        gain = stage.step_speedup
+        single = result.timings[before.timing]
         is_paired = gain and gain.verdict not in ("unchanged", "unpaired") and single.batch_size == 1
         if gain and is_paired and stage.name == "batching" and result.timings[stage.timing] is reference:
             return single, gain
@@ -172,9 +195,13 @@ def _single_sample(result: Result, reference: Timing) -> tuple[Timing, Interval]
 
 
 def _link(
-    first: Hashable, second: Hashable, speedup: Interval, batches: float, was_slowed: bool, less: float = 1
+    first: Hashable, second: Hashable, speedup: Interval, batches: float, was_slowed: bool, widening: float = 1
 ) -> Link:
-    """From the second's speed-up per sample, whose batch is `batches` times as large, to a ratio of calls."""
+    """Return the link that gives the ratio of two workloads' times per call.
+
+    `speedup` is that of the second per sample, and its batch is `batches` times as large. `widening` multiplies the
+    link's error.
+    """
     log_ratio = math.log(speedup.estimate / batches)
     unlike = min(abs(log_ratio) / math.log(2), 1) * (UNLIKE_WORKLOADS_SLOWED if was_slowed else UNLIKE_WORKLOADS)
-    return Link(first, second, log_ratio, less * math.hypot(half_width(speedup), unlike))
+    return Link(first, second, log_ratio, widening * math.hypot(half_width(speedup), unlike))

@@ -14,8 +14,10 @@ from pipeline.core.stats.proportions import surely_halved, unpaired_drop
 from pipeline.driver.analysis.grouping import grouped
 from pipeline.driver.analysis.links import as_brought_rank
 
-# Relative errors of the outputs that are only rounding: for an fp32 engine, and for a stage of unknown precision.
-FP32_ENGINE_ERROR, OWN_STAGE_ERROR = 1e-3, 1e-4
+# For an fp32 engine, a relative error of the outputs up to this is only rounding.
+FP32_ENGINE_ERROR = 1e-3
+# For a stage of the user's own, whose precision is unknown, a relative error up to this is only rounding.
+OWN_STAGE_ERROR = 1e-4
 # On CUDA the unoptimised model's own convolutions round to TF32, with a step of 1e-3.
 TF32_ERROR = 5e-3
 # An own metric that is near zero moves by many times itself through rounding alone, but not by this much.
@@ -28,17 +30,27 @@ ROUNDING_POINTS = 0.1
 class Loss:
     """How much a configuration changes the model, and its scores by metric name."""
 
-    changes: int  # to the model; none for the model as it was brought
-    outputs_match: bool  # within fp32 rounding, on the inputs of the conversion's check
+    # This counts the changes to the model. The model as it was brought has none.
+    changes: int
+    # The outputs match within fp32 rounding, on the inputs of the conversion's check.
+    outputs_match: bool
     scores: dict[str, Score]
-    lost_classes: list[ClassCount] = field(default_factory=list)  # that surely lost over half their right answers
-    not_finite: list[str] = field(default_factory=list)  # metrics that were NaN or infinite, unlike the original's
-    is_at_chance: bool = False  # a score no better than guessing cannot fall, so agreement must hold too
-    is_searched: bool = False  # it was pruned with `data.holdout`, as by a search that had many to choose from
-    is_screened: bool = False  # with `screening`, so that it was never scored
-    is_resized: bool = False  # its input is not of the original's size, so its scores are against another job's
-    lacks_original: bool = False  # it is resized, and no job of the original's size finished
-    was_seen_by_fit: bool = False  # it has no scores, because it was fitted to the samples that would give them
+    # These classes surely lost over half of their right answers.
+    lost_classes: list[ClassCount] = field(default_factory=list)
+    # These metrics were NaN or infinite, unlike the original's.
+    not_finite: list[str] = field(default_factory=list)
+    # The score is no better than guessing. It cannot fall, so agreement must hold too.
+    is_at_chance: bool = False
+    # It was pruned with `data.holdout`, as by a search that had many jobs to choose from.
+    is_searched: bool = False
+    # It ran with `screening`, so it was never scored.
+    is_screened: bool = False
+    # Its input is not of the original's size, so its scores are against another job's.
+    is_resized: bool = False
+    # It is resized, and no job of the original's size finished.
+    lacks_original: bool = False
+    # It has no scores, because it was fitted to the samples that would give them.
+    was_seen_by_fit: bool = False
 
     @property
     def headline(self) -> list[Score]:
@@ -65,10 +77,12 @@ class Loss:
 
     @property
     def points(self) -> float:
-        """The worst headline drop; infinite if unknown."""
+        """The worst drop of a headline metric, in points. It is infinite if it is unknown."""
         if self.is_exact:
             return 0.0
-        return math.inf if self.not_finite else max((score.points_lost for score in self.headline), default=math.inf)
+        if self.not_finite:
+            return math.inf
+        return max((score.points_lost for score in self.headline), default=math.inf)
 
     def keeps(self, score: Score | None) -> bool:
         """Return whether it needs no evidence on a metric. Matching outputs need none, unless the data show a loss."""
@@ -101,9 +115,13 @@ def losses_of(results: Sequence[Result]) -> dict[str, Loss]:
 
 
 def _loss(result: Result, brought: Result, is_shortened: bool) -> Loss:
+    """Return what the result loses against `brought`, the job that ran the model as the user brought it."""
     changes, outputs_match = _changes(result)
     is_resized = result.settings["input_shape"] != brought.settings["input_shape"]
-    changes += is_shortened + is_resized
+    if is_shortened:
+        changes += 1
+    if is_resized:
+        changes += 1
     original = brought if is_resized else result
     scores = _scores_across_sizes(result, brought) if is_resized else result.scores
     if not changes:
@@ -130,6 +148,7 @@ def _lacks(result: Result, metric: str) -> bool:
 
 
 def _lost_classes(result: Result, original: Result) -> list[ClassCount]:
+    """Return the classes that surely lost over half of the right answers that the original gave."""
     counts = result.classes
     if original is not result:
         if result.figures.get("eval_images") != original.figures.get("eval_images") or "top1" not in result.figures:
@@ -147,7 +166,7 @@ def _model_and_data(result: Result) -> Hashable:
 
 
 def _as_brought(done: Sequence[Result], everyone: Sequence[Result]) -> Result:
-    """Where the input size is swept: the model's own size if that is among them, else the largest.
+    """Return the job at the original input size: the model's own size if that was swept, or else the largest.
 
     That holds even if no job of that size finished, so that a smaller one never passes for the original.
     """
@@ -162,15 +181,16 @@ def _as_brought(done: Sequence[Result], everyone: Sequence[Result]) -> Result:
 
 
 def _is_shortened(result: Result, longest: float) -> bool:
-    """Whether its `length` changes answers: as its data showed, or else if a longer one was swept beside it."""
+    """Return whether its `length` changes answers: as its data showed, or else if a longer one was swept beside it."""
     if any(name.startswith("reference.") for name in result.figures):
         return "length_changes_answers" in result.facts
     return (result.settings["length"] or math.inf) < longest
 
 
 def _changes(result: Result) -> tuple[int, bool]:
-    """How many things were changed, and whether the outputs still match."""
-    settings, figures = result.settings, result.figures
+    """Return how many changes the job made to the model, and whether the outputs still match."""
+    settings = result.settings
+    figures = result.figures
     idle = {stage.name for stage in result.stages if stage.step_speedup and stage.step_speedup.verdict == "unchanged"}
     own_stages = [
         name
@@ -184,25 +204,27 @@ def _changes(result: Result) -> tuple[int, bool]:
     counted = [name for name in asked if key_named(name).needs is None and not (name == "precision" and in_fp32)]
     conversions = 0 if "runtime" in idle else len(counted)
     error = figures.get("runtime.relative_error", 0 if figures.get("agreement") == 100 else math.inf)
-    match = (
-        not settings["prune"]
-        and (
-            not conversions
-            or (in_fp32 and error <= (TF32_ERROR if result.final.device.startswith("cuda") else FP32_ENGINE_ERROR))
-        )
-        and (not own_stages or figures.get("output_error", math.inf) <= OWN_STAGE_ERROR)
-    )
-    return bool(settings["prune"]) + conversions + len(own_stages), match
+    tolerance = TF32_ERROR if result.final.device.startswith("cuda") else FP32_ENGINE_ERROR
+    conversion_matches = not conversions or (in_fp32 and error <= tolerance)
+    own_stages_match = not own_stages or figures.get("output_error", math.inf) <= OWN_STAGE_ERROR
+    changes = conversions + len(own_stages)
+    if settings["prune"]:
+        return changes + 1, False
+    return changes, conversion_matches and own_stages_match
 
 
 def _scores_across_sizes(result: Result, brought: Result) -> list[Score]:
-    """Results keep no answers by sample, so these have the wider interval of two separate scores, or none."""
+    """Return the scores of a resized job against those of the job at the original size.
+
+    Results keep no answers by sample, so these have the wider interval of two separate scores, or none.
+    """
     originals = {score.metric: score.before for score in brought.scores}
     scores = []
     for score in result.scores:
         if score.metric not in originals or score.kind.is_relative:
             continue
-        before, change = originals[score.metric], None
+        before = originals[score.metric]
+        change = None
         if score.kind.is_share and score.samples:
             change = unpaired_drop(before, score.after, score.samples).times(-1)
         scores.append(replace(score, before=before, change=change))

@@ -1,4 +1,4 @@
-"""One scale for a machine's cells. docs/method.md gives the method.
+"""Puts the times of a machine's jobs on one scale, so that they can be compared. docs/method.md gives the method.
 
 Paired ratios place the workloads relative to each other. Absolute times only set the level of all together.
 """
@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean, median, stdev
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from pipeline.core.results.interval import Interval
 from pipeline.core.results.result import Timing
 from pipeline.core.stats.location import around, half_width
-from pipeline.core.stats.network import Network
+from pipeline.core.stats.network import Link, Network
 from pipeline.driver.analysis.grouping import grouped
 from pipeline.driver.analysis.links import Process
 
@@ -28,30 +29,37 @@ LEAST_SHARE_OF_FASTEST_CALL = 0.6
 
 @dataclass(frozen=True)
 class _Level:
+    """The absolute time of a group of linked workloads, to which each one's position in the network is added."""
+
     log_ms: float
     error: float
-    observed: np.ndarray  # the weight that each workload's times have in it
-    log_excess: float  # how much lower than this the level may lie on an idle machine, beside `error`
+    # This is the weight that each workload's times have in the level.
+    observed: np.ndarray
+    # On an idle machine the level may lie this much lower, beyond its `error`.
+    log_excess: float
 
 
 class Scale:
     """The adjusted times of the workloads that these processes timed."""
 
     def __init__(self, processes: Sequence[Process]) -> None:
-        self._network = network = Network(
-            (workload for process in processes for workload in process.timings),
-            [link for process in processes for link in process.links],
-        )
+        links: list[Link] = []
         self._timings: dict[Hashable, list[Timing]] = {}
+        self._measured_ids: set[str] = set()
+        # These workloads were timed by at least one process that no other work slowed.
+        self._quiet: set[Hashable] = set()
         for process in processes:
+            links.extend(process.links)
+            self._measured_ids.update(process.finals)
+            if not process.was_slowed:
+                self._quiet.update(process.timings)
             for workload, timing in process.timings.items():
                 self._timings.setdefault(workload, []).append(timing)
+        self._network = Network(chain.from_iterable(process.timings for process in processes), links)
         self._rates = {workload: _rate(timings) for workload, timings in self._timings.items()}
-        groups = grouped(processes, lambda process: network.group(next(iter(process.timings))))
+        groups = grouped(processes, lambda process: self._network.group(next(iter(process.timings))))
         self._levels = {group: self._level(linked) for group, linked in groups.items()}
         self._source_ids = {process.source_id for process in processes}
-        self._measured_ids = {id_ for process in processes for id_ in process.finals}
-        self._quiet = {workload for process in processes if not process.was_slowed for workload in process.timings}
 
     @classmethod
     def of(cls, processes: Sequence[Process]) -> "Scale":
@@ -69,6 +77,7 @@ class Scale:
         return result_id in self._measured_ids
 
     def has(self, workload: Hashable) -> bool:
+        """Return whether any process that counts timed the workload."""
         return workload in self._timings
 
     def group(self, workload: Hashable) -> int:
@@ -80,13 +89,16 @@ class Scale:
         return workload not in self._quiet
 
     def latency_ms(self, workload: Hashable) -> Interval:
+        """Return the workload's adjusted time per call."""
         level = self._levels[self.group(workload)]
         placing = self._network.error(self._network.contrast({workload: 1}) - level.observed)
         latency = around(level.log_ms + self._network.position(workload), math.hypot(level.error, placing))
         return Interval(latency.estimate, latency.low / math.exp(level.log_excess), latency.high)
 
     def throughput(self, workload: Hashable) -> Interval:
-        latency, rate = self.latency_ms(workload), self._rates[workload]
+        """Return the workload's adjusted samples per second."""
+        latency = self.latency_ms(workload)
+        rate = self._rates[workload]
         estimate = rate.estimate / latency.estimate
         below = math.hypot(math.log(latency.high / latency.estimate), half_width(rate))
         above = math.hypot(math.log(latency.estimate / latency.low), half_width(rate))
@@ -100,7 +112,8 @@ class Scale:
             error = network.error(network.contrast({workload: 1}) - network.contrast({other: 1}))
         else:
             one, two = self.latency_ms(workload), self.latency_ms(other)
-            log_ratio, error = math.log(two.estimate / one.estimate), half_width(one) + half_width(two)
+            log_ratio = math.log(two.estimate / one.estimate)
+            error = half_width(one) + half_width(two)
         if in_throughput and workload != other:
             one, two = self._rates[workload], self._rates[other]
             log_ratio += math.log(one.estimate / two.estimate)
@@ -108,8 +121,11 @@ class Scale:
         return around(log_ratio, error)
 
     def _level(self, processes: Sequence[Process]) -> _Level:
+        """Return the level of the workloads that these linked processes timed."""
         used = _level_setters(processes)
-        levels, errors, excesses = [], [], []
+        levels = []
+        errors = []
+        excesses = []
         weights: Counter[Hashable] = Counter()
         for process in used:
             # With one process there is nothing to pool, and the adjusted time is the one that the job itself read.
@@ -127,13 +143,17 @@ class Scale:
 
     def _lowest_credible_level(self, processes: Sequence[Process]) -> float:
         """Return the level below which some job's time would lie far under the fastest call that was seen of it."""
-        finals = {workload for process in processes if not process.was_slowed for workload in process.finals.values()}
+        finals: set[Hashable] = set()
+        for process in processes:
+            if not process.was_slowed:
+                finals.update(process.finals.values())
         return max(
             (math.log(_lowest_credible_ms(self._timings[key])) - self._network.position(key) for key in finals),
             default=-math.inf,
         )
 
     def _ran_far_slower(self, process: Process) -> bool:
+        """Return whether the scale puts one of the process's jobs far below the fastest call that the process saw."""
         return any(
             self.latency_ms(workload).estimate < _lowest_credible_ms([process.timings[workload]])
             for workload in process.finals.values()
@@ -143,31 +163,35 @@ class Scale:
 def _level_setters(processes: Sequence[Process]) -> Sequence[Process]:
     """Return the latest race that was run to check an answer; or else all processes that no other work slowed."""
     quiet = [process for process in processes if not process.was_slowed] or processes
-    return [process for process in quiet if process.sets_the_level][-1:] or quiet
+    confirming = [process for process in quiet if process.sets_the_level]
+    return confirming[-1:] if confirming else quiet
 
 
 def _lowest_credible_ms(timings: Sequence[Timing]) -> float:
+    """Return the lowest time that paired ratios may give a workload with these timings."""
     return LEAST_SHARE_OF_FASTEST_CALL * min(min(timing.calls_ms) for timing in timings)
 
 
 def steady_throughput(timing: Timing) -> float:
-    """The samples per second that go with its `steady_latency_ms`."""
+    """Return the samples per second that go with the timing's `steady_latency_ms`."""
     return _rate_of(timing).estimate / timing.steady_latency_ms.estimate
 
 
 def _rate(timings: Sequence[Timing]) -> Interval:
-    """Samples per second, times the latency in milliseconds: what turns one into the other."""
+    """Return the median over the timings of throughput times latency, the factor that turns one into the other."""
     rates = sorted(map(_rate_of, timings), key=lambda rate: rate.estimate)
     return rates[len(rates) // 2]
 
 
 def _rate_of(timing: Timing) -> Interval:
+    """Return the timing's samples per second, times its latency in milliseconds."""
     plain = 1000.0 * timing.samples_at_once
     latency = timing.steady_latency_ms
     # Where back-to-back calls overlap, throughput is a measurement of its own.
     throughput = timing.undisturbed_throughput or (timing.throughput if timing.bursts_ms else None)
     # So is that on samples of many lengths, whose mean time is not their median.
-    if lengths_vary := len(set(timing.lengths)) > 1:
+    lengths_vary = len(set(timing.lengths)) > 1
+    if lengths_vary:
         throughput = throughput or timing.throughput
     if throughput and (timing.bursts_ms or lengths_vary or STALLS * throughput.high * latency.high < plain):
         return around(math.log(throughput.estimate * latency.estimate), half_width(throughput))

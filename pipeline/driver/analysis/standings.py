@@ -1,8 +1,8 @@
-"""Results and races, put on one scale for each machine. A decision starts here."""
+"""Pools results and races into the configurations of each machine. A decision starts here."""
 
 from collections.abc import Mapping, Sequence
 
-from pipeline.core.results.race import Race
+from pipeline.core.results.race import Entrant, Race
 from pipeline.core.results.result import Result
 from pipeline.driver.analysis import links
 from pipeline.driver.analysis.configuration import Configuration
@@ -27,12 +27,17 @@ def configurations_by_machine(results: Sequence[Result], races: Sequence[Race] =
 
 
 def _configurations(done: Sequence[Result], races: Sequence[Race], losses: Mapping[str, Loss]) -> list[Configuration]:
+    """Return the configurations that one machine's finished jobs measured, all on one scale."""
     workloads = links.workloads_of(done)
     of_jobs = [links.of_job(result, workloads[result.id]) for result in done if not result.was_too_busy]
-    of_races = [process for race in races if (process := links.of_race(race, workloads))]
+    of_races = []
+    for race in races:
+        if process := links.of_race(race, workloads):
+            of_races.append(process)
     scale = Scale.of([*of_jobs, *of_races])
 
     def precedence(result: Result) -> tuple[bool, ...]:
+        """Return a key that sorts scored jobs first, then those that ran as a server, then those whose times count."""
         return result.settings["screening"], result.server is None, not scale.has_measured(result.id)
 
     repeats = [sorted(alike, key=precedence) for alike in grouped(done, configuration_of).values()]
@@ -41,13 +46,14 @@ def _configurations(done: Sequence[Result], races: Sequence[Race], losses: Mappi
     for name, results in zip(names, repeats, strict=True):
         scored = [result for result in results if not result.settings["screening"]] or results
         timed = next((result for result in results if scale.has_measured(result.id)), results[0])
+        ids = {result.id for result in results}
         configuration = Configuration(
             name=name,
             results=results,
             workloads=workloads[timed.id],
             scale=scale,
             loss=max((losses[result.id] for result in scored), key=lambda loss: (len(loss.lost_classes), loss.points)),
-            races=[race for race in races if scale.rests_on(race.id) and any(r.id in race.timings for r in results)],
+            races=[race for race in races if scale.rests_on(race.id) and not ids.isdisjoint(race.timings)],
             rebuild_fault=_rebuild_fault(results, races),
         )
         configurations.append(configuration)
@@ -55,9 +61,15 @@ def _configurations(done: Sequence[Result], races: Sequence[Race], losses: Mappi
 
 
 def _rebuild_fault(results: Sequence[Result], races: Sequence[Race]) -> str | None:
-    """Return why its latest check left it out. Where no check could run at all, that is no fault of its own."""
-    checks, ids = [race for race in races if race.confirms], {result.id for result in results}
+    """Return why the latest confirming race that these jobs entered left them out, or None if it did not.
+
+    If no confirming race could time anything, the fault is not theirs, and the answer is None too.
+    """
+    checks = [race for race in races if race.confirms]
+    ids = {result.id for result in results}
     if not any(race.timings for race in checks):
         return None
-    entries = [entrant for race in checks for entrant in race.entrants if entrant.result_id in ids]
-    return entries[-1].reason if entries else None
+    entrants: list[Entrant] = []
+    for race in checks:
+        entrants += [entrant for entrant in race.entrants if entrant.result_id in ids]
+    return entrants[-1].reason if entrants else None

@@ -40,7 +40,10 @@ class Ranking:
         return configuration.rough_throughput
 
     def ranked(self, configurations: Sequence[Configuration]) -> list[Configuration]:
-        """Return them by their estimates, the best first. Those that only rounding tells apart keep their order."""
+        """Return the configurations by their estimates, the best first.
+
+        Those that only rounding tells apart keep their order.
+        """
         return sorted(configurations, key=lambda configuration: float(f"{self.merit(configuration):.9g}"), reverse=True)
 
     def lead(self, configuration: Configuration, other: Configuration) -> Interval:
@@ -49,7 +52,8 @@ class Ranking:
         if objective == "headroom":
             return self._lead_in_rate(configuration, other)
         if objective == "latency" and percent:
-            ours, theirs = configuration.percentile_ms(percent), other.percentile_ms(percent)
+            ours = configuration.percentile_ms(percent)
+            theirs = other.percentile_ms(percent)
             assert ours and theirs
             return Interval(theirs.estimate / ours.estimate, theirs.low / ours.high, theirs.high / ours.low)
         return configuration.advantage(other, in_throughput=objective == "throughput")
@@ -61,7 +65,7 @@ class Ranking:
         return self.limits.ranks_by == "headroom" and self._surely_serves_sooner(configuration, other)
 
     def winner(self, qualified: Sequence[Configuration]) -> Configuration:
-        """Return the best, or a simpler one that is near it."""
+        """Return the best configuration, or a simpler one that is near it."""
         ranked = self.ranked(qualified)
         ranked = [configuration for configuration in ranked if not self._is_no_faster_than_dense(configuration, ranked)]
         leader = self._leader_under_load(ranked) if self.limits.ranks_by == "headroom" else ranked[0]
@@ -69,6 +73,7 @@ class Ranking:
         return min(near, key=lambda configuration: complexity(configuration, near))
 
     def _is_near(self, leader: Configuration, other: Configuration) -> bool:
+        """Return whether the other is so near to the leader that it may win by being simpler."""
         if self.limits.ranks_by == "headroom":
             is_quicker = _serve_alike(leader, other) and leader.advantage(other).estimate > NEAR
             return self.lead(leader, other).estimate <= NEAR and not is_quicker
@@ -88,13 +93,17 @@ class Ranking:
             return False
         for twin in among:
             if _differs_only_by_zeros(pruned, twin):
-                # Whatever the objective: rates and percentiles are not paired, and differ by chance.
+                # Latency decides for any objective, since rates and percentiles are unpaired and differ by chance.
                 return pruned.advantage(twin, in_throughput=False).estimate <= self._margin(pruned, twin)
         return False
 
     def _lead_in_rate(self, configuration: Configuration, other: Configuration) -> Interval:
-        """Each ran alone, so neither's error cancels, and nor does the machine's change between their processes."""
-        ours, theirs = (highest_rate(c.serving, self.limits.max_latency_ms) for c in (configuration, other))
+        """Return how many times higher a rate the configuration holds than the other.
+
+        Each ran alone, so neither's error cancels, and nor does the machine's change between their processes.
+        """
+        ours = highest_rate(configuration.serving, self.limits.max_latency_ms)
+        theirs = highest_rate(other.serving, self.limits.max_latency_ms)
         assert ours and theirs
         drift = [half_width(configuration.latency_ms), half_width(other.latency_ms)]
         below = math.hypot(math.log(ours.estimate / ours.low), math.log(theirs.high / theirs.estimate), *drift)
@@ -103,7 +112,10 @@ class Ranking:
         return Interval(ratio, ratio / math.exp(below), ratio * math.exp(above))
 
     def _leader_under_load(self, ranked: Sequence[Configuration]) -> Configuration:
-        """A rate that was never missed is only a lower bound, so a job whose calls are surely quicker leads."""
+        """Return the configuration that leads under load.
+
+        A rate that was never missed is only a lower bound, so a job whose calls are surely quicker takes the lead.
+        """
         leader = ranked[0]
         for other in ranked[1:]:
             assert other.serving
@@ -114,6 +126,7 @@ class Ranking:
         return leader
 
     def _surely_serves_sooner(self, configuration: Configuration, other: Configuration) -> bool:
+        """Return whether the two batch requests alike, and the configuration's calls are surely quicker."""
         return (
             _serve_alike(configuration, other) and verdict(configuration.advantage(other), self.threshold) == "faster"
         )
@@ -135,6 +148,8 @@ def _serve_alike(one: Configuration, other: Configuration) -> bool:
 
 
 def _differs_only_by_zeros(pruned: Configuration, twin: Configuration) -> bool:
+    """Return whether the twin is unpruned, but has the same other settings and as many parameters."""
+
     def all_but_pruning(configuration: Configuration) -> dict[str, str]:
         return not_affecting(configuration_values(configuration.result), Affects.PRUNING)
 

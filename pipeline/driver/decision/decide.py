@@ -1,4 +1,4 @@
-"""From results, races and limits to a decision. docs/deciding.md gives the rules."""
+"""Makes a decision from results, races and limits. docs/deciding.md gives the rules."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -59,7 +59,11 @@ def reasons_against(configuration: Configuration, limits: Limits) -> list[Reason
     against = [*quality_reasons(configuration, limits), *memory_reasons(configuration, limits)]
     if configuration.rebuild_fault:
         against.append(reasons.NotRebuilt(configuration.rebuild_fault))
-    return [*against, *(speed_reasons(configuration, limits) if configuration.is_measured else [reasons.TooBusy()])]
+    if configuration.is_measured:
+        against.extend(speed_reasons(configuration, limits))
+    else:
+        against.append(reasons.TooBusy())
+    return against
 
 
 def ranking_of(configurations: Sequence[Configuration], limits: Limits) -> Ranking:
@@ -77,22 +81,31 @@ def decide_among(
     }
     qualified = [configuration for configuration in against if not against[configuration]]
     winner = ranking.winner(qualified) if qualified else None
-    jobs = {c: _judgement(c, against[c], winner, ranking, is_search=search is not None) for c in against}
+    jobs = {
+        configuration: _judgement(configuration, against[configuration], winner, ranking, is_search=search is not None)
+        for configuration in against
+    }
     in_order = sorted(jobs.values(), key=lambda job: _STATUS_ORDER.index(job.status))
-    out_of_time: list[Doubt] = [reasons.OutOfTime(search.short_of_time)] if search and search.short_of_time else []
+    out_of_time: list[Doubt] = []
+    if search and search.short_of_time:
+        out_of_time.append(reasons.OutOfTime(search.short_of_time))
     if winner is None:
+        rejected = [configuration for configuration, job in jobs.items() if job.status == "rejected"]
         return MachineDecision(
             machine=machine,
             jobs=in_order,
             doubts=out_of_time,
-            nearest_miss=_nearest_miss([c for c in jobs if jobs[c].status == "rejected"], limits),
+            nearest_miss=_nearest_miss(rejected, limits),
             keep_original=_original_would_do(configurations, limits),
         )
 
-    ties, slower = ([c for c in qualified if jobs[c].status == status] for status in ("tie", "slower"))
+    ties = [configuration for configuration in qualified if jobs[configuration].status == "tie"]
+    slower = [configuration for configuration in qualified if jobs[configuration].status == "slower"]
     order, rivals = _order(winner, ties, slower, ranking)
     unmeasured = [job.name for job in in_order if job.status == "unmeasured"]
-    doubts: list[Doubt] = [reasons.RivalsUnmeasured(unmeasured)] if unmeasured else []
+    doubts: list[Doubt] = []
+    if unmeasured:
+        doubts.append(reasons.RivalsUnmeasured(unmeasured))
     checks = [race for race in winner.races if race.confirms]
     return MachineDecision(
         machine=machine,
@@ -109,10 +122,15 @@ def decide_among(
 def _judgement(
     configuration: Configuration, against: list[Reason], winner: Configuration | None, ranking: Ranking, is_search: bool
 ) -> Judgement:
-    limits, is_measured, serving = ranking.limits, configuration.is_measured, configuration.serving
+    """Return the record of the configuration's status and figures. `against` says how it fails the limits."""
+    limits = ranking.limits
+    is_measured = configuration.is_measured
+    serving = configuration.serving
     status, why = _status(configuration, against, winner, ranking, is_search)
     load = load_figures(serving, limits.rate, limits.max_latency_ms) if serving and limits.rate else None
-    with_that_run = [r for r in configuration.results if load and r.server and load.run in r.server.runs]
+    with_that_run = [
+        result for result in configuration.results if load and result.server and load.run in result.server.runs
+    ]
     return Judgement(
         name=configuration.name,
         batch_size=configuration.result.final.batch_size,
@@ -139,6 +157,7 @@ def _judgement(
 def _status(
     configuration: Configuration, against: list[Reason], winner: Configuration | None, ranking: Ranking, is_search: bool
 ) -> tuple[Status, list[Reason]]:
+    """Return the configuration's status, and the reasons why it did not win."""
     objective = ranking.limits.ranks_by
     if configuration is winner:
         return "ship", []
@@ -146,12 +165,15 @@ def _status(
         lead = ranking.lead(winner, configuration).estimate
         if not ranking.surely_beats(winner, configuration):
             return "tie", [reasons.Tie(lead)]
-        if lead <= 1 + ranking.threshold:  # under load, where only their paired calls tell them apart
+        if lead <= 1 + ranking.threshold:
+            # This happens under load, where only their paired calls tell the two apart.
             return "slower", [reasons.Slower("throughput", winner.advantage(configuration).estimate)]
         return "slower", [reasons.Slower(objective, lead)]
     if not configuration.is_measured:
         is_otherwise_open = all(isinstance(reason, reasons.TooBusy | reasons.NotScored) for reason in against)
-        return "unmeasured" if is_otherwise_open else "rejected", against
+        if is_otherwise_open:
+            return "unmeasured", against
+        return "rejected", against
     if winner and is_search and all(isinstance(reason, _SPARED) for reason in against):
         lead = winner.advantage(configuration, in_throughput=objective != "latency").estimate
         if lead > 1:
@@ -162,6 +184,7 @@ def _status(
 def _order(
     winner: Configuration, ties: Sequence[Configuration], slower: Sequence[Configuration], ranking: Ranking
 ) -> tuple[Order, Sequence[Configuration]]:
+    """Return how the winner stands against the other qualified jobs, and the rivals that this is about."""
     # Runs under load are never paired, and their intervals say so.
     if ranking.limits.ranks_by != "headroom":
         unlinked = [rival for rival in (*ties, *slower) if not winner.is_linked_to(rival)]
@@ -171,11 +194,13 @@ def _order(
         return "unsettled", unsettled
     if ties:
         return "ties", ties
-    return "leads" if slower else "alone", []
+    if slower:
+        return "leads", []
+    return "alone", []
 
 
 def _gain(winner: Configuration, slower: Sequence[Configuration], ranking: Ranking) -> Gain | None:
-    """The winner is set against the original; or, if it is the original, against a slower job."""
+    """Return the winner's gain over the original, or over a slower job if it has no speed-up of its own."""
     if speedup := winner.speedup:
         return Gain(Interval(speedup.estimate, speedup.low, speedup.high))
     if not slower or ranking.limits.ranks_by == "headroom":
@@ -185,6 +210,7 @@ def _gain(winner: Configuration, slower: Sequence[Configuration], ranking: Ranki
 
 
 def _lowest_latency(winner: Configuration, qualified: Sequence[Configuration], ranking: Ranking) -> str | None:
+    """Return the name of the job that would win on latency, if throughput is the objective and that is another job."""
     if ranking.limits.ranks_by != "throughput" or ranking.limits.rate:
         return None
     quickest = replace(ranking, limits=replace(ranking.limits, objective="latency")).winner(qualified)
@@ -192,13 +218,14 @@ def _lowest_latency(winner: Configuration, qualified: Sequence[Configuration], r
 
 
 def _original_would_do(configurations: Sequence[Configuration], limits: Limits) -> bool:
+    """Return whether the original model is known to meet the limits."""
     if any(configuration.is_original and quality_reasons(configuration, limits) for configuration in configurations):
         return False
     return any(original_meets(configuration, limits) for configuration in configurations)
 
 
 def _nearest_miss(rejected: Sequence[Configuration], limits: Limits) -> str | None:
-    """Accuracy comes first, and then the way to the limits on speed and memory."""
+    """Return the name of the rejected job that is nearest to the limits: by accuracy, then by speed and memory."""
 
     def distance(configuration: Configuration) -> tuple[bool, float, float]:
         is_inaccurate = bool(quality_reasons(configuration, limits))
@@ -208,6 +235,9 @@ def _nearest_miss(rejected: Sequence[Configuration], limits: Limits) -> str | No
 
 
 def _speed_of_winner(machine: MachineDecision) -> float:
+    """Return the winner's highest rate under load, or else its throughput. It is 0 if that is unknown."""
     winner = machine.winner
-    speed = winner and (winner.load.highest_rate if winner.load else winner.throughput)
+    if winner is None:
+        return 0.0
+    speed = winner.load.highest_rate if winner.load else winner.throughput
     return speed.estimate if speed else 0.0

@@ -27,11 +27,16 @@ def doubts_about(
     yield from _better_model(winner, everyone)
     if winner.scale.was_slowed(winner.workloads.final):
         yield reasons.SlowedByOthers()
-    findings = {finding.name: finding for result in reversed(winner.results) for finding in result.findings}
+    # Of findings with the same name, the earliest result's is kept.
+    findings = {}
+    for result in reversed(winner.results):
+        for finding in result.findings:
+            findings[finding.name] = finding
     yield from map(reasons.JobFinding, findings.values())
 
 
 def _loss_doubts(winner: Configuration, limits: Limits) -> Iterator[Doubt]:
+    """Yield a doubt if the winner's loss is unknown, has no interval, or has one that reaches past a limit."""
     loss = winner.loss
     if not loss.headline:
         yield reasons.LossUnknown()
@@ -45,8 +50,10 @@ def _loss_doubts(winner: Configuration, limits: Limits) -> Iterator[Doubt]:
 
 
 def _better_model(winner: Configuration, everyone: Sequence[Configuration]) -> Iterator[Doubt]:
+    """Yield a doubt if another swept model's original scores clearly better than the winner's original."""
     best = max(everyone, key=lambda other: winner.loss.points_behind(other.loss)[0])
     points, metric = winner.loss.points_behind(best.loss)
     if metric and points > DEFAULT_DROP:
-        theirs, ours = best.loss.scores[metric], winner.loss.scores[metric]
+        theirs = best.loss.scores[metric]
+        ours = winner.loss.scores[metric]
         yield reasons.BetterModel(best.name, ours.kind, theirs.before, ours.before)

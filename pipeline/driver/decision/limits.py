@@ -9,7 +9,7 @@ from pipeline.core.results.result import Result
 Objective = Literal["throughput", "latency", "headroom"]
 Rate = float | Literal["max"]
 
-# The key of a drop's limit that names no metric: it holds for the headline ones, in points.
+# A limit on the drop that names no metric has this key. It holds for the headline metrics, in points.
 HEADLINE = "*"
 # With no limit given, the measured drop may be this many points.
 DEFAULT_DROP = 1.0
@@ -29,15 +29,23 @@ class Limits:
     percentile: float | None = None
     max_memory_mb: float | None = None
     min_throughput: float | None = None
-    max_drop: Mapping[str, float | None] = field(default_factory=dict)  # by metric or HEADLINE; None lifts it
-    # Requests per second, or `max` for as many as can be. With it, `max_latency_ms` is a request's 99th percentile.
+    # The keys are metrics or HEADLINE. A value of None lifts that limit.
+    max_drop: Mapping[str, float | None] = field(default_factory=dict)
+    # This is in requests per second, or `max` for as many as possible.
+    # With a rate, `max_latency_ms` limits the 99th percentile of a request's latency.
     rate: Rate | None = None
-    strict: bool = False  # a drop's whole interval must be within its limit
-    objective: Objective | None = None  # None leaves it to the limits
+    # With this set, a drop's whole interval must be within its limit.
+    strict: bool = False
+    # If this is None, the objective follows from the limits.
+    objective: Objective | None = None
 
     @property
     def ranks_by(self) -> Objective:
-        """The objective if one was given; else headroom under load, latency if only throughput is limited."""
+        """The objective to rank by.
+
+        Unless one was given, it is headroom under load, latency if only throughput is limited, and otherwise
+        throughput.
+        """
         if self.objective:
             return self.objective
         if self.rate:
@@ -46,7 +54,7 @@ class Limits:
 
     @property
     def bounds_speed(self) -> bool:
-        """Whether a job must have been timed to meet them."""
+        """Whether a job must have been timed to meet these limits."""
         return any(limit is not None for limit in (self.max_latency_ms, self.min_throughput, self.rate))
 
     @property
@@ -68,7 +76,11 @@ def with_own_load(limits: Limits, results: Sequence[Result]) -> Limits:
     if not served or (limits.rate is None and is_about_calls):
         return limits
     rates = {settings["rate"] for settings in served} - {"max"}
-    rate = limits.rate or (rates.pop() if len(rates) == 1 else "max")
+    rate: Rate = "max"
+    if limits.rate:
+        rate = limits.rate
+    elif len(rates) == 1:
+        rate = rates.pop()
     if limits.max_latency_ms is not None:
         return replace(limits, rate=rate)
     own_limits = [settings["latency_limit_ms"] for settings in served if settings["latency_limit_ms"]]

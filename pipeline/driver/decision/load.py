@@ -14,15 +14,20 @@ class LoadFigures:
     """What a configuration does at the rate that is asked for, and how much more it takes."""
 
     holds: bool
-    run: LoadRun | None  # that shows the rate to hold; or else that at the lowest rate which missed
-    highest_rate: Interval | None  # that holds the limit; without a limit, the capacity
-    never_missed: bool  # no higher rate was seen to miss, so `highest_rate` is a lower bound
-    headroom: Interval | None  # `highest_rate` over the rate that is asked for
+    # This run shows that the rate holds. If there is none, it is the run at the lowest rate that missed.
+    run: LoadRun | None
+    # This is the highest rate that holds the latency limit, or the capacity if there is no limit.
+    highest_rate: Interval | None
+    # No higher rate was seen to miss, so `highest_rate` is a lower bound.
+    never_missed: bool
+    # This is `highest_rate` divided by the rate that is asked for.
+    headroom: Interval | None
 
 
 def load_figures(serving: Serving, rate: Rate, limit_ms: float | None) -> LoadFigures:
     """Return what the runs say about this rate and limit."""
-    deciding, miss = _deciding_run(serving, rate, limit_ms), serving.first_miss(limit_ms)
+    deciding = _deciding_run(serving, rate, limit_ms)
+    miss = serving.first_miss(limit_ms)
     most = highest_rate(serving, limit_ms)
     return LoadFigures(
         holds=deciding is not None,
@@ -46,7 +51,8 @@ def load_reason(serving: Serving | None, rate: Rate, limit_ms: float | None) -> 
         return reasons.NeverUnderLoad(rate)
     if _deciding_run(serving, rate, limit_ms):
         return None
-    miss, held = serving.first_miss(limit_ms), serving.held(limit_ms)
+    miss = serving.first_miss(limit_ms)
+    held = serving.held(limit_ms)
     untried_rate = rate if miss and rate != "max" and miss.rate > rate else None
     if miss is None or (untried_rate and held):
         return reasons.RateNotReached(rate, held[-1].rate if held else None)
@@ -55,6 +61,7 @@ def load_reason(serving: Serving | None, rate: Rate, limit_ms: float | None) -> 
 
 
 def _deciding_run(serving: Serving, rate: Rate, limit_ms: float | None) -> LoadRun | None:
+    """Return the run that shows the rate to hold within the limit, or None if there is none."""
     if rate == "max":
         return next(reversed(serving.held(limit_ms)), None)
     return serving.vouching_for(rate, limit_ms)

@@ -11,7 +11,8 @@ from pipeline.driver.decision import reasons
 from pipeline.driver.decision.limits import CHANGES_PER_POINT, DEFAULT_DROP, HEADLINE, INTERVAL_ALLOWANCE, Limits
 from pipeline.driver.decision.reasons import Reason
 
-# Times the audit's matmul rate. A finding warns far below this, where a disturbed audit can be the cause.
+# No real model computes at this many times the audit's matmul rate.
+# A finding warns far below this, where a disturbed audit can be the cause.
 IMPOSSIBLE_RATE = 200
 # The interval of a mean knows nothing of a kind of sample that it has not met, so a limit of one point or less
 # takes at least this many samples, and a wider limit fewer.
@@ -22,7 +23,9 @@ _ROUNDING = 1e-9
 
 def quality_reasons(configuration: Configuration, limits: Limits) -> list[Reason]:
     """Return all that stands against the configuration's answers, which no further timing could lift."""
-    findings = {finding.name for result in configuration.results for finding in result.findings}
+    findings: set[str] = set()
+    for result in configuration.results:
+        findings.update(finding.name for finding in result.findings)
     if configuration.result.facts.get("fit_to_ship") == "false":
         return [reasons.Uncalibrated()]
     if "non_finite_outputs" in findings:
@@ -36,12 +39,15 @@ def quality_reasons(configuration: Configuration, limits: Limits) -> list[Reason
 
 
 def _has_data(configuration: Configuration) -> bool:
+    """Return whether the configuration was given any data that could score it."""
     data = configuration.result.settings["data"]
     return any(data.get(key) for key in ("eval", "evaluate", "holdout"))
 
 
 def _not_scored(configuration: Configuration) -> reasons.NotScored:
-    for figures in (result.figures for result in configuration.results):
+    """Return the reason for a job that was only screened, with its loss on held-out samples if it has one."""
+    for result in configuration.results:
+        figures = result.figures
         if "holdout.loss" in figures:
             return reasons.NotScored(figures["holdout.loss"], int(figures["holdout.samples"]))
     return reasons.NotScored()
@@ -60,6 +66,7 @@ def drop_limits(loss: Loss, limits: Limits) -> dict[str, float]:
 
 
 def _loss_reasons(loss: Loss, limits: Limits) -> Iterator[Reason]:
+    """Yield each way in which the loss breaks the limits, or is not known to keep them."""
     by_metric = drop_limits(loss, limits)
     for metric in loss.not_finite:
         if metric in by_metric or (metric not in limits.max_drop and not limits.allows_any_loss):
@@ -76,9 +83,12 @@ def _loss_reasons(loss: Loss, limits: Limits) -> Iterator[Reason]:
             continue
         if score is None:
             yield reasons.LossUnknown(metric)
-        elif reason := drop_reason(score, limit, limit if limits.strict else INTERVAL_ALLOWANCE * limit):
+            continue
+        bound = limit if limits.strict else INTERVAL_ALLOWANCE * limit
+        if reason := drop_reason(score, limit, bound):
             yield reason
-    accuracy, changed = loss.accuracy, loss.changed_answers
+    accuracy = loss.accuracy
+    changed = loss.changed_answers
     if loss.is_searched and accuracy and changed and accuracy.metric in by_metric:
         most = CHANGES_PER_POINT * by_metric[accuracy.metric]
         if changed.points_lost > most:
@@ -86,6 +96,7 @@ def _loss_reasons(loss: Loss, limits: Limits) -> Iterator[Reason]:
 
 
 def _why_unknown(loss: Loss) -> Reason:
+    """Return the reason why a changed model has no scores."""
     if loss.lacks_original:
         return reasons.OriginalUnfinished()
     return reasons.SeenByFit() if loss.was_seen_by_fit else reasons.LossUnknown()

@@ -13,7 +13,7 @@ from pipeline.driver.decision.limits import Limits
 from pipeline.driver.decision.quality_checks import quality_reasons
 from pipeline.driver.decision.speed_checks import is_surely_too_slow, memory_reasons
 
-# So many are timed together at once: all of them must fit in memory.
+# At most this many jobs are timed together, since all of them must fit in memory.
 MOST_ENTRANTS = 4
 
 
@@ -55,17 +55,25 @@ def confirming_races(
     raced: set[str] = set()
     while True:
         # One that could not be built the last time gets another try.
-        configurations = [c if c.name in raced else replace(c, rebuild_fault=None) for c in current()]
+        configurations = [
+            configuration if configuration.name in raced else replace(configuration, rebuild_fault=None)
+            for configuration in current()
+        ]
         winner = _winner(configurations, limits)
-        waiting = [c for c in ranking_of(configurations, limits).ranked(configurations) if c.name not in raced]
-        hopeful = sorted(
-            (c for c in waiting if may_qualify(c, limits)), key=lambda configuration: configuration is not winner
-        )
-        if not hopeful or (winner and winner.name in raced):
+        ranked = ranking_of(configurations, limits).ranked(configurations)
+        waiting = [
+            configuration
+            for configuration in ranked
+            if configuration.name not in raced and may_qualify(configuration, limits)
+        ]
+        # The winner goes first, and the others keep their rank.
+        waiting.sort(key=lambda configuration: configuration is not winner)
+        if not waiting or (winner and winner.name in raced):
             return
-        entrants = [c for c in hopeful if _process_settings(c) == _process_settings(hopeful[0])][:most]
-        raced |= {entrant.name for entrant in entrants}
-        yield entrants
+        settings = _process_settings(waiting[0])
+        next_race = [configuration for configuration in waiting if _process_settings(configuration) == settings][:most]
+        raced |= {configuration.name for configuration in next_race}
+        yield next_race
 
 
 def may_qualify(configuration: Configuration, limits: Limits) -> bool:
@@ -75,6 +83,7 @@ def may_qualify(configuration: Configuration, limits: Limits) -> bool:
 
 
 def _winner(configurations: Sequence[Configuration], limits: Limits) -> Configuration | None:
+    """Return the winner among the configurations that meet the limits, or None if none does."""
     qualified = [configuration for configuration in configurations if not reasons_against(configuration, limits)]
     return ranking_of(configurations, limits).winner(qualified) if qualified else None
 

@@ -19,11 +19,12 @@ Figure = Literal["latency", "percentile", "memory", "throughput"]
 
 
 def _code(class_name: str) -> str:
+    """Return the class's name in snake case, which is the code that is stored."""
     return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
 
 
 class _Coded(Struct, frozen=True, tag_field="code", tag=_code):
-    pass
+    """A reason or a doubt, which is stored with its class's code."""
 
 
 class Uncalibrated(_Coded, frozen=True):
@@ -129,7 +130,8 @@ class RateMissed(_Coded, frozen=True):
 
     run: LoadRun
     limit_ms: float | None
-    capacity: float | None  # set if the run was past it
+    # This is set if the run's rate was past the server's capacity.
+    capacity: float | None
     untried_rate: float | None = None
 
 
@@ -160,7 +162,8 @@ class Slower(_Coded, frozen=True):
 class Tie(_Coded, frozen=True):
     """It cannot be told from the winner, or is too little faster to make up for being less simple."""
 
-    lead: float  # the winner's; under 1 if the winner was chosen for being simpler
+    # This is the winner's lead, which is under 1 if the winner was chosen for being simpler.
+    lead: float
 
 
 class SlowerThanOriginal(_Coded, frozen=True):

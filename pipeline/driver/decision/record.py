@@ -18,7 +18,7 @@ from pipeline.driver.decision.reasons import Doubt, Reason
 DECISION_FILE = "decision.json"
 
 Status = Literal["ship", "tie", "slower", "rejected", "unmeasured"]
-# How the winner stands against the other jobs that meet the limits. The last two leave it unconfirmed.
+# This is how the winner stands against the other jobs that meet the limits. The last two leave it unconfirmed.
 Order = Literal["alone", "leads", "ties", "unsettled", "unlinked"]
 
 
@@ -29,22 +29,29 @@ class Judgement:
     name: str
     batch_size: int
     streams: int
-    result_id: str  # of the job to export
-    result_ids: list[str]  # of all the jobs that measured it
-    too_busy_ids: list[str]  # those of them whose times do not count
+    # This is the id of the job to export.
+    result_id: str
+    # These are the ids of all the jobs that measured the configuration.
+    result_ids: list[str]
+    # These are the ids of those jobs whose times do not count.
+    too_busy_ids: list[str]
     status: Status
-    reasons: list[Reason]  # none for the winner; for a slower job, the first says by how much
-    is_fit: bool  # nothing is known against it but that another is faster
+    # The winner has no reasons. For a slower job, the first says how much slower it is.
+    reasons: list[Reason]
+    # Nothing is known against it, except that another job may be faster.
+    is_fit: bool
     latency_ms: Interval | None
     percentile_ms: Interval | None
     throughput: Interval | None
-    speedup: Speedup | None  # over the model as it was brought, at the same batch size
+    # The speed-up is over the model as it was brought, at the same batch size.
+    speedup: Speedup | None
     peak_memory_mb: Interval | None
     load: LoadFigures | None
     loss: Loss
     is_original: bool
     was_raced: bool
-    is_confirmed: bool  # it ran in a race that was to check the answer
+    # It ran in a race that was run to confirm a winner.
+    is_confirmed: bool
 
 
 @dataclass(frozen=True)
@@ -63,15 +70,21 @@ class MachineDecision:
     jobs: list[Judgement]
     gain: Gain | None = None
     order: Order = "alone"
-    rivals: list[str] = field(default_factory=list)  # the names that `order` is about
-    race_rounds: int | None = None  # of the race that checked the winner
+    # These are the names of the jobs that `order` is about.
+    rivals: list[str] = field(default_factory=list)
+    # The race that confirmed the winner had this many rounds.
+    race_rounds: int | None = None
     doubts: list[Doubt] = field(default_factory=list)
-    lowest_latency: str | None = None  # the name of the job to ship for latency, if that is another
-    nearest_miss: str | None = None  # a name, if nothing is to be shipped
-    keep_original: bool = False  # nothing is to be shipped, but the original meets the limits
+    # This names the job to ship for latency, if that is not the winner.
+    lowest_latency: str | None = None
+    # If nothing is to be shipped, this names the job that came nearest to the limits.
+    nearest_miss: str | None = None
+    # Nothing is to be shipped, but the original meets the limits.
+    keep_original: bool = False
 
     @property
     def winner(self) -> Judgement | None:
+        """The job to ship, or None if no job meets the limits."""
         return next((job for job in self.jobs if job.status == "ship"), None)
 
     def named(self, name: str | None) -> Judgement | None:
@@ -83,8 +96,10 @@ class MachineDecision:
 class Search:
     """What a search knows of its trials that their results do not tell."""
 
-    steps: dict[str, str]  # by result id
-    short_of_time: list[str]  # the steps that had a trial stopped or left out
+    # This gives the search step of each trial, by result id.
+    steps: dict[str, str]
+    # These steps had a trial stopped or left out for lack of time.
+    short_of_time: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,15 +107,22 @@ class Decision:
     """What to ship on each machine, with the limits, jobs and races that it was decided by."""
 
     format_version: int = FORMAT_VERSION
-    sweep: str | None = None  # that it is stored with; None for one that a later command made by other limits
+    # This is the sweep that it is stored with, or None if a later command made it by other limits.
+    sweep: str | None = None
     limits: Limits
-    machines: list[MachineDecision]  # the fastest first
+    # The machine with the fastest winner comes first.
+    machines: list[MachineDecision]
     race_ids: list[str]
     search: Search | None = None
 
     @property
     def result_ids(self) -> set[str]:
-        return {id_ for machine in self.machines for job in machine.jobs for id_ in job.result_ids}
+        """The ids of all the results that the decision was made on."""
+        ids: set[str] = set()
+        for machine in self.machines:
+            for job in machine.jobs:
+                ids.update(job.result_ids)
+        return ids
 
 
 def write_decision(decision: Decision, folder: Path) -> Path:

@@ -10,13 +10,14 @@ from pipeline.driver.decision.limits import Limits
 from pipeline.driver.decision.load import highest_rate, load_reason
 from pipeline.driver.decision.reasons import Figure, Reason
 
+# This stands in for a zero that would be divided by.
 _TINY = 1e-9
 
 
 def memory_reasons(configuration: Configuration, limits: Limits) -> Iterator[Reason]:
     """Yield what stands against the configuration's peak memory."""
     if limits.max_memory_mb is not None:
-        yield from _at_most("memory", configuration.peak_memory_mb, limits.max_memory_mb, configuration)
+        yield from _upper_limit_reasons("memory", configuration.peak_memory_mb, limits.max_memory_mb, configuration)
 
 
 def speed_reasons(configuration: Configuration, limits: Limits) -> Iterator[Reason]:
@@ -26,22 +27,23 @@ def speed_reasons(configuration: Configuration, limits: Limits) -> Iterator[Reas
             yield reason
     elif limits.percentile:
         tail = configuration.percentile_ms(limits.percentile)
-        yield from _at_most("percentile", tail, limits.max_latency_ms, configuration, limits.percentile)
+        yield from _upper_limit_reasons("percentile", tail, limits.max_latency_ms, configuration, limits.percentile)
     else:
-        yield from _at_most("latency", configuration.latency_ms, limits.max_latency_ms, configuration)
+        yield from _upper_limit_reasons("latency", configuration.latency_ms, limits.max_latency_ms, configuration)
     if limits.min_throughput is not None and configuration.throughput.low < limits.min_throughput:
         yield reasons.LimitMissed(
             "throughput", configuration.throughput, limits.min_throughput, None, configuration.is_confirmed
         )
 
 
-def _at_most(
+def _upper_limit_reasons(
     figure: Figure,
     value: Interval | None,
     limit: float | None,
     configuration: Configuration,
     percentile: float | None = None,
 ) -> Iterator[Reason]:
+    """Yield a reason if the figure is unknown, or if its interval reaches over the limit."""
     if value is None:
         yield reasons.FigureUnknown(figure, percentile)
     elif limit is not None and value.high > limit:
@@ -59,7 +61,7 @@ def is_surely_too_slow(configuration: Configuration, limits: Limits) -> bool:
 
 
 def overshoot(configuration: Configuration, limits: Limits) -> float:
-    """Return about how many times over the limits on speed and memory it is at worst, or 1 if it is within them."""
+    """Return about how many times the configuration exceeds its worst limit on speed or memory, or 1 if none."""
     if limits.rate:
         of_calls = overshoot(configuration, replace(limits, rate=None, max_latency_ms=None))
         if limits.rate == "max":
@@ -82,7 +84,8 @@ def original_meets(configuration: Configuration, limits: Limits) -> bool:
         return False
     if not limits.bounds_speed:
         return True
-    scale, original = configuration.scale, configuration.workloads.original
+    scale = configuration.scale
+    original = configuration.workloads.original
     if not scale.has(original):
         return False
     is_quick = limits.max_latency_ms is None or scale.latency_ms(original).high <= limits.max_latency_ms

@@ -1,4 +1,4 @@
-"""Finding repeated blocks that keep their input's shape, by following a call; and skipping one."""
+"""Traces a call to find repeated blocks that keep their input's shape, and skips such a block."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,22 +15,25 @@ from pipeline.workload.tensors import Inputs, bind_module, tensors_in
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A module, with the call that was traced."""
+    """A module that might be skipped, with the arguments and output of its traced call."""
 
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     output: Any
-    change: float  # one less the cosine between its input and its output
+    # This is one minus the cosine similarity of the block's input and output.
+    change: float
 
 
 class Skipped(nn.Module):
-    """Stands where a block was. It hands on its input, and any other argument that the block handed on."""
+    """Replaces a block. It returns its input, and any other argument that the block passed through."""
 
     def __init__(self, block: Block, original: nn.Module) -> None:
         super().__init__()
-        # The code around a block may ask it about itself.
-        vars(self).update({k: v for k, v in vars(original).items() if isinstance(v, int | float | str) and k[0] != "_"})
+        # The code around a block may read its attributes, so the plain ones are kept.
+        for name, value in vars(original).items():
+            if isinstance(value, int | float | str) and name[0] != "_":
+                vars(self)[name] = value
         given = dict(enumerate(block.args)) | block.kwargs
         self._input = next(key for key, value in given.items() if isinstance(value, torch.Tensor))
         self._others = None
@@ -42,20 +45,24 @@ class Skipped(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        return given[self._input] if self._others is None else (given[self._input], *map(given.get, self._others))
+        if self._others is None:
+            return given[self._input]
+        return (given[self._input], *map(given.get, self._others))
 
 
 def find_blocks(model: nn.Module, inputs: Inputs) -> list[Block]:
-    """Those that the model runs without, in the order in which they run. None lies inside another."""
+    """Return the blocks that the model can run without, in the order in which they run. None lies inside another."""
     calls: dict[str, list[Block | None]] = {}
     before: dict[str, torch.Tensor] = {}
 
     def entering(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         if given := [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]:
-            before[name] = given[0].clone()  # the block may write to it
+            # The block may write to its input, so a copy is kept.
+            before[name] = given[0].clone()
 
     def leaving(name: str, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
-        given, first = before.pop(name, None), output[0] if type(output) is tuple and output else output
+        given = before.pop(name, None)
+        first = output[0] if type(output) is tuple and output else output
         block = None
         if (
             given is not None
@@ -68,13 +75,17 @@ def find_blocks(model: nn.Module, inputs: Inputs) -> list[Block]:
         calls.setdefault(name, []).append(block)
 
     with ExitStack() as hooks:
-        for name in _repeated(model):
+        for name in _repeated_module_names(model):
             module = model.get_submodule(name)
             hooks.enter_context(module.register_forward_pre_hook(partial(entering, name), with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(partial(leaving, name), with_kwargs=True))
         shapes = _output_shapes(model, inputs)
-    blocks = [block for block, *again in calls.values() if block and not again]
-    blocks = [block for block in blocks if not _has_a_parallel(block, blocks) and not _only_holds(block, blocks, model)]
+    blocks = [block for block, *later_calls in calls.values() if block and not later_calls]
+    blocks = [
+        block
+        for block in blocks
+        if not _has_parallel_sibling(block, blocks) and not _only_holds_blocks(block, blocks, model)
+    ]
     outermost = [block for block in blocks if not any(block.name.startswith(f"{other.name}.") for other in blocks)]
     return [block for block in outermost if _runs_without(block, model, inputs, shapes)]
 
@@ -86,7 +97,7 @@ def skip(model: nn.Module, block: Block) -> None:
 
 @contextmanager
 def skipping(model: nn.Module, block: Block) -> Iterator[None]:
-    """The block is out of the model for a while."""
+    """Take the block out of the model until the context ends."""
     original = model.get_submodule(block.name)
     skip(model, block)
     try:
@@ -95,8 +106,8 @@ def skipping(model: nn.Module, block: Block) -> Iterator[None]:
         model.set_submodule(block.name, original)
 
 
-def _repeated(model: nn.Module) -> Iterator[str]:
-    """Modules of several layers, with weights, that have a sibling of their own type."""
+def _repeated_module_names(model: nn.Module) -> Iterator[str]:
+    """Yield the names of the modules that have children, prunable weights, and a sibling of their own type."""
     for path, parent in model.named_modules():
         kinds = [type(child) for child in parent.children()]
         for name, child in parent.named_children():
@@ -104,24 +115,28 @@ def _repeated(model: nn.Module) -> Iterator[str]:
                 yield f"{path}.{name}".lstrip(".")
 
 
-def _has_a_parallel(block: Block, blocks: list[Block]) -> bool:
-    """Whether a sibling works on the same input, as attention heads and experts do."""
+def _has_parallel_sibling(block: Block, blocks: list[Block]) -> bool:
+    """Return whether a sibling works on the same input, as attention heads and experts do."""
 
-    def branches_from(of: Block) -> tuple[str, int] | None:
-        given = tensors_in((of.args, of.kwargs))[0]
-        return None if given is tensors_in(of.output)[0] else (of.name.rpartition(".")[0], id(given))
+    def branches_from(branch: Block) -> tuple[str, int] | None:
+        """Return the block's parent and the id of its input, or None if it returns that very tensor."""
+        given = tensors_in((branch.args, branch.kwargs))[0]
+        if given is tensors_in(branch.output)[0]:
+            return None
+        return branch.name.rpartition(".")[0], id(given)
 
     origin = branches_from(block)
     return origin is not None and any(other is not block and branches_from(other) == origin for other in blocks)
 
 
-def _only_holds(block: Block, blocks: list[Block], model: nn.Module) -> bool:
-    """Whether it is nothing but smaller blocks, as a ResNet's stage is."""
+def _only_holds_blocks(block: Block, blocks: list[Block], model: nn.Module) -> bool:
+    """Return whether all of the block's weights lie in smaller blocks, as those of a ResNet's stage do."""
     inner = tuple(f"{other.name}." for other in blocks if other.name.startswith(f"{block.name}."))
     return all(f"{block.name}.{name}".startswith(inner) for name in prunable_weights(model.get_submodule(block.name)))
 
 
 def _runs_without(block: Block, model: nn.Module, inputs: Inputs, shapes: list[torch.Size]) -> bool:
+    """Return whether the model still runs, and gives outputs of these shapes, when the block is skipped."""
     with skipping(model, block):
         try:
             return _output_shapes(model, inputs) == shapes

@@ -1,4 +1,4 @@
-"""Sets of channels that must go together, as Torch-Pruning traces them."""
+"""Sets of channels that must be removed together, as Torch-Pruning traces them."""
 
 import math
 import warnings
@@ -23,16 +23,19 @@ class Member:
     name: str
     layer: Any
     is_input: bool
-    positions: torch.Tensor  # on that side of the layer
-    channels: torch.Tensor  # the group's channel at each of those positions
+    # These are the indices that the group takes up on that side of the layer.
+    positions: torch.Tensor
+    # This gives the group's channel at each of those positions.
+    channels: torch.Tensor
 
     @property
     def is_depthwise(self) -> bool:
+        """Whether the layer is a convolution with one group for each output channel."""
         return isinstance(self.layer, _CONVOLUTIONS) and 1 < self.layer.groups == self.layer.out_channels
 
     @property
     def axis(self) -> int:
-        """Of the layer's weight."""
+        """The axis of the layer's weight along which these channels lie."""
         return int(self.is_input != bool(getattr(self.layer, "transposed", False)))
 
 
@@ -40,9 +43,11 @@ class Member:
 class Group:
     """Channels that can only be removed from all of their member layers together."""
 
-    root: str  # a layer that makes these channels
+    # This names a layer that computes these channels.
+    root: str
     size: int
-    sections: int  # attention heads or convolution groups, which must all lose as many
+    # This counts the attention heads or convolution groups, which must all lose equally many channels.
+    sections: int
     members: list[Member]
 
 
@@ -50,11 +55,13 @@ class ChannelGraph:
     """Which layers' channels depend on each other, traced on example inputs."""
 
     def __init__(self, model: nn.Module, inputs: Inputs) -> None:
-        import torch_pruning as tp  # it takes half a second, which only this method should pay
+        # The import takes half a second, which only this method should pay.
+        import torch_pruning as tp
 
         self.model = model
         self._names = {module: name for name, module in model.named_modules()}
-        model.requires_grad_(True)  # the trace follows autograd's graph
+        # The trace follows autograd's graph.
+        model.requires_grad_(True)
         try:
             with torch.enable_grad(), warnings.catch_warnings(action="ignore"):
                 self._graph = tp.DependencyGraph().build_dependency(
@@ -64,7 +71,7 @@ class ChannelGraph:
             model.requires_grad_(False)
 
     def groups(self) -> Iterator[Group]:
-        """Those that neither reach the model's output nor lie inside a hand-written attention block."""
+        """Yield the groups that neither reach the model's output nor lie inside a hand-written attention block."""
         for traced in self._graph.get_all_groups(root_module_types=[*_CONVOLUTIONS, nn.Linear]):
             root = traced[0].dep.target.module
             makes_output = any(not item.dep.target.outputs and self._is_output(item.dep.handler) for item in traced)
@@ -75,7 +82,7 @@ class ChannelGraph:
             yield Group(self._names[root], len(traced[0].idxs), sections, members)
 
     def remove(self, root: str, channels: list[int]) -> list[Member]:
-        """Remove channels that `root` makes, from every layer that they run through."""
+        """Remove channels that `root` computes from every layer that they run through, and return those members."""
         layer = self.model.get_submodule(root)
         traced = self._graph.get_pruning_group(
             layer, self._graph.get_pruner_of_module(layer).prune_out_channels, channels
@@ -84,14 +91,17 @@ class ChannelGraph:
         traced.prune()
         self.model.requires_grad_(False)
         for module in self.model.modules():
-            if isinstance(module, VisionTransformer):  # it reshapes by a width that it keeps itself
+            # A VisionTransformer reshapes by a width that it stores itself.
+            if isinstance(module, VisionTransformer):
                 module.hidden_dim = module.conv_proj.out_channels
         return members
 
     def _is_output(self, handler: Callable[..., Any]) -> bool:
+        """Return whether this pruning function of Torch-Pruning removes output channels."""
         return self._graph.is_out_channel_pruning_fn(handler)
 
     def _member(self, item: Any) -> Member:
+        """Return the member that one item of a Torch-Pruning group describes."""
         layer = item.dep.target.module
         channels = getattr(item, "root_idxs", None) or item.idxs
         return Member(
@@ -108,8 +118,11 @@ class ChannelGraph:
 
 
 def _sections(layer: Any) -> int:
+    """Return the number of heads or groups in the layer that must all lose equally many channels."""
     if isinstance(layer, nn.MultiheadAttention):
         return layer.num_heads
     if isinstance(layer, nn.GroupNorm):
         return layer.num_groups
-    return layer.groups if isinstance(layer, _CONVOLUTIONS) and layer.groups != layer.out_channels else 1
+    if isinstance(layer, _CONVOLUTIONS) and layer.groups != layer.out_channels:
+        return layer.groups
+    return 1

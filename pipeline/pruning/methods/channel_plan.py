@@ -1,4 +1,4 @@
-"""How many channels each group loses, so that a given share of the weights goes."""
+"""Plans how many channels each group loses, so that a given share of the weights is removed."""
 
 import math
 from collections import defaultdict
@@ -11,30 +11,35 @@ from pipeline.pruning.methods.channel_groups import Group
 
 # A step that would remove this much more than was asked gives way to finer ones, if there are any.
 OVERSHOOT = 0.03
+# Fast attention kernels want each head's width to be a multiple of this.
 HEAD_MULTIPLE = 8
 
 
 def search(groups: Sequence[Group], weights_to_remove: float, round_to: int) -> tuple[dict[str, int], float]:
-    """Channels to remove by group, and the channel ratio that they come to.
+    """Return how many channels to remove from each group, by its root, and their share of all the groups' channels.
 
     Every group narrows by the same ratio, as nearly as rounding allows. The ratio rises one rounded
     step of one group at a time, and stops at the first step that removes enough.
     """
     steps = []
     for group in groups:
-        unit = _unit(group, round_to)
+        unit = _rounding_unit(group, round_to)
         for left in range((group.size - 1) // unit * unit, 0, -unit):
-            # A size is due when it is the nearest one to the ratio's.
+            # A step is due at the ratio from which `left` is the nearest rounded size.
             steps.append((1 - (left + unit / 2) / group.size, group.root, group.size - left))
-    sizes = {m.name: sum(w.numel() for w in prunable_weights(m.layer).values()) for g in groups for m in g.members}
+    sizes = {}
+    for group in groups:
+        for member in group.members:
+            sizes[member.name] = sum(weight.numel() for weight in prunable_weights(member.layer).values())
     counts: dict[str, int] = {}
     too_far = []
     for _, root, count in sorted(steps):
-        removed = _weights_removed(groups, trial := counts | {root: count}, sizes)
+        proposed = counts | {root: count}
+        removed = _weights_removed(groups, proposed, sizes)
         if removed > (1 + OVERSHOOT) * weights_to_remove:
-            too_far.append((removed, trial))
+            too_far.append((removed, proposed))
             continue
-        counts = trial
+        counts = proposed
         if removed >= weights_to_remove:
             break
     else:
@@ -43,13 +48,16 @@ def search(groups: Sequence[Group], weights_to_remove: float, round_to: int) -> 
     return counts, sum(counts.values()) / max(sum(group.size for group in groups), 1)
 
 
-def _unit(group: Group, round_to: int) -> int:
+def _rounding_unit(group: Group, round_to: int) -> int:
+    """Return the number that the group's remaining width must be a multiple of."""
     has_heads = any(isinstance(member.layer, nn.MultiheadAttention) for member in group.members)
     # Fast attention kernels want each head's width rounded, not only their sum.
     return math.lcm(group.sections * (math.gcd(round_to, HEAD_MULTIPLE) if has_heads else 1), round_to)
 
 
 def _weights_removed(groups: Sequence[Group], counts: dict[str, int], sizes: dict[str, int]) -> float:
+    """Return how many weights are removed if each group loses its `counts`. `sizes` has each layer's weights."""
+    # For each layer, this holds the share of its inputs (under True) and of its outputs (under False) that is lost.
     lost: dict[str, dict[bool, float]] = defaultdict(lambda: {True: 0.0, False: 0.0})
     for group in groups:
         ratio = counts.get(group.root, 0) / group.size

@@ -1,4 +1,4 @@
-"""Zero the smallest weights of the whole model, by one threshold, and empty no layer."""
+"""Zeroes the smallest weights of the whole model by one threshold, without emptying any layer."""
 
 import math
 
@@ -12,7 +12,7 @@ LAYER_FLOOR = 0.1
 
 
 class GlobalThreshold(Method):
-    """`prune_method=global`."""
+    """The method `prune_method=global`, which ranks the weights of all layers together."""
 
     def zero(self, fraction: float) -> None:
         weights = list(self.weights.values())

@@ -1,4 +1,4 @@
-"""Zero the same share of every layer: its smallest weights."""
+"""Zeroes the same share of every layer: its smallest weights."""
 
 import numpy as np
 import torch
@@ -7,7 +7,7 @@ from pipeline.pruning.method import Method
 
 
 class Magnitude(Method):
-    """`prune_method=magnitude`."""
+    """The method `prune_method=magnitude`, which ranks the weights within each layer."""
 
     def zero(self, fraction: float) -> None:
         for weight in self.weights.values():
@@ -21,7 +21,7 @@ def zero_smallest(weight: torch.Tensor, share: float) -> None:
 
 
 def smallest(values: torch.Tensor, count: int) -> torch.Tensor:
-    """A mask of the `count` smallest values; of those that tie, the earliest."""
+    """Return a mask of the `count` smallest values. Of values that tie, it takes the earliest."""
     if count == 0:
         return torch.zeros_like(values, dtype=torch.bool)
     # NumPy selects several times as fast as torch.kthvalue.

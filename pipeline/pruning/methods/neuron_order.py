@@ -1,9 +1,10 @@
-"""In which order a feed-forward layer's neurons can go, and the weights that make up for those that went.
+"""Orders a feed-forward layer's neurons for removal, and finds the weights that make up for the removed ones.
 
 This is the optimal brain surgeon with Kronecker-factored curvature. H is the covariance of the neurons, and G that of
 the outputs' gradient at the layer's result. Changing the reader's weights by D then costs tr(G D H Dᵀ).
 """
 
+import math
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -28,17 +29,21 @@ STEPS = 24
 
 @dataclass
 class NeuronOrder:
-    """Of one feed-forward layer."""
+    """The order in which to remove one feed-forward layer's neurons, with their means and covariance."""
 
-    mean: torch.Tensor  # of each neuron
+    mean: torch.Tensor
     covariance: torch.Tensor
-    order: torch.Tensor  # the first to go comes first
-    errors: torch.Tensor  # of the model's outputs, once that many have gone; in a unit of its own
+    # The neuron to remove first comes first.
+    order: torch.Tensor
+    # Entry n is the error of the model's outputs once n neurons are removed, in an arbitrary unit.
+    errors: torch.Tensor
 
     def refitted(self, weight: torch.Tensor, removed: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The reader's weights by least squares, with zeros for the neurons that went, and what to add to its bias."""
-        kept, gone = self.order[removed:], self.order[:removed]
-        among_kept, original = self.covariance[kept], weight.to("cpu", torch.float32)
+        """Return the reader's least-squares weights, with zeros for removed neurons, and what to add to its bias."""
+        kept = self.order[removed:]
+        gone = self.order[:removed]
+        among_kept = self.covariance[kept]
+        original = weight.to("cpu", torch.float32)
         stand_ins = torch.cholesky_solve(among_kept[:, gone], torch.linalg.cholesky(among_kept[:, kept]))
         fitted = torch.zeros_like(original)
         fitted[:, kept] = original[:, kept] + original[:, gone] @ stand_ins.T
@@ -46,7 +51,10 @@ class NeuronOrder:
 
 
 class _Moments:
-    """Rows count by how much they move the outputs. Padding counts for nothing, and a class token for much."""
+    """Running sums for the moments of a layer's neurons and of the gradient at its result.
+
+    Each row counts by how much it moves the outputs, so padding counts for nothing and a class token for much.
+    """
 
     def __init__(self) -> None:
         self.weight = 0.0
@@ -55,11 +63,12 @@ class _Moments:
         self.gradients: Any = 0.0
 
     def add(self, neurons: torch.Tensor, gradient: torch.Tensor) -> None:
-        # By the norm and not its square, or the few samples near a class boundary would decide alone.
+        # A row counts by the norm and not its square, or the few samples near a class boundary would decide alone.
         weights = gradient.norm(dim=1).nan_to_num(0, 0, 0)
         used = weights > 0
-        neurons, gradient, roots = neurons[used], gradient[used], weights[used, None].sqrt()
-        neurons, gradient = neurons * roots, gradient / roots
+        roots = weights[used, None].sqrt()
+        neurons = neurons[used] * roots
+        gradient = gradient[used] / roots
         self.weight += float(weights.sum())
         self.sums += (neurons * roots).sum(dim=0)
         self.products += neurons.T @ neurons
@@ -69,9 +78,10 @@ class _Moments:
 def neuron_orders(
     model: nn.Module, parts: Sequence[FeedForward], batches: Iterable[Inputs], deadline: float
 ) -> dict[str, NeuronOrder]:
-    """By the reader's name, from as many of the batches as are needed and there is time for."""
+    """Return each layer's order by its reader's name, from as many batches as are needed and there is time for."""
     moments = {part.reader: _Moments() for part in parts}
-    wanted, rows = max(MIN_ROWS, *(ROWS_PER_INPUT * part.width for part in parts)), 0
+    wanted = max(MIN_ROWS, *(ROWS_PER_INPUT * part.width for part in parts))
+    rows = 0
     for batch in batches:
         seen = _neurons_and_gradients(model, parts, batch)
         for name, neurons, gradient in seen:
@@ -83,18 +93,21 @@ def neuron_orders(
     orders = {}
     for done, part in enumerate(parts):
         progress.report("ranking neurons", done, len(parts))
-        orders[part.reader] = _ordered(model.get_submodule(part.reader), moments.pop(part.reader))
+        orders[part.reader] = _removal_order(model.get_submodule(part.reader), moments.pop(part.reader))
     return orders
 
 
 def _neurons_and_gradients(
     model: nn.Module, parts: Sequence[FeedForward], batch: Inputs
 ) -> list[tuple[str, torch.Tensor, torch.Tensor]]:
+    """Run the batch. For each call of a reader, return its name, its input and the gradient at its output."""
     calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
 
     def watch(name: str, layer: nn.Module, args: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
-        calls.append((name, args[0].detach(), torch.zeros_like(output, requires_grad=True)))
-        return output + calls[-1][2]
+        # The gradient at these added zeros is the gradient at the layer's output.
+        added = torch.zeros_like(output, requires_grad=True)
+        calls.append((name, args[0].detach(), added))
+        return output + added
 
     with ExitStack() as hooks, torch.enable_grad(), differentiable(model):
         for part in parts:
@@ -103,35 +116,45 @@ def _neurons_and_gradients(
         # Along a random direction of the outputs, the gradient's square has the mean that G needs.
         directions = [torch.randn_like(output) / output.detach().square().mean().sqrt() for output in outputs]
         gradients: Sequence[torch.Tensor] = [torch.randn_like(added) for _, _, added in calls]
-        if outputs:  # else they are indices, and all rows count alike
-            gradients = torch.autograd.grad(outputs, [call[2] for call in calls], directions, materialize_grads=True)
+        # Outputs without a gradient are indices. The random gradients then stay, so that all rows count alike.
+        if outputs:
+            gradients = torch.autograd.grad(
+                outputs, [added for _, _, added in calls], directions, materialize_grads=True
+            )
     return [
         (name, neurons.reshape(-1, neurons.shape[-1]).float(), gradient.reshape(-1, gradient.shape[-1]).float())
         for (name, neurons, _), gradient in zip(calls, gradients, strict=True)
     ]
 
 
-def _ordered(reader: Any, moments: _Moments) -> NeuronOrder:
+def _removal_order(reader: Any, moments: _Moments) -> NeuronOrder:
+    """Return the order in which removing the reader's input neurons costs least, chosen greedily in steps."""
     weight = matrix_of(reader).to("cpu", torch.float64)
     width = weight.shape[1]
-    if not moments.weight:  # the outputs never depended on it
+    if not moments.weight:
+        # The model's outputs never depended on this layer, so any order will do.
         return NeuronOrder(torch.zeros(width), torch.eye(width), torch.arange(width), torch.zeros(width + 1))
     # Without a bias, the other neurons must stand in for a removed one's mean too.
-    mean = moments.sums.cpu() / moments.weight * (reader.bias is not None)
+    mean_factor = 0 if reader.bias is None else 1
+    mean = moments.sums.cpu() / moments.weight * mean_factor
     covariance = moments.products.cpu() / moments.weight - torch.outer(mean, mean)
     covariance.diagonal().add_(DAMPING * covariance.diagonal().mean().clamp(min=1e-12))
     values, vectors = torch.linalg.eigh(moments.gradients.cpu().double())
     weight = (vectors * (values / values.max()).clamp(min=0).sqrt()).T @ weight
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance.double()))
 
-    alive, order, errors = torch.arange(width), [], []
+    neurons_per_step = math.ceil(width / STEPS)
+    alive = torch.arange(width)
+    order = []
+    errors = []
     while len(alive):
         ranked = (weight.square().sum(dim=0) / inverse.diagonal()).argsort(stable=True)
-        gone, kept = ranked.tensor_split([-(-width // STEPS)])
+        gone, kept = ranked.tensor_split([neurons_per_step])
         root = torch.linalg.cholesky(inverse[gone][:, gone])
         lost = torch.linalg.solve_triangular(root, weight[:, gone].T, upper=False)
         shares = torch.linalg.solve_triangular(root, inverse[gone][:, kept], upper=False)
-        weight, inverse = weight[:, kept] - lost.T @ shares, inverse[kept][:, kept] - shares.T @ shares
+        weight = weight[:, kept] - lost.T @ shares
+        inverse = inverse[kept][:, kept] - shares.T @ shares
         order.append(alive[gone])
         errors.append(lost.square().sum(dim=1))
         alive = alive[kept]

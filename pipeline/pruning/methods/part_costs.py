@@ -1,4 +1,4 @@
-"""How much time each block and feed-forward layer takes: in an engine, or else by its arithmetic."""
+"""Finds the cost of each block and feed-forward layer: its time in an engine, or else its multiplications."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,21 +13,23 @@ from pipeline.pruning.methods.blocks import Block
 from pipeline.pruning.methods.feedforward_graph import FeedForward
 from pipeline.workload.tensors import Inputs, bind_module, tensors_in, with_tensors
 
-# From modules and their inputs to each one's milliseconds, timed together; None if the engine cannot take one of them.
+# A timer takes modules with their inputs, times them together, and returns each one's milliseconds.
+# It returns None if the engine cannot run one of them.
 PartTimer = Callable[[Sequence[tuple[nn.Module, Inputs]]], list[float] | None]
 
 
 def costs_of(
     model: nn.Module, blocks: Sequence[Block], parts: Sequence[FeedForward], timer: PartTimer | None
 ) -> tuple[dict[str, float], bool]:
-    """By a block's name, or a feed-forward layer's reader's. And whether they were timed.
+    """Return the cost of each block and feed-forward layer, and whether the costs were timed.
 
-    Parts of the same shapes are timed once.
+    A block's cost is under its name, and a feed-forward layer's under its reader's. Parts of the same shapes are timed
+    once.
     """
     alone: dict[str, tuple[nn.Module, Inputs]] = {block.name: _block_alone(model, block) for block in blocks}
     alone |= {part.reader: _feedforward_alone(model, part) for part in parts}
     shapes = {
-        name: repr([t.shape for t in (*module.parameters(), *tensors_in(given))])
+        name: repr([tensor.shape for tensor in (*module.parameters(), *tensors_in(given))])
         for name, (module, given) in alone.items()
     }
     distinct = {shapes[name]: pair for name, pair in alone.items()}
@@ -37,9 +39,12 @@ def costs_of(
 
 
 class _AsItWasCalled(nn.Module):
+    """Calls a block with the arguments of its traced call, but with the given tensors among them."""
+
     def __init__(self, module: nn.Module, block: Block) -> None:
         super().__init__()
-        self.module, self._call = module, (block.args, block.kwargs)
+        self.module = module
+        self._call = (block.args, block.kwargs)
 
     def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
         args, kwargs = with_tensors(self._call, (tensor.clone() for tensor in tensors))
@@ -47,11 +52,12 @@ class _AsItWasCalled(nn.Module):
 
 
 class _FeedForward(nn.Module):
-    """With GELU in place of whatever lies between its layers."""
+    """A feed-forward layer by itself, with GELU in place of whatever lies between its linear layers."""
 
     def __init__(self, makers: Sequence[nn.Module], reader: nn.Module) -> None:
         super().__init__()
-        self.makers, self.reader = nn.ModuleList(makers), reader
+        self.makers = nn.ModuleList(makers)
+        self.reader = reader
 
     def forward(self, *rows: torch.Tensor) -> torch.Tensor:
         first, *gates = (maker(given) for maker, given in zip(self.makers, rows, strict=True))
@@ -62,17 +68,22 @@ class _FeedForward(nn.Module):
 
 
 def _block_alone(model: nn.Module, block: Block) -> tuple[nn.Module, Inputs]:
+    """Return a module that runs only this block, and its inputs."""
     return _AsItWasCalled(model.get_submodule(block.name), block).eval(), tuple(tensors_in((block.args, block.kwargs)))
 
 
 def _feedforward_alone(model: nn.Module, part: FeedForward) -> tuple[nn.Module, Inputs]:
+    """Return a module that runs only this feed-forward layer, and random inputs for it."""
     makers = [model.get_submodule(name) for name in part.makers]
     rows = (torch.randn(1, part.rows, weight.shape[1]).to(weight) for weight in map(matrix_of, makers))
     return _FeedForward(makers, model.get_submodule(part.reader)).eval(), tuple(rows)
 
 
 def _multiplications(module: nn.Module, inputs: Inputs) -> float:
-    """In its layers. Those that are not called as modules, as in torch's attention, count for each row of the input."""
+    """Return the number of multiplications in the module's layers for these inputs.
+
+    A weight whose layer is not called as a module, as in torch's attention, counts once for each row of the input.
+    """
     first = tensors_in(inputs)[0]
     counts: Counter[Any] = Counter()
 
@@ -85,5 +96,7 @@ def _multiplications(module: nn.Module, inputs: Inputs) -> float:
                 hooks.enter_context(layer.register_forward_hook(count))
         bind_module(module, inputs)()
     uncalled = (layer for layer in module.modules() if layer not in counts)
-    weights = sum(weight.numel() for layer in uncalled for weight in layer.parameters(recurse=False) if weight.ndim > 1)
+    weights = 0
+    for layer in uncalled:
+        weights += sum(weight.numel() for weight in layer.parameters(recurse=False) if weight.ndim > 1)
     return counts.total() + weights * first.numel() / first.shape[-1]

@@ -1,4 +1,4 @@
-"""Calling a model where rounding hardly matters: in bf16, on a CPU that is several times as fast at that."""
+"""Calls a model in bf16 where rounding hardly matters, if the CPU is several times as fast at that."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,7 +11,10 @@ from pipeline.workload.tensors import Inputs, bind_module, tensors_in
 
 
 def quick_call(model: nn.Module, inputs: Inputs) -> Callable[[], Any]:
-    """As `bind_module`. The weights stay in fp32, and a model whose own code cannot mix types runs in that."""
+    """Return a call like that of `bind_module`, but under bf16 autocast if the inputs are on a CPU that supports it.
+
+    The weights stay in fp32, and a model whose own code cannot mix types runs in fp32.
+    """
     call = bind_module(model, inputs)
 
     def in_bf16() -> Any:

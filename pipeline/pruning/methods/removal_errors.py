@@ -1,4 +1,4 @@
-"""How far the model's outputs move when one block goes, or one feed-forward layer is narrowed."""
+"""Measures how far the model's outputs move when one block is skipped, or one feed-forward layer is narrowed."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,14 +19,17 @@ from pipeline.pruning.methods.feedforward_graph import FeedForward
 from pipeline.pruning.methods.neuron_order import NeuronOrder, neuron_orders
 from pipeline.workload.tensors import Inputs, batch_size_of, bind_module, tensors_in
 
-PROBE_SAMPLES, FEWEST_PROBE_SAMPLES = 128, 8
+# Each removal is tested on this many samples, if there is time.
+PROBE_SAMPLES = 128
+# Sampling goes on until there are this many, even when time has run out.
+FEWEST_PROBE_SAMPLES = 8
 # A layer's curve of errors is scaled to what narrowing it by this share really does.
 PROBED_SHARE = 0.6
 
 
 @dataclass
 class RemovalErrors:
-    """Squared errors of the outputs, as a share of their own square."""
+    """The squared error of the model's outputs after each removal, as a share of the outputs' own square."""
 
     blocks: dict[str, float]
     neurons: dict[str, NeuronOrder]
@@ -43,9 +46,13 @@ class RemovalErrors:
 def removal_errors(
     model: nn.Module, blocks: Sequence[Block], parts: Sequence[FeedForward], batches: Iterator[Inputs], seconds: float
 ) -> RemovalErrors:
-    """The first batches test each removal, and the others rank the neurons. Each of the two gets `seconds`."""
-    probes = _first_with_outputs(model, batches, seconds / (len(blocks) + len(parts) + 1))
-    watched = chain(batches, (batch for batch, _ in probes))  # few samples must serve twice
+    """Return the error that skipping each block, or narrowing each feed-forward layer, causes.
+
+    The first batches test each removal, and the others rank the neurons. Each of these two tasks gets `seconds`.
+    """
+    probes = _probe_batches(model, batches, seconds / (len(blocks) + len(parts) + 1))
+    # Where samples are few, those of the probes must serve twice.
+    watched = chain(batches, (batch for batch, _ in probes))
     orders = neuron_orders(model, parts, watched, time.monotonic() + seconds) if parts else {}
     changes: dict[str, Callable[[], AbstractContextManager[None]]] = {
         **{block.name: partial(skipping, model, block) for block in blocks},
@@ -55,15 +62,16 @@ def removal_errors(
     for done, (name, changed) in enumerate(changes.items()):
         progress.report("trying each removal", done, len(changes))
         with changed():
-            errors[name] = _error((_outputs(model, batch), wanted) for batch, wanted in probes)
+            errors[name] = _worst_output_error((_outputs(model, batch), wanted) for batch, wanted in probes)
     for part in parts:
         curve = orders[part.reader].errors
-        curve *= errors[part.reader] / curve[int(PROBED_SHARE * part.width)].clamp(min=1e-12 * float(curve[-1]) + 1e-30)
+        predicted = curve[int(PROBED_SHARE * part.width)].clamp(min=1e-12 * float(curve[-1]) + 1e-30)
+        curve *= errors[part.reader] / predicted
     return RemovalErrors({block.name: errors[block.name] for block in blocks}, orders)
 
 
 def refit_reader(layer: Any, order: NeuronOrder, removed: int) -> None:
-    """Have the layer do without these first neurons of the order, in place. It keeps its shape."""
+    """Refit the layer in place to do without the first `removed` neurons of the order. It keeps its shape."""
     weight, shift = order.refitted(matrix_of(layer), removed)
     matrix_of(layer).copy_(weight)
     if layer.bias is not None:
@@ -72,6 +80,7 @@ def refit_reader(layer: Any, order: NeuronOrder, removed: int) -> None:
 
 @contextmanager
 def _narrowed(model: nn.Module, part: FeedForward, order: NeuronOrder) -> Iterator[None]:
+    """Make the feed-forward layer do without `PROBED_SHARE` of its neurons until the context ends."""
     layer = model.get_submodule(part.reader)
     original = {name: tensor.clone() for name, tensor in layer.state_dict().items()}
     refit_reader(layer, order, int(PROBED_SHARE * part.width))
@@ -81,10 +90,13 @@ def _narrowed(model: nn.Module, part: FeedForward, order: NeuronOrder) -> Iterat
         layer.load_state_dict(original)
 
 
-def _first_with_outputs(
+def _probe_batches(
     model: nn.Module, batches: Iterator[Inputs], seconds: float
 ) -> list[tuple[Inputs, list[torch.Tensor]]]:
-    probes, samples, deadline = [], 0, time.monotonic() + seconds
+    """Return the first few batches, each with the model's outputs for it."""
+    probes = []
+    samples = 0
+    deadline = time.monotonic() + seconds
     for batch in batches:
         probes.append((batch, _outputs(model, batch)))
         samples += batch_size_of(batch)
@@ -97,8 +109,8 @@ def _outputs(model: nn.Module, batch: Inputs) -> list[torch.Tensor]:
     return [output.flatten().float() for output in tensors_in(bind_module(model, batch)())]
 
 
-def _error(pairs: Iterable[tuple[list[torch.Tensor], list[torch.Tensor]]]) -> float:
-    """Of the worst output, once its scale is set right, which refitting the last layer will do."""
+def _worst_output_error(pairs: Iterable[tuple[list[torch.Tensor], list[torch.Tensor]]]) -> float:
+    """Return the error of the worst output, ignoring its scale, which refitting the last layer will correct."""
     got, wanted = zip(*pairs, strict=True)
     errors = [0.0]
     for ours, theirs in zip(zip(*got, strict=False), zip(*wanted, strict=False), strict=False):

@@ -1,4 +1,4 @@
-"""Which blocks go, and how many neurons each feed-forward layer loses: the least error for the time saved."""
+"""Plans which blocks and how many feed-forward neurons to remove, for the least error per time saved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,30 +13,42 @@ class Part:
 
     name: str
     weights: int
-    cost: float  # the time that it takes, in any unit
-    errors: dict[int, float]  # by how many of its units are gone, from the fewest; a block is one unit
+    # This is the time that the part takes, in any unit.
+    cost: float
+    # The keys are numbers of removed units, in rising order. A unit is a neuron, or a whole block.
+    errors: dict[int, float]
     units: int = 1
 
     def holds(self, other: "Part") -> bool:
+        """Return whether the other part lies inside this one."""
         return other.name.startswith(f"{self.name}.")
 
 
 def plan_removal(parts: Sequence[Part], weights_to_remove: float) -> dict[str, int]:
-    """The units to remove from each part. It stops short if nothing is left, or the next step is further off."""
+    """Return how many units to remove from each part, by its name.
+
+    The plan stops short if nothing is left to remove, or if the next step would end further from the target.
+    """
     gone = dict.fromkeys((part.name for part in parts), 0)
     inner = {part.name: [other for other in parts if part.holds(other)] for part in parts}
-    # By name and units gone, the next step; worked out once, as a wide layer has hundreds.
-    following = {(part.name, now): then for part in parts for now, then in pairwise([0, *part.errors])}
+    # This maps a part's name and its removed units to the next step. It is built once, as a wide layer has hundreds.
+    following = {}
+    for part in parts:
+        for now, after in pairwise([0, *part.errors]):
+            following[part.name, now] = after
     left = weights_to_remove
     while left > 0:
         steps = []
         for part in parts:
-            if (then := following.get((part.name, gone[part.name]))) is None:
+            then = following.get((part.name, gone[part.name]))
+            if then is None:
                 continue
             share = (then - gone[part.name]) / part.units
             error = part.errors[then] - part.errors.get(gone[part.name], 0)
-            weights, cost = share * part.weights, share * part.cost
-            for other in inner[part.name]:  # a block saves and costs only what narrowing has not already
+            weights = share * part.weights
+            cost = share * part.cost
+            # A block saves and costs only what narrowing the layers inside it has not already.
+            for other in inner[part.name]:
                 error -= other.errors.get(gone[other.name], 0)
                 weights -= gone[other.name] / other.units * other.weights
                 cost -= gone[other.name] / other.units * other.cost
@@ -45,9 +57,11 @@ def plan_removal(parts: Sequence[Part], weights_to_remove: float) -> dict[str, i
         if not steps:
             break
         _, _, weights, name, then = min(steps)
-        if weights > 2 * left and any(gone.values()):  # stopping here comes nearer
+        if weights > 2 * left and any(gone.values()):
+            # Stopping here comes nearer to the target.
             break
-        gone[name], left = then, left - weights
+        gone[name] = then
+        left -= weights
         for other in inner[name]:
             gone[other.name] = 0
             parts = [part for part in parts if part is not other]

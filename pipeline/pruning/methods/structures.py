@@ -1,4 +1,4 @@
-"""Removing whole structures: neurons of feed-forward layers, repeated blocks, or both."""
+"""Removes whole structures: neurons of feed-forward layers, repeated blocks, or both."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -22,42 +22,46 @@ from pipeline.pruning.proof import SHORTFALL
 from pipeline.pruning.recovery.output_refit import layers_to_refit, refit_to_original
 from pipeline.workload.tensors import Inputs
 
-# Of the recovery's time: for each of the two halves of finding the errors, and for each refit towards the original.
+# Each of the two halves of finding the errors gets this share of the recovery's time, and so does each refit.
 STEP_SHARE = 0.1
-# A batch has about this many tokens or patches; or this many samples, without a feed-forward layer to tell by.
-ROWS_PER_BATCH, SAMPLES_PER_BATCH = 512, 8
+# A batch has about this many tokens or patches.
+ROWS_PER_BATCH = 512
+# A batch has this many samples if there is no feed-forward layer to count its rows by.
+SAMPLES_PER_BATCH = 8
 # Without data, halving a feed-forward layer is taken to hurt as much as a block that turns its input by 18°.
 NEURONS_AGAINST_BLOCKS = 0.05
 
 
 class Structures(Method):
-    """`prune_method=feedforward+layers`, which takes whichever of the two costs less."""
+    """The method `prune_method=feedforward+layers`, which removes neurons or blocks, whichever costs less."""
 
-    narrows, skips = True, True
+    # These say whether the method narrows feed-forward layers, and whether it skips blocks.
+    narrows = True
+    skips = True
+    # Messages use this for what the method removes.
     sought = "feed-forward layer or repeated block"
-    # Times a part in an engine. Without it, a part's time is taken to follow its arithmetic.
+    # This times a part in an engine. Without it, a part's time is taken to follow its arithmetic.
     timer: PartTimer | None = None
 
     def zero(self, fraction: float) -> None:
-        """Structures go at once, in `finish` or `fit`."""
+        """Do nothing, since structures are removed at once, in `finish` or `fit`."""
 
     def finish(self) -> None:
-        """Without data: the blocks that change their input least, and from each layer alike its faintest neurons."""
+        """Remove, without data, the blocks that change their input least and each layer's weakest neurons."""
         parts = self._parts(
             {block.name: block.change * self._sizes[block.name] for block in self.blocks},
             lambda part, gone: NEURONS_AGAINST_BLOCKS * (gone / part.width) ** 2 * self._sizes[part.reader],
             {name: float(weights) for name, weights in self._sizes.items()},
         )
-        self._remove(self._plan(parts), self._faintest_first)
+        self._remove(self._plan(parts), self._weakest_neurons_first)
 
     def fit(self, original: nn.Module, calibration: Calibration, cache: Cache, seconds: float) -> None:
         """Remove what moves the outputs least for the time that it saves, and refit the rest towards the original's.
 
         `cache` is for work that every share of this model and data has in common.
         """
-        size = max(
-            ROWS_PER_BATCH // max((p.rows for p in self.feedforwards), default=ROWS_PER_BATCH // SAMPLES_PER_BATCH), 1
-        )
+        rows_per_sample = max((part.rows for part in self.feedforwards), default=ROWS_PER_BATCH // SAMPLES_PER_BATCH)
+        size = max(ROWS_PER_BATCH // rows_per_sample, 1)
         augment = calibration.dataset.augment(original)
 
         def batches(epoch: int) -> Iterator[Inputs]:
@@ -79,12 +83,14 @@ class Structures(Method):
         for name in plan.keys() & errors.neurons.keys():
             refit_reader(self.model.get_submodule(name), errors.neurons[name], plan[name])
         self._remove(plan, lambda part: errors.neurons[part.reader].order)
-        torch.manual_seed(calibration.seed)  # as it would be had the cache had nothing
+        # The random draws that follow must not depend on whether the errors came from the cache.
+        torch.manual_seed(calibration.seed)
         for epoch, names in enumerate(layers_to_refit(self.model, self.inputs), start=1):
             refit_to_original(self.model, original, names, batches(epoch), time.monotonic() + STEP_SHARE * seconds)
 
     def repeat(self, report: Report) -> None:
-        blocks, parts = {block.name: block for block in self.blocks}, {part.reader: part for part in self.feedforwards}
+        blocks = {block.name: block for block in self.blocks}
+        parts = {part.reader: part for part in self.feedforwards}
         for name, neurons in report.removed:
             if name in blocks:
                 skip(self.model, blocks[name])
@@ -93,74 +99,88 @@ class Structures(Method):
                 keep_neurons(self.model, parts[name], torch.tensor(self.kept_inputs[name]))
 
     def removable_shares(self) -> tuple[float, float]:
-        """Of the weights, those in feed-forward layers and those in blocks."""
-        sizes, total = self._sizes, sum(self._included.values())
-        return sum(sizes[p.reader] for p in self.feedforwards) / total, sum(sizes[b.name] for b in self.blocks) / total
+        """Return the share of the weights that lies in feed-forward layers, and the share that lies in blocks."""
+        sizes = self._sizes
+        total = sum(self._included.values())
+        in_feedforwards = sum(sizes[part.reader] for part in self.feedforwards)
+        in_blocks = sum(sizes[block.name] for block in self.blocks)
+        return in_feedforwards / total, in_blocks / total
 
     @cached_property
     def blocks(self) -> list[Block]:
-        """Those that may go."""
+        """The blocks that may be skipped."""
         found = find_blocks(self.model, self.inputs) if self.skips else []
         return [block for block in found if self._may_prune(block.name)]
 
     @cached_property
     def feedforwards(self) -> list[FeedForward]:
-        """Those that may be narrowed."""
+        """The feed-forward layers that may be narrowed."""
         found = find_feedforwards(self.model, self.inputs) if self.narrows else []
-        return [p for p in found if p.width > self.options.round_to and all(map(self._may_prune, p.layers))]
+        return [part for part in found if part.width > self.options.round_to and all(map(self._may_prune, part.layers))]
 
     def _may_prune(self, name: str) -> bool:
-        return {*map(id, prunable_weights(self.model.get_submodule(name)).values())} <= self._included.keys()
+        """Return whether none of the prunable weights in the module of this name is excluded."""
+        weights = prunable_weights(self.model.get_submodule(name))
+        return all(id(weight) in self._included for weight in weights.values())
+
+    def _weight_count(self, name: str) -> int:
+        """Return the number of prunable weights in the module of this name."""
+        return sum(weight.numel() for weight in prunable_weights(self.model.get_submodule(name)).values())
 
     @cached_property
     def _included(self) -> dict[int, int]:
+        """The size of each weight that may be pruned, by the weight's id."""
         return {id(weight): weight.numel() for weight in self.weights.values()}
 
     @cached_property
     def _sizes(self) -> dict[str, int]:
-        """The weights of each part, by its name."""
-        held = {block.name: (block.name,) for block in self.blocks} | {p.reader: p.layers for p in self.feedforwards}
+        """The number of weights in each block and feed-forward layer, by its name."""
+        held = {block.name: (block.name,) for block in self.blocks} | {
+            part.reader: part.layers for part in self.feedforwards
+        }
         if not held:
             raise Unsupported(
                 f"This model has no {self.sought} that can go, outside those excluded. Try prune_method=channels."
             )
-        return {
-            name: sum(
-                w.numel() for module in modules for w in prunable_weights(self.model.get_submodule(module)).values()
-            )
-            for name, modules in held.items()
-        }
+        return {name: sum(map(self._weight_count, modules)) for name, modules in held.items()}
 
     def _parts(
-        self, of_blocks: dict[str, float], of_neurons: Callable[[FeedForward, int], float], costs: dict[str, float]
+        self, block_errors: dict[str, float], neuron_error: Callable[[FeedForward, int], float], costs: dict[str, float]
     ) -> list[Part]:
-        parts = [Part(name, self._sizes[name], costs[name], {1: error}) for name, error in of_blocks.items()]
+        """Return the blocks and feed-forward layers as parts for `plan_removal`, with these errors and costs."""
+        parts = [Part(name, self._sizes[name], costs[name], {1: error}) for name, error in block_errors.items()]
+        unit = self.options.round_to
         for part in self.feedforwards:
-            unit, name = self.options.round_to, part.reader
-            gone = (part.width - left for left in range((part.width - 1) // unit * unit, 0, -unit))
-            parts.append(Part(name, self._sizes[name], costs[name], {n: of_neurons(part, n) for n in gone}, part.width))
+            name = part.reader
+            counts = (part.width - left for left in range((part.width - 1) // unit * unit, 0, -unit))
+            errors = {count: neuron_error(part, count) for count in counts}
+            parts.append(Part(name, self._sizes[name], costs[name], errors, part.width))
         return parts
 
     def _plan(self, parts: list[Part]) -> dict[str, int]:
+        """Return how many units to remove from each part. Raises Unsupported if the share cannot be reached."""
         total = sum(self._included.values())
 
         def share_of(plan: dict[str, int]) -> float:
             return sum(plan.get(part.name, 0) / part.units * part.weights for part in parts) / total
 
-        if (most := share_of(plan_removal(parts, total))) < self.share - SHORTFALL:
+        most = share_of(plan_removal(parts, total))
+        if most < self.share - SHORTFALL:
             raise Unsupported(
                 f"Removing every {self.sought} that can go takes {most:.0%} of this model's weights, "
                 f"not {self.share:.0%}. Lower prune."
             )
         return plan_removal(parts, self.share * total)
 
-    def _faintest_first(self, part: FeedForward) -> torch.Tensor:
+    def _weakest_neurons_first(self, part: FeedForward) -> torch.Tensor:
+        """Return the layer's neurons in rising order of the product of their weights' norms."""
         strength = matrix_of(self.model.get_submodule(part.reader)).norm(dim=0)
         for name in part.makers:
             strength = strength * matrix_of(self.model.get_submodule(name)).norm(dim=1)
         return strength.argsort(stable=True)
 
     def _remove(self, plan: dict[str, int], order_of: Callable[[FeedForward], torch.Tensor]) -> None:
+        """Carry out the plan and record it in the report. `order_of` gives a layer's neurons in removal order."""
         skipped = [block.name for block in self.blocks if block.name in plan]
         narrowed = [part for part in self.feedforwards if part.reader in plan]
         report = self.report
@@ -175,12 +195,14 @@ class Structures(Method):
 
 
 class FeedForwardNeurons(Structures):
-    """`prune_method=feedforward`."""
+    """The method `prune_method=feedforward`, which only narrows feed-forward layers."""
 
-    skips, sought = False, "feed-forward neuron"
+    skips = False
+    sought = "feed-forward neuron"
 
 
 class Layers(Structures):
-    """`prune_method=layers`."""
+    """The method `prune_method=layers`, which only skips repeated blocks."""
 
-    narrows, sought = False, "repeated block"
+    narrows = False
+    sought = "repeated block"

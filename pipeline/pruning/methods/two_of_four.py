@@ -1,4 +1,4 @@
-"""Zero the smaller two of every four neighbouring input weights, the pattern of sparse tensor cores."""
+"""Zeroes the smaller two of every four neighbouring input weights, which is the pattern of sparse tensor cores."""
 
 import math
 
@@ -8,31 +8,32 @@ from pipeline.core.errors import Unsupported
 from pipeline.pruning.method import Method
 from pipeline.pruning.methods.magnitude import smallest
 
+# The 2:4 kernels of torch need both sides of a weight to be multiples of this.
 KERNEL_MULTIPLE = 16
 
 
 def qualifies(weight: torch.Tensor) -> bool:
-    """Whether its inputs divide into fours."""
+    """Return whether the weight's inputs divide into groups of four."""
     return weight.ndim >= 2 and weight.shape[1] % 4 == 0
 
 
 def fits_kernels(weight: torch.Tensor) -> bool:
-    """Whether torch's 2:4 kernels take its shape."""
+    """Return whether torch's 2:4 kernels take the weight's shape."""
     return weight.ndim == 2 and all(size % KERNEL_MULTIPLE == 0 for size in weight.shape)
 
 
 def has_pattern(weight: torch.Tensor) -> bool:
-    """Whether at least two of every four neighbouring input weights are zero."""
+    """Return whether at least two of every four neighbouring input weights are zero."""
     return qualifies(weight) and bool(((_in_fours(weight) != 0).sum(dim=1) <= 2).all())
 
 
 def _in_fours(weight: torch.Tensor) -> torch.Tensor:
-    """A convolution's neighbours are input channels at one position of the kernel."""
+    """Return the weight as rows of four neighbours. A convolution's are input channels at one kernel position."""
     return weight.detach().movedim(1, -1).reshape(-1, 4)
 
 
 class TwoOfFour(Method):
-    """`prune_method=2of4`. Layers that do not qualify stay dense, and the report names them."""
+    """The method `prune_method=2of4`. Layers that do not qualify stay dense, and the report names them."""
 
     def zero(self, fraction: float) -> None:
         for weight in filter(qualifies, self.weights.values()):
@@ -52,7 +53,10 @@ class TwoOfFour(Method):
             "pruning.2of4_layers": ",".join(name for name in weights if name not in dense),
             "pruning.2of4_kernel_layers": ",".join(fitting) or "none",
         }
-        left = f" (left dense: {', '.join(dense[:3])}{' and more' if len(dense) > 3 else ''})" if dense else ""
+        left = ""
+        if dense:
+            more = " and more" if len(dense) > 3 else ""
+            left = f" (left dense: {', '.join(dense[:3])}{more})"
         self.report.notes.append(
             f"{len(weights) - len(dense)} of {len(weights)} layers qualify for the 2:4 pattern{left}. "
             f"{len(fitting)} have a shape that torch's 2:4 kernels take, with runtime=sparse in fp16 on CUDA."

@@ -12,20 +12,28 @@ BATCH_SIZE = 32
 
 def reestimate_batchnorm(model: nn.Module, calibration: Calibration) -> None:
     """Replace each BatchNorm's running statistics, in place, by those of one pass over the samples."""
-    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm) and m.track_running_stats]
+    norms = [
+        module
+        for module in model.modules()
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.track_running_stats
+    ]
     if not norms:
         raise Unsupported("This model has no BatchNorm layer. Use recovery=finetune.")
-    momenta, seen = [norm.momentum for norm in norms], 0
+    momenta = [norm.momentum for norm in norms]
+    seen = 0
     for batch in calibration.once(BATCH_SIZE):
-        if (size := batch_size_of(batch)) < 2:
+        size = batch_size_of(batch)
+        if size < 2:
             continue
         seen += size
         for norm in norms:
             # Each sample counts alike, and the first batch replaces the old statistics.
-            norm.training, norm.momentum = True, size / seen
+            norm.training = True
+            norm.momentum = size / seen
         bind_module(model, batch)()
         progress.report("re-estimating BatchNorm", seen, len(calibration))
     if not seen:
         raise UserError("recovery=batchnorm needs at least two readable samples. Add more to data.calibration.")
     for norm, momentum in zip(norms, momenta, strict=True):
-        norm.training, norm.momentum = False, momentum
+        norm.training = False
+        norm.momentum = momentum

@@ -26,20 +26,27 @@ from pipeline.pruning.recovery.distillation import distil
 from pipeline.pruning.recovery.reconstruction import collect_moments
 from pipeline.workload.tensors import Inputs, bind_module
 
-# By these shares of the time budget, watching and then refitting are over, finished or not.
-WATCHING_ENDS, REFITTING_ENDS = 0.15, 0.4
-ITERATIONS_PER_STEP, ITERATIONS_AT_THE_END = 6, 20
+# Watching the dense model stops at this share of the time budget, finished or not.
+WATCHING_ENDS = 0.15
+# After this share of the time budget, only the last pruning step is followed by refitting.
+REFITTING_ENDS = 0.4
+# A refit between pruning steps takes few conjugate-gradient iterations, since the next step changes the weights again.
+ITERATIONS_PER_STEP = 6
+# The refit after the last pruning step takes more, since its weights are kept.
+ITERATIONS_AT_THE_END = 20
+# The stored loss curve is thinned to at most this many points.
 MAX_CURVE_POINTS = 500
-# Of the outputs' error against the layers', which are many figures per sample and so overfit far less.
+# The outputs' error has this weight against the layers' errors, which have many values a sample and overfit far less.
 OUTPUT_WEIGHT = 0.1
-# Structures were chosen for what the outputs need, so the layers cannot match and need not. And the refitted model
-# starts so near the original that the usual rate would only shake it.
-STRUCTURES_OUTPUT_WEIGHT, STRUCTURES_RATE_SHARE = 1.0, 0.25
+# Structures were chosen for what the outputs need, so the layers cannot match and need not.
+STRUCTURES_OUTPUT_WEIGHT = 1.0
+# A model that lost structures starts so near the original, once refitted, that the usual rate would only shake it.
+STRUCTURES_RATE_SHARE = 0.25
 
 
 @dataclass
 class Budget:
-    """Of the training: whichever of steps and time runs out first."""
+    """The budget for training, which ends when either the steps or the time run out."""
 
     start: float
     end: float
@@ -47,7 +54,7 @@ class Budget:
     steps: int = 0
 
     def spent(self) -> float:
-        """The share of the budget that is used; 1 or more once it is over."""
+        """Return the share of the budget that is used, which is 1 or more once it is over."""
         by_time = (time.monotonic() - self.start) / max(self.end - self.start, 1e-9)
         if self.max_steps is None:
             return by_time
@@ -56,7 +63,7 @@ class Budget:
         return max(by_steps, by_time) if by_time > 0.5 else by_steps
 
     def ration(self, batches: Iterator[Inputs]) -> Iterator[Inputs]:
-        """The batches, until the budget is spent. Each counts as a step."""
+        """Yield batches until the budget is spent, and count each as a step."""
         while (spent := self.spent()) < 1:
             progress.report("fine-tuning", spent, 1)
             self.steps += 1
@@ -84,7 +91,8 @@ def finetune(
     train: Callable[..., Any] | None,
 ) -> None:
     """Prune `method.model` in place and train it towards the dense teacher, by `train` if that is given."""
-    start, student = time.monotonic(), method.model
+    start = time.monotonic()
+    student = method.model
     refit(method, teacher, calibration, options, cache)
 
     budget = Budget(time.monotonic(), start + options.max_seconds, options.max_steps)
@@ -103,13 +111,15 @@ def finetune(
         losses = [float(loss) for loss in returned] if isinstance(returned, Iterator | list) else []
     if not all(map(math.isfinite, losses)):
         raise UserError("Fine-tuning diverged. Lower stage.pruning.finetune.learning_rate.")
-    method.report.curve = list(enumerate(losses, start=1))[:: len(losses) // MAX_CURVE_POINTS + 1]
+    stride = len(losses) // MAX_CURVE_POINTS + 1
+    method.report.curve = list(enumerate(losses, start=1))[::stride]
     method.report.figures["recovery.steps"] = budget.steps
     if not budget.steps:
         method.report.notes.append("Fine-tuning had no time for a step; raise stage.pruning.finetune.max_seconds.")
 
 
 def _prune_by_degrees(method: Method, calibration: Calibration, options: FinetuneOptions, start: float) -> None:
+    """Prune in several steps. If `options.reconstruct` is set, refit the layers after each while time allows."""
     fits = []
     if options.reconstruct:
         fits = collect_moments(
@@ -118,7 +128,8 @@ def _prune_by_degrees(method: Method, calibration: Calibration, options: Finetun
     method.input_moments = {fit.layer: fit.channel_moments for fit in fits}
     for step in range(1, options.pruning_steps + 1):
         progress.report("pruning and refitting", step - 1, options.pruning_steps)
-        method.zero(1 - (1 - step / options.pruning_steps) ** 2)  # most goes early, while much is redundant
+        # Most weights are removed early, while much is redundant.
+        method.zero(1 - (1 - step / options.pruning_steps) ** 2)
         is_last = step == options.pruning_steps
         for fit in fits:
             if is_last or time.monotonic() < start + REFITTING_ENDS * options.max_seconds:
@@ -130,6 +141,7 @@ def _prune_by_degrees(method: Method, calibration: Calibration, options: Finetun
 
 @contextmanager
 def _trainable_with_zeros_held(model: nn.Module) -> Iterator[None]:
+    """Make the model trainable until the context ends, and restore its zeros after each optimiser step."""
     zeros = [(weight, weight == 0) for weight in prunable_weights(model).values()]
     zeros = [(weight, mask) for weight, mask in zeros if mask.any()]
 
@@ -139,7 +151,7 @@ def _trainable_with_zeros_held(model: nn.Module) -> Iterator[None]:
 
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.is_floating_point())
-    # After any optimiser's step, the user's too: momentum and weight decay move even a weight with no gradient.
+    # Momentum and weight decay move even a weight with no gradient, so this follows any optimiser, the user's too.
     hook = register_optimizer_step_post_hook(hold)
     try:
         with torch.enable_grad(), differentiable(model):

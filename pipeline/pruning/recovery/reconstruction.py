@@ -19,10 +19,13 @@ from pipeline.data.calibration import Calibration
 from pipeline.workload.tensors import bind_module
 
 BATCH_SIZE = 16
-MAX_INPUTS = 8192  # H has the square of this many numbers
+# A layer with more inputs than this is not refitted, since H has the square of that many numbers.
+MAX_INPUTS = 8192
 # More rows than this for each input add cost and little else.
-ROWS_PER_INPUT, MIN_ROWS = 8, 20_000
-# Pulls towards the original weights in directions that the samples say little about.
+ROWS_PER_INPUT = 8
+# Even a narrow layer is given this many rows, if the samples have them.
+MIN_ROWS = 20_000
+# This pulls towards the original weights in directions that the samples say little about.
 DAMPING = 0.01
 
 
@@ -32,18 +35,20 @@ class LayerFit:
 
     layer: Any
     original: torch.Tensor
-    moments: torch.Tensor  # H
+    # This is the matrix H.
+    moments: torch.Tensor
 
     @property
     def channel_moments(self) -> torch.Tensor:
-        """H for the middle of the kernel alone."""
+        """The second moments of the input channels, which is the part of H for the middle of the kernel."""
         taps = self.layer.weight[0, 0].numel()
         return self.moments[taps // 2 :: taps, taps // 2 :: taps].cpu()
 
     def refit(self, iterations: int) -> None:
-        """Conjugate gradients, for all output rows at once; zeros stay zeros."""
+        """Refit the non-zero weights in place by conjugate gradients, for all output rows at once."""
         weight = self.layer.weight.data.flatten(1).float().clone()
-        free, diagonal = weight != 0, self.moments.diagonal()
+        free = weight != 0
+        diagonal = self.moments.diagonal()
         residual = ((self.original - weight) @ self.moments) * free
         direction = residual / diagonal
         size = (residual * direction).sum(dim=1, keepdim=True)
@@ -53,8 +58,9 @@ class LayerFit:
             weight += step * direction
             residual -= step * pushed
             scaled = residual / diagonal
-            size, last = (residual * scaled).sum(dim=1, keepdim=True), size
-            direction = scaled + size / last.clamp(min=1e-30) * direction
+            previous_size = size
+            size = (residual * scaled).sum(dim=1, keepdim=True)
+            direction = scaled + size / previous_size.clamp(min=1e-30) * direction
         if weight.isfinite().all():
             self.layer.weight.data.copy_(weight.view(self.layer.weight.shape))
 
@@ -62,7 +68,10 @@ class LayerFit:
 def collect_moments(
     model: nn.Module, weights: Iterable[torch.Tensor], calibration: Calibration, deadline: float
 ) -> list[LayerFit]:
-    """Watch the model, still dense, on the samples: all of them, or as many as there is time for."""
+    """Return a fit for each of these weights' layers that can be refitted.
+
+    The model, which must still be dense, runs on all of the samples, or on as many as there is time for.
+    """
     included = {id(weight) for weight in weights}
     layers = [layer for layer in model.modules() if can_refit(layer) and id(layer.weight) in included]
     sums: dict[Any, torch.Tensor] = {}
@@ -85,7 +94,7 @@ def collect_moments(
 
 
 def can_refit(layer: Any) -> bool:
-    """Whether it is a plain 2-D convolution or linear layer, with few enough inputs."""
+    """Return whether it is a plain 2-D convolution or linear layer, with few enough inputs."""
     is_plain_convolution = (
         type(layer).forward is nn.Conv2d.forward and layer.groups == 1 and not isinstance(layer.padding, str)
     )
@@ -93,14 +102,16 @@ def can_refit(layer: Any) -> bool:
 
 
 def rows_of(layer: Any, given: torch.Tensor) -> torch.Tensor:
-    """For each sample, the rows that the layer multiplies by its weight: its patches, or its positions."""
+    """Return, for each sample, the rows that the layer multiplies by its weight: its patches, or its positions."""
     if layer.weight.ndim == 4:
         return functional.unfold(given, layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT
     return given.reshape(len(given), -1, given.shape[-1])
 
 
 def _add_moments(sums: dict[Any, torch.Tensor], samples: int, layer: Any, inputs: tuple[torch.Tensor, ...]) -> None:
-    width, patches = layer.weight[0].numel(), rows_of(layer, inputs[0])
+    """Add the second moments of this call's input rows to the layer's sum, using a random subset if they are many."""
+    width = layer.weight[0].numel()
+    patches = rows_of(layer, inputs[0])
     rows_per_sample = max(ROWS_PER_INPUT * width, MIN_ROWS) // samples + 1
     if rows_per_sample < patches.shape[1]:
         patches = patches[:, torch.randperm(patches.shape[1])[:rows_per_sample]]

@@ -34,13 +34,14 @@ def prune_and_recover(
 ) -> Report:
     """Prune `method.model` in place, and recover it or load it from the cache.
 
-    `name` is the method's, and `dense` the workload that the model is a copy of.
+    `name` is the method's name, and `dense` is the workload that the model is a copy of.
     """
     options = replace(method.options, finetune=FinetuneOptions()) if recovery == "batchnorm" else method.options
-    own = options.finetune.train
+    own_train = options.finetune.train
     # The device counts, since in the same seconds a GPU takes far more steps.
     source = (workload_digest(dense), calibration.key, dense.device.type)
-    key = (source, method.share, name, recovery, options, own and code_digest(_TRAIN_KEY, own, project))
+    train_digest = own_train and code_digest(_TRAIN_KEY, own_train, project)
+    key = (source, method.share, name, recovery, options, train_digest)
     shared = replace(cache, salt=digest(cache.salt, source))
     made_here = False
 
@@ -53,9 +54,10 @@ def prune_and_recover(
             reestimate_batchnorm(method.model, calibration)
         elif recovery == "refit":
             refit(method, dense.model, calibration, options.finetune, shared)
-        elif own:
-            train, folder = load_callable(_TRAIN_KEY, own, project)
-            with folder.active():  # with a copy of the teacher, since the user's code may change it
+        elif own_train:
+            train, folder = load_callable(_TRAIN_KEY, own_train, project)
+            with folder.active():
+                # The user's code gets a copy of the teacher, since it may change it.
                 finetune(method, copy.deepcopy(dense.model), calibration, options.finetune, shared, train)
         else:
             finetune(method, dense.model, calibration, options.finetune, shared, None)
