@@ -30,6 +30,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import and return one of the public names."""
     if name not in _MODULES:
         raise AttributeError(f"module 'pipeline' has no attribute {name!r}")
     return getattr(import_module(f"pipeline.{_MODULES[name]}"), name)

@@ -1,1 +1,1 @@
-"""What the driver and the workers share. Nothing here imports torch."""
+"""The code that the driver and the workers share. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Work that the cells of a sweep share, kept on disk under a hash of all that went into it."""
+"""Work that the jobs of a sweep share, kept on disk under a hash of all that went into it."""
 
 import hashlib
 import json
@@ -18,41 +18,45 @@ from pipeline.core.errors import UserError
 from pipeline.core.files import write_atomically
 from pipeline.core.identity import Identity
 
-# Raise it when the same inputs come to give another entry.
+# Raise this number when a change to the code makes the same inputs give a different entry.
 _REVISION = 1
 
 
 def digest(*parts: object) -> str:
     """Return the SHA-256 of the parts' canonical JSON, which is the same in every process and for equal values."""
-    return hashlib.sha256(json.dumps(_plain(parts), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(_as_json_value(parts), sort_keys=True).encode()).hexdigest()
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
+    """Return the value in a form that JSON can hold, and that does not depend on the order of a set."""
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_as_json_value(item) for item in value]
     if isinstance(value, Mapping):
-        return {json.dumps(_plain(key)): _plain(item) for key, item in value.items()}
+        return {json.dumps(_as_json_value(key)): _as_json_value(item) for key, item in value.items()}
     if isinstance(value, Set):
-        return sorted(json.dumps(_plain(item), sort_keys=True) for item in value)
+        return sorted(json.dumps(_as_json_value(item), sort_keys=True) for item in value)
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     if is_dataclass(value):
-        return {one.name: _plain(getattr(value, one.name)) for one in fields(value)}
-    # An array's text leaves values out. What else is left, such as a path, a device or a dtype, is known by its text.
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+        return {member.name: _as_json_value(getattr(value, member.name)) for member in fields(value)}
+    if hasattr(value, "tolist"):
+        # The text of a large array leaves values out, so it cannot stand for the array.
+        return value.tolist()
+    # Anything else, such as a path, a device or a dtype, is identified by its text.
+    return str(value)
 
 
 def file_digest(path: Path) -> str:
-    """The SHA-256 of the file's content, read in pieces."""
+    """Return the SHA-256 of the file's content, without reading it into memory at once."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @cache
 def package_version(package: str) -> str | None:
-    """None if it is not installed."""
+    """Return the installed version of a package, or None if it is not installed."""
     with suppress(metadata.PackageNotFoundError):
         return metadata.version(package)
     return None
@@ -60,7 +64,7 @@ def package_version(package: str) -> str | None:
 
 @dataclass(frozen=True)
 class _Record:
-    """Lies beside an entry: whose work it is, and the hash of each of its files."""
+    """The file beside an entry, with the identity that it was made for and the hash of each of its files."""
 
     identity: Identity
     files: dict[str, str]
@@ -68,34 +72,40 @@ class _Record:
 
 @dataclass(frozen=True)
 class Cache:
-    """Folders under `root`. An entry is used again only if it is whole, and was made for the same identity."""
+    """A cache of folders under `root`. An entry is reused only if it is intact and was made for the same identity."""
 
     root: Path
-    salt: str = ""  # for a plug-in, the hash of its code: a changed one finds none of its old entries
+    # For a plug-in this is the hash of its code, so that a changed plug-in finds none of its old entries.
+    salt: str = ""
     identity: Identity = field(default_factory=Identity)
 
     def of(self, identity: Identity) -> "Cache":
-        """The same cache, for work on a model or data of this identity."""
+        """Return the same cache, for work on a model or data with this identity."""
         return replace(self, identity=self.identity | identity)
 
     def place(self, kind: str, key: object) -> Path:
         """Return where the entry for this key lies, whether or not it has been made. The key is hashed by `digest`."""
-        return self.root / kind / digest(_REVISION, package_version("torch"), key, self.salt, self.identity.hashes)[:32]
+        key_hash = digest(_REVISION, package_version("torch"), key, self.salt, self.identity.hashes)
+        return self.root / kind / key_hash[:32]
 
     def entry(self, kind: str, key: object, fill: Callable[[Path], object]) -> Path:
-        """The entry's folder. If it is missing, damaged or stale, `fill` makes it; it appears whole or not at all."""
+        """Return the entry's folder, calling `fill` to make it if it is missing, damaged or stale.
+
+        `fill` writes into a temporary folder, so the entry appears whole or not at all.
+        """
         entry = self.place(kind, key)
         if self._is_usable(entry):
             return entry
         partial = entry.with_suffix(".partial")
-        with self._turn_at(entry):
+        with self._lock(entry):
             if not self._is_usable(entry):
-                shutil.rmtree(partial, ignore_errors=True)  # left by a run that was killed
+                # A run that was killed may have left this folder behind.
+                shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
                 try:
                     fill(partial)
                     shutil.rmtree(entry, ignore_errors=True)
-                    record = _Record(self.identity, _hashes_in(partial))
+                    record = _Record(self.identity, _file_hashes(partial))
                     write_atomically(entry.with_suffix(".json"), msgspec.json.encode(record))
                     partial.rename(entry)
                 finally:
@@ -103,15 +113,17 @@ class Cache:
         return entry
 
     def _is_usable(self, entry: Path) -> bool:
+        """Return whether the entry exists, was made for this identity, and still has the files that were recorded."""
         if not entry.is_dir():
             return False
         try:
             record = msgspec.json.decode(entry.with_suffix(".json").read_bytes(), type=_Record)
-            return not record.identity.changes(self.identity) and record.files == _hashes_in(entry)
+            return not record.identity.changes(self.identity) and record.files == _file_hashes(entry)
         except (OSError, msgspec.DecodeError):
             return False
 
-    def _turn_at(self, entry: Path) -> AbstractContextManager[object]:
+    def _lock(self, entry: Path) -> AbstractContextManager[object]:
+        """Wait for the entry's lock and return it. Raise UnwritableCache if the cache cannot be written."""
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             return FileLock(entry.with_suffix(".lock")).acquire()
@@ -122,8 +134,9 @@ class Cache:
 
 
 class UnwritableCache(UserError):
-    """Work that can do without the cache may catch this."""
+    """The cache's folder cannot be written. Work that can do without the cache may catch this."""
 
 
-def _hashes_in(folder: Path) -> dict[str, str]:
+def _file_hashes(folder: Path) -> dict[str, str]:
+    """Return the hash of every file below the folder, by its relative path."""
     return {file.relative_to(folder).as_posix(): file_digest(file) for file in folder.rglob("*") if file.is_file()}

@@ -14,7 +14,7 @@ from typing import Any
 from pipeline.core.cache import digest, file_digest
 from pipeline.core.errors import UserError, did_you_mean, is_out_of_memory, one_line
 
-# The entry-point group that holds the values of each key.
+# Each of these keys takes its values from one entry-point group.
 GROUPS = {"runtime": "pipeline.runtimes", "prune_method": "pipeline.pruning", "task": "pipeline.tasks"}
 _OWN_PACKAGE = "inference-pipeline"
 
@@ -25,10 +25,11 @@ class Registered:
 
     key: str
     entry_point: metadata.EntryPoint
-    package: str | None = None  # of a plug-in; None for what is built in
+    # This is the package of a plug-in, or None for what is built in.
+    package: str | None = None
 
     def load(self, base: type) -> Any:
-        """The subclass of `base` that it names. Raises UserError for a plug-in that is broken."""
+        """Import and return the subclass of `base` that the entry point names. Raise UserError for a broken plug-in."""
         with self.blamed():
             found = self.entry_point.load()
             if not (isinstance(found, type) and issubclass(found, base)):
@@ -37,7 +38,12 @@ class Registered:
 
     @contextmanager
     def blamed(self, only_if_on_the_stack: bool = False) -> Iterator[None]:
-        """Turn what a plug-in's code raises into a message that names it. Set the flag where other code runs too."""
+        """Turn an error that a plug-in raises in the block into a UserError that names the plug-in.
+
+        Where other code runs in the block too, set `only_if_on_the_stack`, so that the plug-in is blamed only if the
+        error passed through its code. Errors of built-in code, a UserError, and a lack of memory or disk space all pass
+        unchanged.
+        """
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -55,27 +61,33 @@ class Registered:
 
     @cached_property
     def code_digest(self) -> str:
-        """A hash of a plug-in's version and Python source; empty for what is built in."""
+        """A hash of a plug-in's version and Python source. It is empty for what is built in."""
         if self.package is None:
             return ""
         with self.blamed():
-            module, top = (
-                import_module(name) for name in (self.entry_point.module, self.entry_point.module.split(".")[0])
-            )
-            sources = sorted(file for folder in getattr(top, "__path__", ()) for file in Path(folder).rglob("*.py"))
-            hashes = [file_digest(file) for file in sources or [Path(str(module.__file__))]]
+            module = import_module(self.entry_point.module)
+            top_package = import_module(self.entry_point.module.split(".")[0])
+            folders = getattr(top_package, "__path__", ())
+            sources = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+            if not sources:
+                # A plug-in can be a single module, which has no folder of its own.
+                sources = [Path(str(module.__file__))]
+            hashes = [file_digest(file) for file in sources]
             return digest(self.entry_point.value, metadata.version(self.package), hashes)
 
 
 def names(key: str) -> list[str]:
-    """The values that the key takes here, the built-in ones first."""
+    """Return the values that the key can take in this installation, with the built-in ones first."""
     return list(dict.fromkeys(found.entry_point.name for found in (*built_in(key), *_plug_ins(key))))
 
 
 def find(key: str, name: str) -> Registered:
-    """What `key=name` means. A built-in name cannot be taken over, and is found without looking at any plug-in."""
-    for look in (built_in, _plug_ins):
-        matches = {found.package: found for found in look(key) if found.entry_point.name == name}
+    """Return what `key=name` refers to. Raise UserError if nothing, or more than one package, offers that name.
+
+    A built-in name cannot be taken over, and is found without looking at any plug-in.
+    """
+    for list_registered in (built_in, _plug_ins):
+        matches = {found.package: found for found in list_registered(key) if found.entry_point.name == name}
         if len(matches) > 1:
             raise UserError(f"The packages {' and '.join(map(str, matches))} each offer {key}={name}. Uninstall one.")
         if matches:
@@ -86,9 +98,14 @@ def find(key: str, name: str) -> Registered:
 
 @cache
 def built_in(key: str) -> list[Registered]:
-    """The entry points of this package. A clone's are read from its pyproject.toml, which pip's copy may lag behind."""
-    package, group = Path(__file__).resolve().parents[1], GROUPS[key]
-    if (package / "conf").is_dir():  # as in a wheel
+    """Return this package's own entry points for the key.
+
+    In a clone they are read from pyproject.toml, because the metadata that pip installed may be out of date.
+    """
+    package = Path(__file__).resolve().parents[1]
+    group = GROUPS[key]
+    # Only an installed wheel has conf/ inside the package.
+    if (package / "conf").is_dir():
         points = list(metadata.distribution(_OWN_PACKAGE).entry_points.select(group=group))
     else:
         project = tomllib.loads((package.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
@@ -97,8 +114,10 @@ def built_in(key: str) -> list[Registered]:
 
 
 def _plug_ins(key: str) -> list[Registered]:
+    """Return the entry points that other installed packages offer for the key."""
     found = []
     for package in metadata.distributions():
-        with suppress(ValueError, TypeError):  # one package's damaged metadata must not hide the others
+        # One package's damaged metadata must not hide the others.
+        with suppress(ValueError, TypeError):
             found += [Registered(key, point, package.name) for point in package.entry_points.select(group=GROUPS[key])]
     return [plug_in for plug_in in found if plug_in.package != _OWN_PACKAGE]

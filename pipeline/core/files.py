@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline.core.errors import UserError
 
-# Of a class list, an index of shards or a YAML file. ImageNet-21k's class list has 1 MB.
+# This limits the size of a class list, an index of shards or a YAML file. ImageNet-21k's class list has 1 MB.
 MAX_TEXT_MB = 4
 
 
@@ -26,17 +26,25 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _decoded(content: bytes) -> Any:
-    from bs4 import UnicodeDammit  # here, since most commands read no such file and should not wait for it
+def _detect_encoding(content: bytes) -> Any:
+    """Return an object with the content's `original_encoding`, and its decoded text as `unicode_markup`."""
+    # This is imported late, since most commands read no such file and should not wait for the import.
+    from bs4 import UnicodeDammit
 
     return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
 
 
 def text_lines(path: Path) -> Iterator[str]:
-    """The lines of a text file of any size, with their ends. Its first MAX_TEXT_MB tell its encoding."""
+    """Yield the lines of a text file of any size, with their line ends.
+
+    The encoding is detected from the file's first MAX_TEXT_MB. Raise UserError if the rest is in another one.
+    """
     with path.open("rb") as file:
         head = file.read(MAX_TEXT_MB * 10**6) + file.readline(MAX_TEXT_MB * 10**6)
-    encoding = _decoded(head + b"\0" * (len(head) % 2)).original_encoding  # whole units, should it be UTF-16
+    if len(head) % 2:
+        # The file may be in UTF-16, which can be decoded only in whole units of two bytes.
+        head += b"\0"
+    encoding = _detect_encoding(head).original_encoding
     try:
         with path.open(encoding=encoding, newline="") as lines:
             yield lines.readline().removeprefix("\ufeff")
@@ -48,16 +56,20 @@ def text_lines(path: Path) -> Iterator[str]:
 
 
 def read_text(path: Path) -> str:
-    """A text file as people save it: in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page."""
-    if (megabytes := path.stat().st_size / 1e6) > MAX_TEXT_MB:
+    """Return the text of a file in UTF-8, in UTF-16 with its BOM, or in Windows' Western code page.
+
+    Raise UserError if the file is larger than MAX_TEXT_MB.
+    """
+    megabytes = path.stat().st_size / 1e6
+    if megabytes > MAX_TEXT_MB:
         raise UserError(
             f"{path} has {megabytes:.1f} MB, past the limit of {MAX_TEXT_MB}. Check that it is the right file."
         )
-    return _decoded(path.read_bytes()).unicode_markup or ""
+    return _detect_encoding(path.read_bytes()).unicode_markup or ""
 
 
 def read_json(path: Path) -> Any:
-    """The content of a user's JSON file. Raises UserError if it is not valid."""
+    """Return the content of a user's JSON file. Raise UserError if it is not valid."""
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -69,5 +81,5 @@ def read_json(path: Path) -> Any:
 
 
 def relative(path: Path) -> Path:
-    """The path from the working directory if it lies below that, for printing."""
+    """Return the path for printing: relative to the working directory if it lies below that, or else unchanged."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

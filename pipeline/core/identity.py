@@ -1,6 +1,7 @@
-"""What a figure belongs to. The cache, resuming and export all decide by this whether it may be used again.
+"""The identity of the model and data that a figure belongs to.
 
-A list of what to hash will always miss something, so an identity also holds how the model and data behaved.
+The cache, resuming and export all use it to decide whether earlier work may be reused. A list of what to hash will
+always miss something, so an identity also holds how the model and data behaved.
 """
 
 from dataclasses import dataclass, field
@@ -12,18 +13,25 @@ class Sketch:
 
     size: int
     norm: float
-    projections: tuple[float, ...]  # on seeded random directions
-    tolerance: float  # as a share of the norm
+    # These are the tensor's projections on seeded random directions.
+    projections: tuple[float, ...]
+    # Two sketches match if their numbers differ by no more than this share of the norm.
+    tolerance: float
 
     def matches(self, other: "Sketch") -> bool:
-        """Whether both can be of the same tensor."""
+        """Return whether both sketches can come from the same tensor."""
         pairs = zip((self.norm, *self.projections), (other.norm, *other.projections), strict=False)
-        return self.size == other.size and all(abs(a - b) <= self.tolerance * self.norm for a, b in pairs)
+        return self.size == other.size and all(
+            abs(ours - theirs) <= self.tolerance * self.norm for ours, theirs in pairs
+        )
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Hashes and behaviour, each under the name of what it is of. The first word of a name is shown to users."""
+    """Hashes and sketches of behaviour, each named after the part that it describes.
+
+    The first word of a name is shown to users.
+    """
 
     hashes: dict[str, str] = field(default_factory=dict)
     behaviour: dict[str, list[Sketch]] = field(default_factory=dict)
@@ -32,15 +40,18 @@ class Identity:
         return Identity(self.hashes | other.hashes, self.behaviour | other.behaviour)
 
     def changes(self, other: "Identity") -> list[str]:
-        """The parts that both have, and that differ. Empty if one may stand for the other."""
-        differ = [name for name, value in self.hashes.items() if other.hashes.get(name, value) != value]
+        """Return the first word of each part that both identities have, and in which they differ.
+
+        An empty list means that one may stand for the other.
+        """
+        changed = [name for name, value in self.hashes.items() if other.hashes.get(name, value) != value]
         for name, ours in self.behaviour.items():
             theirs = other.behaviour.get(name, ours)
             if len(ours) != len(theirs) or not all(map(Sketch.matches, ours, theirs)):
-                differ.append(name)
-        return list(dict.fromkeys(name.partition(" ")[0] for name in differ))
+                changed.append(name)
+        return list(dict.fromkeys(name.partition(" ")[0] for name in changed))
 
 
 def as_baseline(identity: Identity) -> Identity:
-    """The behaviour of the gate's other version, under names that leave room for this version's."""
-    return Identity(behaviour={f"baseline {name}": found for name, found in identity.behaviour.items()})
+    """Return the behaviour of the gate's baseline, under names that do not clash with those of the job's own model."""
+    return Identity(behaviour={f"baseline {name}": sketches for name, sketches in identity.behaviour.items()})

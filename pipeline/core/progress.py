@@ -11,14 +11,15 @@ class Step:
     label: str
     done: float = 0
     total: float | None = None
-    waiting: bool = False  # for another job; that time does not count towards the time-out
+    # The worker is waiting for another job, and that time does not count towards the time-out.
+    waiting: bool = False
 
 
 _listeners: list[Callable[[object], None]] = []
 
 
 def listen(listener: Callable[[object], None]) -> None:
-    """Have every later message passed to this listener."""
+    """Register a listener, which is called with every later message."""
     _listeners.append(listener)
 
 
@@ -29,5 +30,5 @@ def send(message: object) -> None:
 
 
 def report(label: str, done: float = 0, total: float | None = None) -> None:
-    """Send a Step."""
+    """Tell the listeners what the worker is doing, and how far along it is."""
     send(Step(label, done, total))

@@ -16,8 +16,10 @@ class Project:
     cache_folder: str = ".pipeline_cache"
 
     def path(self, text: str) -> Path:
-        """A path from the settings, taken from the starting folder whatever the working directory is."""
-        return (Path(self.start_folder) / os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on ~nobody)
+        """Return a path from the settings as an absolute path. A relative one is taken from the starting folder."""
+        # Path.expanduser would raise for a `~name` that is no user's.
+        expanded = os.path.expanduser(text)  # noqa: PTH111
+        return (Path(self.start_folder) / expanded).absolute()
 
     @property
     def cache(self) -> Cache:

@@ -12,6 +12,6 @@ _SWITCHES = {
 
 
 def switch_telemetry_off() -> None:
-    """A value that the user has set wins."""
+    """Set the environment variables that turn telemetry off, except for those that the user has already set."""
     for name, value in _SWITCHES.items():
         os.environ.setdefault(name, value)

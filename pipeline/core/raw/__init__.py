@@ -1,1 +1,4 @@
-"""From texts, images and audio to arrays. Exports take copies of these files along, so they import only each other."""
+"""Turning texts, images and audio into arrays.
+
+An export takes copies of these files along, so they import nothing else from this package.
+"""

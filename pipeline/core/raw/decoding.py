@@ -25,7 +25,7 @@ def image_sample(item: Any) -> Any:
     try:
         if isinstance(item, Image.Image):
             return _upright_rgb(item)
-        file = _file_of(item, "an image")
+        file = _as_file(item, "an image")
     except OSError:  # An open image is read only now.
         return None
     try:
@@ -36,14 +36,17 @@ def image_sample(item: Any) -> Any:
 
 
 def audio_sample(item: Any, rate: int) -> Any:
-    """Return the clip in mono with `rate` samples a second, from its path or its file's content. A waveform stays."""
+    """Return a clip in mono with `rate` samples a second, from its path or its file's content.
+
+    An item that is already a waveform is only converted to float32, and is not resampled.
+    """
     import soundfile
     import soxr
 
     if hasattr(item, "__array__") and np.asarray(item).squeeze().ndim <= 1:
         return np.asarray(item, dtype=np.float32).reshape(-1)
     try:
-        channels, stored_rate = soundfile.read(_file_of(item, "audio"), dtype="float32", always_2d=True)
+        channels, stored_rate = soundfile.read(_as_file(item, "audio"), dtype="float32", always_2d=True)
     except (OSError, soundfile.SoundFileError):
         return None
     if not len(channels):
@@ -52,7 +55,8 @@ def audio_sample(item: Any, rate: int) -> Any:
     return mono if stored_rate == rate else soxr.resample(mono, stored_rate, rate)
 
 
-def _file_of(item: Any, kind: str) -> Any:
+def _as_file(item: Any, kind: str) -> Any:
+    """Return a path or a file's content in a form that can be opened. `kind` names the medium in the error."""
     if isinstance(item, bytes):
         return io.BytesIO(item)
     if not isinstance(item, str | os.PathLike):
@@ -61,9 +65,11 @@ def _file_of(item: Any, kind: str) -> Any:
 
 
 def _upright_rgb(image: Any) -> Any:
+    """Return the image in 8-bit RGB, rotated as its EXIF data say."""
     from PIL import ImageOps
 
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # Converting it at once would clip it to white.
+    if image.mode.startswith("I;16"):
+        # Converting a 16-bit image straight to RGB would clip it to white.
         image = image.convert("I").point(lambda value: value / 257)
     return image.convert("RGB")

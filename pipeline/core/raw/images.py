@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True, kw_only=True)
 class ImageTransform:
-    """From an image to an array of `shape`. The other fields are those of the manifest's `preprocessing`."""
+    """A transform from an image to an array of `shape`. The other fields are the manifest's `preprocessing`."""
 
     shape: Sequence[int]
     mean: Sequence[float]
@@ -21,21 +21,21 @@ class ImageTransform:
     library: str
 
     def __call__(self, image: Any) -> Any:
+        """Return the image resized, cropped or padded around its centre, and normalised, with its channels first."""
         from PIL import Image
 
         channels, height, width = self.shape
         image = image.convert("L" if channels == 1 else "RGB")
-        image = image.resize(self._scaled(*image.size), Image.Resampling[self.interpolation.upper()])
+        image = image.resize(self._resized_size(*image.size), Image.Resampling[self.interpolation.upper()])
         canvas = Image.new(image.mode, (width, height), tuple(round(255 * mean) for mean in self.mean))
-        left, top = (
-            (wanted - side) // 2 if side < wanted else -round((side - wanted) / 2)
-            for side, wanted in zip(image.size, canvas.size, strict=True)
-        )
+        left = _centring_offset(image.width, width)
+        top = _centring_offset(image.height, height)
         canvas.paste(image, (left, top))
         pixels = np.asarray(canvas, np.float32).reshape(height, width, channels) / 255
         return ((pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)).transpose(2, 0, 1)
 
-    def _scaled(self, width: int, height: int) -> tuple[int, int]:
+    def _resized_size(self, width: int, height: int) -> tuple[int, int]:
+        """Return the width and height that an image of this size is resized to, before it is cropped or padded."""
         leeway = 1e-6 if self.library == "torchvision" else 0
         to_height, to_width = (math.floor(side / self.crop_fraction + leeway) for side in self.shape[1:])
         if self.crop_mode == "squash" or (self.library == "torchvision" and to_height != to_width):
@@ -43,5 +43,14 @@ class ImageTransform:
         if self.crop_mode == "center" and to_height == to_width:
             shorter = min(width, height)
             return int(to_width * width / shorter), int(to_height * height / shorter)
-        ratio = (max if self.crop_mode == "border" else min)(width / to_width, height / to_height)
+        ratios = (width / to_width, height / to_height)
+        # With a border the whole image must fit inside the target. Otherwise it must cover the target.
+        ratio = max(ratios) if self.crop_mode == "border" else min(ratios)
         return round(width / ratio), round(height / ratio)
+
+
+def _centring_offset(side: int, wanted: int) -> int:
+    """Return where an image's side starts when it is centred on `wanted` pixels. A negative offset crops it."""
+    if side < wanted:
+        return (wanted - side) // 2
+    return -round((side - wanted) / 2)

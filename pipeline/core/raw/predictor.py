@@ -17,26 +17,40 @@ from .decoding import image_sample
 from .images import ImageTransform
 from .processor import Processor, load_processor
 
-SETTINGS, PROCESSOR, CODE, TASK = "settings.json", "processor", "code", "task.py"
+# In an export's `raw` folder, this file holds the predictor's plain fields and how it preprocesses.
+SETTINGS = "settings.json"
+# This folder holds the tokenizer or processor of a Hugging Face model.
+PROCESSOR = "processor"
+# This folder holds copies of the modules that the user's own transform needs.
+CODE = "code"
+# This file holds the task's `decode` function.
+TASK = "task.py"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RawPredictor:
-    """Preprocesses as the model's data were preprocessed for scoring."""
+    """A model that takes texts or files, and preprocesses them just as its data were preprocessed for scoring."""
 
+    # This runs the model on one batch of arrays, and returns its outputs.
     on_arrays: Callable[[list[Any]], list[Any]]
     processor: Processor | None = None
-    transform: Callable[[Any], Any] | None = None  # of an image, where there is no processor
-    decode: Callable[[Any, Any, Any], Any] | None = None  # The task's, from a row of the output to an answer.
+    # Where there is no processor, this turns an image into an array.
+    transform: Callable[[Any], Any] | None = None
+    # This is the task's function that turns a row of the output into an answer.
+    decode: Callable[[Any, Any, Any], Any] | None = None
     batch_size: int
-    length: int | None  # that every sample is padded or cut to
-    output: int  # which of the model's outputs is its answer
-    output_axis: int  # of the samples, in that output
-    output_rank: int  # how many axes it has, unless the model squeezes some away
+    # If this is set, every sample is padded or cut to this length.
+    length: int | None
+    # This is the index of the model's output that holds its answer.
+    output: int
+    # The samples lie along this axis of that output.
+    output_axis: int
+    # That output has this many axes, unless the model squeezes some away.
+    output_rank: int
 
     @classmethod
     def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]]) -> "RawPredictor":
-        """From the export's `raw` folder."""
+        """Return the predictor that an export's `raw` folder describes."""
         settings = json.loads((folder / SETTINGS).read_text())
         if (folder / TASK).exists():
             settings["decode"] = runpy.run_path(str(folder / TASK))["decode"]
@@ -50,18 +64,21 @@ class RawPredictor:
         """Return the task's answer for each item, or else an array with a row for each. Short rows end in zeros."""
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
             raise ValueError(f"predict takes a list, and got one {type(items).__name__}. Put it in a list.")
-        items, rows = list(items), []
+        items = list(items)
+        rows = []
         for start in range(0, len(items), self.batch_size):
-            rows += self._answers([self._read(item) for item in items[start : start + self.batch_size]])
+            samples = [self._read(item) for item in items[start : start + self.batch_size]]
+            rows += self._answers(samples)
         if self.decode:
             return rows
         if not rows:
             return np.empty(0, np.float32)
         largest = np.max([row.shape for row in rows], axis=0)
-        return np.stack([np.pad(row, [(0, n) for n in largest - row.shape]) if row.ndim else row for row in rows])
+        return np.stack([_padded(row, largest) for row in rows])
 
     def _answers(self, samples: Sequence[Any]) -> list[Any]:
-        output = self.on_arrays(self._encoded(samples))[self.output]
+        """Run the model on one batch, and return each sample's decoded answer, or else its row of the output."""
+        output = self.on_arrays(self._input_arrays(samples))[self.output]
         is_squeezed = output.ndim < self.output_rank and len(samples) == 1
         rows = [output] if is_squeezed else list(np.moveaxis(output, self.output_axis, 0))
         if self.decode is None:
@@ -69,15 +86,19 @@ class RawPredictor:
         return [self.decode(row, sample, self.processor) for row, sample in zip(rows, samples, strict=True)]
 
     def _read(self, item: Any) -> Any:
+        """Return the sample that the item stands for. Raise ValueError if it cannot be read."""
         sample = self.processor.read(item) if self.processor else image_sample(item)
         if sample is not None:
             return sample
         kind = "audio" if self.processor and self.processor.modality == "audio" else "an image"
         if not isinstance(item, str | os.PathLike):
             raise ValueError(f"One of the items cannot be read as {kind}.")
-        raise ValueError(f"{item} cannot be read as {kind}." if Path(item).exists() else f"There is no file {item}.")
+        if Path(item).exists():
+            raise ValueError(f"{item} cannot be read as {kind}.")
+        raise ValueError(f"There is no file {item}.")
 
-    def _encoded(self, samples: Sequence[Any]) -> list[Any]:
+    def _input_arrays(self, samples: Sequence[Any]) -> list[Any]:
+        """Return the arrays that the model takes for one batch of samples."""
         if self.processor:
             arrays = self.processor(samples, self.length).values()
             return [array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False) for array in arrays]
@@ -85,14 +106,24 @@ class RawPredictor:
         return [np.stack([np.asarray(self.transform(image)) for image in samples])]
 
 
+def _padded(row: Any, shape: Any) -> Any:
+    """Return the row with zeros added at the end of each axis, up to `shape`. A scalar is returned as it is."""
+    if not row.ndim:
+        return row
+    return np.pad(row, [(0, missing) for missing in shape - row.shape])
+
+
 def _own_transform(folder: Path, module: str, name: str, mode: str) -> Callable[[Any], Any]:
-    """From the copies of the user's modules, whatever modules of the same names this process has."""
-    tops = {path.stem for path in folder.iterdir()}
+    """Return the user's own image transform, imported from the copies of their modules in the folder.
 
-    def take_out() -> dict[str, Any]:
-        return {key: sys.modules.pop(key) for key in list(sys.modules) if key.partition(".")[0] in tops}
+    Modules of the same names that this process has already imported are set aside meanwhile, and then put back.
+    """
+    top_level_names = {path.stem for path in folder.iterdir()}
 
-    namesakes = take_out()
+    def unload_modules() -> dict[str, Any]:
+        return {key: sys.modules.pop(key) for key in list(sys.modules) if key.partition(".")[0] in top_level_names}
+
+    set_aside = unload_modules()
     sys.path.insert(0, str(folder))
     try:
         transform: Any = importlib.import_module(module)
@@ -102,6 +133,6 @@ def _own_transform(folder: Path, module: str, name: str, mode: str) -> Callable[
             transform = transform()
     finally:
         sys.path.remove(str(folder))
-        take_out()
-        sys.modules.update(namesakes)
+        unload_modules()
+        sys.modules.update(set_aside)
     return lambda image: transform(image.convert(mode))

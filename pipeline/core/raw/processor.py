@@ -18,19 +18,19 @@ _SETTINGS_FILE = "pipeline_processor.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Processor(ABC):
-    """Turns raw samples into the arrays that a model takes."""
+    """A converter from raw samples to the arrays that a model takes."""
 
     modality: ClassVar[str]
-    # The class of transformers that loads `library`.
+    # This class of transformers loads `library`.
     auto_class: ClassVar[str]
 
-    # The tokenizer, image processor or feature extractor of transformers.
+    # This is the tokenizer, image processor or feature extractor from transformers.
     library: Any
-    # Of the library's arrays, those that the model takes, in the order of the model's inputs.
+    # The model takes these of the library's arrays, in this order.
     names: Sequence[str] = ()
     # Tokens or audio samples past this many are cut.
     limit: int | None = None
-    # The tokenizer that spells a speech model's outputs.
+    # This tokenizer turns a speech model's outputs into text.
     decoder: Any = None
     remote_code: bool = False
 
@@ -48,7 +48,7 @@ class Processor(ABC):
         return {name: np.ascontiguousarray(np.stack([np.asarray(row) for row in arrays[name]])) for name in self.names}
 
     def length_of(self, sample: Any) -> int:
-        """Return the sample's tokens or audio samples, before any are cut."""
+        """Return how many tokens or audio samples the sample has before any are cut, or 0 if it has no length."""
         return 0
 
     def save(self, folder: Path) -> None:
@@ -56,13 +56,14 @@ class Processor(ABC):
         self.library.save_pretrained(folder)
         if self.decoder:
             self.decoder.save_pretrained(folder / "decoder")
-        plain = {one.name: getattr(self, one.name) for one in fields(self) if one.name not in ("library", "decoder")}
+        names = [member.name for member in fields(self) if member.name not in ("library", "decoder")]
+        plain = {name: getattr(self, name) for name in names}
         (folder / _SETTINGS_FILE).write_text(json.dumps(plain | {"modality": self.modality}))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextProcessor(Processor):
-    """Takes texts, or pairs of texts."""
+    """A processor for texts, or pairs of texts."""
 
     modality = "text"
     auto_class = "AutoTokenizer"
@@ -82,6 +83,8 @@ class TextProcessor(Processor):
         return self._tokens(samples, padding=padding, truncation=True, max_length=length or self.limit)
 
     def _tokens(self, samples: Sequence[Any], **options: Any) -> Any:
+        """Return the tokenizer's output for the samples, after adding the prompt and lowering the case if asked."""
+
         def prepared(text: str) -> str:
             return (self.prompt + text).lower() if self.lower_case else self.prompt + text
 
@@ -91,7 +94,7 @@ class TextProcessor(Processor):
 
 @dataclass(frozen=True, kw_only=True)
 class ImageProcessor(Processor):
-    """Takes RGB images."""
+    """A processor for RGB images."""
 
     modality = "image"
     auto_class = "AutoImageProcessor"
@@ -110,13 +113,14 @@ class ImageProcessor(Processor):
 
 @dataclass(frozen=True, kw_only=True)
 class AudioProcessor(Processor):
-    """Takes mono waveforms at `sampling_rate`."""
+    """A processor for mono waveforms at `sampling_rate`."""
 
     modality = "audio"
     auto_class = "AutoFeatureExtractor"
 
     @property
     def sampling_rate(self) -> int:
+        """The audio samples per second that the model expects."""
         return int(self.library.sampling_rate)
 
     def read(self, item: Any) -> Any:
@@ -131,7 +135,8 @@ class AudioProcessor(Processor):
         options: dict[str, Any] = {} if self.limit else {"padding": True}
         if length and self.names[0] == "input_values":
             options = {"padding": "max_length", "max_length": length}
-        elif length:  # Its own padding would count frames, and `length` counts audio samples.
+        elif length:
+            # The feature extractor's own padding would count frames, but `length` counts audio samples.
             shortest = length
         clips = [np.pad(clip[:length], (0, max(shortest - len(clip), 0))) for clip in samples]
         return self.library(clips, sampling_rate=self.sampling_rate, **options)

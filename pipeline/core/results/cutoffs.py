@@ -1,4 +1,4 @@
-"""What lets a job stop scoring a model that a search has no more use for."""
+"""The limits that let a job stop early on a model that a search has no more use for."""
 
 import math
 from dataclasses import dataclass
@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Cutoffs:
-    """They decide how many held-out samples are scored, and how long the highest rate is looked for."""
+    """Limits on how many held-out samples a job scores, and on how long it looks for the highest rate."""
 
-    least_speedup: float = 0.0  # with an interval below this, none is
-    most_loss: float = math.inf  # in points; once the loss is surely more, no further one is
-    seconds: float = math.inf  # no further run under load is begun that would end later than this into the job
+    # If the speed-up's whole interval lies below this, no held-out sample is scored.
+    least_speedup: float = 0.0
+    # Scoring stops once the loss is surely more than this many points.
+    most_loss: float = math.inf
+    # No further run under load is begun if it would end more than this long after the job's start.
+    seconds: float = math.inf

@@ -40,19 +40,20 @@ class Metric:
 
     @property
     def heading(self) -> str:
-        """For a column or an axis."""
+        """The label with its unit, for a column or an axis."""
         return f"{self.label}, {self.unit}" if self.unit else self.label
 
     def format(self, value: float | None) -> str:
-        """The value without its unit."""
+        """Return the value as text, without its unit."""
         return f"{value:.{self.digits}f}" if self.unit == "%" and value is not None else number(value)
 
     def in_words(self, value: float) -> str:
-        """Label, value and unit, such as `top-1 88.4%`."""
-        return f"{self.label} {self.format(value)}{'' if self.unit == '%' else ' '}{self.unit}".strip()
+        """Return the label, value and unit as text, such as `top-1 88.4%`."""
+        space = "" if self.is_percent else " "
+        return f"{self.label} {self.format(value)}{space}{self.unit}".strip()
 
 
-# What a single job prints below its table.
+# A single job prints these figures below its table.
 COSTS = (
     Metric("first_call_ms", "first call", "ms", "lower"),
     Metric("latency_p90_ms", "p90", "ms", "lower"),

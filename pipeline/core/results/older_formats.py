@@ -29,8 +29,11 @@ _UNDECLARED_METRICS = (
     ),
     (Metric("output_match", "output match", "%", "higher", is_headline=True, is_relative=True, digits=2),),
 )
-# A conversion is taken to be the same one if its error is within this share of the stored one, or only fp32 rounding.
-_SAME_ERROR, _ROUNDING_ERROR = 0.05, 1e-4
+# A rebuilt conversion counts as the same one if its error is within this share of the stored error.
+_SAME_ERROR = 0.05
+# It also does if the two errors differ by no more than this, which fp32 rounding can explain.
+_ROUNDING_ERROR = 1e-4
+# A repeated training counts as the same one if each loss is within this share of the stored loss.
 _SAME_LOSS = 1e-3
 
 
@@ -40,13 +43,18 @@ def migrated(result: Result) -> Result:
     if result.metrics:
         return result
     metrics = _metrics_of(result)
-    scores = [score for metric in metrics if (score := _score_in(result.figures, metric))]
-    facts = result.facts | ({SEEN_BY_FIT: "true"} if _was_scored_on_seen_samples(result) else {})
+    scores = []
+    for metric in metrics:
+        if score := _score_in(result.figures, metric):
+            scores.append(score)
+    facts = dict(result.facts)
+    if _was_scored_on_seen_samples(result):
+        facts[SEEN_BY_FIT] = "true"
     return replace(result, metrics=metrics, scores=scores, facts=facts)
 
 
 def why_not_recognisable(result: Result) -> str | None:
-    """Return why no rebuilt model could be shown to be that of a result whose hashes are of an earlier release."""
+    """Return why a rebuilt model cannot be checked against a result with older hashes, or None if it can."""
     if result.identity is None:
         return "it stored none of the model's outputs"
     is_recovered = result.settings["prune"] and result.settings["recovery"] != "none"
@@ -63,26 +71,37 @@ def differences_from(result: Result, rebuilt: Measurement) -> list[str]:
     differences = _behaviour_of(result.identity).changes(_behaviour_of(rebuilt.identity))
     if rebuilt.layers != result.layers:
         differences.append("pruning")
-    if not _are_close([loss for _, loss in result.curve], [loss for _, loss in rebuilt.curve], _SAME_LOSS, 0):
+    stored_losses = [loss for _, loss in result.curve]
+    new_losses = [loss for _, loss in rebuilt.curve]
+    if not _are_close(stored_losses, new_losses, _SAME_LOSS, 0):
         differences.append("recovery")
-    stored_error, new_error = ([one.figures.get("runtime.relative_error", 0)] for one in (result, rebuilt))
-    if not _are_close(stored_error, new_error, _SAME_ERROR, _ROUNDING_ERROR):
+    stored_error = result.figures.get("runtime.relative_error", 0)
+    new_error = rebuilt.figures.get("runtime.relative_error", 0)
+    if not _are_close([stored_error], [new_error], _SAME_ERROR, _ROUNDING_ERROR):
         differences.append("runtime")
     return differences
 
 
 def _behaviour_of(identity: Identity) -> Identity:
-    """The names of datasets end in a hash, which is left out since it is no longer computed in that way."""
-    behaviour = identity.behaviour.items()
-    return Identity(behaviour={name.split(" ")[0] if name.startswith("data.") else name: it for name, it in behaviour})
+    """Return the identity's behaviour alone, without the hash that ends the name of each dataset.
+
+    Earlier releases computed that hash in another way, so the names would never match with it.
+    """
+    behaviour = {}
+    for name, sketches in identity.behaviour.items():
+        name_without_hash = name.split(" ")[0] if name.startswith("data.") else name
+        behaviour[name_without_hash] = sketches
+    return Identity(behaviour=behaviour)
 
 
 def _are_close(ours: Sequence[float], theirs: Sequence[float], share: float, floor: float) -> bool:
+    """Return whether the series are equally long, and each pair differs by at most `share` or at most `floor`."""
     pairs = zip(ours, theirs, strict=False)
     return len(ours) == len(theirs) and all(math.isclose(*pair, rel_tol=share, abs_tol=floor) for pair in pairs)
 
 
 def _with_defaults(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the stored settings with every missing key at its default, also within sections."""
     settings = dict(stored)
     for name, default in defaults.items():
         if isinstance(default, dict) and isinstance(stored.get(name), dict):
@@ -93,8 +112,12 @@ def _with_defaults(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> di
 
 
 def _metrics_of(result: Result) -> list[Metric]:
+    """Return the metrics of a result that does not declare them, going by the names of its figures."""
     names = dict.fromkeys(name.removeprefix("reference.") for name in result.figures)
-    metrics = [metric for task in _UNDECLARED_METRICS if any(one.name in names for one in task) for metric in task]
+    metrics: list[Metric] = []
+    for task_metrics in _UNDECLARED_METRICS:
+        if any(metric.name in names for metric in task_metrics):
+            metrics.extend(task_metrics)
     data = result.settings["data"]
     own_names = (name.removeprefix(OWN) for name in names if name.startswith(OWN))
     return metrics + [own_metric(name, data["higher_is_better"], data["lower_is_better"]) for name in own_names]
@@ -105,14 +128,16 @@ def _score_in(figures: Mapping[str, float], metric: Metric) -> Score | None:
     name = metric.name
     if name not in figures:
         return None
-    after, before = figures[name], 100.0 if metric.is_relative else figures.get(f"reference.{name}")
-    samples, change = figures.get("eval_images"), None
+    after = figures[name]
+    before = 100.0 if metric.is_relative else figures.get(f"reference.{name}")
+    samples = figures.get("eval_images")
+    change = None
     sign = -1 if metric.better == "higher" else 1
     if metric.is_own and f"eval_samples.{metric.label}" in figures:
         change = Interval(*(figures[f"eval_change{end}.{metric.label}"] for end in ("", "_low", "_high")))
         samples = figures[f"eval_samples.{metric.label}"]
     elif metric.is_relative and metric.is_share:
-        # This brings SciPy, which commands that read no result must not wait for.
+        # This imports SciPy, which commands that read no result must not wait for.
         from pipeline.core.stats.proportions import share_interval
 
         if not samples:
@@ -128,7 +153,10 @@ def _score_in(figures: Mapping[str, float], metric: Metric) -> Score | None:
 
 
 def _was_scored_on_seen_samples(result: Result) -> bool:
-    """Samples that a model was fitted to were scored like any other, and a finding said so."""
+    """Return whether the model was scored on samples that it had been fitted to.
+
+    Earlier releases scored such samples like any other, and only added a `data_overlap` finding.
+    """
     settings = result.settings
     is_static_int8 = settings["precision"] == "int8" and settings["quantization"] == "static"
     is_fitted = is_static_int8 or (settings["prune"] and settings["recovery"] != "none")

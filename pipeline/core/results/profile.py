@@ -7,16 +7,20 @@ from pipeline.core.results.metrics import Metric
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
-    """Its times are rough, and serve only to plan."""
+    """The sizes and times of a model and its data. The times are rough, and serve only to plan a search."""
 
     build_seconds: float
-    sample_seconds: float  # for the unoptimised model to answer one
+    # The unoptimised model takes this long to answer one sample.
+    sample_seconds: float
     threads: int
     calibration_samples: int
     eval_samples: int
-    own_evaluation_seconds: float  # of `data.evaluate`, on the unoptimised model
-    metrics: list[Metric]  # of quality, that a finalist will have
-    convolution_share: float  # this and the next two are shares of the prunable weights
+    # `data.evaluate` takes this long on the unoptimised model.
+    own_evaluation_seconds: float
+    # A job that is scored in full will have these metrics of quality.
+    metrics: list[Metric]
+    # These three are shares of the prunable weights.
+    convolution_share: float
     feedforward_share: float
     block_share: float
 

@@ -12,7 +12,8 @@ from pipeline.core.results.metrics import Metric
 from pipeline.core.results.scores import Score
 
 FORMAT_VERSION = 1
-# Raise this when the same model comes to have other hashes. A result of an earlier number is known by its outputs.
+# Raise this when a change gives the same model other hashes. The model of a result with an earlier number is then
+# recognised by its outputs.
 HASH_VERSION = 2
 
 Outcome = Literal["done", "skipped", "failed"]
@@ -23,7 +24,7 @@ Verdict = Literal["faster", "slower", "same", "unclear", "unchanged", "unpaired"
 
 @dataclass(frozen=True)
 class Speedup(Interval):
-    """A ratio of latencies per sample; above 1 is faster."""
+    """A ratio of latencies per sample, with its verdict. A ratio above 1 means faster."""
 
     verdict: Verdict
 
@@ -33,29 +34,33 @@ UNCHANGED = Speedup(1.0, 1.0, 1.0, "unchanged")
 
 @dataclass(frozen=True, kw_only=True)
 class Timing:
-    """The samples of one workload, and what they come to."""
+    """The timed calls of one workload, and the latency and throughput that follow from them."""
 
     device: str
     clock: str
     batch_size: int
-    streams: int = 1  # each timed call is this many at once
+    # Each timed call consists of this many calls that run at once.
+    streams: int = 1
     latency_ms: Interval
     throughput: Interval
     warmup_ms: list[float]
-    turns_ms: list[list[float]]  # one list of calls a round
-    bursts_ms: list[float] = field(default_factory=list)  # time per call, back to back; not for one CPU stream
-    lengths: list[int] = field(default_factory=list)  # of each round's batch, where real samples were timed
-    # The rounds that are set aside because other processes held them up; None where the system cannot tell.
+    # There is one list of call times for each round.
+    turns_ms: list[list[float]]
+    # These are the times per call when calls run back to back. They are not measured for a single stream on a CPU.
+    bursts_ms: list[float] = field(default_factory=list)
+    # Where real samples were timed, this has the length of each round's batch.
+    lengths: list[int] = field(default_factory=list)
+    # These rounds are set aside because other processes held them up. It is None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
-    # Where slowed rounds had to be kept: the typical share of a turn that its threads spent waiting for a core.
+    # Where slowed rounds had to be kept, this is the typical share of a turn that its threads spent waiting for a core.
     waiting_share: float = 0.0
-    # From the other rounds alone, if there are enough of them.
+    # These two come from the undisturbed rounds alone, and are None if there are too few of those.
     undisturbed_latency_ms: Interval | None = None
     undisturbed_throughput: Interval | None = None
 
     @property
     def is_whole(self) -> bool:
-        """False for what only a damaged file holds: no calls, or a time that is not above zero."""
+        """Whether the timing is plausible. Only a damaged file has no calls, or a time that is not above zero."""
         figures = (self.samples_at_once, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
         return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0 and 0 <= self.waiting_share < 1
 
@@ -66,23 +71,27 @@ class Timing:
 
     @property
     def calls_ms(self) -> list[float]:
+        """The time of every call, over all rounds."""
         return [call for turn in self.turns_ms for call in turn]
 
     @property
     def samples_at_once(self) -> int:
+        """The number of samples in one timed call, over all streams."""
         return self.batch_size * self.streams
 
     @property
     def latency_per_sample_ms(self) -> float:
+        """The latency of a call, divided by its samples."""
         return self.latency_ms.estimate / self.samples_at_once
 
     @property
     def steady_latency_ms(self) -> Interval:
-        """Without the disturbed rounds, where they could be set aside."""
+        """The latency without the disturbed rounds if they could be set aside, or else that of all rounds."""
         return self.undisturbed_latency_ms or self.latency_ms
 
     @property
     def rounds_ms(self) -> list[float]:
+        """The median time of a call in each round."""
         return [median(turn) for turn in self.turns_ms]
 
 
@@ -91,7 +100,8 @@ class StageResult:
     """One stage's part of a result. Its speed-up is over the stage before it."""
 
     name: str
-    timing: str  # a key of Result.timings, shared with the stage before when nothing changed
+    # This is a key of `Result.timings`. A stage that changed nothing shares the key of the stage before it.
+    timing: str
     sparsity: float | None = None
     step_speedup: Speedup | None = None
 
@@ -143,20 +153,29 @@ class Measurement:
     speedup: Speedup | None = None
     baseline_speedup: Speedup | None = None
     gate: Gate | None = None
-    figures: dict[str, float] = field(default_factory=dict)  # by metric name
-    facts: dict[str, str] = field(default_factory=dict)  # read back from the model and the engine
-    metrics: list[Metric] = field(default_factory=list)  # The metrics of quality that its task has.
-    scores: list[Score] = field(default_factory=list)  # Its score on each of those, beside the original's.
+    # The figures are keyed by metric name.
+    figures: dict[str, float] = field(default_factory=dict)
+    # The facts are read back from the model and the engine.
+    facts: dict[str, str] = field(default_factory=dict)
+    # These are the metrics of quality that the job's task has.
+    metrics: list[Metric] = field(default_factory=list)
+    # These are the job's scores on those metrics, each beside the original model's.
+    scores: list[Score] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
     classes: list[ClassCount] = field(default_factory=list)
-    curve: list[tuple[int, float]] = field(default_factory=list)  # fine-tuning's step and loss
+    # Each point is a step of fine-tuning and its loss.
+    curve: list[tuple[int, float]] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     server: Serving | None = None
-    identity: Identity | None = None  # of the model and data that the figures belong to
+    # This identifies the model and data that the figures belong to.
+    identity: Identity | None = None
 
     def plus(self, other: "Measurement") -> "Measurement":
-        """With the figures and remarks of another part of the job."""
+        """Return this measurement with the figures, scores and remarks of another part of the job added."""
+        identity = self.identity or other.identity
+        if self.identity and other.identity:
+            identity = self.identity | other.identity
         return replace(
             self,
             figures=self.figures | {name: value for name, value in other.figures.items() if math.isfinite(value)},
@@ -167,9 +186,7 @@ class Measurement:
             findings=[*self.findings, *other.findings],
             notes=[*self.notes, *other.notes],
             server=self.server or other.server,
-            identity=self.identity | other.identity
-            if self.identity and other.identity
-            else self.identity or other.identity,
+            identity=identity,
         )
 
 
@@ -183,12 +200,15 @@ class Result(Measurement):
     sweep: str
     index: int
     name: str
-    cell: str | None = None  # a hash of the settings, code, weights, data and hardware, for resuming
+    # Resuming finds a finished job by this hash of its settings, code, weights, data and hardware.
+    cell: str | None = None
     outcome: Outcome
     reason: str | None = None
-    cause: Cause | None = None  # the kind of `reason`, where other code acts on it
+    # This classifies `reason`, for the cases that other code acts on.
+    cause: Cause | None = None
     interrupted: bool = False
-    started_at: float  # seconds since the epoch
+    # Both times are in seconds since the epoch.
+    started_at: float
     ended_at: float
     experiment: str
     settings: dict[str, Any]
@@ -207,11 +227,11 @@ class Result(Measurement):
 
 
 def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
-    """What two machines must share for their times to be those of one kind of machine."""
+    """Return what two machines must share for their times to be those of one kind of machine."""
     return tuple(hardware.get(key) for key in ("cpu", "cpu_features", "cores", "gpu"))
 
 
 def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
-    """Whether their times are those of one kind of machine. CPU extensions count only where both record them."""
+    """Return whether both describe one kind of machine. CPU extensions count only where both record them."""
     extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}
     return like_hardware(hardware) == like_hardware(other) and len(extensions) < 2

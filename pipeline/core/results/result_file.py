@@ -13,7 +13,7 @@ RESULT_FILE = "result.json"
 
 
 def encode_result(result: Result) -> bytes:
-    """The content of result.json, with the identifying fields first."""
+    """Return the content of result.json, with the identifying fields first."""
     plain = msgspec.to_builtins(result)
     head = {key: plain[key] for key in ("format_version", "id", "sweep", "name", "outcome", "reason")}
     return msgspec.json.encode(head | plain) + b"\n"
@@ -25,7 +25,11 @@ def write_result(result: Result, folder: Path) -> None:
 
 
 def read_result(path: str | Path) -> Result:
-    """Read a `result.json`, or the one in a job's folder."""
+    """Return the result in a `result.json`, or in a job's folder.
+
+    A result of an earlier release is brought up to date. Raise UserError if the file cannot be read, is damaged, or has
+    a newer format.
+    """
     path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
     try:
         plain = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
@@ -47,5 +51,6 @@ def read_result(path: str | Path) -> Result:
 
 
 def _has_its_timings(result: Result) -> bool:
-    named = bool(result.stages) and {stage.timing for stage in result.stages} <= set(result.timings)
-    return named and all(timing.is_whole for timing in result.timings.values())
+    """Return whether the result has stages, each stage has its timing, and no timing is damaged."""
+    has_every_timing = bool(result.stages) and {stage.timing for stage in result.stages} <= set(result.timings)
+    return has_every_timing and all(timing.is_whole for timing in result.timings.values())

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pipeline.core.results.interval import Interval
 from pipeline.core.results.metrics import Metric
 
-# A fact of a job that has no score, because its model was fitted to every sample.
+# This names a fact of a job that has no score, because its model was fitted to every sample.
 SEEN_BY_FIT = "seen_by_fit"
-# A figure: how many samples were not scored, because the model was fitted to them.
+# This names the figure that counts the samples which were not scored, because the model was fitted to them.
 LEFT_OUT_AS_SEEN = "eval_seen"
 
 
@@ -19,7 +19,8 @@ class Score:
     kind: Metric
     before: float
     after: float
-    change: Interval | None = None  # after less before, with its 95% interval; None if the metric gives none
+    # This is after minus before, with its 95% interval. It is None if the metric gives no interval.
+    change: Interval | None = None
     samples: int | None = None
 
     @property
@@ -48,27 +49,31 @@ class Score:
 
     @property
     def points_lost(self) -> float:
+        """The drop in points, which is 0 if the score did not become worse."""
         lost = max(self.drop.estimate, 0)
         if not lost:
             return 0.0
         return lost / self.point if self.point else math.inf
 
     def points_behind(self, other: "Score") -> float:
-        """Return how much worse its original scores than the other's original, or 0 if that cannot be told."""
+        """Return by how many points this job's original scores worse than the other's, or 0 if that cannot be told."""
         if not (self.better and other.point):
             return 0.0
-        return (other.before - self.before) * (1 if self.better == "higher" else -1) / other.point
+        sign = 1 if self.better == "higher" else -1
+        return (other.before - self.before) * sign / other.point
 
     def figures(self, is_headline: bool = False) -> dict[str, float]:
-        """Return it under the names in docs/reference.md. The headline score is repeated as `quality`."""
-        metric, figures = self.kind, {self.metric: self.after}
+        """Return the score as figures, named as in docs/reference.md. The headline score is repeated as `quality`."""
+        metric = self.kind
+        figures = {self.metric: self.after}
         if not metric.is_relative:
             figures[f"reference.{self.metric}"] = self.before
         if metric.is_own:
             if self.change and self.samples:
                 ends = self.change.figures("eval_change") | {"eval_samples": self.samples}
                 figures |= {f"{name}.{metric.label}": value for name, value in ends.items()}
-        elif not (metric.is_relative and metric.is_share):  # Its value and count of samples tell its interval.
+        elif not (metric.is_relative and metric.is_share):
+            # A relative share needs no stored drop, since its value and its count of samples give its interval.
             figures |= self.drop.figures(f"{self.metric}_drop")
         if is_headline and not metric.is_own:
             figures |= {"quality": self.after, "reference.quality": self.before, **self.drop.figures("quality_drop")}

@@ -1,4 +1,4 @@
-"""From a job's stored settings back to a command that runs it."""
+"""Turning a job's stored settings back into a command that runs it."""
 
 import re
 import shlex
@@ -20,6 +20,7 @@ def command_for(settings: Mapping[str, Any]) -> str:
 
 
 def _for_hydra(value: Any) -> str:
+    """Return a value as Hydra's override grammar needs it, with quotes around any text that is not a plain word."""
     if isinstance(value, list):
         return f"[{','.join(map(_for_hydra, value))}]"
     if isinstance(value, str) and not re.fullmatch(r"[A-Za-z/.][A-Za-z0-9_./:+-]*", value):

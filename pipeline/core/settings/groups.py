@@ -1,4 +1,7 @@
-"""The top-level keys, in groups by what they are about. `Settings` has all of them, in this order."""
+"""The top-level keys, in groups by what they are about. `Settings` has all of them, in this order.
+
+The docstring of each group is its heading in the help.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -107,6 +110,7 @@ class PruningKeys:
 
 
 def _conversion_key(default: Any, help: str, **more: Any) -> Any:
+    """Return the field of a key that changes the conversion, and that the runtime stage acts on."""
     return key(default, Affects.CONVERSION, help, stage="runtime", **more)
 
 

@@ -102,12 +102,13 @@ def key(default: Any, affects: Affects, help: str, **more: Any) -> Any:
 def declared_keys(schema: type, prefix: str = "") -> Iterator[Key]:
     """Yield the keys of a dataclass and of its sections. Raises TypeError for a field that `key` did not make."""
     types = get_type_hints(schema)
-    for one in fields(schema):
-        name, kind = prefix + one.name, types[one.name]
+    for member in fields(schema):
+        name = prefix + member.name
+        kind = types[member.name]
         if isinstance(kind, type) and is_dataclass(kind):
             yield from declared_keys(kind, f"{name}.")
-        elif "key" not in one.metadata:
-            raise TypeError(f"{schema.__name__}.{one.name} does not say what it affects. Declare it with key(...).")
+        elif "key" not in member.metadata:
+            raise TypeError(f"{schema.__name__}.{member.name} does not say what it affects. Declare it with key(...).")
         else:
-            default = one.default if one.default_factory is MISSING else one.default_factory()
-            yield replace(one.metadata["key"], name=name, default=default, type=kind)
+            default = member.default if member.default_factory is MISSING else member.default_factory()
+            yield replace(member.metadata["key"], name=name, default=default, type=kind)

@@ -1,4 +1,4 @@
-"""From a composed config to typed settings, with a message for whatever has the wrong name or type."""
+"""Turning a composed config into typed settings, with a message for whatever has the wrong name or type."""
 
 import re
 from collections.abc import Mapping
@@ -26,12 +26,15 @@ _TYPE_WORDS = {
 
 
 def parse_settings(config: Mapping[str, Any]) -> Settings:
-    """Typed and checked settings. Raises UserError for the first key or value that is wrong."""
-    if isinstance(prune := config.get("prune"), str) and re.fullmatch(r"\d+(\.\d+)?%", prune):
+    """Return typed and checked settings. Raise UserError for the first key or value that is wrong."""
+    prune = config.get("prune")
+    if isinstance(prune, str) and re.fullmatch(r"\d+(\.\d+)?%", prune):
         raise UserError(f"prune={prune} is not a share. Use prune={float(prune[:-1]) / 100:g}.")
-    if isinstance(prune, float):  # range(0,0.9,0.3) yields long float tails, and -0.0 must equal 0
+    if isinstance(prune, float):
+        # A sweep over range(0,0.9,0.3) yields long float tails. Adding 0.0 turns -0.0 into 0.0.
         config = {**config, "prune": round(prune, 6) + 0.0}
-    if isinstance(rate := config.get("rate"), str) and rate != "max":
+    rate = config.get("rate")
+    if isinstance(rate, str) and rate != "max":
         raise UserError(f"rate={rate} is not a rate. Give requests per second, such as rate=50, or rate=max.")
     settings = convert(config, Settings)
     check(settings)
@@ -47,7 +50,7 @@ def parse_settings(config: Mapping[str, Any]) -> Settings:
 
 
 def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
-    """The `tracking.*` keys, typed and checked."""
+    """Return the `tracking.*` keys, typed and checked. The URI's credentials are hidden from then on."""
     if type(config.get("experiment")) in (int, float):
         config = {**config, "experiment": str(config["experiment"])}
     tracking = convert(config, TrackingSettings, "tracking.")
@@ -58,18 +61,24 @@ def parse_tracking(config: Mapping[str, Any]) -> TrackingSettings:
 
 
 def convert(config: Mapping[str, Any], schema: type[T], prefix: str = "") -> T:
-    """The dataclass `schema` from a mapping. Messages name a wrong key with `prefix` before it."""
-    hints, with_ranges = get_type_hints(schema), get_type_hints(schema, include_extras=True)
+    """Return an instance of the dataclass `schema`, filled from a mapping.
+
+    Raise UserError for a key that is unknown, or whose value has the wrong type or is out of range. The message names
+    the key with `prefix` before it.
+    """
+    hints = get_type_hints(schema)
+    hints_with_ranges = get_type_hints(schema, include_extras=True)
     values = {}
     for key, value in config.items():
         if key not in hints:
             raise UserError(f"There is no key {prefix}{key}.{did_you_mean(str(key), hints)}")
         values[key] = _convert_value(f"{prefix}{key}", value, hints[key])
-        _check_range(f"{prefix}{key}", values[key], with_ranges[key])
+        _check_range(f"{prefix}{key}", values[key], hints_with_ranges[key])
     return schema(**values)
 
 
 def _convert_value(key: str, value: Any, kind: Any) -> Any:
+    """Return the value as the type `kind`. Raise UserError if it cannot be converted."""
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
         return convert(value, kind, f"{key}.")
     if get_origin(kind) is Literal and value not in get_args(kind):
@@ -85,8 +94,12 @@ def _convert_value(key: str, value: Any, kind: Any) -> Any:
 
 
 def _check_range(key: str, value: Any, kind: Any) -> None:
+    """Raise UserError if the value lies outside the range that its type is annotated with."""
     # The range is on the type itself, or on the one that is not None.
-    for meta in (meta for part in (kind, *get_args(kind)) for meta in getattr(part, "__metadata__", ())):
+    ranges: list[Any] = []
+    for part in (kind, *get_args(kind)):
+        ranges.extend(getattr(part, "__metadata__", ()))
+    for meta in ranges:
         try:
             msgspec.convert(value, kind)
         except msgspec.ValidationError:

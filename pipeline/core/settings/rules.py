@@ -52,8 +52,10 @@ def check_paths(settings: Settings) -> None:
     """Raise UserError for a data path that does not exist."""
     data = settings.data
     for key, text in (("data.eval", data.eval), ("data.calibration", data.calibration), ("data.classes", data.classes)):
-        is_path = text and (key == "data.classes" or not names_code(text))
-        if text and is_path and not settings.path(text).exists():
+        if not text:
+            continue
+        is_path = key == "data.classes" or not names_code(text)
+        if is_path and not settings.path(text).exists():
             raise UserError(f"{key}={text}: there is no {settings.path(text)}. Paths start from the folder you run in.")
 
 
@@ -69,12 +71,14 @@ def timed_settings(settings: Settings, timed_in: str) -> Settings:
 
 
 def _condition_words(needs: Needs) -> str:
+    """Return the condition as a message words it, such as `precision=fp16 or bf16`."""
     if needs.any_but_default:
         return f"{needs.key}, such as {needs.key}={written(needs.values[0])}"
     return f"{needs.key}={' or '.join(map(written, needs.values))}"
 
 
 def _check_each_key_has_its_stage(settings: Settings) -> None:
+    """Raise UserError for a key that is set, although the stage that acts on it is not in `stages`."""
     for name, value in changed_values(values_in_effect(settings.plain())).items():
         key = JOB_KEYS.get(name)
         if key and key.stage and key.stage not in settings.stages and value != key.value_without_stage:
@@ -82,6 +86,7 @@ def _check_each_key_has_its_stage(settings: Settings) -> None:
 
 
 def _check_pruning(settings: Settings) -> None:
+    """Raise UserError for keys of pruning and recovery that do not fit together."""
     if settings.prune_method == "2of4" and settings.prune not in (0, 0.5):
         raise UserError(f"prune_method=2of4 removes two weights in four, not {settings.prune:g}. Use prune=0.5.")
     if settings.prune and settings.recovery != "none" and not settings.data.calibration:
@@ -102,6 +107,7 @@ def _check_pruning(settings: Settings) -> None:
 
 
 def _check_model(settings: Settings) -> None:
+    """Raise UserError for an input shape that cannot be used, or for a tolerance without a baseline."""
     if settings.baseline.tolerance != Settings.baseline.tolerance and not settings.of_baseline():
         raise UserError("baseline.tolerance needs a version to compare with. Set baseline.model or baseline.weights.")
     if settings.input_shape and settings.model.startswith("hf/") and ".py:" not in settings.model:
@@ -113,11 +119,13 @@ def _check_model(settings: Settings) -> None:
 
 
 def _check_device(settings: Settings) -> None:
+    """Raise UserError if `device` does not have the form of a PyTorch device."""
     if settings.device.lower().startswith("gpu") or not re.fullmatch(r"[a-z_]+(:\d+)?", settings.device):
         raise UserError(f"device={settings.device} is not a device. Use auto, cpu, cuda or cuda:N.")
 
 
 def _check_stages(settings: Settings) -> None:
+    """Raise UserError for a stage that is unknown, badly named, listed twice or in the wrong place."""
     stages = settings.stages
     if stages[:1] != ("setup",):
         raise UserError("stages must begin with setup, which builds the model: 'stages=[setup,...]'.")
@@ -131,7 +139,8 @@ def _check_stages(settings: Settings) -> None:
             )
         if not isinstance(settings.stage.get(name, {}).get("_target_"), str):
             own = f" For your own, put stage/{name}.yaml with a _target_ in a folder and pass it as --config-dir."
-            raise UserError(f"There is no stage {name}.{did_you_mean(name, set(settings.stage) - {name}) or own}")
+            hint = did_you_mean(name, set(settings.stage) - {name}) or own
+            raise UserError(f"There is no stage {name}.{hint}")
     if "runtime" in settings.active_stages:
         later = [name for name in stages[stages.index("runtime") :] if name in ("gpu_move", "batching", "pruning")]
         if later:
@@ -139,6 +148,7 @@ def _check_stages(settings: Settings) -> None:
 
 
 def _check_data(settings: Settings) -> None:
+    """Raise UserError for keys about the data that contradict each other, or that need a key which is not set."""
     data = settings.data
     if settings.inputs and settings.input_shape:
         raise UserError("inputs and input_shape both say what goes into the model. Give one of them.")

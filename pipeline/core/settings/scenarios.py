@@ -1,4 +1,4 @@
-"""The scenarios, with their keys. A scenario is a way in which calls arrive, and `scenarios/` has its measuring."""
+"""The scenarios, with their keys. A scenario is a way in which calls arrive, and `scenarios/` measures it."""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -64,7 +64,7 @@ class Scenario:
 
 
 class Server(Scenario):
-    """Requests that arrive at random, behind a batcher. docs/server.md gives the method."""
+    """Requests that arrive at random and are gathered into batches. docs/server.md gives the method."""
 
     driver = "pipeline.scenarios.server.scenario:under_arrivals"
     dependencies = (Dependency("mlperf_loadgen", "mlcommons-loadgen", "server"),)
@@ -74,6 +74,7 @@ class Server(Scenario):
     columns = (("server.rate", "rate\n/s"), ("server.latency_p50_ms", "p50\nms"), ("server.latency_p99_ms", "p99\nms"))
 
     def check(self, keys: ScenarioKeys, measure: MeasureSettings, timeout_seconds: float | None) -> None:
+        """Raise UserError for a missing or unusable rate, or for a key that does not apply to a server."""
         rate = keys.rate
         if rate is None:
             raise UserError("scenario=server needs a rate: requests per second, such as rate=50, or rate=max.")
@@ -92,6 +93,7 @@ SCENARIOS = {"rounds": Scenario(), "server": Server()}
 
 
 def _check_rate(rate: float, requests: int, timeout_seconds: float | None) -> None:
+    """Raise UserError for a rate that is out of range, or too low to send the requests before the time-out."""
     if not 0 < rate <= HIGHEST_RATE:
         raise UserError(f"rate={rate:g} must be above 0, up to the limit of {HIGHEST_RATE:,}. Try rate=50.")
     seconds = requests / rate

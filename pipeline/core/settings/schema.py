@@ -78,14 +78,16 @@ class Settings(ScenarioKeys, RuntimeKeys, PruningKeys, PlacingKeys, ModelKeys):
 
     def unoptimised(self) -> "Settings":
         """Return the settings with nothing asked of the pruning and runtime stages."""
-        names = [one.name for group in (PruningKeys, RuntimeKeys) for one in fields(group)]
+        names = [member.name for member in (*fields(PruningKeys), *fields(RuntimeKeys))]
         return replace(self, **{name: getattr(Settings, name) for name in names})
 
     def of_baseline(self) -> "Settings | None":
-        """Return the other version's settings, or None without one. What `baseline` leaves out is as for this one."""
+        """Return the baseline's settings, or None if there is none. What `baseline.*` leaves out is as in this job."""
         if not (self.baseline.model or self.baseline.weights):
             return None
-        weights = None if self.baseline.weights == "none" else self.baseline.weights or self.weights
+        weights = self.baseline.weights or self.weights
+        if self.baseline.weights == "none":
+            weights = None
         return replace(
             self,
             model=self.baseline.model or self.model,
@@ -121,16 +123,19 @@ class FileKeys:
 
 
 # The keys of a job by their dotted names, with the options of the built-in stages.
-JOB_KEYS = {one.name: one for one in declared_keys(Settings)}
+JOB_KEYS = {declared.name: declared for declared in declared_keys(Settings)}
 for _stage, _options in STAGE_OPTIONS.items():
-    JOB_KEYS |= {one.name: one for one in declared_keys(_options, f"stage.{_stage}.")}
+    JOB_KEYS |= {declared.name: declared for declared in declared_keys(_options, f"stage.{_stage}.")}
 # All keys that users can set.
 USER_KEYS = {
-    one.name: one
-    for one in (*JOB_KEYS.values(), *declared_keys(TrackingSettings, "tracking."), *declared_keys(FileKeys))
-    if not one.is_internal and one.name != "stage"
+    declared.name: declared
+    for declared in (*JOB_KEYS.values(), *declared_keys(TrackingSettings, "tracking."), *declared_keys(FileKeys))
+    if not declared.is_internal and declared.name != "stage"
 }
-_RUNTIME_SWITCHES = [name for name, one in JOB_KEYS.items() if one.stage == "runtime" and one.needs is None]
+# Setting any of these keys asks something of the runtime stage, and so makes it run.
+_RUNTIME_SWITCHES = [
+    name for name, declared in JOB_KEYS.items() if declared.stage == "runtime" and declared.needs is None
+]
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

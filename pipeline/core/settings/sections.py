@@ -1,4 +1,4 @@
-"""The sections of the settings, such as `data.*`. Code below the stages takes these, not the whole of them."""
+"""The sections of the settings, such as `data.*`. Code below the stages takes a section, not all the settings."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from typing import Any, Literal
 from pipeline.core.settings.keys import Affects, Needs, key
 from pipeline.core.settings.ranges import Count, Index, LearningRate, Seconds, Share, Tolerance
 
+# A key with this condition has an effect only if something is pruned.
 PRUNED = Needs("prune", (0.5,), any_but_default=True)
+# A key with this condition has an effect only if the pruned model is refitted or fine-tuned.
 RETRAINED = Needs("recovery", ("refit", "finetune"))
 
 
@@ -122,6 +124,7 @@ class AuditOptions:
 
 
 def _retraining_key(default: Any, help: str, **more: Any) -> Any:
+    """Return the field of a key that has an effect only if the pruned model is refitted or fine-tuned."""
     return key(default, Affects.PRUNING, help, needs=RETRAINED, **more)
 
 

@@ -104,8 +104,11 @@ def without_idle_keys(settings: Settings) -> Settings:
 
 
 def _with_value(section: Any, name: str, value: Any) -> Any:
+    """Return a copy of the dataclass in which the key with this dotted name has the value."""
     first, _, rest = name.partition(".")
-    return replace(section, **{first: _with_value(getattr(section, first), rest, value) if rest else value})
+    if rest:
+        value = _with_value(getattr(section, first), rest, value)
+    return replace(section, **{first: value})
 
 
 def written(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Metrics that are no mean over samples, such as F1, and the paired bootstrap that gives their change an interval."""
+"""Metrics that are not a mean over samples, such as F1, and the paired bootstrap for an interval on their change."""
 
 import math
 import time
@@ -16,6 +16,7 @@ RESAMPLES = 1000
 # A slow metric is resampled only this often, once it has taken MOST_SECONDS.
 FEWEST_RESAMPLES = 200
 MOST_SECONDS = 30.0
+# A 95% interval reaches this many standard errors to either side.
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -30,7 +31,8 @@ class Aggregate:
         lengths = {len(column) for column in columns}
         if len(lengths) != 1 or 0 in lengths:
             raise ValueError("An Aggregate needs one or more columns, each with one item for every sample.")
-        self._function, self._columns = function, columns
+        self._function = function
+        self._columns = columns
         self.samples = lengths.pop()
 
     @cached_property
@@ -41,12 +43,13 @@ class Aggregate:
     @cached_property
     def resampled(self) -> list[float]:
         """The score on each draw. It is NaN where the function refuses a draw, as AUC does one of a single class."""
-        generator, deadline = np.random.default_rng(0), time.monotonic() + MOST_SECONDS
+        generator = np.random.default_rng(0)
+        deadline = time.monotonic() + MOST_SECONDS
         scores: list[float] = []
         while len(scores) < (RESAMPLES if time.monotonic() < deadline else FEWEST_RESAMPLES):
             drawn = generator.integers(self.samples, size=self.samples)
             try:
-                scores.append(float(self._function(*(_taken(column, drawn) for column in self._columns))))
+                scores.append(float(self._function(*(_items_at(column, drawn) for column in self._columns))))
             except (ValueError, ZeroDivisionError):
                 scores.append(math.nan)
         return scores
@@ -64,25 +67,29 @@ class StoredAggregate:
 def paired_bootstrap(
     before: Aggregate | StoredAggregate, after: Aggregate | StoredAggregate, full_scale: float
 ) -> Interval | None:
-    """Return the change from one score to the other, with its 95% interval. None if they cannot be paired.
+    """Return the change from one score to the other, with its 95% interval, or None if they cannot be paired.
 
     Where no sample differs, every draw gives the same change, which would pass for certainty. So the interval also
     allows for one sample that is lost and one that is gained, as top-1's does. `full_scale` is what all samples weigh.
     """
     if before.samples != after.samples:
         return None
-    changes = np.array([two - one for one, two in zip(before.resampled, after.resampled, strict=False)])
+    changes = np.array([new - old for old, new in zip(before.resampled, after.resampled, strict=False)])
     usable = changes[np.isfinite(changes)]
     change = after.value - before.value
     if len(usable) < len(changes) / 2 or not math.isfinite(change):
         return None
     low, high = np.quantile(usable, [0.025, 0.975])
-    by_count = full_scale * _Z * math.sqrt(2) / (before.samples + 2)
-    below, above = math.hypot(max(change - low, 0), by_count), math.hypot(max(high - change, 0), by_count)
+    one_sample_error = full_scale * _Z * math.sqrt(2) / (before.samples + 2)
+    below = math.hypot(max(change - low, 0), one_sample_error)
+    above = math.hypot(max(high - change, 0), one_sample_error)
     return Interval(change, change - below, change + above)
 
 
-def _taken(column: Any, indices: Any) -> Any:
+def _items_at(column: Any, indices: Any) -> Any:
+    """Return the items at these positions of a column, which may be a pandas series, an array or a plain sequence."""
     if hasattr(column, "iloc"):  # pandas would take the indices for labels.
         return column.iloc[indices]
-    return column[indices] if hasattr(column, "shape") else [column[index] for index in indices.tolist()]
+    if hasattr(column, "shape"):
+        return column[indices]
+    return [column[index] for index in indices.tolist()]

@@ -8,13 +8,16 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
-# Keeps a link that claims to be exact from making the equations singular.
+# This floor keeps a link that claims to be exact from making the equations singular.
 LEAST_ERROR = 1e-4
 
 
 @dataclass(frozen=True)
 class Link:
-    """`log_ratio` is log(first / second), give or take `error`, the half-width of its 95% interval."""
+    """A measured ratio between two nodes.
+
+    `log_ratio` is log(first / second), and `error` is the half-width of its 95% interval.
+    """
 
     first: Hashable
     second: Hashable
@@ -23,15 +26,19 @@ class Link:
 
 
 class Network:
-    """Weighted least squares over the links. Nodes compare only within a group that links connect."""
+    """The positions of nodes on a logarithmic scale, fitted to the links by weighted least squares.
+
+    Two nodes can be compared only if they are in one group, which means that a chain of links connects them.
+    """
 
     def __init__(self, nodes: Iterable[Hashable], links: Sequence[Link]) -> None:
         self._index = {node: index for index, node in enumerate(dict.fromkeys(nodes))}
         ends = [self._index[node] for link in links for node in (link.first, link.second)]
-        incidence = sparse.csr_array(
-            (np.tile([1.0, -1.0], len(links)), (np.repeat(np.arange(len(links)), 2), np.array(ends, dtype=int))),
-            shape=(len(links), len(self._index)),
-        )
+        # The matrix has a row for each link, with +1 in the column of its first node and -1 in that of its second.
+        signs = np.tile([1.0, -1.0], len(links))
+        rows = np.repeat(np.arange(len(links)), 2)
+        columns = np.array(ends, dtype=int)
+        incidence = sparse.csr_array((signs, (rows, columns)), shape=(len(links), len(self._index)))
         self._groups = connected_components(incidence.T @ incidence, directed=False)[1]
         # Ratios leave each group's level free, so its first node is held at zero.
         held = np.zeros(len(self._index))
@@ -47,19 +54,19 @@ class Network:
             misfit = ratios - incidence @ self._positions
 
     def group(self, node: Hashable) -> int:
-        """A number that is the same for nodes that links connect."""
+        """Return the number of the node's group, which is the same for all nodes that links connect."""
         return int(self._groups[self._index[node]])
 
     def position(self, node: Hashable) -> float:
-        """Its logarithm, relative to the first node of its group."""
+        """Return the node's fitted logarithm, relative to the first node of its group."""
         return float(self._positions[self._index[node]])
 
     def contrast(self, weights: Mapping[Hashable, float]) -> np.ndarray:
-        """Weights on nodes, as a vector."""
+        """Return weights on some of the nodes as a vector over all nodes, in the form that `error` takes."""
         vector = np.zeros(len(self._index))
         vector[[self._index[node] for node in weights]] = list(weights.values())
         return vector
 
     def error(self, contrast: np.ndarray) -> float:
-        """The 95% half-width of a weighted sum of one group's positions, whose weights add up to zero."""
+        """Return the 95% half-width of a weighted sum of one group's positions. The weights must add up to zero."""
         return float(np.sqrt(max(contrast @ self._equations.solve(contrast), 0)))

@@ -23,19 +23,24 @@ WRONG_VERDICTS = 0.02
 
 
 def paired_ratio(before_ms: ArrayLike, after_ms: ArrayLike, disturbed: Collection[int] | None = None) -> Interval:
-    """before / after: the median of the rounds' log ratios, without the disturbed ones if enough are left.
+    """Return before / after with its interval, from the median of the rounds' log ratios.
 
-    Under a bursty neighbour the ratios have a sharp peak and long tails. The median follows the
-    peak, with a narrower interval than the signed-rank test gives, and it assumes no symmetry.
+    The disturbed rounds are left out if enough others remain. When other processes run in bursts, the ratios have a
+    sharp peak and long tails. The median follows the peak, with a narrower interval than the signed-rank test gives,
+    and it assumes no symmetry.
     """
-    before, after = np.asarray(before_ms, dtype=float), np.asarray(after_ms, dtype=float)
-    ratios = np.log(before / after)
-    if len(ratios) < MIN_ROUNDS:
-        raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {len(ratios)}")
-    log = quantile_interval(undisturbed(ratios.tolist(), disturbed) or ratios, alpha=WRONG_VERDICTS)
-    placement = SHORT_CALL_PLACEMENT if min(np.median(before), np.median(after)) < SHORT_CALL_MS else PLACEMENT
-    below, above = (math.hypot(edge - log.estimate, placement) for edge in (log.low, log.high))
-    return Interval(math.exp(log.estimate), math.exp(log.estimate - below), math.exp(log.estimate + above))
+    before = np.asarray(before_ms, dtype=float)
+    after = np.asarray(after_ms, dtype=float)
+    log_ratios = np.log(before / after)
+    if len(log_ratios) < MIN_ROUNDS:
+        raise ValueError(f"a 95% interval needs {MIN_ROUNDS} rounds, not {len(log_ratios)}")
+    kept = undisturbed(log_ratios.tolist(), disturbed) or log_ratios
+    median = quantile_interval(kept, alpha=WRONG_VERDICTS)
+    is_short_call = min(np.median(before), np.median(after)) < SHORT_CALL_MS
+    placement = SHORT_CALL_PLACEMENT if is_short_call else PLACEMENT
+    below = math.hypot(median.low - median.estimate, placement)
+    above = math.hypot(median.high - median.estimate, placement)
+    return Interval(math.exp(median.estimate), math.exp(median.estimate - below), math.exp(median.estimate + above))
 
 
 def ratio_of_timings(before: Timing, after: Timing) -> Interval | None:

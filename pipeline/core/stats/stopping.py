@@ -19,8 +19,10 @@ BUDGET_SHARE_BEFORE_EARLY_STOP = 0.1
 MAX_ROUNDS = 5000
 # Every look is a chance to stop on a lucky streak, and costs time, so looks grow further apart.
 GROWTH_BETWEEN_LOOKS = 1.25
-# Disturbed rounds are made up for, until they have taken this many budgets or this long: enough to outlast a burst.
-PATIENCE_BUDGETS, PATIENCE_S = 5, 15.0
+# Disturbed rounds are made up for until they have taken this many time budgets, which should outlast a burst.
+PATIENCE_BUDGETS = 5
+# Under a long budget that would take minutes, so this many seconds also end the patience.
+PATIENCE_S = 15.0
 # Once that patience has run out, this many rounds are still taken before the machine is called too busy.
 ROUNDS_BEFORE_GIVING_UP = 2 * FEWEST_ROUNDS
 
@@ -28,7 +30,7 @@ T = TypeVar("T")
 
 
 def undisturbed(series: Sequence[T], disturbed: Collection[int] | None) -> list[T] | None:
-    """The rounds that were not disturbed. None if too few are left, or if nothing could tell."""
+    """Return the rounds that were not disturbed, or None if too few are left or disturbance could not be detected."""
     if disturbed is None:
         return None
     set_aside = set(disturbed)
@@ -38,7 +40,7 @@ def undisturbed(series: Sequence[T], disturbed: Collection[int] | None) -> list[
 
 @dataclass
 class StoppingRule:
-    """Decides for one run of rounds, and remembers when it last looked at the interval."""
+    """The rule that ends one run of rounds. It remembers when it last looked at the interval."""
 
     threshold: float
     max_seconds: float
@@ -48,10 +50,15 @@ class StoppingRule:
     def finished(
         self, rounds: int, elapsed_s: float, headline: Callable[[], Interval], disturbed_s: Collection[float] = ()
     ) -> bool:
-        """`disturbed_s` has the length of each disturbed round. Those count only once patience has run out."""
+        """Return whether enough rounds have been taken.
+
+        `headline` computes the interval so far, and is called only when the rule looks at it. `disturbed_s` has the
+        length of each disturbed round. Those rounds count only once patience has run out.
+        """
         if rounds < self.min_rounds:
             return False
-        patience_s, lost_s = min(PATIENCE_BUDGETS * self.max_seconds, PATIENCE_S), sum(disturbed_s)
+        patience_s = min(PATIENCE_BUDGETS * self.max_seconds, PATIENCE_S)
+        lost_s = sum(disturbed_s)
         elapsed_s -= min(lost_s, patience_s)
         if lost_s < patience_s:
             rounds -= len(disturbed_s)
@@ -66,4 +73,5 @@ class StoppingRule:
 
 
 def _is_doubtful(ratio: Interval) -> bool:
+    """Return whether the interval excludes 1 but is so wide that this could be chance."""
     return half_width(ratio) >= VERY_NOISY and not ratio.low <= 1 <= ratio.high

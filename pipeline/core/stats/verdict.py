@@ -1,12 +1,17 @@
-"""Whether a difference is real, and whether it is large enough to matter: two questions."""
+"""Verdicts on two separate questions: whether a difference is real, and whether it is large enough to matter."""
 
 from pipeline.core.results.interval import Interval
 from pipeline.core.results.result import Gate, Speedup, Verdict
 
 
 def verdict(ratio: Interval, threshold: float) -> Verdict:
-    """`faster` or `slower` if the ratio surely is not 1 and passes the threshold; `same` if surely within it."""
-    lower, upper = 1 / (1 + threshold), 1 + threshold
+    """Return the verdict on a speed-up.
+
+    It is `faster` or `slower` if the interval excludes 1 and the estimate passes the threshold. Otherwise it is `same`
+    if the whole interval lies within the threshold, and `unclear` if not.
+    """
+    lower = 1 / (1 + threshold)
+    upper = 1 + threshold
     if ratio.low > 1 and ratio.estimate > upper:
         return "faster"
     if ratio.high < 1 and ratio.estimate < lower:
@@ -15,13 +20,16 @@ def verdict(ratio: Interval, threshold: float) -> Verdict:
 
 
 def judged(ratio: Interval, threshold: float, scale: float = 1.0) -> Speedup:
-    """A ratio of call times as a speed-up; `scale` turns time per call into time per sample."""
+    """Return a ratio of call times as a speed-up with its verdict. `scale` converts it to time per sample."""
     scaled = Interval(ratio.estimate * scale, ratio.low * scale, ratio.high * scale)
     return Speedup(scaled.estimate, scaled.low, scaled.high, verdict(scaled, threshold))
 
 
 def unpaired(before: Interval, after: Interval, scale: float = 1.0) -> Speedup:
-    """The ratio of two times taken apart. The machine may have changed in between, so no verdict."""
+    """Return the ratio of two times that were measured separately.
+
+    The machine may have changed in between, so the verdict is always `unpaired`.
+    """
     return Speedup(
         scale * before.estimate / after.estimate,
         scale * before.low / after.high,
@@ -31,8 +39,15 @@ def unpaired(before: Interval, after: Interval, scale: float = 1.0) -> Speedup:
 
 
 def gate(speedup: Interval | None, tolerance: float) -> Gate:
-    """Return whether the interval rules a slow-down beyond the tolerance out, or in. Without one it is undecided."""
+    """Return `pass` if the interval rules out a slow-down beyond the tolerance, and `regression` if it proves one.
+
+    Return `undecided` if it does neither, or if there is no interval.
+    """
     if speedup is None:
         return "undecided"
     slowest = 1 / (1 + tolerance)
-    return "pass" if speedup.low >= slowest else "regression" if speedup.high < slowest else "undecided"
+    if speedup.low >= slowest:
+        return "pass"
+    if speedup.high < slowest:
+        return "regression"
+    return "undecided"
