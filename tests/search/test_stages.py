@@ -36,8 +36,8 @@ class Machine:
         budget = Budget(seconds, profile, 0, clock=lambda: self.now)
         self.trials = Trials(space, budget, Limits(**limits))
         engines = list(filter(self.can_run, space.engines(profile)))
-        for stage in search(self.trials, engines):
-            for trial in stage:
+        for step_trials in search(self.trials, engines):
+            for trial in step_trials:
                 if self.trials.ended and self.trials.seconds_for(trial) < JOB_SECONDS:
                     self.trials.leave_out(trial, was_out_of_time=True)
                 else:
@@ -61,11 +61,11 @@ class Machine:
         figures = {"runtime.relative_error": 0.05 if "precision" in values else 1e-6}
         if gain != 1 and gain >= self.trials.cutoffs(trial).least_speedup:
             figures |= {"holdout.loss": changed, "holdout.samples": 500}
-        if trial.is_finalist:
+        if trial.is_scored:
             figures |= {"top1": 90 - changed / 4, "reference.top1": 90, "agreement": 100 - changed, "eval_images": 1000}
         self.now += JOB_SECONDS
         chosen = {key: value for key, value in values.items() if "." not in key}
-        chosen |= {"screening": not trial.is_finalist, "data": DataSettings(holdout=500)}
+        chosen |= {"screening": not trial.is_scored, "data": DataSettings(holdout=500)}
         chosen["int8"] = Int8Settings(values.get("int8.ranges", "extremes"), in_float)
         facts = {"holdout.metric": "probability_match", "model_sha256": repr(values)}
         made = paired(repr(values), gain=None if gain == 1 else gain, settings=chosen, figures=figures, facts=facts)
@@ -76,7 +76,7 @@ class Machine:
         return self.trials.leader.values
 
     def scored(self):
-        return [trial.values for trial in self.trials.configurations if trial.is_finalist]
+        return [trial.values for trial in self.trials.configurations if trial.is_scored]
 
 
 def test_it_prunes_as_far_as_the_changed_answers_allow_and_scores_few():
@@ -107,7 +107,7 @@ def test_without_data_nothing_lossy_wins_or_is_scored():
 @pytest.mark.parametrize(("limits", "size"), [({}, 32), ({"max_latency_ms": 14}, 8)])
 def test_the_batch_size_follows_the_limits(limits, size):
     machine = Machine({"prune": [0], "batch_size": [1, 8, 32]}, **limits)
-    assert machine.best["batch_size"] == size and machine.trials.leader.is_finalist
+    assert machine.best["batch_size"] == size and machine.trials.leader.is_scored
 
 
 CHOICES = {

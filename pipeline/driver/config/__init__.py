@@ -1,1 +1,1 @@
-"""From the command line and YAML to cells. This is the only package that imports Hydra."""
+"""Turning the command line and YAML into the settings of jobs. This is the only package that imports Hydra."""

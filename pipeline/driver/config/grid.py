@@ -45,8 +45,10 @@ class JobSpec:
 
     overrides: tuple[str, ...]
     settings: Settings
-    environment: tuple[tuple[str, str], ...] = ()  # The variables of hydra.job.env_set.
-    name: str = ""  # It says what tells the job from the others of its grid.
+    # These are the variables that hydra.job.env_set gives the job.
+    environment: tuple[tuple[str, str], ...] = ()
+    # The name says what tells the job from the others of its grid.
+    name: str = ""
 
     @property
     def launcher(self) -> dict[str, str]:
@@ -89,7 +91,7 @@ class Composer:
             for line in lines:
                 base, _ = self._base(self._structural(line))
                 multirun = multirun or base.hydra.mode == RunMode.MULTIRUN or bool(base.get("cells"))
-                for full_line in self._with_listed_cells(line, base):
+                for full_line in self._with_listed_jobs(line, base):
                     spec, tracking = self._spec(full_line)
                     specs.append(spec)
                     trackings.add(tracking)
@@ -115,7 +117,7 @@ class Composer:
         """Return the whole config for these overrides, unchecked, with Hydra's own part."""
         return self.hydra.config_loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
 
-    def _with_listed_cells(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
+    def _with_listed_jobs(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
         """Yield the line once for each job that the config lists, in `cells` or for Hydra's sweeper. The line wins."""
         if not base.hydra.sweeper._target_.endswith(".BasicSweeper"):
             raise UserError("Only Hydra's basic sweeper is supported. Drop hydra/sweeper and list the values.")
@@ -158,6 +160,7 @@ class Composer:
         return whole, own
 
     def _spec(self, line: tuple[str, ...]) -> tuple[JobSpec, TrackingSettings]:
+        """Return the checked job that one line of overrides gives, and where it is to be logged."""
         structural = self._structural(line)
         whole, own = self._base(structural)
         config = copy.deepcopy(own)
@@ -177,15 +180,16 @@ class Composer:
             config_folder=str(self.config_folder) if self.config_folder else None,
         )
         check_paths(settings)
-        return JobSpec((*structural, *values), settings, tuple(plain(whole.hydra.job.env_set).items())), tracking
+        environment = tuple(plain(whole.hydra.job.env_set).items())
+        return JobSpec((*structural, *values), settings, environment), tracking
 
 
 def _without_duplicates(specs: Sequence[JobSpec]) -> list[JobSpec]:
     """Return the first of each set of jobs that would do the same work, as unpruned jobs of two methods would."""
     distinct: dict[str, JobSpec] = {}
     for spec in specs:
-        of_hydra = [word for word in spec.overrides if word.lstrip("+").startswith("hydra")]
-        distinct.setdefault(digest(values_in_effect(spec.settings.plain()), of_hydra), spec)
+        hydra_overrides = [word for word in spec.overrides if word.lstrip("+").startswith("hydra")]
+        distinct.setdefault(digest(values_in_effect(spec.settings.plain()), hydra_overrides), spec)
     return list(distinct.values())
 
 
@@ -210,6 +214,7 @@ def plain(config: DictConfig, resolve: bool = False) -> dict[str, Any]:
 
 
 def _set_value(override: Override, config: DictConfig) -> None:
+    """Set the override's value in the config. Raises UserError, with a hint, if there is no such key."""
     key = override.key_or_group
     try:
         OmegaConf.update(config, key, override.value(), merge=True)

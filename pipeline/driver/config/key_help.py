@@ -51,6 +51,7 @@ def with_current_table(reference: str) -> str:
 
 
 def _by_heading() -> dict[str, list[Key]]:
+    """Return the keys that users can set, grouped under the headings of `--help`."""
     headings = {one.name: str(group.__doc__).removesuffix(".") for group in _GROUPS for one in fields(group)}
     found: dict[str, list[Key]] = {}
     for key in USER_KEYS.values():
@@ -60,6 +61,7 @@ def _by_heading() -> dict[str, list[Key]]:
 
 
 def _meaning(key: Key) -> str:
+    """Return the key's help in Markdown, with the values that it takes and the condition under which it applies."""
     sentences = [key.help]
     if key.name in entry_points.GROUPS:
         names = [registered.entry_point.name for registered in entry_points.built_in(key.name)]
@@ -74,7 +76,9 @@ def _meaning(key: Key) -> str:
 
 
 def _help_lines(key: Key, width: int) -> str:
-    name, indent = f"  {key.name}={written(key.default)}", " " * _NAME_WIDTH
+    """Return the key's entry in `--help`: its name and default, with its meaning beside or below them."""
+    name = f"  {key.name}={written(key.default)}"
+    indent = " " * _NAME_WIDTH
     meaning = textwrap.fill(
         _meaning(key).replace("`", ""), width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
     )

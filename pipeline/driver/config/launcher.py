@@ -1,4 +1,4 @@
-"""Handing cells to Hydra's launcher, which makes their folders and honours the `hydra.*` settings."""
+"""Handing jobs to Hydra's launcher, which makes their folders and honours the `hydra.*` settings."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -24,13 +24,14 @@ from pipeline.driver.config.overrides import quoted
 
 @dataclass(frozen=True)
 class JobFolder:
-    """Where Hydra has put a job."""
+    """The folder that Hydra has given a job, and whether hydra.job.env_set has changed the job's environment."""
 
     folder: Path
     has_own_environment: bool
 
     @classmethod
     def current(cls) -> "JobFolder":
+        """Return the folder of the job that Hydra is running in this process."""
         hydra = HydraConfig.get()
         return cls(Path(hydra.runtime.output_dir), bool(hydra.job.env_set))
 
@@ -39,15 +40,16 @@ class Launcher:
     """Where a grid's jobs run and write. Making it checks that the output folder can be written."""
 
     def __init__(self, composer: Composer, grid: Grid) -> None:
-        self._composer, self._grid = composer, grid
+        self._composer = composer
+        self._grid = grid
         self._folder_key = "hydra.sweep.dir" if grid.multirun else "hydra.run.dir"
         self._extra: list[str] = []
         with hydra_errors():
             first = self.config_of(grid.specs[0])
             self.folder = Path(first.hydra.sweep.dir if grid.multirun else first.hydra.run.dir).absolute()
-        if any(self.folder.rglob(RESULT_FILE)):  # a folder that is used again keeps its results
+        if any(self.folder.rglob(RESULT_FILE)):  # A folder that is used again keeps its earlier results.
             self.folder /= grid.sweep
-        if len({cell.launcher.get("hydra/launcher") for cell in grid.specs}) > 1:
+        if len({spec.launcher.get("hydra/launcher") for spec in grid.specs}) > 1:
             raise UserError("A sweep has one launcher. Give hydra/launcher one value.")
         self.is_local = first.hydra.launcher._target_.endswith(".BasicLauncher")
         if not self.is_local and not grid.multirun:
@@ -63,22 +65,28 @@ class Launcher:
         self._first = first
         self._context = HydraContext(composer.hydra.config_loader, Callbacks(first))
 
-    def overrides_of(self, cell: JobSpec) -> list[str]:
-        """Hydra saves these, so they are given without credentials. Jobs get their settings apart."""
+    def overrides_of(self, spec: JobSpec) -> list[str]:
+        """Return the job's overrides with credentials hidden, since Hydra saves them.
+
+        The job itself gets its settings by another way.
+        """
         words = []
-        for word in cell.overrides:
+        for word in spec.overrides:
             key = word.partition("=")[0]
             words.append(f"{key}={quoted(HIDDEN)}" if is_secret_key(key) else redact(word))
-        uri = self._grid.tracking.uri
-        return [*words, *([f"tracking.uri={quoted(redact(uri))}"] if uri else []), *self._extra]
+        if uri := self._grid.tracking.uri:
+            words.append(f"tracking.uri={quoted(redact(uri))}")
+        return [*words, *self._extra]
 
-    def config_of(self, cell: JobSpec) -> DictConfig:
-        """The cell's config as Hydra will save it, without credentials."""
-        return self._composer.compose(self.overrides_of(cell))
+    def config_of(self, spec: JobSpec) -> DictConfig:
+        """Return the job's config as Hydra will save it, without credentials."""
+        return self._composer.compose(self.overrides_of(spec))
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        callbacks, name = self._context.callbacks, self._composer.config_name
+        """Call Hydra's start callbacks before the block, and its end callbacks if the block raises nothing."""
+        callbacks = self._context.callbacks
+        name = self._composer.config_name
         if self._grid.multirun:
             callbacks.on_multirun_start(config=self._first, config_name=name)
             yield
@@ -88,9 +96,9 @@ class Launcher:
             yield
             callbacks.on_run_end(config=self._first, config_name=name, job_return=None)
 
-    def run_here(self, cell: JobSpec, index: int, task: Callable[[JobFolder], Any]) -> Any:
-        """Call `task` in this process, inside the folder and environment that Hydra gives the cell."""
-        config = self.config_of(cell)
+    def run_here(self, spec: JobSpec, index: int, task: Callable[[JobFolder], Any]) -> Any:
+        """Call `task` in this process, inside the folder and environment that Hydra gives the job."""
+        config = self.config_of(spec)
         config.hydra.job.id = config.hydra.job.num = index
         subfolder_key = "hydra.sweep.subdir" if self._grid.multirun else None
         done = run_job(
@@ -98,18 +106,21 @@ class Launcher:
         )
         return done.return_value
 
-    def folder_of(self, cell: JobSpec, index: int) -> Path:
-        """Where a job is to run, decided before a launcher numbers the jobs in its own way."""
-        config = self.config_of(cell)
+    def folder_of(self, spec: JobSpec, index: int) -> Path:
+        """Return the folder where a job is to run. It is fixed here, since a launcher numbers jobs in its own way."""
+        config = self.config_of(spec)
         config.hydra.job.id = config.hydra.job.num = index
         return self.folder / str(config.hydra.sweep.subdir)
 
     def launch(self, placed: Sequence[tuple[JobSpec, Path]], task: Callable[[DictConfig], Any]) -> None:
-        """Through Hydra's launcher plugin, for cells that share their launcher's settings."""
+        """Run `task` for each job, in its folder, through Hydra's launcher plugin.
+
+        The jobs must share their launcher's settings.
+        """
         config = self.config_of(placed[0][0])
         plugin = Plugins.instance().instantiate_launcher(hydra_context=self._context, task_function=task, config=config)
         lines = [
-            [*self.overrides_of(cell), f"hydra.sweep.subdir={quoted(str(folder.relative_to(self.folder)))}"]
-            for cell, folder in placed
+            [*self.overrides_of(spec), f"hydra.sweep.subdir={quoted(str(folder.relative_to(self.folder)))}"]
+            for spec, folder in placed
         ]
         plugin.launch(lines, initial_job_idx=0)

@@ -1,4 +1,4 @@
-"""Reading `key=value` words, and expanding the sweeps among them into cells."""
+"""Reading `key=value` words, and expanding the sweeps among them into jobs."""
 
 import math
 import shlex
@@ -14,17 +14,21 @@ from pipeline.core.errors import UserError
 from pipeline.core.redaction import redact
 from pipeline.core.settings.values import key_named
 
+# A larger sweep is refused, since even checking its settings would take minutes.
 MAX_JOBS = 10_000
-MAX_DEPTH, MAX_LENGTH = 16, 10_000
+# Values may be nested this deep, since Hydra and OmegaConf read them by recursion.
+MAX_DEPTH = 16
+# One override may have this many characters, which bounds the time that it takes to parse.
+MAX_LENGTH = 10_000
 
 
 def quoted(text: str) -> str:
-    """The text as one string value of Hydra's override grammar."""
+    """Return the text as one string value of Hydra's override grammar."""
     return QuotedString(text, Quote.single).with_quotes()
 
 
 def parse(word: str, parser: OverridesParser) -> Override:
-    """One `key=value` word. Paths and free text need no quotes, although Hydra's grammar asks for them."""
+    """Parse one `key=value` word. Paths and free text need no quotes, although Hydra's grammar asks for them."""
     key, equals, value = word.partition("=")
     depths = accumulate((char in "[{(") - (char in "]})") for char in word)
     if len(word) > MAX_LENGTH or max(depths, default=0) > MAX_DEPTH:
@@ -33,7 +37,7 @@ def parse(word: str, parser: OverridesParser) -> Override:
         )
     is_bare = value[:1] not in ("'", '"', "") and value != "null"
     quoting = key_named(key).quoting
-    if is_bare and (quoting == "text" or (quoting == "path" and _exists(value))):
+    if is_bare and (quoting == "text" or (quoting == "path" and _is_existing_path(value))):
         word = f"{key}={quoted(value)}"
     try:
         return parser.parse_overrides([word])[0]
@@ -48,7 +52,8 @@ def parse(word: str, parser: OverridesParser) -> Override:
         ) from None
 
 
-def _exists(value: str) -> bool:
+def _is_existing_path(value: str) -> bool:
+    """Return whether the value, or its part before the last colon as in `net.py:Net`, is a path that exists."""
     try:
         return any(Path(text).expanduser().exists() for text in (value, value.rpartition(":")[0]) if text)
     except (OSError, RuntimeError):
@@ -56,19 +61,20 @@ def _exists(value: str) -> bool:
 
 
 def expand(overrides: Iterable[Override]) -> list[tuple[str, ...]]:
-    """Every combination. A later override of a key replaces an earlier one."""
-    axes = {override.get_key_element().lstrip("+"): _values(override) for override in overrides}
+    """Return one line of words for each combination of the values. A later override of a key replaces an earlier."""
+    axes = {override.get_key_element().lstrip("+"): _words_of(override) for override in overrides}
     check_size(math.prod(map(len, axes.values())))
     return list(product(*axes.values()))
 
 
 def check_size(jobs: int) -> None:
-    """Refuse a sweep of more than MAX_JOBS jobs."""
+    """Raise UserError for a sweep of more than MAX_JOBS jobs."""
     if jobs > MAX_JOBS:
         raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs, which is the limit. Sweep fewer values.")
 
 
-def _values(override: Override) -> Sequence[str]:
+def _words_of(override: Override) -> Sequence[str]:
+    """Return one `key=value` word for each value that the override lists."""
     if not override.is_sweep_override():
         return [str(override.input_line)]
     values = []

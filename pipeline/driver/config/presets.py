@@ -28,9 +28,9 @@ def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
             config["defaults"] = [*preset.get("defaults", []), {"override /measure": value}]
         else:
             _set_nested(config, key, value)
-    cells = config.get("cells") or [{}]
-    if swept and isinstance(cells, list):
-        config["cells"] = [swept | flatten(cell) if isinstance(cell, dict) else cell for cell in cells]
+    entries = config.get("cells") or [{}]
+    if swept and isinstance(entries, list):
+        config["cells"] = [swept | flatten(entry) if isinstance(entry, dict) else entry for entry in entries]
     return config
 
 
@@ -42,6 +42,7 @@ def override_for(key: str, value: Any) -> str:
 
 
 def _set_nested(config: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key in nested dicts, unless it has a value already."""
     # The keys under hydra.sweeper.params keep their dots.
     *sections, last = key.split(".", 3 if key.startswith("hydra.sweeper.params.") else -1)
     place = config
@@ -53,6 +54,7 @@ def _set_nested(config: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _written(value: Any, in_a_list: bool = False) -> str:
+    """Return a value from YAML in Hydra's override grammar."""
     if isinstance(value, list):
         return f"[{','.join(_written(item, in_a_list=True) for item in value)}]"
     if isinstance(value, str) and in_a_list:

@@ -28,7 +28,8 @@ class TrialComposer:
         given: dict[str, list[Any]] = {}
         with hydra_errors():
             for override in map(composer.parse, arguments):
-                key, choices = override.key_or_group, [word for (word,) in words.expand([override])]
+                key = override.key_or_group
+                choices = [word for (word,) in words.expand([override])]
                 values = [_rounded(composer.parse(word).value()) for word in choices]
                 _check_it_is_taken(key, values)
                 if key in SEARCHED_KEYS or len(choices) > 1:
@@ -39,7 +40,11 @@ class TrialComposer:
         self.base = self.grid({})
         for key, values in given.items():
             for value in values:
-                self.grid({key: value} if (key, value) == ("prune", 0) else self._giving_effect_to(key) | {key: value})
+                # Composing the job raises UserError for a wrong value.
+                if (key, value) == ("prune", 0):
+                    self.grid({key: value})
+                else:
+                    self.grid(self._giving_effect_to(key) | {key: value})
 
     def is_fixed(self, key: str) -> bool:
         """Return whether the user gave this key, or the group that it is in, one value."""
@@ -47,7 +52,7 @@ class TrialComposer:
 
     def grid(self, values: Values) -> Grid:
         """Return a grid of one job with these values. What the user has fixed wins over them."""
-        own = [f"{key}={_text(value)}" for key, value in values.items() if not self.is_fixed(key)]
+        own = [f"{key}={_written(value)}" for key, value in values.items() if not self.is_fixed(key)]
         return self._composer.grid([*self._fixed.values(), *own], multirun=True)
 
     def _giving_effect_to(self, key: str) -> Values:
@@ -65,6 +70,7 @@ class TrialComposer:
 
 
 def _check_it_is_taken(name: str, values: Sequence[Any]) -> None:
+    """Raise UserError if `optimize` does not take this key, or does not take these values of it."""
     key = key_named(name)
     if refusal := _REFUSED.get(name.partition(".")[0]):
         raise UserError(refusal)
@@ -85,9 +91,10 @@ def _may_be_chosen(name: str) -> bool:
 
 
 def _rounded(value: Any) -> Any:
-    """A range of floats yields long tails."""
+    """Round a float, since a range of floats yields values such as 0.30000000000000004."""
     return round(value, 6) if isinstance(value, float) else value
 
 
-def _text(value: Any) -> str:
+def _written(value: Any) -> str:
+    """Return the value in Hydra's override grammar."""
     return words.quoted(value) if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

@@ -25,6 +25,7 @@ from pipeline.driver.config.presets import as_hydra_config
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel has conf/ inside the package; a clone has it beside the package.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+# A YAML file may hold this many values, with its aliases expanded, since OmegaConf is slow over more.
 MAX_VALUES = 20_000
 
 
@@ -49,7 +50,8 @@ class UserConfigSource(ConfigSource):
         return next((file for file in yaml_files(wanted.parent) if file.stem == wanted.name), None)
 
     def load_config(self, config_path: str) -> ConfigResult:
-        if (file := self._file(config_path)) is None:
+        file = self._file(config_path)
+        if file is None:
             raise ConfigLoadError(f"Config not found : {Path(self.path, config_path)}")
         text = read_text(file)
         config: Any = _parsed(text, file)
@@ -84,18 +86,20 @@ class UserFolderPlugin(SearchPathPlugin):
 
 
 def yaml_files(folder: Path) -> list[Path]:
-    """Those named .yaml or .yml, in any letter case."""
+    """Return the folder's files that end in .yaml or .yml, in any letter case, sorted."""
     return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml") and file.is_file())
 
 
 def _parsed(text: str, file: Path) -> DictConfig:
+    """Return the file's text as a config. Raises UserError unless it is valid YAML that maps keys to values."""
     try:
         _check_limits(text, file)
         config = OmegaConf.create(text)
     except YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", error)
         raise UserError(f"{file} is not valid YAML: {problem}. Correct line {mark.line + 1 if mark else 1}.") from None
-    except (AssertionError, OSError):  # how OmegaConf refuses a lone number
+    except (AssertionError, OSError):  # This is how OmegaConf refuses a lone number.
         config = None
     if not isinstance(config, DictConfig):
         raise UserError(f"{file} must map keys to values, such as `batch_size: 8`. Put a list of cells under `cells:`.")
@@ -103,18 +107,21 @@ def _parsed(text: str, file: Path) -> DictConfig:
 
 
 def _check_limits(text: str, file: Path) -> None:
-    """Before OmegaConf sees it, which takes minutes over what aliases can expand to."""
-    open_sizes: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
+    """Raise UserError if the YAML is too large or too deep once its aliases are expanded.
+
+    This comes before OmegaConf reads the text, since that can take minutes over what aliases expand to.
+    """
+    open_collections: list[tuple[str | None, int]] = []
+    size_by_anchor: dict[str | None, int] = {}
     count = 0
     for event in yaml.parse(text):
-        count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        count += size_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if isinstance(event, yaml.CollectionStartEvent):
-            open_sizes.append((event.anchor, count))
+            open_collections.append((event.anchor, count))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_sizes.pop()
-            sizes[anchor] = count - start
-        if count > MAX_VALUES or len(open_sizes) > MAX_DEPTH:
+            anchor, start = open_collections.pop()
+            size_by_anchor[anchor] = count - start
+        if count > MAX_VALUES or len(open_collections) > MAX_DEPTH:
             raise UserError(
                 f"{file} is past the limit of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep. Make it smaller."
             )

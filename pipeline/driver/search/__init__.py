@@ -1,1 +1,1 @@
-"""Deciding which job to run next, from the results so far. It runs nothing itself."""
+"""The search of `optimize`, which decides from the results so far which job to run next. It runs nothing itself."""

@@ -8,14 +8,19 @@ from pipeline.core.results.profile import Profile
 from pipeline.driver.search.space import Values
 
 OUT_OF_TIME = "The search had no more time for it. Raise --minutes."
-# A trial's rounds get this share of the time, within these bounds. A race takes twice as long.
-ROUNDS_SHARE, SHORTEST_ROUNDS, LONGEST_ROUNDS = 1 / 120, 1.0, 6.0
+# A trial's timed rounds get this share of the search's time. A race takes twice as long.
+ROUNDS_SHARE = 1 / 120
+# The rounds get at least this many seconds, so that a short search still has times to compare.
+SHORTEST_ROUNDS = 1.0
+# The rounds get at most this many seconds, so that a long search spends its time on more trials.
+LONGEST_ROUNDS = 6.0
 # Rounds and their warm-up call a workload at least this often.
 FEWEST_CALLS = 10
-# Starting a job, and storing its result.
+# It takes about this long to start a job and to store its result.
 JOB_SECONDS = 1.5
 # An export's check starts Python and imports an engine, and perhaps transformers.
 CHECK_SECONDS = 9
+# No more samples than this are held out, since most lossy trials have to answer all of them.
 MOST_HELD_OUT = 500
 # Where the held-out samples stand in for data.eval, it takes about this many to show that a loss is small.
 HELD_OUT_TO_JUDGE = 200
@@ -23,32 +28,40 @@ HELD_OUT_TO_JUDGE = 200
 PERCENTILE_SHARE = 0.05
 # Beside an engine with threads of its own, each round also waits this long for them to stop spinning.
 LEAD_IN_SECONDS = 0.045
-# The unoptimised model may take these shares of the time to answer the held-out samples, and those of data.eval.
-HOLDOUT_SHARE, EVALUATION_SHARE = 0.04, 0.3
+# The unoptimised model may take this share of the time to answer the held-out samples.
+HOLDOUT_SHARE = 0.04
+# The unoptimised model may take this share of the time to answer the samples of data.eval.
+EVALUATION_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Estimates err on the long side, since being early costs little."""
+    """The time that a search has, and estimates of what its work takes.
+
+    The estimates err on the long side, since finishing early costs little.
+    """
 
     seconds: float
     profile: Profile
     started: float
     given_holdout: int | None = None
     clock: Callable[[], float] = time.monotonic
-    load_seconds: float = 0.0  # kept for the trials under load, which take the race's place
+    # This much time is kept for the trials under load, which take the place of the race.
+    load_seconds: float = 0.0
 
     @property
     def left(self) -> float:
+        """The seconds that the search has left."""
         return self.seconds - (self.clock() - self.started)
 
     @property
     def rounds_seconds(self) -> float:
+        """The seconds that one trial may spend on its timed rounds."""
         return round(min(max(ROUNDS_SHARE * self.seconds, SHORTEST_ROUNDS), LONGEST_ROUNDS), 1)
 
     @property
     def holdout(self) -> int:
-        """How many calibration samples to keep back."""
+        """The number of calibration samples that are held out, to screen trials on."""
         if self.given_holdout is not None:
             return self.given_holdout
         affordable = max(int(HOLDOUT_SHARE * self.seconds / self.profile.sample_seconds), 32)
@@ -65,29 +78,33 @@ class Budget:
 
     @property
     def most_eval_samples(self) -> int:
-        """How many there is time to score, but no fewer than would tell anything."""
+        """The number of evaluation samples that there is time to score, but at least enough to tell something."""
         return max(int(EVALUATION_SHARE * self.seconds / self.profile.sample_seconds), 300)
 
     def timing(self, batch_size: int = 1) -> float:
-        """A trial whose conversion is in the cache."""
+        """Return the seconds that it takes to time a trial whose conversion is in the cache."""
         calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
         return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
 
     def scoring(self, batch_size: int, speedup: float, with_reference: bool) -> float:
-        """A finalist's job."""
+        """Return the seconds that it takes to time a trial and to score it on the evaluation data.
+
+        `with_reference` says that the unoptimised model has not been scored yet.
+        """
         profile = self.profile
-        unoptimised = profile.own_evaluation_seconds or 1.2 * profile.sample_seconds * profile.eval_samples
-        return self.timing(batch_size) + unoptimised * (
-            1.2 / speedup + (with_reference and not profile.own_evaluation_seconds)
-        )
+        unoptimised_seconds = profile.own_evaluation_seconds or 1.2 * profile.sample_seconds * profile.eval_samples
+        unoptimised_passes = 1.2 / speedup
+        if with_reference and not profile.own_evaluation_seconds:
+            unoptimised_passes += 1
+        return self.timing(batch_size) + unoptimised_seconds * unoptimised_passes
 
     def race(self, batch_size: int) -> float:
-        """Of two finalists and the unoptimised model."""
+        """Return the seconds for a race of two jobs and the unoptimised model, or for the trials under load."""
         if self.load_seconds:
             return self.load_seconds
         calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
         return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 
     def export(self, batch_size: int) -> float:
-        """With the report."""
+        """Return the seconds that it takes to export and check the winner, and to write the report."""
         return CHECK_SECONDS + 3 * self.profile.build_seconds + FEWEST_CALLS * batch_size * self.profile.sample_seconds

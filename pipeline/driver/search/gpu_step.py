@@ -3,34 +3,48 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from pipeline.driver.search.scoring import finalists, new_trials
+from pipeline.driver.search.scoring import new_trials, trials_to_score
 from pipeline.driver.search.space import Values
 from pipeline.driver.search.trials import Trial, Trials
 
 
 def gpu_conversions(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
-    """`engines` are whole trials. Those that compile come last, since each takes up to minutes."""
+    """Yield the trials that convert the model for a GPU. Each of `engines` holds all the values of a trial.
 
-    def of(*precisions: str, compiled: bool = False) -> list[Values]:
-        return [e for e in engines if e["precision"] in precisions and (e["runtime"] == "compile") == compiled]
+    The engines that compile come late, since each can take minutes.
+    """
 
-    yield from new_trials(trials, "exact conversions", of("default", "fp32"))
-    yield from new_trials(trials, "narrow precisions", [*of("fp16"), *of("int8")])
-    yield from finalists(trials)
-    if _best(trials).get("precision") not in ("fp16", "int8"):  # the model may overflow in fp16
-        mixed = [engine | {"autocast": True} for engine in of("fp16") if engine["runtime"] in ("eager", "cuda_graph")]
-        yield from new_trials(trials, "wider precisions", [*of("bf16"), *mixed, *of("tf32")])
-        yield from finalists(trials)
+    def engines_in(*precisions: str, compiled: bool = False) -> list[Values]:
+        return [
+            engine
+            for engine in engines
+            if engine["precision"] in precisions and (engine["runtime"] == "compile") == compiled
+        ]
 
-    best = _best(trials)
+    yield from new_trials(trials, "exact conversions", engines_in("default", "fp32"))
+    yield from new_trials(trials, "narrow precisions", [*engines_in("fp16"), *engines_in("int8")])
+    yield from trials_to_score(trials)
+    # If neither of those leads, the model may overflow in fp16.
+    if _leader_values(trials).get("precision") not in ("fp16", "int8"):
+        in_pytorch = [engine for engine in engines_in("fp16") if engine["runtime"] in ("eager", "cuda_graph")]
+        mixed = [engine | {"autocast": True} for engine in in_pytorch]
+        yield from new_trials(trials, "wider precisions", [*engines_in("bf16"), *mixed, *engines_in("tf32")])
+        yield from trials_to_score(trials)
+
+    best = _leader_values(trials)
     precision = "fp16" if best.get("precision") == "int8" else best.get("precision", "default")
-    compiling = of(precision, compiled=True) or [engine for engine in engines if engine["runtime"] == "compile"][:1]
-    mixed_too = {"autocast": True} if best.get("autocast") else {}
-    yield from new_trials(trials, "compile", [engine | mixed_too for engine in compiling])
-    others = (t for t in trials.hopefuls() if t.values.get("runtime") in ("compile", "onnxruntime", "tensorrt"))
-    yield from new_trials(trials, "CUDA graphs", [{**trial.values, "cuda_graph": True} for trial in islice(others, 2)])
-    yield from finalists(trials)
+    compiling = engines_in(precision, compiled=True)
+    if not compiling:
+        compiling = [engine for engine in engines if engine["runtime"] == "compile"][:1]
+    autocast = {"autocast": True} if best.get("autocast") else {}
+    yield from new_trials(trials, "compile", [engine | autocast for engine in compiling])
+
+    graph_runtimes = ("compile", "onnxruntime", "tensorrt")
+    capturable = (trial for trial in trials.promising() if trial.values.get("runtime") in graph_runtimes)
+    with_graphs = [{**trial.values, "cuda_graph": True} for trial in islice(capturable, 2)]
+    yield from new_trials(trials, "CUDA graphs", with_graphs)
+    yield from trials_to_score(trials)
 
 
-def _best(trials: Trials) -> Values:
+def _leader_values(trials: Trials) -> Values:
     return trials.leader.values if trials.leader else {}

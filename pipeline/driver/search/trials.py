@@ -25,13 +25,18 @@ TIE = 1.03
 
 @dataclass(eq=False)
 class Trial:
-    """One job. A finalist is scored on the evaluation data; any other is screened on the held-out samples."""
+    """A job that a search asks for.
 
-    stage: str
+    A scored trial is judged on the evaluation data. Any other is only screened, on the held-out samples.
+    """
+
+    # This names the step of the search that asked for the trial.
+    step: str
     values: Values
-    is_finalist: bool = False
+    is_scored: bool = False
     result: Result | None = None
-    is_dropped: bool = False  # it is not to be scored, though its figures do not show why
+    # A dropped trial is not to be scored, although its figures do not show why.
+    is_dropped: bool = False
     was_out_of_time: bool = False
 
     @property
@@ -53,139 +58,167 @@ class Trial:
 
 @dataclass
 class Trials:
-    """All that the stages of a search decide by."""
+    """The state of a search, from which its steps decide what to try next."""
 
     space: Space
     budget: Budget
     limits: Limits
     ended: list[Trial] = field(default_factory=list)
-    configurations: dict[Trial, Configuration] = field(default_factory=dict)  # of those that are done
+    # Only the trials whose jobs are done have a configuration.
+    configurations: dict[Trial, Configuration] = field(default_factory=dict)
 
     def tell(self, trial: Trial, result: Result) -> None:
         """Record how the trial ended. Only those on the first one's kind of machine compete."""
         trial.result = result
         trial.is_dropped = trial.was_out_of_time = result.cause == "out_of_time"
         self.ended.append(trial)
-        machines = configurations_by_machine([t.result for t in self.ended if t.result]).values()
-        by_id = {
-            result.id: configuration for configuration in next(iter(machines), ()) for result in configuration.results
+        machines = configurations_by_machine([ended.result for ended in self.ended if ended.result])
+        by_result_id = {}
+        for configuration in next(iter(machines.values()), ()):
+            for pooled in configuration.results:
+                by_result_id[pooled.id] = configuration
+        self.configurations = {
+            ended: by_result_id[ended.result.id]
+            for ended in self.ended
+            if ended.result and ended.result.id in by_result_id
         }
-        self.configurations = {t: by_id[t.result.id] for t in self.ended if t.result and t.result.id in by_id}
 
     def leave_out(self, trial: Trial, was_out_of_time: bool = False) -> None:
         """Record a trial that was never run, so that it is not asked for again."""
-        trial.is_dropped, trial.was_out_of_time = True, was_out_of_time
+        trial.is_dropped = True
+        trial.was_out_of_time = was_out_of_time
         self.ended.append(trial)
 
-    def find(self, values: Values, is_finalist: bool = False) -> Trial | None:
-        """The trial that had these values."""
-        return next((t for t in self.ended if (t.values, t.is_finalist) == (values, is_finalist)), None)
+    def find(self, values: Values, is_scored: bool = False) -> Trial | None:
+        """Return the ended trial that has these values and this `is_scored`, or None if there is none."""
+        return next((ended for ended in self.ended if (ended.values, ended.is_scored) == (values, is_scored)), None)
 
     def rank(self, trial: Trial) -> tuple[float, float]:
-        """Lower is better: first the way to the limits on speed and memory, and then the objective."""
+        """Return a sort key, where lower is better: how far the trial is over the limits, and then its objective."""
         configuration = self.configurations[trial]
-        return overshoot(configuration, self.limits), 1 / ranking_of([configuration], self.limits).merit(configuration)
+        times_over = overshoot(configuration, self.limits)
+        merit = ranking_of([configuration], self.limits).merit(configuration)
+        return times_over, 1 / merit
 
     def beats(self, trial: Trial, other: Trial | None, by: float = TIE) -> bool:
-        """Whether it is nearer to the limits, or else better by this ratio."""
+        """Return whether the trial is nearer to the limits than the other, or as near and better by this ratio."""
         if other is None:
             return True
-        (over, time), (other_over, other_time) = self.rank(trial), self.rank(other)
-        return over < other_over if over != other_over else by * time < other_time
+        times_over, cost = self.rank(trial)
+        other_times_over, other_cost = self.rank(other)
+        if times_over != other_times_over:
+            return times_over < other_times_over
+        return by * cost < other_cost
 
     @property
-    def contenders(self) -> list[Trial]:
-        """Those that keep to what the user set, the best first. A finalist stands for the trial that screened it."""
-        scored = [trial.values for trial in self.configurations if trial.is_finalist]
-        left = (trial for trial in self.configurations if trial.is_finalist or trial.values not in scored)
+    def ranked(self) -> list[Trial]:
+        """The done trials that keep to what the user set, the best first.
+
+        A scored trial replaces the trial that screened the same values.
+        """
+        scored = [trial.values for trial in self.configurations if trial.is_scored]
+        left = (trial for trial in self.configurations if trial.is_scored or trial.values not in scored)
         return sorted((trial for trial in left if self.space.permits(trial.values)), key=self.rank)
 
     @property
     def accurate(self) -> list[Trial]:
-        """The contenders that are known to be accurate enough."""
-        return [trial for trial in self.contenders if not quality_reasons(self.configurations[trial], self.limits)]
+        """The ranked trials that are known to be accurate enough, the best first."""
+        return [trial for trial in self.ranked if not quality_reasons(self.configurations[trial], self.limits)]
 
     @property
     def on_cpu(self) -> bool:
-        """Where the trials ran, which on a cluster is not known beforehand."""
+        """Whether the trials ran on a CPU, which on a cluster is not known beforehand."""
         ran_on = [configuration.result.final.device for configuration in self.configurations.values()]
-        meant_for = [t.result.settings["device"] for t in self.ended if t.result and t.result.hardware]
+        meant_for = [ended.result.settings["device"] for ended in self.ended if ended.result and ended.result.hardware]
         return all(device == "cpu" for device in ran_on or meant_for)
 
     def is_new_conversion(self, trial: Trial) -> bool:
-        """Whether no trial has had its engine yet, so that nothing tells how long it will take."""
-        return not trial.is_finalist and all(engine_of(t.values) != engine_of(trial.values) for t in self.ended)
+        """Return whether the trial is the first to screen its engine, so that nothing tells how long it will take."""
+        return not trial.is_scored and all(engine_of(ended.values) != engine_of(trial.values) for ended in self.ended)
 
     @property
     def leader(self) -> Trial | None:
+        """The best trial that is known to be accurate enough, if there is one."""
         return next(iter(self.accurate), None)
 
-    def hopefuls(self) -> Iterator[Trial]:
-        """Contenders that are accurate enough, or not yet scored and likely to be."""
-        accurate, failed = self.accurate, self._failed_finalists()
-        nearest_failure = min((t.holdout_loss for t in failed if t.holdout_loss), default=math.inf)
+    def promising(self) -> Iterator[Trial]:
+        """Yield the trials that are accurate enough, or are not scored yet and likely to pass, the best first."""
+        accurate = self.accurate
+        failed = self._failed_scoring()
+        nearest_failure = min((ended.holdout_loss for ended in failed if ended.holdout_loss), default=math.inf)
         # A model that is no closer to the original than those that failed could pass only by luck. It gets one try.
-        further = min(self.most_loss, (1.2 if len(failed) < 2 else 0.8) * nearest_failure)
-        for trial in self.contenders:
-            is_open = not (trial.is_finalist or trial.is_dropped or self.find(trial.values, True))
-            is_close = (trial.holdout_loss or 0) < further
+        loss_limit = min(self.most_loss, (1.2 if len(failed) < 2 else 0.8) * nearest_failure)
+        for trial in self.ranked:
+            awaits_score = not (trial.is_scored or trial.is_dropped or self.find(trial.values, is_scored=True))
+            is_close = (trial.holdout_loss or 0) < loss_limit
             is_fit = self.configurations[trial].result.facts.get("fit_to_ship") != "false"
-            if trial in accurate or (is_open and is_close and is_fit and self.budget.profile.metrics):
+            if trial in accurate or (awaits_score and is_close and is_fit and self.budget.profile.metrics):
                 yield trial
 
-    def _failed_finalists(self) -> list[Trial]:
+    def _failed_scoring(self) -> list[Trial]:
+        """Return the unpruned trials that were scored and are not accurate enough."""
         accurate = self.accurate
-        return [t for t in self.contenders if t.is_finalist and t not in accurate and not t.values.get("prune")]
+        return [
+            ended
+            for ended in self.ranked
+            if ended.is_scored and ended not in accurate and not ended.values.get("prune")
+        ]
 
     @property
     def points(self) -> float:
-        """How many points the task's own metric may lose."""
+        """The number of points that the task's own metric may lose."""
         headline = next((metric.name for metric in self.budget.profile.metrics if metric.is_headline), None)
         points = self.limits.points_for(headline)
         return math.inf if points is None else points
 
     @property
     def passing_loss(self) -> float:
-        """About how much a model may lose on the held-out samples."""
+        """An estimate of how much a model may lose on the held-out samples and still pass."""
         has_labels = any(not metric.is_relative for metric in self.budget.profile.metrics)
         return self.points * (CHANGES_PER_POINT if has_labels else 1)
 
     @property
     def most_loss(self) -> float:
+        """The loss on the held-out samples beyond which a model counts as ruined."""
         return max(RUINED * self.passing_loss, 1)
 
     def cutoffs(self, trial: Trial) -> Cutoffs:
-        """A trial's closeness is not scored if it is exact, or clearly slower than one that is likely to pass."""
+        """Return the speed-up and the loss at which the trial's job may stop scoring held-out samples.
+
+        It scores none if it is exact, or is clearly slower than a trial that is likely to pass.
+        """
         if not (is_narrow(trial.values) or trial.values.get("prune")):
             return Cutoffs(math.inf)
-        if trial.is_finalist or trial.stage == "pruning level" or self.limits.max_memory_mb is not None:
+        if trial.is_scored or trial.step == "pruning level" or self.limits.max_memory_mb is not None:
             return Cutoffs(0, self.most_loss)
         # Speed-ups compare only at one batch size and thread count.
-        keys, accurate = ("batch_size", "threads", "input_shape"), self.accurate
-        alike = (t for t in self.hopefuls() if all(t.values.get(key) == trial.values.get(key) for key in keys))
-        speedups = [t.speedup for t in alike if t in accurate or (t.holdout_loss or math.inf) <= self.passing_loss]
+        keys = ("batch_size", "threads", "input_shape")
+        accurate = self.accurate
+        speedups = []
+        for other in self.promising():
+            is_comparable = all(other.values.get(key) == trial.values.get(key) for key in keys)
+            if is_comparable and (other in accurate or (other.holdout_loss or math.inf) <= self.passing_loss):
+                speedups.append(other.speedup)
         return Cutoffs(CLEARLY_SLOWER * max(speedups, default=0), self.most_loss)
 
     def scoring_seconds(self, trial: Trial) -> float:
-        """What it would take to make it a finalist."""
-        return self.budget.scoring(trial.batch_size, trial.speedup, not any(t.is_finalist for t in self.configurations))
+        """Return the seconds that it would take to score the trial on the evaluation data."""
+        is_first = not any(other.is_scored for other in self.configurations)
+        return self.budget.scoring(trial.batch_size, trial.speedup, with_reference=is_first)
 
     def converting_seconds(self, like: Trial) -> float:
-        """What it would take to convert another model as this one's was: as long as the same steps have taken."""
-        exported = (t for t in self.ended if t.stage == "exact conversions" and like.values.get("runtime"))
-        converted = (t for t in self.ended if engine_of(t.values) == engine_of(like.values))
+        """Return the seconds that it would take to convert another model like this one, judging by earlier trials."""
+        exported = (ended for ended in self.ended if ended.step == "exact conversions" and like.values.get("runtime"))
+        converted = (ended for ended in self.ended if engine_of(ended.values) == engine_of(like.values))
         return sum(trial.seconds for trial in {next(exported, None), next(converted, None)} if trial)
 
     def seconds_for(self, trial: Trial) -> float:
-        """What is left for it, after all that must still follow: scoring the best hopeful, the race and the export."""
-        best = next(self.hopefuls(), trial)
+        """Return the seconds that the trial may take, leaving time to score the best trial, to race and to export."""
+        best = next(self.promising(), trial)
         spare = self.budget.left - self.budget.export(best.batch_size)
-        if "scenario" in trial.values or (trial.is_finalist and self.find(trial.values)):
-            return spare  # it is worth more than the race
-        if (
-            self.budget.profile.metrics
-            and not trial.is_finalist
-            and (not best.is_finalist or trial.values.get("prune"))
-        ):
+        if "scenario" in trial.values or (trial.is_scored and self.find(trial.values)):
+            return spare  # Such a trial is worth more than the race.
+        needs_scoring = not best.is_scored or trial.values.get("prune")
+        if self.budget.profile.metrics and not trial.is_scored and needs_scoring:
             spare -= self.scoring_seconds(best)
         return spare - self.budget.race(best.batch_size)

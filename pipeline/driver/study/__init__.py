@@ -1,1 +1,1 @@
-"""The loop that runs jobs and races, resumes, and keeps their results; here or on Slurm."""
+"""The loop that runs jobs and races, on this machine or on Slurm, and that keeps and resumes their results."""

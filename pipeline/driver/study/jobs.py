@@ -41,23 +41,28 @@ CONFIG_FILE = "config.yaml"
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A cell as a worker is given it. `cell` is its key for resuming, if it has one."""
+    """A job with all that is needed to run it in a worker and to store its result."""
 
     sweep: str
     index: int
     name: str
+    # This is the key by which a finished result is found for resuming. A job without one is never resumed.
     cell: str | None
     experiment: str
     settings: Settings
-    command: str = ""  # an id that only the jobs of one command line share; a resumed sweep keeps its own
-    identity: Identity = field(default_factory=Identity)  # as it was when the sweep began
-    pooled: bool = False  # an optimised job of the sweep times the same unoptimised model
+    # Only the jobs of one command line share this id. It differs from `sweep` where an earlier sweep is resumed.
+    command: str = ""
+    # This is the model's identity as it was when the sweep began.
+    identity: Identity = field(default_factory=Identity)
+    # This is set if an optimised job of the sweep times the same unoptimised model.
+    pooled: bool = False
     cutoffs: Cutoffs = Cutoffs()
-    seconds: float = math.inf  # all that a search can spare for it
+    # A search can spare no more time than this for the job.
+    seconds: float = math.inf
 
 
 def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool = False) -> Result:
-    """Measure it in a worker. A failure, a skip or an interruption comes back as a result too."""
+    """Measure the job in a worker, and return its result. A failure, a skip or an interruption is a result too."""
     started_at = time.time()
     environment = Environment(job.settings.plain(), {}, {})
     is_hurried = job.seconds < (job.settings.timeout_seconds or math.inf)
@@ -72,33 +77,46 @@ def run_job(job: Job, folder: Path, on_step: Callable[[Step], None], fresh: bool
     def measure(alone: bool) -> Measurement:
         return call_in_worker(
             "pipeline.worker.job:run_job",
-            *(job.settings, folder, job.command, alone, job.pooled, job.identity.hashes.get("weights"), job.cutoffs),
+            job.settings,
+            folder,
+            job.command,
+            alone,
+            job.pooled,
+            job.identity.hashes.get("weights"),
+            job.cutoffs,
             log=folder / LOG_FILE,
             on_message=on_message,
             timeout_seconds=job.seconds if is_hurried else job.settings.timeout_seconds,
             fresh=fresh,
         )
 
-    measurement, reason, interrupted = Measurement(), None, False
+    measurement = Measurement()
+    reason: str | None = None
+    interrupted = False
     outcome: Outcome = "failed"
     cause: Cause | None = None
     try:
         try:
             measurement = measure(alone=False)
         except OutOfMemory:
-            if job.settings.of_baseline():  # a gate is nothing but its comparison
+            # A gate is nothing but its comparison, so measuring one side alone is of no use.
+            if job.settings.of_baseline():
                 raise
             on_step(Step("out of memory; measuring the last stage alone"))
             measurement = measure(alone=True)
         outcome = "done"
     except UserError as error:
-        outcome, reason = "skipped" if isinstance(error, Unsupported) else "failed", redact(str(error))
+        outcome = "skipped" if isinstance(error, Unsupported) else "failed"
+        reason = redact(str(error))
         if isinstance(error, WrongAnswers):
             cause = "wrong_answers"
         elif is_hurried and isinstance(error, TimedOut):
-            outcome, reason, cause = "skipped", OUT_OF_TIME, "out_of_time"
+            outcome = "skipped"
+            reason = OUT_OF_TIME
+            cause = "out_of_time"
     except KeyboardInterrupt:
-        reason, interrupted = "It was interrupted.", True
+        reason = "It was interrupted."
+        interrupted = True
     return make_result(job, outcome, reason, started_at, environment, measurement, interrupted, cause)
 
 
@@ -112,7 +130,7 @@ def make_result(
     interrupted: bool = False,
     cause: Cause | None = None,
 ) -> Result:
-    """The job's result, ending now, with a new id and with credentials hidden."""
+    """Return the job's result, which ends now, with a new id and with credentials hidden."""
     measurement = replace(
         measurement,
         figures={_storable(name): value for name, value in measurement.figures.items()},
@@ -146,6 +164,7 @@ def make_result(
 
 
 def _storable(text: str) -> str:
+    """Return the text with credentials hidden and with only printable characters."""
     return printable(redact(str(text)))
 
 

@@ -1,4 +1,4 @@
-"""What runs on a compute node: one job or race, to a file on disk. The store is left to the driver."""
+"""The code that runs one job or race on a compute node, and writes it to disk. The driver uploads it later."""
 
 import multiprocessing
 import os
@@ -15,17 +15,21 @@ JOB_FILE = ".job.pickle"
 
 
 def leave_job(job: Job | RacePlan, folder: Path) -> None:
-    """Hydra's copy of the settings has its credentials hidden, so the job travels apart, for its owner's eyes."""
+    """Write the job into its folder for the node to read, in a file that only its owner can open.
+
+    The node cannot use Hydra's copy of the settings, since that has its credentials hidden.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with os.fdopen(os.open(folder / JOB_FILE, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         pickle.dump(job, file)
 
 
 def run_on_node(config: object) -> None:
-    """The launcher's task: run what `leave_job` left in the current job's folder."""
+    """Run the job or race that `leave_job` left in the current job's folder. The launcher calls this."""
     folder = JobFolder.current().folder
     job = pickle.loads((folder / JOB_FILE).read_bytes())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it, and scancel sends it
+    # scancel sends SIGTERM, which submitit would ignore.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A new process is told its parent's default method. In joblib's workers that is one which it would not know.
     multiprocessing.set_start_method("spawn", force=True)
     if isinstance(job, RacePlan):

@@ -1,4 +1,4 @@
-"""A race as the driver sees it: an entrant that cannot be built is left out, and the others run."""
+"""A race as the driver sees it: a job that cannot be built is left out, and the others run."""
 
 import math
 import os
@@ -25,14 +25,17 @@ class RacePlan:
 
     results: Sequence[Result]
     min_calls: int = 0
-    confirms: bool = False  # as in Race
-    min_entrants: int = 1  # with fewer left, it is not worth running
+    # This is set for a race that checks an answer, as `Race.confirms` is.
+    confirms: bool = False
+    # With fewer jobs left than this, the race is not worth running.
+    min_entrants: int = 1
     timeout_seconds: float | None = None
-    seconds: float = math.inf  # all that a search can spare for it
+    # A search can spare no more time than this for the race.
+    seconds: float = math.inf
 
 
 def run_race(plan: RacePlan, on_step: Callable[[Step], None], fresh: bool = False) -> Race:
-    """Run the race in a worker. Raises UserError for a fault that is no one entrant's, such as other hardware."""
+    """Run the race in a worker. Raises UserError for a fault that is no one job's, such as other hardware."""
     reasons: dict[str, str] = {}
     timings: dict[str, Timing] = {}
     building: str | None = None
@@ -45,13 +48,18 @@ def run_race(plan: RacePlan, on_step: Callable[[Step], None], fresh: bool = Fals
         else:
             on_step(message)
 
-    while not timings and len(running := [r for r in plan.results if r.id not in reasons]) >= plan.min_entrants:
-        building, left = None, deadline - time.monotonic()
+    while not timings:
+        running = [result for result in plan.results if result.id not in reasons]
+        if len(running) < plan.min_entrants:
+            break
+        building = None
+        left = deadline - time.monotonic()
         is_hurried = left < (plan.timeout_seconds or math.inf)
         try:
             measured = call_in_worker(
                 "pipeline.worker.race:time_together",
-                *(running, plan.min_calls),
+                running,
+                plan.min_calls,
                 log=Path(os.devnull),
                 on_message=on_message,
                 timeout_seconds=left if is_hurried else plan.timeout_seconds,
@@ -64,11 +72,11 @@ def run_race(plan: RacePlan, on_step: Callable[[Step], None], fresh: bool = Fals
             if building is None:
                 raise
             reasons[building] = printable(redact(str(error)))
-    return _race(plan, timings, reasons)
+    return _make_race(plan, timings, reasons)
 
 
 def race_or_reason(plan: RacePlan, on_step: Callable[[Step], None], fresh: bool = False) -> Race:
-    """A race that could not run is recorded too, so that the report can say why."""
+    """Run the race and return it. One that cannot run comes back called off, so that the report can say why."""
     try:
         return run_race(plan, on_step, fresh)
     except UserError as error:
@@ -76,12 +84,13 @@ def race_or_reason(plan: RacePlan, on_step: Callable[[Step], None], fresh: bool 
 
 
 def called_off(plan: RacePlan, reason: str) -> Race:
-    """A race that did not run, with this reason for each entrant."""
-    return _race(plan, {}, {result.id: reason for result in plan.results})
+    """Return a race that did not run, with this reason for each entrant."""
+    return _make_race(plan, {}, {result.id: reason for result in plan.results})
 
 
-def _race(plan: RacePlan, timings: dict[str, Timing], reasons: dict[str, str]) -> Race:
+def _make_race(plan: RacePlan, timings: dict[str, Timing], reasons: dict[str, str]) -> Race:
     entrants = [
-        Entrant(result_id=r.id, name=r.name, timing=timings.get(r.id), reason=reasons.get(r.id)) for r in plan.results
+        Entrant(result_id=result.id, name=result.name, timing=timings.get(result.id), reason=reasons.get(result.id))
+        for result in plan.results
     ]
     return Race(id=uuid.uuid4().hex[:12], ended_at=time.time(), entrants=entrants, confirms=plan.confirms)

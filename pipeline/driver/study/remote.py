@@ -1,4 +1,4 @@
-"""Running cells through a launcher plugin, such as Slurm's, and collecting their results from disk."""
+"""Running jobs through a launcher plugin, such as Slurm's, and collecting their results from disk."""
 
 import re
 import time
@@ -23,6 +23,7 @@ from pipeline.driver.study.jobs import LOG_FILE, Job, make_result
 from pipeline.driver.study.node import JOB_FILE, leave_job, run_on_node
 from pipeline.driver.study.races import RacePlan, called_off
 
+# The folders of the submitted jobs are checked for results this often.
 LOOK_EVERY_S = 1.0
 Work = TypeVar("Work", Job, RacePlan)
 
@@ -31,10 +32,11 @@ Work = TypeVar("Work", Job, RacePlan)
 class Sent(Generic[Work]):
     """A job or race that has been handed to the launcher."""
 
-    cell: JobSpec
+    spec: JobSpec
     job: Work
     folder: Path
-    handle: Any = None  # submitit's; other launchers return only when their jobs have ended
+    # Only submitit gives a handle. Other launchers return only when their jobs have ended.
+    handle: Any = None
 
 
 def run_remotely(
@@ -47,27 +49,34 @@ def run_remotely(
 
     So does the end of the time that a search has given them, which their wait in the queue counts towards.
     """
-    waiting = [Sent(cell, job, launcher.folder_of(cell, job.index)) for cell, job in planned]
+    waiting = [Sent(spec, job, launcher.folder_of(spec, job.index)) for spec, job in planned]
     if len({sent.folder for sent in waiting}) < len(waiting):
         raise UserError("hydra.sweep.subdir gives several jobs one folder. Put ${hydra.job.num} in it.")
-    queue, started_at, everything = slurm.Queue(), time.time(), list(waiting)
+    queue = slurm.Queue()
+    started_at = time.time()
+    everything = list(waiting)
 
     def collect(sent: Sent[Job], interrupted: bool = False, is_late: bool = False) -> None:
         if (sent.folder / RESULT_FILE).exists():
             result = read_result(sent.folder)
         else:
             node = queue.nodes.get(sent.handle.job_id) if sent.handle else None
-            where = Environment(sent.job.settings.plain(), {"node": node} if node else {}, {})
-            reason = "It was interrupted." if interrupted else OUT_OF_TIME if is_late else _why_it_died(sent)
+            environment = Environment(sent.job.settings.plain(), {"node": node} if node else {}, {})
+            if interrupted:
+                reason = "It was interrupted."
+            elif is_late:
+                reason = OUT_OF_TIME
+            else:
+                reason = _why_it_died(sent)
             outcome: Outcome = "skipped" if is_late else "failed"
             cause: Cause | None = "out_of_time" if is_late else None
-            result = make_result(sent.job, outcome, reason, started_at, where, Measurement(), interrupted, cause)
+            result = make_result(sent.job, outcome, reason, started_at, environment, Measurement(), interrupted, cause)
         waiting.remove(sent)
         on_result(result, sent.folder)
 
     try:
         # The launcher's own settings are read once for each launch.
-        for group in grouped(waiting, lambda sent: tuple(sent.cell.launcher.items())).values():
+        for group in grouped(waiting, lambda sent: tuple(sent.spec.launcher.items())).values():
             _submit(launcher, group)
         say(f"Submitted {len(waiting)} job{'s' if len(waiting) > 1 else ''}; Ctrl-C cancels them")
         while waiting:
@@ -89,10 +98,11 @@ def run_remotely(
             (sent.folder / JOB_FILE).unlink(missing_ok=True)
 
 
-def race_remotely(launcher: Launcher, cell: JobSpec, plan: RacePlan) -> Race:
-    """Run the race on a node that is asked for as `cell`'s was. One that dies comes back called off."""
+def race_remotely(launcher: Launcher, spec: JobSpec, plan: RacePlan) -> Race:
+    """Run the race on a node that is requested as `spec`'s was. A race that dies comes back called off."""
     deadline = time.time() + plan.seconds
-    sent, queue = Sent(cell, plan, launcher.folder / f"race-{uuid.uuid4().hex[:8]}"), slurm.Queue()
+    sent = Sent(spec, plan, launcher.folder / f"race-{uuid.uuid4().hex[:8]}")
+    queue = slurm.Queue()
     try:
         _submit(launcher, [sent])
         while sent.handle and not any(sent.folder.glob(RACE_FILES)) and not queue.has_ended(sent.handle):
@@ -112,12 +122,13 @@ def race_remotely(launcher: Launcher, cell: JobSpec, plan: RacePlan) -> Race:
 
 
 def _submit(launcher: Launcher, group: list[Sent]) -> None:
+    """Hand the jobs, which share their launcher's settings, to the launcher, and note the handle of each."""
     for sent in group:
         leave_job(sent.job, sent.folder)
     handles: list[Any] = []
     try:
         with slurm.without_waiting(handles):
-            launcher.launch([(sent.cell, sent.folder) for sent in group], run_on_node)
+            launcher.launch([(sent.spec, sent.folder) for sent in group], run_on_node)
     except Exception as error:
         said = "; ".join(dict.fromkeys(re.findall(r"sbatch: error: (.+)", str(error)))) or one_line(error)
         raise UserError(
@@ -129,11 +140,12 @@ def _submit(launcher: Launcher, group: list[Sent]) -> None:
 
 
 def _why_it_died(sent: Sent) -> str:
-    said = ""
+    """Return the reason for a job that left no result, and add the launcher's error output to the job's log."""
+    stderr = ""
     with suppress(OSError), (sent.folder / LOG_FILE).open("a") as log:
-        said = redact(sent.handle.paths.stderr.read_text(errors="replace")) if sent.handle else ""
-        log.write(said)
-    last = said.strip().rpartition("\n")[2][:300]
-    return "Its launcher's job ended with no result, as when it is killed or its node fails." + (
-        f" Its log ends: {last}" if last else ""
-    )
+        stderr = redact(sent.handle.paths.stderr.read_text(errors="replace")) if sent.handle else ""
+        log.write(stderr)
+    reason = "Its launcher's job ended with no result, as when it is killed or its node fails."
+    if last_line := stderr.strip().rpartition("\n")[2][:300]:
+        reason += f" Its log ends: {last_line}"
+    return reason

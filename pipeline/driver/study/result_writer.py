@@ -15,22 +15,24 @@ from pipeline.driver.tracking.upload import upload
 
 
 class DiskTrouble(Exception):
-    """Further jobs would be measured only to be lost, so the sweep stops."""
+    """A result cannot be saved. The sweep stops, since further jobs would be measured only to be lost."""
 
 
 @dataclass
 class ResultWriter:
-    """Once an upload has failed, later ones wait in `pending_uploads` until `catch_up`."""
+    """Saves each result and uploads it. Once an upload has failed, later ones wait until `catch_up`."""
 
     store: Store | None
     warn: Callable[[str], None]
-    pending_uploads: list[Path] = field(default_factory=list)  # folders whose results the store lacks
+    # The store lacks the results of these folders.
+    pending_uploads: list[Path] = field(default_factory=list)
 
     def keep(self, result: Result, folder: Path) -> None:
         """Save the result, and upload it if the store works. Raises DiskTrouble if it cannot be saved."""
         try:
             self._keep(result, folder)
-        except KeyboardInterrupt:  # both steps can be repeated, and a second Ctrl-C still ends them
+        except KeyboardInterrupt:
+            # Saving and uploading can both be repeated, and a second Ctrl-C still ends them.
             self._keep(result, folder)
             raise
 
@@ -41,17 +43,19 @@ class ResultWriter:
         except OSError as error:
             raise DiskTrouble(f"{folder} cannot be written: {error.strerror}. {self._rescue(result)}") from None
         # A store that hangs would cost every job its time-out, so once it has failed it waits until the end.
-        if self.pending_uploads or not self._uploaded(result, folder, warn=True):
+        if self.pending_uploads or not self._try_upload(result, folder, warn=True):
             self.pending_uploads.append(folder)
 
     def catch_up(self) -> None:
         """Upload what is pending, in order, until the store fails again."""
-        while self.pending_uploads and self._uploaded(
-            read_result(self.pending_uploads[0]), self.pending_uploads[0], warn=False
-        ):
+        while self.pending_uploads:
+            folder = self.pending_uploads[0]
+            if not self._try_upload(read_result(folder), folder, warn=False):
+                return
             del self.pending_uploads[0]
 
-    def _uploaded(self, result: Result, folder: Path | None, warn: bool) -> bool:
+    def _try_upload(self, result: Result, folder: Path | None, warn: bool) -> bool:
+        """Upload the result if there is a store. Return False if the upload failed."""
         try:
             if self.store:
                 upload(self.store, result, folder)
@@ -62,9 +66,11 @@ class ResultWriter:
         return True
 
     def _rescue(self, result: Result) -> str:
-        if self.store and self._uploaded(result, None, warn=False):
+        """Try to keep the result in the store or in a temporary folder, and return a sentence on where it is."""
+        if self.store and self._try_upload(result, None, warn=False):
             return "The last result is in the store."
         with suppress(OSError):
-            write_result(result, elsewhere := Path(tempfile.mkdtemp(prefix="pipeline-result-")))
+            elsewhere = Path(tempfile.mkdtemp(prefix="pipeline-result-"))
+            write_result(result, elsewhere)
             return f"The last result is in {elsewhere}; `python -m pipeline sync` uploads it."
         return "The last result is only in the table."

@@ -10,6 +10,7 @@ from typing import Any
 
 from pipeline.core import temporarily
 
+# squeue is run at most this often, to spare the cluster's controller.
 ASK_EVERY_S = 3.0
 # A result may take this long to show on a network file system after its job has gone.
 GRACE_S = 10.0
@@ -17,7 +18,7 @@ GRACE_S = 10.0
 
 @contextmanager
 def without_waiting(submitted: list[Any]) -> Iterator[None]:
-    """Makes Hydra's submitit launcher return at once, with its jobs added to the list."""
+    """Make Hydra's submitit launcher return at once, and add the jobs that it submits to the list."""
     if find_spec("submitit") is None:
         yield
         return
@@ -39,27 +40,29 @@ def _is_slurm(job: Any) -> bool:
 
 @dataclass
 class Queue:
-    """Which of the submitted jobs Slurm still lists. It asks at most every ASK_EVERY_S."""
+    """A view of the jobs that Slurm still lists. It asks squeue at most once in ASK_EVERY_S seconds."""
 
-    nodes: dict[str, str] = field(default_factory=dict)  # where each job was last seen
+    # This holds the node on which each job was last seen, by the job's id.
+    nodes: dict[str, str] = field(default_factory=dict)
     _listed: set[str] | None = None
     _asked_at: float = float("-inf")
     _gone_since: dict[str, float] = field(default_factory=dict)
 
     def has_ended(self, job: Any) -> bool:
-        """True once the job has been out of the queue for long enough for its files to show."""
+        """Return whether the job has ended. A Slurm job counts once its files have had the time to show."""
         if not _is_slurm(job):
             return bool(job.done())
         now = time.monotonic()
         if now - self._asked_at > ASK_EVERY_S:
-            self._asked_at, self._listed = now, self._ask()
+            self._listed = self._ask()
+            self._asked_at = now
         if self._listed is None or job.job_id in self._listed:
             self._gone_since.pop(job.job_id, None)
             return False
         return now - self._gone_since.setdefault(job.job_id, now) > GRACE_S
 
     def _ask(self) -> set[str] | None:
-        """None while the controller does not answer, which says nothing about the jobs."""
+        """Return the ids of the jobs in the queue and note their nodes, or return None if squeue does not answer."""
         command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %N"]
         try:
             lines = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()

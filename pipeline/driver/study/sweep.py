@@ -1,4 +1,4 @@
-"""A whole sweep: check every cell, run those that need it, and race what they leave open."""
+"""A whole sweep: check every job, run those that need it, and race the jobs whose order is still open."""
 
 from dataclasses import replace
 
@@ -13,12 +13,12 @@ from pipeline.driver.decision.races import linking_races, settling_race
 from pipeline.driver.decision.record import Decision
 from pipeline.driver.report.names import brief
 from pipeline.driver.study.loop import Planned, Study
-from pipeline.driver.study.preflight import check_cells
+from pipeline.driver.study.preflight import check_jobs
 from pipeline.driver.study.races import RacePlan
 
 
 class Sweep(Study):
-    """Its grid is planned once."""
+    """A study that runs every job of a grid, all of which are planned before the first one runs."""
 
     def run(self) -> None:
         planned = self._plan()
@@ -33,44 +33,50 @@ class Sweep(Study):
         return decide(self.results, self.races)
 
     def _plan(self) -> list[Planned]:
-        cells = self.grid.specs
+        """Check the settings of every job, and return each spec with its job."""
+        specs = self.grid.specs
         self.watcher.started("checking")
-        contents = check_cells([cell.settings for cell in cells], self.launcher.is_local, self.watcher.step)
-        optimised = {_unoptimised(c) for c in cells if c.settings.prune or "runtime" in c.settings.active_stages}
-        return [
-            (cell, replace(self._job(cell, content, index, cell.name), pooled=_unoptimised(cell) in optimised))
-            for index, (cell, content) in enumerate(zip(cells, contents, strict=True))
-        ]
+        contents = check_jobs([spec.settings for spec in specs], self.launcher.is_local, self.watcher.step)
+        optimised = [spec for spec in specs if spec.settings.prune or "runtime" in spec.settings.active_stages]
+        timed_by_optimised = {_unoptimised_key(spec) for spec in optimised}
+        planned = []
+        for index, (spec, content) in enumerate(zip(specs, contents, strict=True)):
+            job = self._job(spec, content, index, spec.name)
+            planned.append((spec, replace(job, pooled=_unoptimised_key(spec) in timed_by_optimised)))
+        return planned
 
     def _without_finished(self, planned: list[Planned]) -> list[Planned]:
-        reused = self._finished(planned)
+        """Reuse the results that are finished already, and return the jobs that still have to run."""
+        reused = self._finished_already(planned)
         self.watcher.say(f"Resuming: {len(reused)} of {len(planned)} jobs are finished already")
         same_places = all((job.index, job.name) == (result.index, result.name) for job, result in reused)
-        if same_places and len(earlier := {result.sweep for _, result in reused}) == 1:
-            self.id = earlier.pop()  # the same sweep goes on
+        earlier_sweeps = {result.sweep for _, result in reused}
+        if same_places and len(earlier_sweeps) == 1:
+            self.id = earlier_sweeps.pop()  # The same sweep goes on, so it keeps its id.
         for job, result in reused:
             self._reuse(job, result)
         done = {job.index for job, _ in reused}
-        return [(cell, replace(job, sweep=self.id)) for cell, job in planned if job.index not in done]
+        return [(spec, replace(job, sweep=self.id)) for spec, job in planned if job.index not in done]
 
     def _run_races(self) -> None:
         """Put jobs that share no workload on one scale, and then settle a winner's lead over simpler jobs."""
         for configurations in configurations_by_machine(self.results, self.races).values():
-            for entrants in linking_races(configurations):
-                self._race_among(entrants, "that share no workload")
+            for to_race in linking_races(configurations):
+                self._race_among(to_race, "that share no workload")
         for configurations in configurations_by_machine(self.results, self.races).values():
-            if entrants := settling_race(configurations, with_own_load(Limits(), self.results)):
-                self._race_among(entrants, "that could not be told apart")
+            if to_race := settling_race(configurations, with_own_load(Limits(), self.results)):
+                self._race_among(to_race, "that could not be told apart")
 
-    def _race_among(self, entrants: list[Configuration], which: str) -> None:
-        results = [configuration.result for configuration in entrants]
-        cells = [self.grid.specs[result.index] for result in results]
-        self.watcher.say(f"Racing {len(results)} jobs {which}")
-        self._race(RacePlan(results=results, min_entrants=2, timeout_seconds=cells[0].settings.timeout_seconds), cells)
+    def _race_among(self, to_race: list[Configuration], description: str) -> None:
+        results = [configuration.result for configuration in to_race]
+        specs = [self.grid.specs[result.index] for result in results]
+        self.watcher.say(f"Racing {len(results)} jobs {description}")
+        self._race(RacePlan(results=results, min_entrants=2, timeout_seconds=specs[0].settings.timeout_seconds), specs)
 
     def _title(self, index: int, name: str) -> str:
         return f"[{index + 1}/{len(self.grid.specs)}] {brief(name)}"
 
 
-def _unoptimised(cell: JobSpec) -> str:
-    return digest(values_in_effect(cell.settings.unoptimised().plain()), cell.launcher)
+def _unoptimised_key(spec: JobSpec) -> str:
+    """Return a key that is equal for jobs that time the same unoptimised model in the same place."""
+    return digest(values_in_effect(spec.settings.unoptimised().plain()), spec.launcher)
