@@ -1,4 +1,4 @@
-"""From `model=` and `weights=` to a module, with what is known about its inputs and outputs."""
+"""Building a module from `model=` and `weights=`, with what is known about its inputs and outputs."""
 
 import copy
 import inspect
@@ -26,38 +26,42 @@ _CLASS_COUNT_NAMES = ("num_classes", "n_classes", "classes", "num_labels", "num_
 
 
 def is_own_code(model: str) -> bool:
-    """Whether `model=` names a file or a module's callable."""
+    """Return whether `model=` names a callable in a file or a module."""
     return not is_hugging_face(model) and (":" in model or model.endswith(".py"))
 
 
 def is_hugging_face(model: str) -> bool:
-    """Whether `model=` names one on Hugging Face's hub, or a folder of that form. A file in hf/ is the user's own."""
+    """Return whether `model=` names a model on Hugging Face's hub, or a folder of that form.
+
+    A Python file in a folder called hf/ is the user's own code.
+    """
     return model.startswith(from_hugging_face.PREFIX) and ".py:" not in model
 
 
 def is_torchvision(model: str) -> bool:
-    """Whether `model=` has the form of a torchvision name. It need not exist."""
+    """Return whether `model=` has the form of a torchvision name. The model need not exist."""
     return not (is_own_code(model) or is_hugging_face(model) or model.startswith(from_timm.PREFIX))
 
 
 def build_model(
     settings: ModelKeys, project: Project, task_for: TaskFinder, first_call: FirstCall | None = None
 ) -> tuple[torch.nn.Module, ModelInfo]:
-    """The seeded model with its weights, on the CPU, in eval mode and without gradients.
+    """Return the seeded model with its weights, on the CPU, in eval mode and without gradients, and its info.
 
     `first_call` lets a model make parameters that its checkpoint has and its constructor does not.
     """
-    named, checkpoint = _which_weights(settings, project)
+    weights_name, checkpoint = _weights_name_or_path(settings, project)
     torch.manual_seed(settings.seed)
     head_argument = "num_classes"
     if is_own_code(settings.model):
         model, info, head_argument = _build_own(settings, project)
     elif is_hugging_face(settings.model):
-        (model, info), head_argument = from_hugging_face.build(settings, project, task_for), "num_labels"
+        model, info = from_hugging_face.build(settings, project, task_for)
+        head_argument = "num_labels"
     elif is_torchvision(settings.model):
-        model, info = from_torchvision.build(settings, named)
+        model, info = from_torchvision.build(settings, weights_name)
     else:
-        model, info = from_timm.build(settings, pretrained=named is not None)
+        model, info = from_timm.build(settings, pretrained=weights_name is not None)
     if checkpoint:
         files = checkpoint_files(checkpoint)
         hashes = [file_digest(file) for file in files]
@@ -65,7 +69,8 @@ def build_model(
             sets = read_checkpoint(files, settings.trust_checkpoint)
         chosen, notes = choose(sets, model, settings.weights_key, checkpoint.name)
         if isinstance(chosen.content, torch.nn.Module):
-            model, info = chosen.content, _info_of_pickled(chosen.content, model, info, settings, project)
+            info = _info_of_pickled(chosen.content, model, info, settings, project)
+            model = chosen.content
             notes.append(f"The checkpoint is a whole {info.pickled_class}, and was measured in place of model.")
         else:
             if first_call and set(chosen.content) - set(model.state_dict()):
@@ -85,7 +90,7 @@ def build_model(
 
 
 def frozen(model: torch.nn.Module) -> torch.nn.Module:
-    """The model, without gradients on any parameter that it has made so far."""
+    """Turn off the gradients of every parameter that the model has made so far, and return the same model."""
     for parameter in model.parameters():
         if not is_lazy(parameter):
             parameter.requires_grad_(False)
@@ -93,21 +98,27 @@ def frozen(model: torch.nn.Module) -> torch.nn.Module:
 
 
 def _with_late_parameters(model: torch.nn.Module, info: ModelInfo, first_call: FirstCall) -> torch.nn.Module:
-    """A called copy, if calling adds parameters. Any other model must not see an input before its weights."""
-    with suppress(Exception):  # the probe will say why it cannot be called
-        first_call(called := copy.deepcopy(model).eval(), info)
+    """Return a copy of the model that has been called once, if calling adds parameters, and otherwise the model.
+
+    A copy is called because any other model must not see an input before it has its weights.
+    """
+    # If the model cannot be called, the probe will say why.
+    with suppress(Exception):
+        called = copy.deepcopy(model).eval()
+        first_call(called, info)
         if set(called.state_dict()) > set(model.state_dict()):
             return called
     return model
 
 
-def _which_weights(settings: ModelKeys, project: Project) -> tuple[str | None, Path | None]:
-    """A name that the model's library knows, or a checkpoint."""
+def _weights_name_or_path(settings: ModelKeys, project: Project) -> tuple[str | None, Path | None]:
+    """Return `weights=` as a name that the model's library knows or as a checkpoint's path. At most one is set."""
     names = []
     if is_torchvision(settings.model):
         from_torchvision.check_name(settings.model)
         names = from_torchvision.weights_names(settings.model)
-    if (weights := settings.weights) is None:
+    weights = settings.weights
+    if weights is None:
         return None, None
     if weights.lower() == "pretrained":
         if is_own_code(settings.model):
@@ -116,17 +127,20 @@ def _which_weights(settings: ModelKeys, project: Project) -> tuple[str | None, P
                 "Let it load its weights, or give a checkpoint's path."
             )
         return "DEFAULT", None
-    if (path := project.path(weights)).exists():
+    path = project.path(weights)
+    if path.exists():
         return None, path
-    if (name := weights.rpartition("_Weights.")[2].upper()) in names:
+    name = weights.rpartition("_Weights.")[2].upper()
+    if name in names:
         return name, None
-    beside = [str(Path(weights).with_name(file.name)) for file in path.parent.glob("*")] if path.name else []
+    neighbours = [str(Path(weights).with_name(file.name)) for file in path.parent.glob("*")] if path.name else []
     options = ["pretrained", *names[1:]]
-    hint = did_you_mean(weights, [*options, *beside]) or f" Give a checkpoint's path, or {', '.join(options)}."
+    hint = did_you_mean(weights, [*options, *neighbours]) or f" Give a checkpoint's path, or {', '.join(options)}."
     raise UserError(f"weights={weights}: there is no file {path}.{hint}")
 
 
 def _build_own(settings: ModelKeys, project: Project) -> tuple[torch.nn.Module, ModelInfo, str]:
+    """Return the model that the user's builder makes, its info, and the argument that sets its number of classes."""
     builder, folder = load_callable("model", settings.model, project)
     if isinstance(builder, torch.nn.Module):
         raise UserError(f"model={settings.model} is a model already. Name a function or class that builds it.")
@@ -156,7 +170,10 @@ def _build_own(settings: ModelKeys, project: Project) -> tuple[torch.nn.Module, 
 def _info_of_pickled(
     loaded: torch.nn.Module, built: torch.nn.Module, info: ModelInfo, settings: ModelKeys, project: Project
 ) -> ModelInfo:
-    """What `model=` says holds for a pickled model only if that is of the same class."""
+    """Return the info of a model that was unpickled from a checkpoint.
+
+    The info of the built model is kept only if both are of the same class, or if `model=` is the user's own code.
+    """
     if type(loaded) is type(built) or is_own_code(settings.model):
         return replace(info, pickled_class=type(loaded).__name__)
     folder = start_folder_code(project)

@@ -16,28 +16,34 @@ from safetensors.torch import load_file
 from pipeline.core.errors import UserError, one_line, some
 from pipeline.core.files import read_json
 
-State = dict[str, Any]  # tensors, and whatever a module keeps as its extra state
+# A state dict holds tensors, and whatever a module keeps as its extra state.
+State = dict[str, Any]
+# Training scripts usually save a model's weights under one of these keys. The likeliest comes first.
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
 _WEIGHTS_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.ckpt")
+# Weights are looked for in this many levels of nested dicts.
 _MAX_DEPTH = 4
 
 
 def checkpoint_files(path: Path) -> list[Path]:
-    """The file, or all the shards of the checkpoint that this folder, index or shard is of."""
-    indices = sorted(
-        (path if path.is_dir() else path.parent).glob("*.index.json"), key=lambda f: "safetensors" not in f.name
-    )
+    """Return the files of the checkpoint that this file, folder, index or shard belongs to."""
+    folder = path if path.is_dir() else path.parent
+    # An index of safetensors shards comes before any other.
+    indices = sorted(folder.glob("*.index.json"), key=lambda index: "safetensors" not in index.name)
     if path.suffix.lower() == ".json" and path.is_file():
         return _shards(path)
     if not path.is_dir():
-        return next(
-            (shards for shards in map(_shards, indices if "-of-" in path.name else ()) if path in shards), [path]
-        )
+        if "-of-" in path.name:
+            for index in indices:
+                shards = _shards(index)
+                if path in shards:
+                    return shards
+        return [path]
     if indices:
         return _shards(indices[0])
-    files = [
-        file for pattern in _WEIGHTS_FILES for file in sorted(path.glob(pattern)) if file.name != "training_args.bin"
-    ]
+    files = []
+    for pattern in _WEIGHTS_FILES:
+        files += [file for file in sorted(path.glob(pattern)) if file.name != "training_args.bin"]
     if len(files) != 1:
         found = f"several checkpoints ({some([file.name for file in files])})" if files else "no checkpoint"
         raise UserError(f"The folder {path} holds {found}. Give weights the path of one file.")
@@ -45,6 +51,7 @@ def checkpoint_files(path: Path) -> list[Path]:
 
 
 def _shards(index: Path) -> list[Path]:
+    """Return the shards that the index lists. Raises UserError if it lists none, or if one is missing."""
     content = read_json(index)
     names = content.get("weight_map") if isinstance(content, dict) else None
     if not (names and isinstance(names, dict)):
@@ -56,17 +63,19 @@ def _shards(index: Path) -> list[Path]:
 
 
 def read_checkpoint(files: Sequence[Path], trusted: bool) -> dict[str, State | torch.nn.Module]:
-    """Each set of weights or pickled model in a checkpoint, by its dotted key there, the likeliest first."""
-    contents = [_content(file, trusted) for file in files]
+    """Return each set of weights or pickled model in a checkpoint, by its dotted key there, the likeliest first."""
+    contents = [_read_or_explain(file, trusted) for file in files]
     if len(contents) > 1 and not all(isinstance(shard, Mapping) for shard in contents):
         raise _unreadable(files[0], "a shard is no state dict")
     whole = contents[0] if len(contents) == 1 else {key: value for shard in contents for key, value in shard.items()}
-    if not (sets := dict(_sets_in(whole, ()))):
+    sets = dict(_sets_in(whole, ()))
+    if not sets:
         raise UserError(f"{files[0].name} holds no weights. Save them with torch.save(model.state_dict(), path).")
     return sets
 
 
-def _content(path: Path, trusted: bool) -> Any:
+def _read_or_explain(path: Path, trusted: bool) -> Any:
+    """Return what the file holds, and turn any failure into a UserError that says what to do."""
     try:
         return _read(path, trusted)
     except UserError:
@@ -85,8 +94,10 @@ def _unreadable(path: Path, cause: str) -> UserError:
 
 
 def _read(path: Path, trusted: bool) -> Any:
+    """Return what the file holds. Pickled objects that run code are loaded only if the file is `trusted`."""
     with path.open("rb") as file:
         head = file.read(64)
+    # A safetensors file begins with eight bytes that give its header's length, and then that header in JSON.
     if head[8:9] == b"{":
         return load_file(path)
     if head.startswith(b"version https://git-lfs"):
@@ -113,11 +124,13 @@ def _read(path: Path, trusted: bool) -> Any:
 
 
 def _sets_in(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, State | torch.nn.Module]]:
+    """Yield each model and state dict in `content` with its dotted key. `keys` is the path that led to `content`."""
     while isinstance(content, torch.nn.DataParallel):
         content = content.module
     if isinstance(content, torch.nn.Module):
         yield ".".join(keys), content
-    elif isinstance(content, Mapping) and len(keys) < _MAX_DEPTH and "param_groups" not in content:  # an optimiser's
+    # A dict with `param_groups` is an optimiser's state, which holds no weights.
+    elif isinstance(content, Mapping) and len(keys) < _MAX_DEPTH and "param_groups" not in content:
         for key in sorted(content, key=lambda key: USUAL_KEYS.index(key) if key in USUAL_KEYS else len(USUAL_KEYS)):
             if not str(key).endswith("_extra_state"):
                 yield from _sets_in(content[key], (*keys, str(key)))
@@ -127,5 +140,6 @@ def _sets_in(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, State |
                 for key, value in content.items()
                 if isinstance(value, torch.Tensor) or str(key).endswith("_extra_state")
             )
-            state._metadata = getattr(content, "_metadata", None)  # modules' versions, by which torch converts old keys
+            # The metadata holds the modules' versions, by which torch converts old keys.
+            state._metadata = getattr(content, "_metadata", None)
             yield ".".join(keys), state

@@ -26,53 +26,57 @@ class CodeFolder:
     """The folders that a piece of the user's code imports from, and the modules it has imported."""
 
     roots: tuple[Path, ...]
-    package: str | None = None  # an installed package of this name is hidden while the folder is active
+    # An installed package of this name is hidden while the folder is active.
+    package: str | None = None
     modules: dict[str, ModuleType] = field(default_factory=dict)
     _depth: int = 0
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Put the folder's roots on `sys.path` and its modules in `sys.modules`, for the length of the block."""
         if self._depth:
             yield
             return
         namesakes = [name for name in sys.modules if name.partition(".")[0] == self.package] if self.package else []
         shadowed = {name: sys.modules.pop(name) for name in [*self.modules, *namesakes] if name in sys.modules}
         sys.modules.update(self.modules)
-        path, last_before = list(sys.path), next(reversed(sys.modules))
+        path_before = list(sys.path)
+        last_module_before = next(reversed(sys.modules))
         sys.path[:0] = map(str, self.roots)
         self._depth += 1
         try:
             yield
         finally:
             self._depth -= 1
-            if next(reversed(sys.modules)) != last_before:  # something was imported
-                self.modules |= {name: m for name, m in list(sys.modules.items()) if self._owns(name, m)}
+            has_imported = next(reversed(sys.modules)) != last_module_before
+            if has_imported:
+                self.modules |= {name: module for name, module in list(sys.modules.items()) if self._owns(name, module)}
             for name in self.modules:
                 sys.modules.pop(name, None)
             sys.modules.update(shadowed)
             # Keep what the user's code added to the path, for its later imports.
-            added = [entry for entry in sys.path if entry not in path and Path(entry) not in self.roots]
+            added = [entry for entry in sys.path if entry not in path_before and Path(entry) not in self.roots]
             by_libraries = [entry for entry in added if "site-packages" in Path(entry).parts]
             self.roots += tuple(Path(entry) for entry in added if entry not in by_libraries)
-            sys.path[:] = [*path, *by_libraries]
+            sys.path[:] = [*path_before, *by_libraries]
 
     def _owns(self, name: str, module: ModuleType) -> bool:
-        """Whether a root gave this module; a virtual environment inside a root does not count."""
+        """Return whether the module comes from one of the roots. A virtual environment in a root does not count."""
         attributes = getattr(module, "__dict__", {})
         top = name.partition(".")[0]
         if top == "pipeline" or not attributes.get("__spec__"):
             return False
         places = [attributes.get("__file__"), *(attributes["__spec__"].submodule_search_locations or ())]
         homes = [str(root / top) for root in self.roots]
-        return any(
-            place in (home, f"{home}.py") or place.startswith(f"{home}{os.sep}")
-            for place in places
-            if isinstance(place, str)
-            for home in homes
-        )
+        for place in places:
+            if not isinstance(place, str):
+                continue
+            if any(place in (home, f"{home}.py") or place.startswith(f"{home}{os.sep}") for home in homes):
+                return True
+        return False
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function, with this folder active during each call."""
+        """Return a function that calls this one with the folder active."""
 
         def while_active(*args: Any) -> Any:
             with self.active():
@@ -81,49 +85,53 @@ class CodeFolder:
         return while_active
 
     def digest(self, user: object) -> str:
-        """A hash of the source imported from this folder so far, and from the package that `user` is of."""
+        """Return a hash of the source imported so far from this folder, and from the package that defines `user`."""
         top = getattr(user, "__module__", "").partition(".")[0]
-        installed = {} if top in _VERSIONED else {n: m for n, m in sys.modules.items() if n.partition(".")[0] == top}
+        installed = {}
+        if top not in _VERSIONED:
+            installed = {name: module for name, module in sys.modules.items() if name.partition(".")[0] == top}
         hasher = hashlib.sha256()
         for name, module in sorted((installed | self.modules).items()):
-            if (file := module.__dict__.get("__file__")) and Path(file).is_file():
+            file = module.__dict__.get("__file__")
+            if file and Path(file).is_file():
                 hasher.update(name.encode() + Path(file).read_bytes())
         return hasher.hexdigest()
 
 
-# Packages that a result records the version of, so that their source need not be hashed.
+# A result records the versions of these packages, so their source need not be hashed.
 _VERSIONED = ("pipeline", "torch", "torchvision", "timm", "transformers")
 _folders: dict[tuple[tuple[Path, ...], str | None], CodeFolder] = {}
 
 
 def _folder_for(roots: tuple[Path, ...], package: str | None) -> CodeFolder:
+    """Return the one CodeFolder of these roots and this package, making it on first use."""
     return _folders.setdefault((roots, package), CodeFolder(roots, package))
 
 
 def modules_of_folders() -> list[ModuleType]:
-    """Every module that has been imported from a user's folder so far."""
+    """Return every module that has been imported from a user's folder so far."""
     return [module for folder in _folders.values() for module in folder.modules.values()]
 
 
 def forget_folders() -> None:
-    """Each folder imports its modules anew from now on."""
+    """Forget every folder, so that its modules are imported anew from now on."""
     _folders.clear()
 
 
 def start_folder_code(project: Project) -> CodeFolder:
-    """The user's code that is named by module: it is imported from the starting and config folders."""
-    roots = filter(None, (project.start_folder, project.config_folder))
-    return _folder_for(tuple(Path(root).resolve() for root in roots), None)
+    """Return the CodeFolder for code that is named by module. It imports from the starting and config folders."""
+    roots = (project.start_folder, project.config_folder)
+    return _folder_for(tuple(Path(root).resolve() for root in roots if root), None)
 
 
 def code_digest(key: str, spec: str, project: Project) -> str:
-    """A hash of the user's source that the callable of `key=spec` has imported so far."""
+    """Return a hash of the user's source that the callable of `key=spec` has imported so far."""
     function, folder = load_callable(key, spec, project)
     return folder.digest(function)
 
 
 def load_callable(key: str, spec: str, project: Project) -> tuple[Callable[..., Any], CodeFolder]:
-    """The callable that `key=spec` names. Call it while its folder is active."""
+    """Return the callable that `key=spec` names, and its folder. Call it only while that folder is active."""
     where, _, name = spec.rpartition(":" if ":" in spec else ".")
     if not where or not name or spec.endswith(".py"):
         raise UserError(f"{key}={spec} names no callable. Write file.py:callable or package.module:callable.")
@@ -131,9 +139,11 @@ def load_callable(key: str, spec: str, project: Project) -> tuple[Callable[..., 
         file = project.path(where).resolve()
         if not file.is_file():
             raise UserError(f"{key}={spec}: there is no file {file}. Paths start from the folder you run in.")
-        folder, module_name = _place_of(file)
+        folder, module_name = _folder_and_module_name(file)
     else:
-        file, module_name, folder = None, where, start_folder_code(project)
+        file = None
+        module_name = where
+        folder = start_folder_code(project)
     try:
         with folder.active():
             module = _import_file(module_name, file, folder) if file else importlib.import_module(module_name)
@@ -150,8 +160,11 @@ def load_callable(key: str, spec: str, project: Project) -> tuple[Callable[..., 
     return found, folder
 
 
-def _place_of(file: Path) -> tuple[CodeFolder, str]:
-    """A file in a package is imported as part of it, so that its relative imports work."""
+def _folder_and_module_name(file: Path) -> tuple[CodeFolder, str]:
+    """Return the folder that the file is imported from, and its module's name.
+
+    A file in a package is imported as part of that package, so that its relative imports work.
+    """
     root = file.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
@@ -162,6 +175,7 @@ def _place_of(file: Path) -> tuple[CodeFolder, str]:
 
 
 def _import_file(name: str, file: Path, folder: CodeFolder) -> ModuleType:
+    """Import the file under this name, or under a private name if that is not possible, and return its module."""
     if "." not in file.stem:
         module = importlib.import_module(name)
         if module.__dict__.get("__file__") == str(file):

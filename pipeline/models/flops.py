@@ -9,7 +9,7 @@ from pipeline.workload.flags import readable_switches
 
 
 def count_gmacs(workload: Workload) -> float | None:
-    """Billions of multiply-adds in convolutions and matrix products, per sample; None if uncountable."""
+    """Return the billions of multiply-adds per sample in convolutions and matrix products, or None if uncountable."""
     # Fused attention and fused recurrent layers hide their products from the counter.
     fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
@@ -23,8 +23,11 @@ def count_gmacs(workload: Workload) -> float | None:
             FlopCounterMode(display=False) as counter,
         ):
             workload.bind()()
-    except Exception:  # the model has been timed, so it runs: it is the counter that cannot follow it
+    except Exception:
+        # The model has been timed, so it runs. It is the counter that cannot follow it.
         return None
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
-    return counter.get_total_flops() / 2e9 / workload.batch_size or None
+    # The counter takes a multiply-add for two operations.
+    gmacs = counter.get_total_flops() / 2e9 / workload.batch_size
+    return gmacs or None

@@ -1,4 +1,4 @@
-"""`model=hf/NAME` and `model=hf/FOLDER`, through transformers."""
+"""Building the models of `model=hf/NAME` and `model=hf/FOLDER` through transformers."""
 
 import inspect
 import json
@@ -20,16 +20,21 @@ from pipeline.workload.model_info import Architecture, ModelInfo, TaskFinder, Ta
 
 PREFIX = "hf/"
 # The model_args that say where files come from. The others change the config, or go to the model's constructor.
-_FETCHING = ("revision", "trust_remote_code", "token", "subfolder")
-_ONE_PASS = "This model generates token by token. Only one forward pass was timed, with no cache of keys and values."
+_FETCH_ARGUMENTS = ("revision", "trust_remote_code", "token", "subfolder")
+_ONE_PASS_NOTE = (
+    "This model generates token by token. Only one forward pass was timed, with no cache of keys and values."
+)
 
 
 def build(settings: ModelKeys, project: Project, task_for: TaskFinder) -> tuple[torch.nn.Module, ModelInfo]:
-    """The model with its own weights, in fp32. `as_one_call` finishes it, once any checkpoint is loaded."""
+    """Return the model with its own weights, in fp32 by default, and its info.
+
+    `as_one_call` finishes the model, once any checkpoint is loaded.
+    """
     transformers = import_extra("transformers", "hf")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    source, options = _locate(settings, project)
+    source, options = _source_and_options(settings, project)
     try:
         return _load(transformers, source, options, settings, task_for)
     except Exception as error:
@@ -46,24 +51,26 @@ def build(settings: ModelKeys, project: Project, task_for: TaskFinder) -> tuple[
 
 
 def as_one_call(model: Any, info: ModelInfo) -> torch.nn.Module:
-    """With the pooling, or the decoder's first token, that the bare model lacks."""
+    """Return the model wrapped with what it lacks to answer in one call: pooling, or its decoder's first token."""
     if isinstance(model, SentenceEmbedding) or info.processor is None:
         return model
-    is_two_part = getattr(model.config, "is_encoder_decoder", False)
+    is_encoder_decoder = getattr(model.config, "is_encoder_decoder", False)
     if info.task.pools_to_a_vector:
-        return PooledEmbedding(
-            model.get_encoder() if is_two_part else model, isinstance(info.processor, ImageProcessor)
-        )
+        encoder = model.get_encoder() if is_encoder_decoder else model
+        return PooledEmbedding(encoder, takes_images=isinstance(info.processor, ImageProcessor))
     needs_start = "decoder_input_ids" in inspect.signature(model.forward).parameters and model.can_generate()
     return FirstStep(model) if needs_start else model
 
 
-def _locate(settings: ModelKeys, project: Project) -> tuple[str, dict[str, Any]]:
+def _source_and_options(settings: ModelKeys, project: Project) -> tuple[str, dict[str, Any]]:
+    """Return the model's folder or its name on the hub, and the options with which `from_pretrained` fetches it."""
     name = settings.model.removeprefix(PREFIX)
-    options = {"trust_remote_code": False} | {k: v for k, v in settings.model_args.items() if k in _FETCHING}
+    given = {key: value for key, value in settings.model_args.items() if key in _FETCH_ARGUMENTS}
+    options: dict[str, Any] = {"trust_remote_code": False} | given
     if not isinstance(options["trust_remote_code"], bool):
         raise UserError("model_args.trust_remote_code must be true or false.")
-    if (folder := project.path(name)).exists():
+    folder = project.path(name)
+    if folder.exists():
         if not Path(folder, str(options.get("subfolder", "")), "config.json").is_file():
             raise UserError(
                 f"model={settings.model}: {folder} has no config.json. Give a folder that save_pretrained wrote."
@@ -78,24 +85,27 @@ def _locate(settings: ModelKeys, project: Project) -> tuple[str, dict[str, Any]]
 def _load(
     transformers: Any, source: str, options: dict[str, Any], settings: ModelKeys, task_for: TaskFinder
 ) -> tuple[Any, ModelInfo]:
+    """Return the model and its info. A sentence-transformers model that embeds is loaded with its own pooling."""
     config = transformers.AutoConfig.from_pretrained(source, **options)
     architecture = next(iter(config.architectures or ()), "Model")
     task = task_for(Architecture(architecture, config))
-    arguments = {k: v for k, v in settings.model_args.items() if k not in _FETCHING}
+    arguments = {key: value for key, value in settings.model_args.items() if key not in _FETCH_ARGUMENTS}
     arguments = {"dtype": torch.float32} | arguments
     processor: Processor | None = None
-    if task.pools_to_a_vector and not settings.inputs and _has_modules(transformers, source, options):
-        whole, model, processor = _sentence_transformer(source, options, arguments)
+    if task.pools_to_a_vector and not settings.inputs and _is_sentence_transformer(transformers, source, options):
+        whole, model, processor = _load_sentence_transformer(source, options, arguments)
     else:
-        kind = _class_of(transformers, config, "AutoModel" if task.pools_to_a_vector else architecture)
-        model, loaded = kind.from_pretrained(source, output_loading_info=True, **options, **arguments)
+        model_class = _class_of(transformers, config, "AutoModel" if task.pools_to_a_vector else architecture)
+        model, loading_info = model_class.from_pretrained(source, output_loading_info=True, **options, **arguments)
         if not settings.weights or settings.weights.lower() == "pretrained":
-            _check_nothing_is_random(model, loaded["missing_keys"], task, settings.model)
+            _check_nothing_is_random(model, loading_info["missing_keys"], task, settings.model)
         whole = model
         if not settings.inputs:
             processor = processor_of(model, source, options, with_decoder=task.writes_text)
-    model.config.use_cache, model.config.return_dict = False, True
-    for module in whole.modules():  # so that the model is the same one wherever its files lie
+    model.config.use_cache = False
+    model.config.return_dict = True
+    # The path is dropped so that the model has the same hash wherever its files lie.
+    for module in whole.modules():
         vars(module).pop("name_or_path", None)
     names = [config.id2label[index] for index in sorted(config.id2label)] if "Classification" in architecture else []
     return whole, ModelInfo(
@@ -104,15 +114,16 @@ def _load(
         task=task,
         longest_input=positions_of(model),
         revision=options.get("revision"),
-        code_digest=_digest(model, task, options["trust_remote_code"]),
+        code_digest=_code_digest(model, task, options["trust_remote_code"]),
         notes=tuple(_notes(model, whole, task, processor)),
     )
 
 
 def _class_of(transformers: Any, config: Any, architecture: str) -> Any:
-    own = getattr(config, "auto_map", None) or {}
-    by_own_code = [auto for auto, place in own.items() if str(place).endswith(f".{architecture}")]
-    name = next(iter(by_own_code), architecture)
+    """Return the transformers class that loads this architecture. For a model's own code, that is an Auto class."""
+    auto_map = getattr(config, "auto_map", None) or {}
+    auto_classes = [auto for auto, place in auto_map.items() if str(place).endswith(f".{architecture}")]
+    name = next(iter(auto_classes), architecture)
     if name == "Model" or (name.startswith("AutoModel") and not hasattr(transformers, name)):
         return transformers.AutoModel
     if not hasattr(transformers, name):
@@ -121,7 +132,8 @@ def _class_of(transformers: Any, config: Any, architecture: str) -> Any:
     return getattr(transformers, name)
 
 
-def _has_modules(transformers: Any, source: str, options: dict[str, Any]) -> bool:
+def _is_sentence_transformer(transformers: Any, source: str, options: dict[str, Any]) -> bool:
+    """Return whether the model has the modules.json that sentence-transformers saves."""
     fetching = {key: value for key, value in options.items() if key != "trust_remote_code"}
     try:
         return bool(transformers.utils.cached_file(source, "modules.json", **fetching))
@@ -129,9 +141,10 @@ def _has_modules(transformers: Any, source: str, options: dict[str, Any]) -> boo
         return False
 
 
-def _sentence_transformer(
+def _load_sentence_transformer(
     source: str, options: dict[str, Any], arguments: dict[str, Any]
 ) -> tuple[Any, Any, Processor]:
+    """Return the whole sentence-transformers model, the encoder inside it, and its processor."""
     library = import_extra("sentence_transformers", "hf")
     loaded = library.SentenceTransformer(source, device="cpu", model_kwargs=arguments, **options)
     encoder = loaded[0].auto_model
@@ -144,12 +157,15 @@ def _sentence_transformer(
     if processor.prompt and not all(getattr(step, "include_prompt", True) for step in loaded):
         raise UserError(f"{source} leaves its prompt out of its pooling. Build it in model=file.py:callable.")
     processor = for_texts(processor, encoder, source)
-    limit = min(filter(None, (loaded.max_seq_length, processor.limit)))
+    limit = min(length for length in (loaded.max_seq_length, processor.limit) if length)
     return SentenceEmbedding(loaded.children()), encoder, replace(processor, limit=limit)
 
 
 def _check_nothing_is_random(model: Any, missing: set[str], task: TaskTraits, name: str) -> None:
-    """transformers fills missing weights with noise. Only those that are never read may be missing."""
+    """Raise UserError if a weight that the model reads is missing, since transformers fills those with noise.
+
+    An image encoder that embeds loses its pooler instead, if the pooler's weights are missing.
+    """
     has_unused_pooler = task.pools_to_a_vector and model.main_input_name != "pixel_values"
     weights = [key for key in sorted(missing) if not key.endswith("masked_spec_embed") and "pooler" not in key]
     if weights:
@@ -163,14 +179,19 @@ def _check_nothing_is_random(model: Any, missing: set[str], task: TaskTraits, na
         model.pooler = None
 
 
-def _digest(model: Any, task: TaskTraits, remote_code: bool) -> str:
-    config = {k: v for k, v in model.config.to_dict().items() if k not in ("_name_or_path", "transformers_version")}
+def _code_digest(model: Any, task: TaskTraits, remote_code: bool) -> str:
+    """Return a hash of the model's config and task, and of its source file if remote code is trusted."""
+    ignored = ("_name_or_path", "transformers_version")
+    config = {key: value for key, value in model.config.to_dict().items() if key not in ignored}
     code = file_digest(Path(inspect.getfile(type(model)))) if remote_code else None
     return digest(json.dumps(config, sort_keys=True, default=str), task.name, code)
 
 
 def _notes(model: Any, whole: Any, task: TaskTraits, processor: Processor | None) -> list[str]:
-    notes = [_ONE_PASS] if not task.pools_to_a_vector and model.can_generate() else []
+    """Return the notes that tell the user how the model was run. `whole` is `model` with any pooling of its own."""
+    notes = []
+    if not task.pools_to_a_vector and model.can_generate():
+        notes.append(_ONE_PASS_NOTE)
     if task.pools_to_a_vector and whole is model and processor and not isinstance(processor, ImageProcessor):
         notes.append("The model names no pooling, so its embedding is the mean over positions.")
     if isinstance(processor, ImageProcessor) and processor.square:

@@ -1,4 +1,4 @@
-"""`model=timm/NAME`."""
+"""Building the models of `model=timm/NAME`."""
 
 from typing import Any
 
@@ -13,8 +13,9 @@ PREFIX = "timm/"
 
 
 def build(settings: ModelKeys, pretrained: bool) -> tuple[torch.nn.Module, ModelInfo]:
-    """The timm model, with its published weights if `pretrained`, which may download them."""
-    timm, name = import_extra("timm", "timm"), settings.model.removeprefix(PREFIX)
+    """Return the timm model and its info. With `pretrained` it has its published weights, downloaded if need be."""
+    timm = import_extra("timm", "timm")
+    name = settings.model.removeprefix(PREFIX)
     tagged = timm.list_pretrained()
     if name not in tagged and name not in timm.list_models():
         options = [PREFIX + option for option in (tagged if "." in name else timm.list_models())]
@@ -34,28 +35,30 @@ def build(settings: ModelKeys, pretrained: bool) -> tuple[torch.nn.Module, Model
 
 
 def info_of(model: Any, model_args: dict[str, Any]) -> ModelInfo:
-    """The input size and preprocessing that a timm model's own config gives."""
+    """Return the input size and preprocessing that a timm model's own config gives."""
     config = model.pretrained_cfg
     channels, *sides = config["input_size"]
     if size := model_args.get("img_size"):
         sides = [size, size] if isinstance(size, int) else size
     preprocessing = ImagePreprocessing(
-        tuple(config["mean"]),
-        tuple(config["std"]),
-        config.get("crop_pct") or 0.875,
-        config.get("interpolation", "bicubic"),
-        config.get("crop_mode") or "center",
-        "timm",
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+        crop_fraction=config.get("crop_pct") or 0.875,
+        interpolation=config.get("interpolation", "bicubic"),
+        crop_mode=config.get("crop_mode") or "center",
+        library="timm",
     )
     return ModelInfo(input_shape=(model_args.get("in_chans", channels), *sides), preprocessing=preprocessing)
 
 
 def _download(repository: str) -> str:
+    """Return the local path of the repository's weights, downloading them unless they are cached."""
     import huggingface_hub as hub
 
     file = "model.safetensors"
-    if isinstance(path := hub.try_to_load_from_cache(repository, file), str):
-        return path
+    cached = hub.try_to_load_from_cache(repository, file)
+    if isinstance(cached, str):
+        return cached
     try:
         # The download would retry for a long time, so first ask once.
         hub.get_hf_file_metadata(hub.hf_hub_url(repository, file), timeout=ANSWER_WITHIN_S)

@@ -1,4 +1,4 @@
-"""`model=NAME`: torchvision's models and their named weights."""
+"""Building the models of `model=NAME`, which are torchvision's, with their named weights."""
 
 import inspect
 import socket
@@ -23,17 +23,18 @@ def check_name(name: str) -> None:
 
 
 def weights_names(model: str) -> list[str]:
-    """What `weights=` may name for this model, beginning with DEFAULT."""
+    """Return the names that `weights=` accepts for this model, beginning with DEFAULT."""
     return ["DEFAULT", *(weights.name for weights in models.get_model_weights(model))]
 
 
 def build(settings: ModelKeys, weights_name: str | None) -> tuple[torch.nn.Module, ModelInfo]:
-    """The torchvision model. Named weights are downloaded if need be; nothing else is."""
+    """Return the torchvision model and its info. Named weights are downloaded if need be, and nothing else is."""
     known: Any = models.get_model_weights(settings.model)
     weights = known[weights_name] if weights_name else None
     arguments = dict(settings.model_args)
     if "weights_backbone" in inspect.signature(models.get_model_builder(settings.model)).parameters:
-        arguments.setdefault("weights_backbone", None)  # or it is downloaded, even with weights=None
+        # torchvision would otherwise download the backbone's weights, even with weights=None.
+        arguments.setdefault("weights_backbone", None)
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_S)
     try:
@@ -47,10 +48,11 @@ def build(settings: ModelKeys, weights_name: str | None) -> tuple[torch.nn.Modul
         raise UserError(f"model_args do not fit {settings.model}: {error}. Correct or drop them.") from None
     finally:
         socket.setdefaulttimeout(timeout)
-    return model, _info(model, weights or next(iter(known)), has_those_weights=weights is not None)
+    return model, _info_of(model, weights or next(iter(known)), has_those_weights=weights is not None)
 
 
-def _info(model: torch.nn.Module, weights: Any, has_those_weights: bool) -> ModelInfo:
+def _info_of(model: torch.nn.Module, weights: Any, has_those_weights: bool) -> ModelInfo:
+    """Return the input size and preprocessing that go with these weights, and their classes if the model has them."""
     preset = weights.transforms()
     crop = getattr(preset, "crop_size", None)
     side = getattr(model, "image_size", None) or (crop[0] if crop and len(crop) == 1 else None)

@@ -19,11 +19,12 @@ class SentenceEmbedding(nn.Module):
 
 
 class PooledEmbedding(nn.Module):
-    """For an encoder that names no pooling: an image model's own pooled output, or else the mean over positions."""
+    """An encoder that names no pooling, pooled by an image model's own pooler or else by the mean over positions."""
 
     def __init__(self, model: Any, takes_images: bool) -> None:
         super().__init__()
-        self.model, self.takes_images = model, takes_images
+        self.model = model
+        self.takes_images = takes_images
 
     def forward(self, **inputs: Any) -> dict[str, torch.Tensor]:
         outputs = self.model(**inputs)
@@ -37,11 +38,12 @@ class PooledEmbedding(nn.Module):
 
 
 class FirstStep(nn.Module):
-    """An encoder-decoder's scores for the first token that it would generate."""
+    """An encoder-decoder that returns its scores for the first token that it would generate."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self.start_token = model, getattr(model.config, "decoder_start_token_id", None) or 0
+        self.model = model
+        self.start_token = getattr(model.config, "decoder_start_token_id", None) or 0
 
     def forward(self, **inputs: Any) -> dict[str, torch.Tensor]:
         first = next(iter(inputs.values()))

@@ -18,12 +18,12 @@ _BY_MAIN_INPUT: dict[str, Any] = {
 }
 # A tokenizer that knows no limit gives 1e30.
 NO_LIMIT_ABOVE = 10**7
-# Of a model with relative positions and a tokenizer without a limit, such as XLNet.
+# This is the limit where the model has relative positions and its tokenizer has no limit, as with XLNet.
 USUAL_LIMIT = 512
 
 
 def processor_of(model: Any, source: str, options: dict[str, Any], with_decoder: bool) -> Processor:
-    """The one that is saved with the model. `options` are for `from_pretrained`."""
+    """Return the tokenizer or processor that is saved with the model. `options` are passed to `from_pretrained`."""
     import transformers
 
     kind = _BY_MAIN_INPUT.get(str(model.main_input_name))
@@ -47,43 +47,54 @@ def processor_of(model: Any, source: str, options: dict[str, Any], with_decoder:
 
 
 def _for_audio(processor: AudioProcessor, model: Any) -> AudioProcessor:
+    """Return the processor with the input names that the model takes, and with its limit in audio samples."""
     for package in ("soundfile", "soxr"):
         import_extra(package, "hf")
     library = processor.library
     arrays = library([np.zeros(library.sampling_rate, np.float32)], sampling_rate=library.sampling_rate)
-    return replace(processor, names=_taken(arrays, model), limit=getattr(library, "n_samples", None))
+    return replace(processor, names=_input_names(arrays, model), limit=getattr(library, "n_samples", None))
 
 
 def _for_images(processor: ImageProcessor, model: Any) -> ImageProcessor:
+    """Return the processor with the input names that the model takes, and a fixed square size if its shapes vary."""
     library = processor.library
-    square, oblong = (library([Image.new("RGB", size)]) for size in ((64, 64), (96, 64)))
+    square = library([Image.new("RGB", (64, 64))])
+    oblong = library([Image.new("RGB", (96, 64))])
     shapes = [tuple(arrays["pixel_values"][0].shape) for arrays in (square, oblong)]
-    return replace(processor, names=_taken(square, model), square=None if shapes[0] == shapes[1] else shapes[0][-1])
+    side = None if shapes[0] == shapes[1] else shapes[0][-1]
+    return replace(processor, names=_input_names(square, model), square=side)
 
 
 def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcessor:
-    """With the names and the limit that suit this model. A tokenizer that cannot pad is taught to."""
+    """Return the processor with the input names and the length limit that suit this model.
+
+    A tokenizer or a model config that has no padding token is given one in place.
+    """
     tokenizer = processor.library
     # transformers makes an empty tokenizer of the right class from a config alone.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
         raise UserError(f"{source} has no tokenizer. Save it beside the model with save_pretrained.")
     if tokenizer.pad_token is None:
-        tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token or tokenizer.unk_token, "right"
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+        tokenizer.padding_side = "right"
     if getattr(model.config, "pad_token_id", None) is None:
         model.config.pad_token_id = tokenizer.pad_token_id
-    limits = [n for n in (tokenizer.model_max_length, positions_of(model)) if n and n < NO_LIMIT_ABOVE]
-    return replace(processor, names=_taken(tokenizer(["a"]), model), limit=min(limits, default=USUAL_LIMIT))
+    limits = [limit for limit in (tokenizer.model_max_length, positions_of(model)) if limit and limit < NO_LIMIT_ABOVE]
+    return replace(processor, names=_input_names(tokenizer(["a"]), model), limit=min(limits, default=USUAL_LIMIT))
 
 
 def positions_of(model: Any) -> int | None:
-    """The most tokens that the model has positions for, if it has a limit."""
+    """Return the most tokens that the model has positions for, or None if it has no such limit."""
     positions = getattr(model.config, "max_position_embeddings", None)
     if model.main_input_name != "input_ids" or not positions or positions < 0:
         return None
     # RoBERTa and its kin count positions from past their padding token.
-    tables = (layer for name, layer in model.named_modules() if name.endswith("position_embeddings"))
-    return positions - next((t.padding_idx + 1 for t in tables if getattr(t, "padding_idx", None) is not None), 0)
+    for name, layer in model.named_modules():
+        if name.endswith("position_embeddings") and getattr(layer, "padding_idx", None) is not None:
+            return positions - (layer.padding_idx + 1)
+    return positions
 
 
-def _taken(arrays: Any, model: Any) -> tuple[str, ...]:
+def _input_names(arrays: Any, model: Any) -> tuple[str, ...]:
+    """Return the names of those arrays that the model's `forward` takes, in the order of its parameters."""
     return tuple(name for name in inspect.signature(model.forward).parameters if name in arrays)

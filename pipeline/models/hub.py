@@ -8,7 +8,7 @@ ANSWER_WITHIN_S = 10
 
 
 def commit_of(name: str, revision: str | None) -> tuple[str, bool]:
-    """The commit that the revision stands for, and whether only the local cache has it."""
+    """Return the commit that the revision stands for, and whether it came from the local cache and not the hub."""
     import huggingface_hub as hub
 
     try:
@@ -17,7 +17,8 @@ def commit_of(name: str, revision: str | None) -> tuple[str, bool]:
     except hub.errors.HFValidationError:
         raise UserError(f"model=hf/{name} is neither a folder nor a name on the hub. Check the path.") from None
     except Exception as error:
-        if isinstance(cached := hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
+        cached = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str):
             return Path(cached).parent.name, True
         if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
             wanted = f"at revision {revision} " if revision else ""

@@ -10,21 +10,25 @@ from torch import nn
 from pipeline.core.results.result import Layer
 
 BYTES_PER_MB = 1e6
+# A CSR matrix is sized with 32-bit indices.
+_INDEX_BYTES = 4
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _ATTENTION_WEIGHTS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
 def prunable_weights(model: nn.Module) -> dict[str, torch.Tensor]:
-    """Convolution, linear, recurrent and attention weights by name. A shared weight appears once."""
+    """Return the convolution, linear, recurrent and attention weights by name. A shared weight appears once."""
     found: dict[int, tuple[str, torch.Tensor]] = {}
     for path, module in model.named_modules():
         for name in _weight_names(module):
-            if isinstance(weight := getattr(module, name, None), torch.Tensor) and weight.numel():
+            weight = getattr(module, name, None)
+            if isinstance(weight, torch.Tensor) and weight.numel():
                 found.setdefault(id(weight), (f"{path}.{name}".lstrip("."), weight))
     return dict(found.values())
 
 
 def _weight_names(module: nn.Module) -> tuple[str, ...]:
+    """Return the names under which this kind of module may hold prunable weights. It need not have them all."""
     if isinstance(module, nn.MultiheadAttention):
         return _ATTENTION_WEIGHTS
     if isinstance(module, nn.RNNCellBase):
@@ -36,17 +40,17 @@ def _weight_names(module: nn.Module) -> tuple[str, ...]:
 
 
 def is_linear(module: nn.Module) -> bool:
-    """Hugging Face's Conv1D, in GPT-2, is a linear layer too, with its weight transposed."""
+    """Return whether the module is a linear layer. Hugging Face's Conv1D is one too, with its weight transposed."""
     return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
 
 
 def matrix_of(layer: Any) -> torch.Tensor:
-    """A view of a linear or convolution layer's weight, with its outputs first."""
+    """Return a view of a linear or convolution layer's weight, with its outputs first."""
     return layer.weight.data.T if is_linear(layer) and not isinstance(layer, nn.Linear) else layer.weight.data
 
 
 def count_layers(model: nn.Module) -> list[Layer]:
-    """The size and the measured zeros of each prunable weight."""
+    """Return the size and the number of zeros of each prunable weight."""
     return [
         Layer(name, weight.numel(), weight.numel() - int(torch.count_nonzero(weight)))
         for name, weight in prunable_weights(model).items()
@@ -54,40 +58,46 @@ def count_layers(model: nn.Module) -> list[Layer]:
 
 
 def sparsity(layers: list[Layer]) -> float | None:
-    """Zeros over weights; None if there is no prunable weight."""
+    """Return the share of the layers' weights that are zero, or None if there is no prunable weight."""
     total = sum(layer.weights for layer in layers)
     return sum(layer.zeros for layer in layers) / total if total else None
 
 
 def denormal_share(model: nn.Module) -> float:
-    """The share of parameters that are too small for full precision, on which CPUs are very slow."""
-    floats = [p for p in model.parameters() if p.dtype in (torch.float32, torch.float64) and p.numel()]
-    tiny = sum(int(((p != 0) & (p.abs() < torch.finfo(p.dtype).tiny)).sum()) for p in floats)
-    return tiny / max(sum(p.numel() for p in floats), 1)
+    """Return the share of parameters that are too small for full precision, on which CPUs are very slow."""
+    denormals = 0
+    total = 0
+    for parameter in model.parameters():
+        if parameter.dtype in (torch.float32, torch.float64) and parameter.numel():
+            is_denormal = (parameter != 0) & (parameter.abs() < torch.finfo(parameter.dtype).tiny)
+            denormals += int(is_denormal.sum())
+            total += parameter.numel()
+    return denormals / max(total, 1)
 
 
 def stored_tensors(model: nn.Module) -> list[torch.Tensor]:
-    """What a checkpoint of the model holds. A shared tensor appears once."""
+    """Return the tensors that a checkpoint of the model holds. A shared tensor appears once."""
     state = model.state_dict(keep_vars=True).values()
     return list({id(value): value for value in state if isinstance(value, torch.Tensor)}.values())
 
 
 def size_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    """The bytes that the tensors' data take."""
-    return sum(part.numel() * part.element_size() for tensor in tensors for part in _parts(tensor))
+    """Return the number of bytes that the tensors' data take."""
+    return sum(part.numel() * part.element_size() for tensor in tensors for part in _data_tensors(tensor))
 
 
-def _parts(tensor: Any) -> list[torch.Tensor]:
-    """A 2:4 weight has the dense shape, and keeps its data in smaller tensors."""
+def _data_tensors(tensor: Any) -> list[torch.Tensor]:
+    """Return the tensors that hold this one's data. A 2:4 weight has the dense shape, but keeps smaller tensors."""
     if not hasattr(tensor, "__tensor_flatten__"):
         return [tensor]
     return [getattr(tensor, name) for name in tensor.__tensor_flatten__()[0]]
 
 
 def sparse_size_bytes(model: nn.Module) -> int:
-    """With each prunable weight in CSR (32-bit indices) where that is smaller than dense."""
+    """Return the model's size with each prunable weight stored as CSR, where that is smaller than dense."""
     saved = 0
     for weight in prunable_weights(model).values():
-        csr = int(torch.count_nonzero(weight)) * (weight.element_size() + 4) + 4 * (len(weight) + 1)
-        saved += max(size_bytes([weight]) - csr, 0)
+        values_and_columns = int(torch.count_nonzero(weight)) * (weight.element_size() + _INDEX_BYTES)
+        row_offsets = _INDEX_BYTES * (len(weight) + 1)
+        saved += max(size_bytes([weight]) - (values_and_columns + row_offsets), 0)
     return size_bytes(stored_tensors(model)) - saved

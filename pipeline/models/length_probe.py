@@ -14,65 +14,91 @@ from pipeline.workload import Workload
 from pipeline.workload.lengths import length_of, padded_to, repeated_to
 from pipeline.workload.tensors import Inputs, relative_error, tensors_in
 
-# An axis this short holds channels or coordinates.
+# An axis that is shorter than this holds channels or coordinates.
 SHORTEST = 4
 # Tensors of more axes are images, unless the data show otherwise.
 MOST_AXES = 3
-# Kernels for another length round otherwise, by less than this.
+# The kernels for another length round differently, which moves the outputs by less than this.
 ROUNDING = 1e-3
 
 
 def with_length_axes(workload: Workload, other_shape: Inputs | None) -> Workload:
-    """With the length axes in its probe, if it has any. `other_shape` is a real sample whose shape differs."""
-    for axes in _candidates(workload, other_shape):
+    """Return the workload with its length axes in its probe, if the model takes other lengths.
+
+    `other_shape` is a real sample whose shape differs from that of the workload's inputs.
+    """
+    for axes in _possible_length_axes(workload, other_shape):
         if length := length_of(workload.inputs, axes):
             with suppress(ModelFault), seeded(0):
-                for other in (length - 1, length // 2 + 1):
-                    call_model(workload, repeated_to(workload.inputs, axes, other))
+                for other_length in (length - 1, length // 2 + 1):
+                    call_model(workload, repeated_to(workload.inputs, axes, other_length))
                 return _with_probe(workload, length_axes=axes)
     return workload
 
 
 def with_effect_of_padding(workload: Workload, alone_and_padded: tuple[Inputs, Inputs] | None) -> Workload:
-    """Given one sample without and with its padding; or else the workload's own, padded with zeros."""
-    if not (length := length_of(workload.inputs, workload.length_axes)):
+    """Return the workload with a probe that says whether padding changes the model's answers.
+
+    `alone_and_padded` is one sample without and with its padding. If it is None, the workload's own inputs are
+    shortened and then padded with zeros.
+    """
+    length = length_of(workload.inputs, workload.length_axes)
+    if not length:
         return workload
     if alone_and_padded is None:
         shorter = repeated_to(workload.inputs, workload.length_axes, length // 2 + 1)
         alone_and_padded = shorter, padded_to(shorter, workload.length_axes, length)
     with seeded(0):
         alone, padded = (tensors_in(call_model(workload, inputs)) for inputs in alone_and_padded)
-    error = relative_error([_start_of(*pair) for pair in zip(padded, alone, strict=False)], alone)
+    error = relative_error([_without_padding(*pair) for pair in zip(padded, alone, strict=False)], alone)
     return _with_probe(workload, padding_matters=(error or 0) > ROUNDING)
 
 
-def _candidates(workload: Workload, other_shape: Inputs | None) -> Iterator[tuple[int | None, ...]]:
-    tensors, batch_axes = tensors_in(workload.inputs), workload.input_axes
+def _possible_length_axes(workload: Workload, other_shape: Inputs | None) -> Iterator[tuple[int | None, ...]]:
+    """Yield guesses at the length axis of each input tensor, the likeliest first.
+
+    With a sample of another shape, the one guess is where the shapes differ. Without one, each size that the inputs
+    have is tried as the length, from the largest down.
+    """
+    tensors = tensors_in(workload.inputs)
+    batch_axes = workload.input_axes
     if workload.source.probe.input_axes is None:
         return
     if other_shape is not None:
         pairs = zip(tensors, tensors_in(other_shape), strict=True)
-        differ = [
-            [at for at, sizes in enumerate(zip(a.shape, b.shape, strict=False)) if len(set(sizes)) > 1]
-            for a, b in pairs
-        ]
-        if (
-            all(len(axes) <= 1 for axes in differ)
-            and len({t.shape[a[0]] for t, a in zip(tensors, differ, strict=True) if a}) == 1
-        ):
-            yield tuple(next(iter(axes), None) for axes in differ)
+        differing = [_differing_axes(tensor, other) for tensor, other in pairs]
+        lengths = {tensor.shape[axes[0]] for tensor, axes in zip(tensors, differing, strict=True) if axes}
+        if all(len(axes) <= 1 for axes in differing) and len(lengths) == 1:
+            yield tuple(axes[0] if axes else None for axes in differing)
     elif all(tensor.ndim <= MOST_AXES for tensor in tensors):
-        for size in sorted({n for tensor in tensors for n in tensor.shape if n >= SHORTEST}, reverse=True):
+        sizes: set[int] = set()
+        for tensor in tensors:
+            sizes.update(size for size in tensor.shape if size >= SHORTEST)
+        for size in sorted(sizes, reverse=True):
             yield tuple(
-                next((at for at, n in enumerate(tensor.shape) if n == size and at != batch), None)
-                for tensor, batch in zip(tensors, batch_axes, strict=True)
+                _axis_of_size(tensor, size, batch_axis) for tensor, batch_axis in zip(tensors, batch_axes, strict=True)
             )
 
 
-def _start_of(padded: torch.Tensor, alone: torch.Tensor) -> torch.Tensor:
+def _differing_axes(tensor: torch.Tensor, other: torch.Tensor) -> list[int]:
+    """Return the axes along which the two tensors have different sizes."""
+    return [axis for axis in range(min(tensor.ndim, other.ndim)) if tensor.shape[axis] != other.shape[axis]]
+
+
+def _axis_of_size(tensor: torch.Tensor, size: int, batch_axis: int | None) -> int | None:
+    """Return the tensor's first axis of this size that is not its batch axis, or None."""
+    for axis in range(tensor.ndim):
+        if tensor.shape[axis] == size and axis != batch_axis:
+            return axis
+    return None
+
+
+def _without_padding(padded: torch.Tensor, alone: torch.Tensor) -> torch.Tensor:
+    """Return the output for the padded sample, cut to the shape of the output for the sample alone."""
     return padded[tuple(slice(size) for size in alone.shape)] if padded.ndim == alone.ndim else padded
 
 
 def _with_probe(workload: Workload, **found: Any) -> Workload:
+    """Return the workload with these fields of its probe replaced."""
     probe = replace(workload.source.probe, **found)
     return workload.replace(source=replace(workload.source, probe=probe))

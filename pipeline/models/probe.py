@@ -23,14 +23,17 @@ from pipeline.workload.tensors import (
     to_device,
 )
 
-# Two sizes that no model squeezes away.
+# The probe compares these two batch sizes, since no model squeezes them away.
 SIZES = (2, 3)
-# Threads that add in another order move the outputs by less.
+# Threads that add in another order move the outputs by less than this.
 LEAST_VARIATION = 1e-5
 
 
 def call_model(workload: Workload, inputs: Inputs) -> Any:
-    """The outputs of the workload's model in plain PyTorch. What it raises becomes a ModelFault."""
+    """Return the outputs of the workload's model in plain PyTorch.
+
+    Whatever the model raises becomes a ModelFault, unless it is a UserError or a lack of memory.
+    """
     try:
         with workload.active():
             return bind_module(workload.model, to_device(inputs, workload.device))()
@@ -45,11 +48,12 @@ def call_model(workload: Workload, inputs: Inputs) -> Any:
 
 
 def probed(workload: Workload, inputs: Inputs, seed: int, with_output_axes: bool) -> tuple[Workload, Any]:
-    """The workload with what was found, and the outputs of the model's first call, on these inputs.
+    """Return the workload with what the probe found, and the outputs of the model's first call on these inputs.
 
     The model is changed in place: it makes its lazy parameters, and gets copies of its inputs if it writes to them.
     """
-    model, notes = workload.model, []
+    model = workload.model
+    notes = []
     given = map_tensors(torch.clone, inputs)
     with seeded(seed):
         outputs = call_model(workload, given)
@@ -68,27 +72,30 @@ def probed(workload: Workload, inputs: Inputs, seed: int, with_output_axes: bool
             "conversions are uncertain. Look for dropout or noise that eval() leaves on, or state that it keeps."
         )
     probe = Probe(variation=variation if variation > LEAST_VARIATION else 0.0)
-    with suppress(UserError, MemoryError, RuntimeError):  # it takes one batch size only, or no more than one fits
+    # The axes stay unknown if the model takes only one batch size, or if no more than one sample fits in memory.
+    with suppress(UserError, MemoryError, RuntimeError):
         batches = [workload.make_inputs(size) for size in SIZES]
         probe = replace(probe, input_axes=_batch_axes(*map(tensors_in, batches)))
         if with_output_axes:
-            probe = _with_output_axes(
-                probe, first, [map_tensors(torch.clone, call_model(workload, b)) for b in batches]
-            )
+            batch_outputs = [map_tensors(torch.clone, call_model(workload, batch)) for batch in batches]
+            probe = _with_output_axes(probe, first, batch_outputs)
     return workload.replace(source=replace(workload.source, probe=probe)).noting(*notes), first
 
 
 def _was_written_to(given: Inputs, original: Inputs) -> bool:
+    """Return whether the model changed `given`, which began as a copy of `original`."""
     pairs = zip(tensors_in(given), tensors_in(original), strict=False)
     # The version counts a write even where these values happened to stay the same.
     return any(used._version or not torch.equal(used.nan_to_num(), kept.nan_to_num()) for used, kept in pairs)
 
 
 def _with_copies(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    """Return copies of a call's arguments. As a forward pre-hook, this keeps the model from changing the originals."""
     return map_tensors(torch.clone, (args, kwargs))
 
 
 def _with_output_axes(probe: Probe, of_one: Any, outputs: Sequence[Any]) -> Probe:
+    """Return the probe with what it learns from the outputs for one sample and for batches of each of SIZES."""
     if all(isinstance(items, list | tuple) and len(items) == size for items, size in zip(outputs, SIZES, strict=True)):
         return replace(probe, lists_its_samples=True, has_irregular_outputs=True)
     axes = _batch_axes(*map(tensors_in, outputs))
@@ -97,6 +104,10 @@ def _with_output_axes(probe: Probe, of_one: Any, outputs: Sequence[Any]) -> Prob
 
 
 def _batch_axes(of_two: list[torch.Tensor], of_three: list[torch.Tensor]) -> tuple[BatchAxis, ...] | None:
+    """Return each tensor's batch axis, by comparing a batch of two with a batch of three.
+
+    The result is None if the tensors do not grow in proportion to the batch, each along at most one axis.
+    """
     if [tensor.ndim for tensor in of_two] != [tensor.ndim for tensor in of_three]:
         return None
     axes = []
@@ -104,5 +115,6 @@ def _batch_axes(of_two: list[torch.Tensor], of_three: list[torch.Tensor]) -> tup
         grown = [axis for axis in range(two.ndim) if two.shape[axis] != three.shape[axis]]
         if len(grown) > 1 or any(3 * two.shape[axis] != 2 * three.shape[axis] for axis in grown):
             return None
-        axes.append(BatchAxis(tuple(two.shape), next(iter(grown), None), not grown and not torch.equal(two, three)))
+        is_about_the_batch = not grown and not torch.equal(two, three)
+        axes.append(BatchAxis(tuple(two.shape), grown[0] if grown else None, is_about_the_batch))
     return tuple(axes)

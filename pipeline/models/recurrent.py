@@ -8,7 +8,10 @@ from torch import nn
 
 
 def with_flat_weights(model: nn.Module) -> nn.Module:
-    """The same model. A copy's recurrent weights lie apart, and cuDNN would gather them anew in every call."""
+    """Flatten the weights of the recurrent layers in place, and return the same model.
+
+    A copied model's recurrent weights lie apart in memory, and cuDNN would gather them anew in every call.
+    """
     for layer in _recurrent_layers(model):
         layer.flatten_parameters()
     return model
@@ -16,16 +19,22 @@ def with_flat_weights(model: nn.Module) -> nn.Module:
 
 @contextmanager
 def differentiable(model: nn.Module) -> Iterator[None]:
-    """cuDNN has no backward for a recurrent layer in eval mode, so it is called as in training, without dropout."""
+    """Let gradients flow through the model's recurrent layers for the length of the block.
+
+    cuDNN has no backward for a recurrent layer in eval mode, so each is called in training mode, without dropout.
+    """
     dropouts: dict[nn.Module, float] = {}
 
     def before(layer: Any, _: Any) -> None:
         if not layer.training:
-            dropouts[layer], layer.training, layer.dropout = layer.dropout, True, 0.0
+            dropouts[layer] = layer.dropout
+            layer.training = True
+            layer.dropout = 0.0
 
     def after(layer: Any, *_: Any) -> None:
         if layer in dropouts:
-            layer.training, layer.dropout = False, dropouts.pop(layer)
+            layer.training = False
+            layer.dropout = dropouts.pop(layer)
 
     with ExitStack() as hooks:
         for layer in _recurrent_layers(model):

@@ -32,20 +32,23 @@ _outside: set[str] = set()
 
 @dataclass
 class Sources:
-    """Fills while `watching_sources` is open."""
+    """The user's files that went into a model. `watching_sources` fills them in when its block ends."""
 
     files: set[Path] = field(default_factory=set)
 
     @property
     def digest(self) -> str:
-        """Of their content alone, so that a project can be moved."""
+        """A hash of the files' content alone, so that a project can be moved."""
         return digest(sorted(file_digest(file) for file in self.files if file.is_file()))
 
 
 @contextmanager
 def watching_sources(project: Project) -> Iterator[Sources]:
     """Note the user's modules that are imported meanwhile, and the files near them that Python opens for reading."""
-    sources, before, opened, real_open = Sources(), set(sys.modules), set(), io.open
+    sources = Sources()
+    modules_before = set(sys.modules)
+    opened: set[Path] = set()
+    real_open = io.open
 
     def noting_open(file: Any, mode: str = "r", *args: Any, **options: Any) -> Any:
         if isinstance(file, str | os.PathLike) and not set(mode) & set("wax+"):
@@ -54,9 +57,13 @@ def watching_sources(project: Project) -> Iterator[Sources]:
 
     with temporarily.attribute(builtins, "open", noting_open), temporarily.attribute(io, "open", noting_open):
         yield sources
-    outside = {name: file for name in set(sys.modules) - before if (file := _own_file(sys.modules[name]))}
-    _outside.update(outside)
-    sources.files |= {*outside.values(), *filter(None, map(_own_file, modules_of_folders()))}
+    for name in set(sys.modules) - modules_before:
+        if file := _own_file(sys.modules[name]):
+            _outside.add(name)
+            sources.files.add(file)
+    for module in modules_of_folders():
+        if file := _own_file(module):
+            sources.files.add(file)
     near = {Path(project.start_folder).resolve(), *(file.parent for file in sources.files)}
     for file in filter(_is_the_users, opened):
         with suppress(OSError):
@@ -66,19 +73,24 @@ def watching_sources(project: Project) -> Iterator[Sources]:
 
 
 def forget_imports() -> None:
-    """The next model imports its code anew, and so gets the hashes that it would in a process of its own."""
+    """Forget the user's modules, so that the next model imports them anew and is hashed as in a process of its own."""
     forget_folders()
     while _outside:
         sys.modules.pop(_outside.pop(), None)
 
 
 def _own_file(module: object) -> Path | None:
+    """Return the module's source file if it is one of the user's, and otherwise None."""
     name = getattr(module, "__dict__", {}).get("__file__")
     is_source = isinstance(name, str) and name.endswith(".py") and Path(name).is_absolute()
     # torch writes some modules of its own into a temporary folder.
     is_generated = str(getattr(module, "__dict__", {}).get("__name__")).startswith("_remote_module")
-    return file if is_source and not is_generated and _is_the_users(file := Path(str(name)).resolve()) else None
+    if not is_source or is_generated:
+        return None
+    file = Path(str(name)).resolve()
+    return file if _is_the_users(file) else None
 
 
 def _is_the_users(file: Path) -> bool:
+    """Return whether the file lies outside the standard library, the installed packages and this package."""
     return not any(map(file.is_relative_to, _NOT_THE_USERS)) and "site-packages" not in file.parts

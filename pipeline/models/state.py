@@ -12,7 +12,9 @@ from torch.nn.parameter import is_lazy
 from pipeline.core.errors import UserError, did_you_mean, one_line, some
 from pipeline.models.checkpoint import USUAL_KEYS, State
 
+# torch.compile adds this to the keys of the module that it wraps.
 _COMPILED = "_orig_mod."
+# At most this many leading parts of a key are taken for the prefixes of wrappers.
 _MAX_PREFIXES = 5
 # Counters that profilers and libraries put into a model's own modules. No weight is lost with them.
 _BOOKKEEPING = ("total_ops", "total_params", "num_batches_tracked", "position_ids")
@@ -22,24 +24,32 @@ _BOOKKEEPING = ("total_ops", "total_params", "num_batches_tracked", "position_id
 class Chosen:
     """One set of a checkpoint's weights, under the model's own keys."""
 
-    key: str  # what `weights_key` would be for it
+    # The value of `weights_key` that selects this set.
+    key: str
     content: State | torch.nn.Module
-    beside: tuple[str, ...] = ()  # keys of the same state dict that lie outside its prefix
+    # The keys of the same state dict that lie outside this set's prefix.
+    beside: tuple[str, ...] = ()
 
 
 def choose(
     sets: Mapping[str, State | torch.nn.Module], model: torch.nn.Module, wanted: str | None, name: str
 ) -> tuple[Chosen, list[str]]:
-    """The set that `weights_key` names, or else the one that fits the model; and a note if others fit too."""
-    own = set(model.state_dict())
-    options = [option for key, content in sets.items() for option in _options(key, content, own)]
+    """Return the set that `weights_key` names, or else the one that fits the model best.
 
-    def fit(option: Chosen) -> int:
-        return len(own) if isinstance(option.content, torch.nn.Module) else len(own & set(option.content))
+    The second value holds a note for the user if other sets fit as well.
+    """
+    own_keys = set(model.state_dict())
+    options = [option for key, content in sets.items() for option in _options(key, content, own_keys)]
+
+    def matching_keys(option: Chosen) -> int:
+        if isinstance(option.content, torch.nn.Module):
+            return len(own_keys)
+        return len(own_keys & set(option.content))
 
     named = [option for option in options if wanted is None or f".{wanted}." in f".{option.key}."]
-    most = max(map(fit, named or options))
-    best = [option for option in named or options if fit(option) == most]
+    eligible = named or options
+    most = max(map(matching_keys, eligible))
+    best = [option for option in eligible if matching_keys(option) == most]
     keys = [option.key for option in best]
     if not named:
         hint = did_you_mean(str(wanted), keys) or (f" Choose from {some(keys)}." if any(keys) else " Drop weights_key.")
@@ -53,34 +63,49 @@ def choose(
         raise UserError(f"{name} holds several sets of weights ({some(keys)}). Choose one: weights_key={keys[0]}")
     others = [option.key for option in best if option is not usual[0]]
     taken = usual[0].key or "the one at its top"
-    return usual[0], [
-        f"{name} holds several sets of weights. {taken} was measured; weights_key={others[0]} takes "
-        f"{'the other' if len(others) == 1 else f'another of {some(others)}'}."
-    ]
+    alternative = "the other" if len(others) == 1 else f"another of {some(others)}"
+    note = f"{name} holds several sets of weights. {taken} was measured; weights_key={others[0]} takes {alternative}."
+    return usual[0], [note]
 
 
-def _options(key: str, content: State | torch.nn.Module, own: set[str]) -> Iterator[Chosen]:
-    """Wrappers add prefixes. Each one under which the model's keys are found is an option, and so is none."""
+def _options(key: str, content: State | torch.nn.Module, own_keys: set[str]) -> Iterator[Chosen]:
+    """Yield the ways to read this set: as it is, and from inside each wrapper whose prefix hides the model's keys."""
     if isinstance(content, torch.nn.Module):
         yield Chosen(key, content)
         return
     state = dict(content)
-    if not any(_COMPILED in name for name in own):
+    if not any(_COMPILED in name for name in own_keys):
         state = {name.replace(_COMPILED, ""): value for name, value in state.items()}
-    if not any(name.endswith("_orig") for name in own):
+    if not any(name.endswith("_orig") for name in own_keys):
         state = _masks_applied(state)
-    splits = (name.split(".", count) for name in state for count in range(1, min(name.count("."), _MAX_PREFIXES) + 1))
-    prefixes = dict.fromkeys(".".join(parts[:-1]) + "." for parts in splits if parts[-1] in own)
-    # A prefix that the model's own keys begin with is a real child, not a wrapper, if the state fits as it is.
-    fits_as_it_is = own <= set(state)
-    for prefix in ["", *(p for p in prefixes if not (fits_as_it_is and any(name.startswith(p) for name in own)))]:
-        inside: Any = OrderedDict((k.removeprefix(prefix), v) for k, v in state.items() if k.startswith(prefix))
+    for prefix in ["", *_wrapper_prefixes(state, own_keys)]:
+        inside: Any = OrderedDict(
+            (name.removeprefix(prefix), value) for name, value in state.items() if name.startswith(prefix)
+        )
         versions = getattr(content, "_metadata", None) or {}
+        # The metadata is keyed by module path, which lacks the dot that a prefix ends with.
         inside._metadata = {
-            f"{k}.".removeprefix(prefix)[:-1]: v for k, v in versions.items() if f"{k}.".startswith(prefix)
+            f"{path}.".removeprefix(prefix)[:-1]: version
+            for path, version in versions.items()
+            if f"{path}.".startswith(prefix)
         }
         beside = tuple(name for name in state if not name.startswith(prefix))
         yield Chosen(f"{key}.{prefix}".strip("."), inside, beside)
+
+
+def _wrapper_prefixes(state: State, own_keys: set[str]) -> list[str]:
+    """Return the prefixes, such as `module.`, under which the state has keys of the model."""
+    prefixes = []
+    for name in state:
+        for depth in range(1, min(name.count("."), _MAX_PREFIXES) + 1):
+            *wrappers, rest = name.split(".", depth)
+            if rest in own_keys:
+                prefixes.append(".".join(wrappers) + ".")
+    prefixes = list(dict.fromkeys(prefixes))
+    if own_keys <= set(state):
+        # The state fits as it is, so a prefix that the model's own keys begin with is a real child, not a wrapper.
+        return [prefix for prefix in prefixes if not any(name.startswith(prefix) for name in own_keys)]
+    return prefixes
 
 
 def load_state(model: torch.nn.Module, chosen: Chosen, name: str, head_argument: str = "num_classes") -> list[str]:
@@ -100,22 +125,25 @@ def load_state(model: torch.nn.Module, chosen: Chosen, name: str, head_argument:
     loaded = {id(own[key]) for key in state if key in own}
     missing = [key for key in missing if id(own.get(key)) not in loaded and not key.endswith("num_batches_tracked")]
     families = {_family(key) for key in own}
-    within = [key for key in spare if _family(key) in families and not key.endswith(_BOOKKEEPING)]
-    if missing or within:
-        faults = {"the checkpoint lacks": missing, "the model has no use for": spare if missing else within}
-        said = ", and ".join(f"{fault} {some(keys)}" for fault, keys in faults.items() if keys)
-        raise UserError(f"{name} does not fit the model: {said}. Check model and model_args.")
+    of_extra_layers = [key for key in spare if _family(key) in families and not key.endswith(_BOOKKEEPING)]
+    if missing or of_extra_layers:
+        faults = {"the checkpoint lacks": missing, "the model has no use for": spare if missing else of_extra_layers}
+        description = ", and ".join(f"{fault} {some(keys)}" for fault, keys in faults.items() if keys)
+        raise UserError(f"{name} does not fit the model: {description}. Check model and model_args.")
     left = [*spare, *chosen.beside]
     return [f"{name} also holds {some(left)}, which the model has no use for and which was left."] if left else []
 
 
 def _family(key: str) -> str:
-    """The same for layer4 and layer5, since a checkpoint with one layer more is of another model."""
+    """Return the key's first part with every number set to 0.
+
+    So layer4 and layer5 are of one family, since a checkpoint with one layer more is of another model.
+    """
     return re.sub(r"\d+", "0", key.partition(".")[0])
 
 
 def _masks_applied(state: State) -> State:
-    """torch's pruner saves `weight_orig` and `weight_mask` in place of `weight`."""
+    """Return the state with `weight` in place of each `weight_orig` and `weight_mask` that torch's pruner saved."""
     merged = dict(state)
     for base in (key.removesuffix("_orig") for key in state if key.endswith("_orig")):
         if f"{base}_mask" in state:
@@ -124,6 +152,7 @@ def _masks_applied(state: State) -> State:
 
 
 def _check_shapes(own: State, state: State, name: str, head_argument: str) -> None:
+    """Raise UserError if a weight has another shape in the checkpoint, with advice if only the class count differs."""
     misfits = [key for key in own if key in state and not is_lazy(own[key]) and own[key].shape != state[key].shape]
     if not misfits:
         return

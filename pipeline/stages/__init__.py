@@ -1,1 +1,1 @@
-"""One file a stage. A stage returns a new workload and leaves the one it was given untouched."""
+"""The stages, one in each file. A stage returns a new workload and leaves the one that it was given untouched."""

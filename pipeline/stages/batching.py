@@ -1,4 +1,4 @@
-"""The same model with `batch_size` inputs."""
+"""The stage that gives the model `batch_size` inputs."""
 
 from pipeline.core.settings import Settings
 from pipeline.workload import Workload

@@ -1,4 +1,4 @@
-"""Model and input on the chosen device."""
+"""The stage that moves the model and its inputs to the chosen device."""
 
 import copy
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A pruned copy, with accuracy recovered if asked."""
+"""The stage that prunes a copy of the model, and recovers its accuracy if asked."""
 
 import copy
 from dataclasses import replace
@@ -29,9 +29,10 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
     """Remove the share `prune` of the weights by `prune_method`, then apply `recovery`."""
     if settings.prune == 0:
         return workload
-    registered, model = entry_points.find("prune_method", settings.prune_method), copy.deepcopy(workload.model)
+    registered = entry_points.find("prune_method", settings.prune_method)
+    model = copy.deepcopy(workload.model)
     folded = fold_parametrizations(model)
-    # Under its flags, since cuDNN keeps the plan of a shape's first call.
+    # The workload's flags must apply already, since cuDNN keeps the plan of a shape's first call.
     with registered.blamed(only_if_on_the_stack=True), workload.flags.applied(), on_device(workload.device):
         method = registered.load(Method)(
             model, settings.prune, msgspec.convert(options, PruningOptions), workload.one_sample().inputs
@@ -41,7 +42,7 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
                 "This model has no convolution, linear, recurrent or attention weight to prune, outside those excluded."
             )
         if isinstance(method, Structures) and method.options.timed_in:
-            method.timer = _timer(workload, timed_settings(settings, method.options.timed_in))
+            method.timer = _part_timer(workload, timed_settings(settings, method.options.timed_in))
         if settings.recovery == "none":
             method.finish()
             report = method.report
@@ -67,6 +68,8 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
     return pruned.noting(*notes, figures=report.figures, facts=report.facts)
 
 
-def _timer(workload: Workload, engine: Settings) -> PartTimer:
-    runtime, target = checked_runtime(engine, workload.device), target_of(engine, workload.device)
-    return partial(time_parts, runtime, target, engine.project.cache)
+def _part_timer(workload: Workload, engine_settings: Settings) -> PartTimer:
+    """Return a function that times parts of the model in the runtime that these settings name."""
+    runtime = checked_runtime(engine_settings, workload.device)
+    target = target_of(engine_settings, workload.device)
+    return partial(time_parts, runtime, target, engine_settings.project.cache)

@@ -1,4 +1,4 @@
-"""The model in another precision, layout or engine, checked against the model it came from."""
+"""The stage that converts the model to another precision, layout or engine, and checks the result against it."""
 
 import time
 from contextlib import suppress
@@ -26,7 +26,8 @@ from pipeline.workload.runner import LENGTH
 
 def runtime(workload: Workload, settings: Settings) -> Workload:
     """Convert the workload as `runtime`, `precision` and their options ask. Wrong answers fail the job."""
-    registered, target = entry_points.find("runtime", settings.runtime), target_of(settings, workload.device)
+    registered = entry_points.find("runtime", settings.runtime)
+    target = target_of(settings, workload.device)
     chosen = checked_runtime(settings, workload.device)
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
     if target.reads_calibration or registered.package:
@@ -35,13 +36,14 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     # Whatever else the runtime puts into its cache keys, a change of its code or of its own options finds no entry.
     made_by = [part for part in (registered.code_digest, target.own_options) if part]
     cache = replace(settings.project.cache, salt=digest(made_by) if made_by else "").of(workload.source.identity)
-    before, start = state_of(workload) if registered.package else None, time.monotonic()
+    state_before = state_of(workload) if registered.package else None
+    start = time.monotonic()
     with registered.blamed():
         converted = chosen.build(_with_threads_of_a_stream(workload, target), target, calibration, cache)
         seconds = time.monotonic() - start
         if not isinstance(converted, Workload):
             raise TypeError(f"build returned {type(converted).__name__}, not a Workload")
-        if registered.package and state_of(workload) != before:
+        if registered.package and state_of(workload) != state_before:
             raise ValueError("build changed the workload that it was given, and not a copy")
         converted = _in_streams(converted, workload, target)
         if converted.does_same_work_as(workload):
@@ -62,28 +64,39 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
 
 
 def _with_threads_of_a_stream(workload: Workload, target: Target) -> Workload:
-    return workload.replace(flags=replace(workload.flags, threads=target.threads)) if target.streams > 1 else workload
+    """Return the workload limited to one stream's share of the threads, if there are several streams."""
+    if target.streams > 1:
+        return workload.replace(flags=replace(workload.flags, threads=target.threads))
+    return workload
 
 
 def _in_streams(converted: Workload, source: Workload, target: Target) -> Workload:
+    """Return the converted workload with the target's number of streams, noting any uneven share of threads."""
     if target.streams == 1:
         return converted
-    if converted.engine and converted.engine.has_own_threads:  # changing PyTorch's count would only empty its caches
+    # Such an engine does not use PyTorch's threads, so changing their count would only empty PyTorch's caches.
+    if converted.engine and converted.engine.has_own_threads:
         converted = converted.replace(flags=replace(converted.flags, threads=source.flags.threads))
-    if target.device.type == "cpu" and (used := target.streams * target.threads) != (given := torch.get_num_threads()):
-        converted = converted.noting(f"{target.streams} streams cannot share {given} threads evenly, and use {used}.")
+    if target.device.type == "cpu":
+        used = target.streams * target.threads
+        given = torch.get_num_threads()
+        if used != given:
+            note = f"{target.streams} streams cannot share {given} threads evenly, and use {used}."
+            converted = converted.noting(note)
     return converted.replace(streams=target.streams).noting(facts={"runtime.streams": str(target.streams)})
 
 
 def _evaluation_set(workload: Workload, settings: Settings) -> Dataset | None:
+    """Return the dataset of `data.eval`, or None if it cannot be opened or the user's own function evaluates."""
     if settings.data.eval and not settings.data.evaluate:
-        with suppress(UserError):  # an export must not need it
+        # An export must work without the evaluation data.
+        with suppress(UserError):
             return open_dataset("data.eval", settings.data.eval, workload, settings.data, settings.project)
     return None
 
 
 def target_of(settings: Settings, device: torch.device) -> Target:
-    """What the settings ask of a runtime, with the thread count that this process has."""
+    """Return what the settings ask of a runtime, with this process's threads divided among the streams."""
     settings = without_idle_keys(settings)
     return Target(
         **{one.name: getattr(settings, one.name) for one in fields(RuntimeKeys)},
@@ -95,10 +108,11 @@ def target_of(settings: Settings, device: torch.device) -> Target:
 
 
 def checked_runtime(settings: Settings, device: torch.device) -> Runtime:
-    """The runtime that the settings name. Raises Unsupported if it cannot do what they ask on this device."""
+    """Return the runtime that the settings name. Raises Unsupported if it cannot do what they ask on this device."""
     registered = entry_points.find("runtime", settings.runtime)
     with registered.blamed():
         chosen: Runtime = registered.load(Runtime)()
-        refuse_unheeded_options(chosen, target := target_of(settings, device))
+        target = target_of(settings, device)
+        refuse_unheeded_options(chosen, target)
         chosen.check(target)
     return chosen

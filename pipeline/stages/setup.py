@@ -1,4 +1,4 @@
-"""The model in eval mode with one seeded random input, on the CPU; and the real samples that it is timed on."""
+"""The first stage, which builds the model in eval mode with a batch of one and finds the samples it is timed on."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -26,10 +26,11 @@ from pipeline.workload.tensors import Inputs, bind_module, plain_values_in, to_d
 
 def setup(workload: None, settings: Settings) -> Workload:
     """Build `model`, load `weights`, make a batch of one, and probe the model with it."""
-    data, project = settings.data, settings.project
+    data = settings.data
+    project = settings.project
 
     def question_for(info: ModelInfo) -> Inputs:
-        """The same for every seed, so that jobs of any seed know the model by the same answer."""
+        """Return an input that is the same for every seed, so that all jobs know the model by the same answer."""
         return inputs_for(info, replace(settings, seed=0), data, project).example(1)
 
     def first_call(model: torch.nn.Module, info: ModelInfo) -> None:
@@ -39,7 +40,8 @@ def setup(workload: None, settings: Settings) -> Workload:
     feeds_it_data = bool(data.eval or data.evaluate or data.calibration) or "runtime" in settings.active_stages
     with watching_sources(project) as sources:
         model, info = build_model(settings, project, partial(task_for, settings.task), first_call)
-        timed, question = inputs_for(info, settings, data, project), question_for(info)
+        timed = inputs_for(info, settings, data, project)
+        question = question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
         built, answer = _probed_where_it_runs(built, question, settings, feeds_it_data)
     built = with_length_axes(built, sample_of_another_shape(built, data, project))
@@ -66,12 +68,16 @@ def setup(workload: None, settings: Settings) -> Workload:
 def _probed_where_it_runs(
     built: Workload, question: Inputs, settings: Settings, with_output_axes: bool
 ) -> tuple[Workload, Any]:
-    """On the CPU; or on the job's device, for a model that has kernels only there."""
+    """Return the probed workload and the model's outputs for `question`.
+
+    The model is probed on the CPU. If it fails there, as one with only GPU kernels does, it moves to the job's device.
+    """
     try:
         return probed(built, question, settings.seed, with_output_axes)
     except ModelFault:
         device = CPU
-        with suppress(UserError):  # as on a cluster's login node
+        # The job's device may be missing here, as it is on a cluster's login node.
+        with suppress(UserError):
             device = resolve_device(settings.device) if "gpu_move" in settings.stages else CPU
         if device == CPU:
             raise

@@ -1,4 +1,4 @@
-"""Changes nothing. Once the rounds are over, the job audits the clocks on this stage's workload."""
+"""The stage that changes nothing. Once the rounds are over, the job audits the clocks on this stage's workload."""
 
 from typing import Any
 

@@ -10,12 +10,16 @@ from pipeline.workload.workload import Workload
 
 @dataclass(frozen=True)
 class Loader:
-    """How an export is loaded without this package."""
+    """A description of how an export is loaded without this package."""
 
-    kind: str  # the manifest's name for the format
-    template: Path  # of load.py: Jinja that extends base.py.jinja, and sees `engine`, `workload` and `target`
-    packages: tuple[str, ...]  # that load.py needs, beside NumPy
-    free_axes: frozenset[str] = frozenset()  # BATCH and LENGTH, if what the template loads takes other sizes of them
+    # The manifest names the format by this.
+    kind: str
+    # The Jinja template of load.py. It extends base.py.jinja, and sees `engine`, `workload` and `target`.
+    template: Path
+    # The packages that load.py needs, besides NumPy.
+    packages: tuple[str, ...]
+    # Those of BATCH and LENGTH along which the model that load.py loads takes other sizes.
+    free_axes: frozenset[str] = frozenset()
 
 
 class Engine(Runner):
@@ -23,4 +27,4 @@ class Engine(Runner):
 
     @abstractmethod
     def export(self, workload: Workload, folder: Path) -> Loader:
-        """Write into `folder` the files that the loader reads."""
+        """Write into `folder` the files that the loader reads, and return that loader."""

@@ -1,4 +1,4 @@
-"""Inputs whose samples may be longer or shorter. `axes` has each tensor's length axis, or None."""
+"""Resizing, joining and splitting inputs whose samples may be longer or shorter."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,23 @@ import torch
 
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
+# For each tensor of the inputs, the index of its length axis or its batch axis, or None if it has no such axis.
 Axes = Sequence[int | None]
 
 
 def length_of(inputs: Inputs, axes: Axes) -> int | None:
-    """The padded length of the batch; None if there is no length axis."""
-    return next((t.shape[axis] for t, axis in zip(tensors_in(inputs), axes, strict=False) if axis is not None), None)
+    """Return the padded length of the batch, or None if no tensor has a length axis."""
+    for tensor, axis in zip(tensors_in(inputs), axes, strict=False):
+        if axis is not None:
+            return tensor.shape[axis]
+    return None
 
 
 def repeated_to(inputs: Inputs, axes: Axes, length: int) -> Inputs:
-    """Cut, or continued from their own start, so that all of the values are ones that the model takes."""
+    """Return the inputs cut or extended to `length` along the axes.
+
+    A tensor is extended by repeating it from its start, so that every value is one that the model takes.
+    """
 
     def resized(tensor: torch.Tensor, axis: int) -> torch.Tensor:
         return tensor.index_select(axis, torch.arange(length, device=tensor.device) % tensor.shape[axis])
@@ -25,28 +32,30 @@ def repeated_to(inputs: Inputs, axes: Axes, length: int) -> Inputs:
 
 
 def padded_to(inputs: Inputs, axes: Axes, length: int) -> Inputs:
-    """Cut, or with zeros after their end, which for an attention mask means padding."""
+    """Return the inputs cut or padded with zeros to `length`. In an attention mask, zeros mean padding."""
 
     def resized(tensor: torch.Tensor, axis: int) -> torch.Tensor:
         kept = tensor.narrow(axis, 0, min(length, tensor.shape[axis]))
-        missing = [length - size if at == axis else size for at, size in enumerate(kept.shape)]
-        return torch.cat([kept, kept.new_zeros(missing)], axis)
+        padding_shape = [length - size if index == axis else size for index, size in enumerate(kept.shape)]
+        return torch.cat([kept, kept.new_zeros(padding_shape)], axis)
 
     pairs = zip(tensors_in(inputs), axes, strict=True)
     return with_tensors(inputs, (tensor if axis is None else resized(tensor, axis) for tensor, axis in pairs))
 
 
 def joined(samples: Sequence[Inputs], batch_axes: Axes) -> Inputs:
-    """Batches of one length as one batch. A tensor without a batch axis is taken from the first."""
-    by_input = zip(zip(*map(tensors_in, samples), strict=True), batch_axes, strict=True)
-    return with_tensors(samples[0], (parts[0] if axis is None else torch.cat(parts, axis) for parts, axis in by_input))
+    """Return batches of equal length as one batch. A tensor without a batch axis is taken from the first."""
+    parts_by_input = zip(*map(tensors_in, samples), strict=True)
+    pairs = zip(parts_by_input, batch_axes, strict=True)
+    return with_tensors(samples[0], (parts[0] if axis is None else torch.cat(parts, axis) for parts, axis in pairs))
 
 
 def split(inputs: Inputs, batch_axes: Axes, size: int) -> list[Inputs]:
-    """One batch as several of this size. A tensor without a batch axis goes with each."""
+    """Return one batch as several of this size, without any remainder. Each gets the tensors with no batch axis."""
     pairs = list(zip(tensors_in(inputs), batch_axes, strict=False))
-    count = next((tensor.shape[axis] for tensor, axis in pairs if axis is not None), size)
-    return [
-        with_tensors(inputs, (tensor if axis is None else tensor.narrow(axis, start, size) for tensor, axis in pairs))
-        for start in range(0, count - size + 1, size)
-    ]
+    sample_count = next((tensor.shape[axis] for tensor, axis in pairs if axis is not None), size)
+    batches = []
+    for start in range(0, sample_count - size + 1, size):
+        tensors = (tensor if axis is None else tensor.narrow(axis, start, size) for tensor, axis in pairs)
+        batches.append(with_tensors(inputs, tensors))
+    return batches

@@ -1,4 +1,4 @@
-"""What is known about a model from where it came."""
+"""What is known about a model, from its source and from calling it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -15,13 +15,14 @@ USUAL_EMBEDDING_NAMES = ("embedding", "embeddings", "sentence_embedding", "poole
 
 @dataclass(frozen=True)
 class ImagePreprocessing:
-    """Resize, crop the centre, scale to 0..1 and normalise, as `library` does it."""
+    """How an image is resized, cropped, scaled to 0..1 and normalised, in the way that `library` does it."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
     crop_fraction: float
     interpolation: str = "bilinear"
-    crop_mode: str = "center"  # timm's: `squash` ignores the aspect ratio, and `border` pads to keep all of the image
+    # The modes are timm's: `squash` ignores the aspect ratio, and `border` pads to keep all of the image.
+    crop_mode: str = "center"
     library: Literal["torchvision", "timm"] = "torchvision"
 
 
@@ -29,13 +30,16 @@ class ImagePreprocessing:
 class BatchAxis:
     """Where a tensor of the inputs or outputs has its samples."""
 
-    shape: tuple[int, ...]  # for a batch of two
-    axis: int | None  # None if its shape is the same for every batch size
-    is_about_the_batch: bool = False  # it has no such axis, yet its values depend on the batch, as a mean loss does
+    # The tensor's shape for a batch of two.
+    shape: tuple[int, ...]
+    # This is None if the tensor has the same shape for every batch size.
+    axis: int | None
+    # The tensor has no batch axis, yet its values depend on the batch, as those of a mean loss do.
+    is_about_the_batch: bool = False
 
     @property
     def rows(self) -> int:
-        """How many places along the axis one sample takes."""
+        """The number of places along the axis that one sample takes."""
         return 0 if self.axis is None else self.shape[self.axis] // 2
 
 
@@ -45,13 +49,18 @@ class Probe:
 
     input_axes: tuple[BatchAxis, ...] | None = None
     output_axes: tuple[BatchAxis, ...] | None = None
-    has_irregular_outputs: bool = False  # their number or shapes are not in proportion to the batch size
-    lists_its_samples: bool = False  # it returns a list with an item for each, as detectors do
-    squeezes: bool = False  # its outputs lose an axis for a batch of one
-    # Of each input tensor, the axis along which samples may be longer or shorter. Empty if the model takes one length.
+    # The number or the shapes of the outputs are not in proportion to the batch size.
+    has_irregular_outputs: bool = False
+    # The model returns a list with an item for each sample, as detectors do.
+    lists_its_samples: bool = False
+    # The outputs lose an axis for a batch of one.
+    squeezes: bool = False
+    # Each input tensor's axis along which samples may be longer or shorter. It is empty if the model takes one length.
     length_axes: tuple[int | None, ...] = ()
-    padding_matters: bool = False  # a sample's answer changes when it is padded to another's length
-    variation: float = 0.0  # the relative difference between two calls on the same input
+    # A sample's answer changes when it is padded to the length of another.
+    padding_matters: bool = False
+    # The relative difference between the outputs of two calls on the same input.
+    variation: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class TaskTraits:
     name: str = ""
 
 
-# From a model's architecture, if it has one, to its task.
+# A function that returns a model's task, given its architecture if it has one.
 TaskFinder = Callable[[Architecture | None], TaskTraits]
 
 
@@ -94,15 +103,21 @@ class ModelInfo:
     input_shape: tuple[int, ...] | None = None
     preprocessing: ImagePreprocessing | None = None
     classes: tuple[str, ...] = ()
-    processor: Processor | None = None  # a Hugging Face model's, which makes its inputs from raw samples
+    # A Hugging Face model's tokenizer or processor, which makes its inputs from raw samples.
+    processor: Processor | None = None
     task: TaskTraits = TaskTraits()
-    longest_input: int | None = None  # in tokens, where the model has a limit
-    revision: str | None = None  # its commit on Hugging Face's hub
-    scope: Callable[[], AbstractContextManager[Any]] = nullcontext  # makes the user's modules importable
+    # The most tokens that the model takes, if it has a limit.
+    longest_input: int | None = None
+    # The model's commit on Hugging Face's hub.
+    revision: str | None = None
+    # The user's modules can be imported inside the context that this returns.
+    scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     code_digest: str = ""
     checkpoint_sha256: str | None = None
-    weights_key: str | None = None  # which of the checkpoint's sets of weights it has
+    # This says which of the checkpoint's sets of weights was loaded.
+    weights_key: str | None = None
     pickled_class: str | None = None
-    notes: tuple[str, ...] = ()  # on what loading it chose or left
+    # These tell the user what was chosen or left out while the model was loaded.
+    notes: tuple[str, ...] = ()
     probe: Probe = Probe()
     identity: Identity = field(default_factory=Identity)

@@ -12,25 +12,27 @@ import torch
 from torch.utils import _pytree as pytree
 
 Inputs = torch.Tensor | tuple[Any, ...] | dict[str, Any]
-CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # by rank
+# The channels-last memory format depends on the tensor's number of dimensions.
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def bind_module(module: Callable[..., Any], inputs: Inputs) -> Callable[[], Any]:
-    """The call of `module` on the inputs: a dict by keyword, a tuple by position."""
+    """Return a function that calls `module` on the inputs, passing a dict by keyword and a tuple by position."""
     if isinstance(inputs, dict):
         return partial(module, **inputs)
     return partial(module, *inputs) if isinstance(inputs, tuple) else partial(module, inputs)
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:
-    """The tensors of inputs or outputs, always in the same order."""
-    if isinstance(tree, torch.Tensor):  # a server does this for every request
+    """Return the tensors of inputs or outputs, always in the same order."""
+    # A server calls this for every request, so the commonest case takes a short cut.
+    if isinstance(tree, torch.Tensor):
         return [tree]
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
-    """The same nesting, with `function` applied to each tensor and other values left alone."""
+    """Return the same nesting, with `function` applied to each tensor and other values left alone."""
     return pytree.tree_map_only(torch.Tensor, function, tree)
 
 
@@ -40,13 +42,13 @@ def map_together(function: Callable[..., Any], *trees: Any) -> Any:
 
 
 def with_tensors(tree: Any, tensors: Iterable[torch.Tensor]) -> Any:
-    """The tree with these tensors in place of its own."""
+    """Return the tree with these tensors in place of its own."""
     supply = iter(tensors)
     return map_tensors(lambda _: next(supply), tree)
 
 
 def nesting_of(tree: Any) -> Callable[[Iterable[torch.Tensor]], Any]:
-    """`with_tensors` for one tree, quick enough to be part of a timed call."""
+    """Return a function that does `with_tensors` for this tree, quickly enough to be part of a timed call."""
     if isinstance(tree, torch.Tensor):
         return lambda tensors: next(iter(tensors))
     leaves, structure = pytree.tree_flatten(tree)
@@ -59,12 +61,12 @@ def nesting_of(tree: Any) -> Callable[[Iterable[torch.Tensor]], Any]:
 
 
 def to_device(inputs: Inputs, device: torch.device) -> Inputs:
-    """The inputs on that device; tensors that are there already are not copied."""
+    """Return the inputs on that device. Tensors that are there already are not copied."""
     return map_tensors(lambda tensor: tensor.to(device), inputs)
 
 
 def concatenate(batches: Iterable[Any]) -> Any:
-    """Batches of one nesting as one batch. Values without a batch axis are taken from the first."""
+    """Return batches of the same nesting as one batch. Values without a batch axis are taken from the first."""
 
     def joined(*pieces: Any) -> Any:
         return torch.cat(pieces) if isinstance(pieces[0], torch.Tensor) and pieces[0].ndim else pieces[0]
@@ -73,38 +75,45 @@ def concatenate(batches: Iterable[Any]) -> Any:
 
 
 def take_rows(batch: Any, rows: torch.Tensor | slice) -> Any:
-    """These samples of a batch."""
+    """Return a batch of only these samples. Scalar tensors are kept as they are."""
     return map_tensors(lambda tensor: tensor[rows] if tensor.ndim else tensor, batch)
 
 
 def batch_size_of(batch: Any) -> int:
-    """The length of the first tensor that has one."""
+    """Return the length of the first tensor that is not a scalar."""
     return next(len(tensor) for tensor in tensors_in(batch) if tensor.ndim)
 
 
 def tensor_names(tree: Any, prefix: str) -> list[str]:
-    """A dict's keys where it has them, so that an exported model reads like the original."""
+    """Return a name for each tensor: its key in a flat dict, or else `prefix` and its index.
+
+    The keys are kept so that an exported model reads like the original.
+    """
     paths = [path for path, leaf in pytree.tree_flatten_with_path(tree)[0] if isinstance(leaf, torch.Tensor)]
     keys = [getattr(path[0], "key", None) if len(path) == 1 else None for path in paths]
     return [key if isinstance(key, str) else f"{prefix}_{index}" for index, key in enumerate(keys)]
 
 
 def plain_values_in(tree: Any) -> list[object]:
-    """The leaves that are no tensors: numbers and text as they are, and anything else by its type's name."""
+    """Return the leaves that are not tensors: numbers, text and None as they are, and others by their type's name."""
     leaves = (leaf for leaf in pytree.tree_leaves(tree) if not isinstance(leaf, torch.Tensor))
     return [leaf if isinstance(leaf, int | float | str | None) else type(leaf).__name__ for leaf in leaves]
 
 
 def learn_containers(tree: Any) -> None:
-    """From now on, look inside the classes that hold tensors here: dataclasses, other mappings, plain objects."""
+    """Register the dataclasses, mappings and plain objects that hold tensors in this tree.
+
+    From then on, the functions of this module look inside every instance of those classes.
+    """
     for leaf in pytree.tree_leaves(tree):
         if _holds_tensors(leaf) and not isinstance(leaf, torch.Tensor):
             if type(leaf) not in pytree.SUPPORTED_NODES:
-                _register(type(leaf))
-            learn_containers(list(_fields(leaf).values()))
+                _register_container(type(leaf))
+            learn_containers(list(_contents_of(leaf).values()))
 
 
-def _fields(container: Any) -> dict[Any, Any]:
+def _contents_of(container: Any) -> dict[Any, Any]:
+    """Return what the container holds, by key, index or attribute name."""
     if isinstance(container, Mapping):
         return dict(container)
     if isinstance(container, list | tuple):
@@ -115,19 +124,24 @@ def _fields(container: Any) -> dict[Any, Any]:
 
 
 def _holds_tensors(value: Any, depth: int = 4) -> bool:
+    """Return whether the value is a tensor or holds one within `depth` levels. Callables are not searched."""
     if isinstance(value, torch.Tensor):
         return True
     if not depth or isinstance(value, type | torch.nn.Module) or callable(value):
         return False
-    return any(_holds_tensors(field, depth - 1) for field in _fields(value).values())
+    return any(_holds_tensors(field, depth - 1) for field in _contents_of(value).values())
 
 
-def _register(kind: Any) -> None:
+def _register_container(kind: Any) -> None:
+    """Teach torch's pytree to take instances of this class apart and to put them together again."""
+
     def flatten(container: Any) -> tuple[list[Any], list[Any]]:
-        return list(_fields(container).values()), list(_fields(container))
+        contents = _contents_of(container)
+        return list(contents.values()), list(contents)
 
-    def with_keys(container: Any) -> tuple[list[Any], list[Any]]:
-        return [(pytree.MappingKey(key), value) for key, value in _fields(container).items()], list(_fields(container))
+    def flatten_with_keys(container: Any) -> tuple[list[Any], list[Any]]:
+        contents = _contents_of(container)
+        return [(pytree.MappingKey(key), value) for key, value in contents.items()], list(contents)
 
     def unflatten(values: Iterable[Any], keys: list[Any]) -> Any:
         if issubclass(kind, Mapping | list | tuple):
@@ -137,26 +151,32 @@ def _register(kind: Any) -> None:
             object.__setattr__(container, key, value)
         return container
 
-    pytree.register_pytree_node(kind, flatten, unflatten, flatten_with_keys_fn=with_keys)
+    pytree.register_pytree_node(kind, flatten, unflatten, flatten_with_keys_fn=flatten_with_keys)
 
 
 def relative_error(got: list[torch.Tensor], wanted: list[torch.Tensor]) -> float | None:
-    """The error's norm over the right answer's, for the worst output. None if those are all zero or not finite."""
+    """Return the norm of the error divided by the norm of the wanted output, for the worst output.
+
+    Places where the wanted value is not finite are ignored. The error is infinite if the shapes differ, and None if
+    both sides have only zeros to compare.
+    """
     if [tensor.shape for tensor in got] != [tensor.shape for tensor in wanted]:
         return math.inf
     errors = []
-    for ours, theirs in zip(got, wanted, strict=True):
-        finite = theirs.isfinite()
-        ours, theirs = ours[finite].double(), theirs[finite].double()
-        if theirs.norm() > 0:
-            errors.append(float(((ours - theirs).norm() / theirs.norm()).nan_to_num(math.inf, math.inf)))
-        elif ours.any():
+    for actual, expected in zip(got, wanted, strict=True):
+        finite = expected.isfinite()
+        actual = actual[finite].double()
+        expected = expected[finite].double()
+        if expected.norm() > 0:
+            error = (actual - expected).norm() / expected.norm()
+            errors.append(float(error.nan_to_num(nan=math.inf, posinf=math.inf)))
+        elif actual.any():
             errors.append(math.inf)
     return max(errors, default=None)
 
 
 def layout_of(tensor: torch.Tensor) -> torch.memory_format:
-    """The layout to give a tensor of another size, so that it lies as this one does."""
-    return (
-        torch.contiguous_format if tensor.is_contiguous() else CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
-    )
+    """Return the memory format that lays out a tensor of another size as this one is laid out."""
+    if tensor.is_contiguous():
+        return torch.contiguous_format
+    return CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""Something ready to be called: what stages take and return."""
+"""The workload: a model that is ready to be called, which stages take and return."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ class RealBatches(Protocol):
     """The samples that are timed in place of random inputs, where the time depends on how long they are."""
 
     def batch(self, size: int, round_: int) -> Inputs:
-        """The batch of that round, on the CPU. Round 0 has one of the median length."""
+        """Return the batch of that round, on the CPU. The batch of round 0 has the median length."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,15 +31,19 @@ class Workload:
 
     model: torch.nn.Module
     inputs: Inputs
-    make_inputs: Callable[[int], Inputs]  # from a batch size to seeded inputs on the CPU
+    # Given a batch size, this returns seeded inputs on the CPU.
+    make_inputs: Callable[[int], Inputs]
     device: torch.device = CPU
     batch_size: int = 1
-    streams: int = 1  # how many calls are in flight at once
+    # The number of calls that are in flight at once.
+    streams: int = 1
     flags: Flags = Flags()
     source: ModelInfo = ModelInfo()
     engine: Runner | None = None
-    length: int | None = None  # that every sample is padded or cut to
-    real_batches: RealBatches | None = None  # timed in place of `inputs`, which then have their median length
+    # If this is set, every sample is padded or cut to it.
+    length: int | None = None
+    # These are timed in place of `inputs`, which then have their median length.
+    real_batches: RealBatches | None = None
     # What the stages so far have to say about their work; it goes into the result.
     figures: Mapping[str, float] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -47,13 +51,13 @@ class Workload:
     curve: tuple[tuple[int, float], ...] = ()
 
     def replace(self, **changes: Any) -> "Workload":
-        """A workload with these fields changed. It shares the others, the model included."""
+        """Return a workload with these fields changed. It shares the other fields, the model included."""
         return replace(self, **changes)
 
     def noting(
         self, *notes: str, figures: Mapping[str, float] | None = None, facts: Mapping[str, str] | None = None
     ) -> "Workload":
-        """The same work, with more to say about it."""
+        """Return the same workload with these notes, figures and facts added."""
         return self.replace(
             notes=(*self.notes, *notes),
             figures={**self.figures, **(figures or {})},
@@ -61,26 +65,27 @@ class Workload:
         )
 
     def does_same_work_as(self, other: "Workload") -> bool:
-        """Whether both call the very same model, inputs and engine under the same flags."""
+        """Return whether both call the very same model, inputs and engine, with equal flags, length and streams."""
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
         return same_parts and (self.flags, self.length, self.streams) == (other.flags, other.length, other.streams)
 
     @cached_property
     def input_axes(self) -> list[int | None]:
         """Each input tensor's batch axis, or None where it has none. Unprobed inputs must lead with the batch."""
-        tensors, probed = tensors_in(self.inputs), self.source.probe.input_axes or ()
-        if [len(known.shape) for known in probed] == [t.ndim for t in tensors] and all(k.rows <= 1 for k in probed):
+        tensors = tensors_in(self.inputs)
+        probed = self.source.probe.input_axes or ()
+        has_probed_ranks = [len(known.shape) for known in probed] == [tensor.ndim for tensor in tensors]
+        if has_probed_ranks and all(known.rows <= 1 for known in probed):
             return [known.axis for known in probed]
         return [0 if tensor.shape[:1] == (self.batch_size,) else None for tensor in tensors]
 
     @cached_property
     def length_axes(self) -> tuple[int | None, ...]:
-        """Each input tensor's length axis. Empty if the model takes one length, or a stage has changed its inputs."""
+        """Each input tensor's length axis. It is empty if the model takes one length, or a stage changed its inputs."""
         probe = self.source.probe
-        is_as_probed = [len(known.shape) for known in probe.input_axes or ()] == [
-            t.ndim for t in tensors_in(self.inputs)
-        ]
-        return probe.length_axes if is_as_probed else ()
+        probed_ranks = [len(known.shape) for known in probe.input_axes or ()]
+        ranks = [tensor.ndim for tensor in tensors_in(self.inputs)]
+        return probe.length_axes if ranks == probed_ranks else ()
 
     @property
     def lengths_vary(self) -> bool:
@@ -89,25 +94,36 @@ class Workload:
 
     @property
     def free_axes(self) -> frozenset[str]:
-        """BATCH and LENGTH, as far as a session takes other sizes than the timed ones."""
-        of_the_model = {LENGTH} if self.length_axes else set()
-        of_the_model |= {BATCH} if any(axis is not None for axis in self.input_axes) else set()
-        return frozenset(of_the_model & self.engine.free_axes if self.engine else of_the_model)
+        """Those of BATCH and LENGTH along which a session takes other sizes than the timed ones."""
+        free = set()
+        if self.length_axes:
+            free.add(LENGTH)
+        if any(axis is not None for axis in self.input_axes):
+            free.add(BATCH)
+        return frozenset(free & self.engine.free_axes if self.engine else free)
 
     def named_axes(self, names: Container[str]) -> list[dict[int, str]]:
-        """For each input tensor, where it has those of BATCH and LENGTH that are among `names`."""
-        pairs = zip_longest(self.input_axes, self.length_axes)
-        return [
-            {at: name for at, name in zip(pair, (BATCH, LENGTH), strict=True) if at is not None and name in names}
-            for pair in pairs
-        ]
+        """Return for each input tensor a dict from axis index to BATCH or LENGTH, for those that are among `names`."""
+        axes_by_tensor = []
+        for batch_axis, length_axis in zip_longest(self.input_axes, self.length_axes):
+            axes = {}
+            if batch_axis is not None and BATCH in names:
+                axes[batch_axis] = BATCH
+            if length_axis is not None and LENGTH in names:
+                axes[length_axis] = LENGTH
+            axes_by_tensor.append(axes)
+        return axes_by_tensor
 
     def fits(self, tensors: Sequence[torch.Tensor], free: Container[str] = (BATCH, LENGTH)) -> bool:
-        """Whether the tensors have the shapes of its inputs, but for the `free` axes."""
-        return len(tensors) == len(self._shapes) and all(
-            tensor.ndim == len(shape) and all(tensor.shape[at] == size or at in axes for at, size in enumerate(shape))
-            for tensor, shape, axes in zip(tensors, self._shapes, self.named_axes(free), strict=True)
-        )
+        """Return whether the tensors have the shapes of the workload's inputs, except along the `free` axes."""
+        if len(tensors) != len(self._shapes):
+            return False
+        for tensor, shape, free_axes in zip(tensors, self._shapes, self.named_axes(free), strict=True):
+            if tensor.ndim != len(shape):
+                return False
+            if not all(tensor.shape[axis] == size or axis in free_axes for axis, size in enumerate(shape)):
+                return False
+        return True
 
     @cached_property
     def _shapes(self) -> list[torch.Size]:
@@ -115,35 +131,41 @@ class Workload:
 
     @property
     def timed_sizes(self) -> dict[str, int]:
-        """The batch size, and the length unless that varies: what an engine may take to be fixed."""
+        """The sizes that an engine may take to be fixed: the batch size, and the length unless that varies."""
         length = None if self.lengths_vary else length_of(self.inputs, self.length_axes)
-        return {BATCH: self.batch_size} | ({LENGTH: length} if length else {})
+        sizes = {BATCH: self.batch_size}
+        if length:
+            sizes[LENGTH] = length
+        return sizes
 
     def is_timed_shape(self, inputs: Inputs) -> bool:
-        """Whether it could be timed on these."""
+        """Return whether these inputs have a shape at which the workload is timed."""
         return self.fits(tensors_in(inputs), (LENGTH,) if self.lengths_vary else ())
 
     def resized(self, batch_size: int | None = None, length: int | None = None) -> Inputs:
-        """Its inputs with samples and positions repeated or left out."""
+        """Return the workload's inputs at this batch size and length, by repeating or cutting them."""
         inputs = repeated_to(self.inputs, self.input_axes, batch_size) if batch_size else self.inputs
         return self.conformed(repeated_to(inputs, self.length_axes, length) if length else inputs)
 
     def conformed(self, inputs: Inputs) -> Inputs:
-        """Copies of the inputs' tensors on the device, with the types and layouts of its own."""
+        """Return copies of the inputs, with the devices, types and layouts of the workload's own."""
 
-        def like(own: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
+        def copy_like(own: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
             if given.shape == own.shape:
                 return torch.empty_like(own).copy_(given)
             return given.to(own.device, own.dtype, copy=True, memory_format=layout_of(own))
 
-        return with_tensors(inputs, map(like, tensors_in(self.inputs), tensors_in(inputs)))
+        return with_tensors(inputs, map(copy_like, tensors_in(self.inputs), tensors_in(inputs)))
 
     def inputs_of_round(self, round_: int) -> Inputs:
-        """What is timed in that round."""
+        """Return the inputs that are timed in that round."""
         return self.conformed(self.real_batches.batch(self.batch_size, round_)) if self.real_batches else self.inputs
 
     def one_sample(self) -> "Workload":
-        """For work that needs only shapes. Inputs that cannot be cut down to one sample are left whole."""
+        """Return the workload with its first sample alone, for work that needs only shapes.
+
+        Inputs that cannot be cut down to one sample are left whole.
+        """
         pairs = list(zip(tensors_in(self.inputs), self.input_axes, strict=True))
         if any(axis is None for _, axis in pairs):
             return self
@@ -152,20 +174,20 @@ class Workload:
 
     @property
     def module(self) -> torch.nn.Module | None:
-        """What PyTorch runs; None if an engine outside it does the work."""
+        """The module that PyTorch runs, or None if an engine outside PyTorch does the work."""
         return self.engine.module if self.engine else self.model
 
     def session(self) -> Session:
-        """For calling it on one batch after another. Make it inside `active()`."""
+        """Return a session, which calls the workload on one batch after another. Make it inside `active()`."""
         return self.engine.session() if self.engine else partial(bind_module, self.model)
 
     def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:
-        """The call that is timed, in a session of its own. Make it inside `active()`."""
+        """Return the call that is timed, in a session of its own. Make it inside `active()`."""
         return self.session()(self.inputs if inputs is None else inputs)
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Everything process-wide that this workload needs, for its turn only."""
+        """Set all the process-wide state that this workload needs, for the length of the block."""
         with torch.no_grad(), self.flags.applied(), on_device(self.device), self.source.scope():
             yield
 

@@ -1,4 +1,4 @@
-"""The first code that a worker runs: tie its life to the driver's, then do one call."""
+"""The first code that a worker runs. It ties the worker's life to the driver's, and then makes one call."""
 
 import errno
 import faulthandler
@@ -57,21 +57,23 @@ def serve(target: str, args: tuple[Any, ...], log: Path, messages: Connection, l
         outcome = Returned(pkgutil.resolve_name(target)(*args))
     except BaseException as error:
         _flush(traceback.format_exc())
-        outcome = Raised(_for_the_driver(error))
+        outcome = Raised(_error_for_driver(error))
     _flush("")
     messages.send(outcome)
 
 
 def _flush(text: str) -> None:
+    """Flush stdout, and then write the text to stderr and flush that too."""
     try:
         sys.stdout.flush()
         print(text, end="", file=sys.stderr, flush=True)
-    except OSError:  # a full disk must not cost the outcome
+    except OSError:
+        # The outcome must reach the driver even if the disk is full.
         pass
 
 
-def _for_the_driver(error: BaseException) -> UserError:
-    """The same error in a type that can be unpickled without importing torch or the user's code."""
+def _error_for_driver(error: BaseException) -> UserError:
+    """Return the same error in a type that can be unpickled without importing torch or the user's code."""
     if isinstance(error, UserError):
         kind = next(kind for kind in (Unsupported, WrongAnswers, UserError) if isinstance(error, kind))
         return kind(str(error))
@@ -84,9 +86,13 @@ def _for_the_driver(error: BaseException) -> UserError:
 
 
 def _die_with_driver(lifeline: Connection) -> None:
-    """The driver holds the lifeline's other end and never writes, so it stirs only when the driver dies."""
+    """Arrange for this process to end as soon as the driver does.
+
+    The driver holds the lifeline's other end and never writes to it, so it becomes readable only when the driver dies.
+    """
     if sys.platform != "win32":
-        os.setsid()  # Ctrl-C goes to the driver alone, which can then end this whole group
+        # In a session of its own the worker gets no Ctrl-C. The driver does, and can then end this whole group.
+        os.setsid()
     if sys.platform == "linux":
         import fcntl
 
@@ -97,9 +103,9 @@ def _die_with_driver(lifeline: Connection) -> None:
         if lifeline.poll():
             os._exit(1)
     else:
-        threading.Thread(target=_exit_after, args=(lifeline,), daemon=True).start()
+        threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
 
 
-def _exit_after(lifeline: Connection) -> None:
+def _exit_when_closed(lifeline: Connection) -> None:
     multiprocessing.connection.wait([lifeline])
     os._exit(1)

@@ -30,7 +30,7 @@ def fork_server(with_transformers: bool = False) -> Iterator[None]:
     forkserver.set_forkserver_preload(
         ["pipeline.worker.preload_hf" if with_transformers else "pipeline.worker.preload"]
     )
-    # An ignored signal is inherited, so Ctrl-C during its imports prints no traceback.
+    # An ignored signal is inherited, so Ctrl-C during the server's imports prints no traceback.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         # Workers are killed, not asked to leave, so the tracker tidies up after them, and need not say so.
@@ -42,7 +42,7 @@ def fork_server(with_transformers: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        # Left alone, it would first finish its imports, and then take a second to unload them.
+        # Left alone, the server would first finish its imports, and then take a second to unload them.
         with suppress(ProcessLookupError):
             os.kill(server._forkserver_pid, signal.SIGKILL)
         with suppress(OSError):
@@ -57,7 +57,10 @@ def call_in_worker(
     timeout_seconds: float | None = None,
     fresh: bool = False,
 ) -> Any:
-    """Call `module:function`. Raises its UserError, or Crash. `fresh` starts a new interpreter."""
+    """Call `module:function` in a worker process, and return its value.
+
+    Raises the call's UserError, or Crash. With `fresh`, the worker is a new interpreter and not a fork of the server.
+    """
     context: Any = multiprocessing.get_context("forkserver" if _CAN_FORK and not fresh else "spawn")
     messages, child_messages = context.Pipe(duplex=False)
     child_lifeline, lifeline = context.Pipe(duplex=False)
@@ -68,35 +71,42 @@ def call_in_worker(
         try:
             return _await_outcome(process, messages, on_message, timeout_seconds)
         finally:
-            _end(process)
+            _kill_worker(process)
 
 
 def _await_outcome(
     process: Any, messages: Any, on_message: Callable[[Any], None], timeout_seconds: float | None
 ) -> Any:
-    left, waiting = timeout_seconds, False
+    """Return the worker's value or raise its error, passing every earlier message to `on_message`.
+
+    Time in which the worker says that it waits for another job does not count towards the time-out.
+    """
+    seconds_left = timeout_seconds
+    is_waiting = False
     while True:
         start = time.monotonic()
-        if not wait([messages, process.sentinel], None if waiting or left is None else max(left, 0)):
+        timeout = None if is_waiting or seconds_left is None else max(seconds_left, 0)
+        if not wait([messages, process.sentinel], timeout):
             raise TimedOut(f"It was stopped after {timeout_seconds:g} s. If it needs longer, raise timeout_seconds.")
-        if left is not None and not waiting:
-            left -= time.monotonic() - start
+        if seconds_left is not None and not is_waiting:
+            seconds_left -= time.monotonic() - start
         try:
             message = messages.recv() if messages.poll() else None
         except (EOFError, OSError):
             message = None
         if message is None:
             process.join(timeout=5)
-            raise _death(process.exitcode)
+            raise _crash_for_exit_code(process.exitcode)
         if isinstance(message, Returned):
             return message.value
         if isinstance(message, Raised):
             raise message.error
-        waiting = isinstance(message, Step) and message.waiting
+        is_waiting = isinstance(message, Step) and message.waiting
         on_message(message)
 
 
-def _death(exit_code: int | None) -> Crash:
+def _crash_for_exit_code(exit_code: int | None) -> Crash:
+    """Return the error for a worker that ended without an outcome. A negative exit code stands for a signal."""
     if exit_code is None or exit_code >= 0:
         return Crash(f"Its process ended with exit code {exit_code} before it had a result.")
     name = signal.Signals(-exit_code).name
@@ -105,8 +115,8 @@ def _death(exit_code: int | None) -> Crash:
     return Crash(f"It died of {name} ({signal.strsignal(-exit_code)}).")
 
 
-def _end(process: Any) -> None:
-    """The worker, and whatever it started."""
+def _kill_worker(process: Any) -> None:
+    """Kill the worker and whatever it started, and wait until the worker has ended."""
     if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
