@@ -25,14 +25,15 @@ class Question:
     sweeps: Sequence[str]
     results: Sequence[Result]
     limits: Limits
-    stored: Decision | None  # several sweeps together have none
+    # This is the decision that was stored with the sweep. Several sweeps together have none.
+    stored: Decision | None
 
     @classmethod
     def of(cls, args: argparse.Namespace, reader: Reader, sweeps: Sequence[str]) -> "Question":
         """Read the sweeps, and return the question that the command line asks of them."""
         results = reader.sweeps(sweeps)
         try:
-            stored = reader.decision(sweeps[0]) if _is_one(sweeps) else None
+            stored = reader.decision(sweeps[0]) if _is_single_sweep(sweeps) else None
         except UserError:
             if not has_limits(args):
                 raise
@@ -40,9 +41,8 @@ class Question:
         if stored and not has_limits(args):
             limits = with_modifiers(stored.limits, args)
         else:
-            limits = with_own_load(
-                limits_of(args, (metric for result in results for metric in result.metrics)), results
-            )
+            metrics = (metric for result in results for metric in result.metrics)
+            limits = with_own_load(limits_of(args, metrics), results)
         check_objective(limits)
         return cls(reader, sweeps, results, limits, stored)
 
@@ -57,15 +57,15 @@ class Question:
 
     @property
     def export_command(self) -> ExportCommand:
-        """From a job to the command that exports it under this very decision."""
+        """A function that returns the command which exports a job under these same sweeps and limits."""
         usual = self.stored.limits if self.stored else with_own_load(Limits(), self.results)
         flags = [] if self.limits == usual else limit_words(self.limits)
         runs = [self.reader.runs[result.id] for result in self.results if result.id in self.reader.runs]
         # Without the flag, a run is judged in the newest sweep that reused it.
-        if not _is_one(self.sweeps) or any(newest_sweep_with(run) != self.sweeps[0] for run in runs):
+        if not _is_single_sweep(self.sweeps) or any(newest_sweep_with(run) != self.sweeps[0] for run in runs):
             flags += ["--sweep", ",".join(self.sweeps)]
         return export_commands(self.reader.store, self.reader.run_ids, flags)
 
 
-def _is_one(sweeps: Sequence[str]) -> bool:
+def _is_single_sweep(sweeps: Sequence[str]) -> bool:
     return len(sweeps) == 1 and sweeps[0] != ALL

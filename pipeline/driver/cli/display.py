@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class _Console(Console):
-    """Whatever it is given, only its own styles reach the terminal as escape codes."""
+    """A console that lets only its own styles reach the terminal as escape codes, whatever text it is given."""
 
     def render(self, *args: Any, **options: Any) -> Iterator[Segment]:
         for segment in super().render(*args, **options):
@@ -40,7 +40,10 @@ def warn(message: str) -> None:
 
 
 class Display:
-    """Draws only when told of a step. A thread that animated it would disturb the timing."""
+    """The progress of the work, as a bar on a terminal and as occasional lines elsewhere.
+
+    It draws only when it is told of a step, because a thread that animated it would disturb the timing.
+    """
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
@@ -48,14 +51,18 @@ class Display:
         self._logged_at = time.monotonic()
 
     def started(self, title: str) -> None:
-        self._title, self._logged_at = title, time.monotonic()
+        """Show that the work of this title has started."""
+        self._title = title
+        self._logged_at = time.monotonic()
         self.step(Step("starting"))
 
     def message(self, message: object) -> None:
+        """Show a worker's message if it is a step, and ignore any other."""
         if isinstance(message, Step):
             self.step(message)
 
     def step(self, step: Step) -> None:
+        """Show the step in the bar. Print it as a line if it is a wait, or now and then if there is no terminal."""
         text = f"{self._title}: {step.label}" if self._title else step.label
         if step.waiting or not err.is_terminal:
             if step.waiting or time.monotonic() - self._logged_at > LOG_EVERY_S:
@@ -83,6 +90,7 @@ class Display:
         )
 
     def ended(self, title: str, result: Result, folder: Path | None) -> None:
+        """Replace the bar by a line that says how the job ended and how long it took."""
         self.clear()
         if result.outcome == "done":
             words = f"{number(result.final.latency_ms.estimate)} ms per batch"
@@ -90,20 +98,19 @@ class Display:
                 words = f"p99 {number(p99)} ms at {number(result.figures['server.rate'])}/s"
             if result.was_too_busy:
                 words += ", but the machine was too busy for that to count"
+        elif result.outcome == "failed" and folder:
+            words = f"failed, see {relative(folder / 'job.log')}"
         else:
-            words = (
-                f"failed, see {relative(folder / 'job.log')}"
-                if result.outcome == "failed" and folder
-                else result.outcome
-            )
-        name, outcome = Text(title), f": {words} ({result.ended_at - result.started_at:.0f} s)"
+            words = result.outcome
+        name = Text(title)
+        outcome = f": {words} ({result.ended_at - result.started_at:.0f} s)"
         if err.is_terminal and result.outcome != "failed":
             name.truncate(max(err.width - len(outcome), 20), overflow="ellipsis")
         err.print(name + Text(outcome))
         self._title = ""
 
     def track(self, label: str, items: Sequence[T]) -> Iterator[T]:
-        """The items, with a bar for how many have been taken."""
+        """Yield the items, and show in a bar how many have been taken."""
         try:
             for done, item in enumerate(items):
                 self.step(Step(label, done, len(items)))
@@ -112,14 +119,17 @@ class Display:
             self.clear()
 
     def say(self, message: str) -> None:
+        """Remove the bar, and print the message to standard error."""
         self.clear()
         err.print(message)
 
     def warn(self, message: str) -> None:
+        """Remove the bar, and print a warning."""
         self.clear()
         warn(message)
 
     def clear(self) -> None:
+        """Remove the bar, if there is one."""
         if self._bar:
             self._bar.stop()
             self._bar = None

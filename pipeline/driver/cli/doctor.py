@@ -32,15 +32,18 @@ def main(arguments: list[str]) -> int:
     if args.json:
         print_json(found)
     else:
-        _print(found)
+        _print_checks(found)
     return exit_codes.DONE
 
 
-def _print(found: dict[str, Any]) -> None:
-    hardware, engines, noise = found["hardware"], found["engines"], found["noise"]
+def _print_checks(found: dict[str, Any]) -> None:
+    """Print the hardware, the usable runtimes, the noise and the smallest difference that can be resolved."""
+    hardware = found["hardware"]
+    engines = found["engines"]
+    noise = found["noise"]
     out.print(f"CPU: {hardware['cpu']}, {hardware['cpu_features']}, {hardware['threads']} threads")
-    gpu = [f"{key} {hardware[key]}" for key in ("driver", "cuda", "cudnn") if key in hardware]
-    out.print(f"GPU: {', '.join([hardware['gpu'], *gpu])}")
+    gpu_versions = [f"{key} {hardware[key]}" for key in ("driver", "cuda", "cudnn") if key in hardware]
+    out.print(f"GPU: {', '.join([hardware['gpu'], *gpu_versions])}")
     out.print(f"Memory: {hardware['memory_gb']} GB, {found['allocator']} allocator\n")
     runtimes = [
         {"runtime": name, "usable": "yes" if engine["usable"] else "no", "": engine["detail"]}
@@ -52,9 +55,11 @@ def _print(found: dict[str, Any]) -> None:
         f"{noise['latency_ms']:.3g} ms, and other work took {noise['others_cpu_share']:.0%} of the CPU. "
         f"A model against its own copy read {noise['twin_ratio']:.3f}×."
     )
-    enough = noise["resolution"] <= MeasureSettings.threshold
+    if noise["resolution"] <= MeasureSettings.threshold:
+        advice = "That is enough for the default threshold."
+    else:
+        advice = "Four times the measure.max_seconds halves it."
     out.print(
         f"Resolution: {noise['seconds']:g} s of paired rounds resolve a difference of {noise['resolution']:.1%} "
-        "on such calls. "
-        + ("That is enough for the default threshold." if enough else "Four times the measure.max_seconds halves it.")
+        f"on such calls. {advice}"
     )

@@ -1,8 +1,8 @@
-"""Part of the contract with users' scripts."""
+"""The exit codes, which are part of the contract with users' scripts."""
 
 DONE = 0
-FAILED = 1  # a job failed, or none could run
+FAILED = 1  # A job failed, or none could run.
 WRONG_USAGE = 2
-NOT_GOOD_ENOUGH = 3  # a regression, or nothing meets the limits
-TOO_NOISY = 4
-BY_SIGNAL = 128  # plus the signal's number, as shells report it
+NOT_GOOD_ENOUGH = 3  # The gate found a regression, or nothing meets the limits.
+TOO_NOISY = 4  # The gate could not tell whether there is a regression.
+BY_SIGNAL = 128  # The signal's number is added to this, as shells do.

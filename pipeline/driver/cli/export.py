@@ -24,7 +24,10 @@ from pipeline.export.manifest import Manifest
 
 
 def main(arguments: list[str]) -> int:
-    """Build the job's model again, write it, and register it if asked. Returns 3 if there is no winner to export."""
+    """Build the job's model again, write it, and register it if asked.
+
+    Return the exit code, which is 3 if there is no winner to export.
+    """
     args = _parse(arguments)
     with fork_server():
         reader = options.reader_for(args)
@@ -34,7 +37,8 @@ def main(arguments: list[str]) -> int:
             question = _question_about(result, args, reader)
         else:
             question = Question.of(args, reader, options.sweeps_of(args, reader))
-        decided, reader = question.decided(), question.reader
+        decided = question.decided()
+        reader = question.reader
         if result is None:
             result = result_named(args.run, decided, reader.run_ids) if args.run else _winner(question, decided)
         if result is None:
@@ -76,7 +80,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add_limit_flags(parser)
     args = parser.parse_args(arguments)
     check_limit_flags(args)
-    if args.run == "":  # as from a script's variable that was never set
+    # An empty name comes from a script's variable that was never set, and must not export the winner.
+    if args.run == "":
         raise UserError("The name of the job is empty. Give one, or leave it out to export the winner.")
     if args.register is not None and (not args.register.strip() or set(args.register) & set("/:")):
         raise UserError("--register needs a name without / or :, such as my-model.")
@@ -84,23 +89,28 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _check_done(result: Result) -> None:
+    """Raise UserError unless the job finished."""
     if result.outcome != "done":
         raise UserError(f"That job was {result.outcome}, so there is no measured model. Choose another run.")
 
 
 def _question_about(result: Result, args: argparse.Namespace, reader: Reader) -> Question:
-    """A run is judged among the sweeps that were given if it is one of theirs, and else in its own."""
+    """Return the question that judges this run: among the given sweeps if it is theirs, or else in its own sweep."""
     run = reader.runs[result.id]
     reader = replace(reader, store=replace(reader.store, experiment_id=run.info.experiment_id))
     sweeps = options.sweeps_of(args, reader) if args.sweep else []
-    for names in filter(None, (sweeps, [newest_sweep_with(run)])):
+    own_sweep = [newest_sweep_with(run)]
+    choices = [sweeps, own_sweep] if sweeps else [own_sweep]
+    for names in choices:
         question = Question.of(args, reader, names)
         if any(other.id == result.id for other in question.results):
             return question
-    return replace(question, results=[*question.results, result])  # it was deleted, or a later attempt replaced it
+    # The sweep no longer lists the run, because it was deleted or a later attempt replaced it.
+    return replace(question, results=[*question.results, result])
 
 
 def _winner(question: Question, decided: Decided) -> Result | None:
+    """Return the winner's result, or None if there is none. Raise UserError if several machines each have one."""
     winners = {on.machine: decided.result(on.winner.result_id) for on in decided.decision.machines if on.winner}
     if len(winners) > 1:
         choices = "".join(f"\n  on {name}: {question.export_command(result)}" for name, result in winners.items())
@@ -109,6 +119,7 @@ def _winner(question: Question, decided: Decided) -> Result | None:
 
 
 def _warn_of(job: Judgement, manifest: Manifest) -> None:
+    """Warn if the job is not fit to ship or was not timed, and of each limit of its export."""
     if not job.is_fit:
         against = [reason for reason in job.reasons if not isinstance(reason, reasons.Slower)]
         warn(f"{name_of(job)} is not fit to ship: {reasons_words(against)}.")

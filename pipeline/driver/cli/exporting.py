@@ -20,7 +20,8 @@ from pipeline.export.manifest import MANIFEST_FILE, Manifest, Promises
 
 def export_job(decided: Decided, result_id: str, run_id: str, folder: Path) -> Manifest:
     """Export one finished job of a decision into the folder, and return its manifest."""
-    result, display = decided.result(result_id), Display()
+    result = decided.result(result_id)
+    display = Display()
     timeout = result.settings["timeout_seconds"]
     call = partial(call_in_worker, log=Path(os.devnull), on_message=display.message, timeout_seconds=timeout)
     try:
@@ -31,7 +32,10 @@ def export_job(decided: Decided, result_id: str, run_id: str, folder: Path) -> M
 
 def print_export(job: Judgement, folder: Path, manifest: Manifest) -> None:
     """Print what the folder holds and needs, and how its check went."""
-    contents, promises, check = manifest.contents, manifest.promises, manifest.check
+    contents = manifest.contents
+    promises = manifest.promises
+    check = manifest.check
+    # The files of a folder are listed once, as the folder's name with its slash.
     top_level = dict.fromkeys("".join(name.partition("/")[:2]) for name in contents.files)
     as_measured = f" ({number(job.latency_ms.estimate)} ms as measured)" if job.latency_ms else ""
     out.print(f"Wrote {name_of(job)} to {relative(folder)}", soft_wrap=True)
@@ -51,7 +55,9 @@ def print_export(job: Judgement, folder: Path, manifest: Manifest) -> None:
 
 
 def _promises(decided: Decided, result_id: str, run_id: str) -> Promises:
-    result, limits = decided.result(result_id), decided.decision.limits
+    """Return what the export's manifest says of the job: its decision, settings, figures, races and machine."""
+    result = decided.result(result_id)
+    limits = decided.decision.limits
     job, on = decided.judgement_of(result_id)
     decision = job_json(job) | {
         # Of several runs of the winner, only one is marked to ship.

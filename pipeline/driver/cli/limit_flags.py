@@ -26,13 +26,13 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rate",
         metavar="R",
-        type=_rate,
+        type=_parse_rate,
         help="requests per second that arrive at random, or max; --max-latency-ms is then a request's 99th percentile",
     )
     parser.add_argument(
         "--max-drop",
         metavar="[NAME=]X",
-        type=_drop_limit,
+        type=_parse_drop_limit,
         action="append",
         default=[],
         help="against the unoptimised model: X points of accuracy (percent of your own metrics), or X of the metric "
@@ -71,7 +71,7 @@ def check_objective(limits: Limits) -> None:
 
 
 def has_limits(args: argparse.Namespace) -> bool:
-    """Return whether any limit was given. `--strict` and `--objective` are none: they go with whatever limits hold."""
+    """Return whether any limit was given. `--strict` and `--objective` do not count, as they only modify limits."""
     numbers = (args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, args.max_top1_drop)
     return any(number is not None for number in numbers) or bool(args.rate or args.max_drop)
 
@@ -82,7 +82,7 @@ def with_modifiers(limits: Limits, args: argparse.Namespace) -> Limits:
 
 
 def limit_words(limits: Limits) -> list[str]:
-    """Return flags that give these limits again. They always hold a limit, so that they replace stored ones."""
+    """Return the flags that give these limits. At least one of them is a limit, so that they replace stored ones."""
     values = {
         "--max-latency-ms": limits.max_latency_ms,
         "--percentile": limits.percentile,
@@ -90,30 +90,43 @@ def limit_words(limits: Limits) -> list[str]:
         "--min-throughput": limits.min_throughput,
         "--rate": limits.rate,
     }
-    words = [word for flag, value in values.items() if value is not None for word in (flag, _text(value))]
+    words = []
+    for flag, value in values.items():
+        if value is not None:
+            words += [flag, _flag_value(value)]
     for metric, limit in limits.max_drop.items():
-        words += ["--max-drop", _text(limit) if metric == HEADLINE else f"{metric}={_text(limit)}"]
-    words = words or ["--max-drop", _text(DEFAULT_DROP)]
+        words += ["--max-drop", _flag_value(limit) if metric == HEADLINE else f"{metric}={_flag_value(limit)}"]
+    if not words:
+        words = ["--max-drop", _flag_value(DEFAULT_DROP)]
     if limits.objective:
         words += ["--objective", limits.objective]
-    return [*words, "--strict"] if limits.strict else words
+    if limits.strict:
+        words.append("--strict")
+    return words
 
 
-def _text(value: float | str | None) -> str:
+def _flag_value(value: float | str | None) -> str:
+    """Return a limit as its flag takes it."""
     return "none" if value is None else str(value).removesuffix(".0")
 
 
-def _rate(text: str) -> Rate:
+def _parse_rate(text: str) -> Rate:
+    """Return the value of `--rate`, which is `max` or a number above 0."""
     if text == "max":
         return "max"
-    if not (rate := options.not_negative(text)):
+    rate = options.not_negative(text)
+    if rate == 0:
         raise argparse.ArgumentTypeError("0 is no rate. Give requests per second, such as 50.")
     return rate
 
 
-def _drop_limit(text: str) -> tuple[str, float | None]:
+def _parse_drop_limit(text: str) -> tuple[str, float | None]:
+    """Return the metric and the limit of a `--max-drop` value. Without a name, it is for the headline metric."""
     name, _, limit = text.rpartition("=")
-    return name.strip() or HEADLINE, None if limit.strip().lower() == "none" else options.not_negative(limit)
+    metric = name.strip() or HEADLINE
+    if limit.strip().lower() == "none":
+        return metric, None
+    return metric, options.not_negative(limit)
 
 
 def limits_of(args: argparse.Namespace, metrics: Iterable[Metric]) -> Limits:
@@ -124,8 +137,10 @@ def limits_of(args: argparse.Namespace, metrics: Iterable[Metric]) -> Limits:
     max_drop: dict[str, float | None] = {}
     metrics = list(metrics)
     for name, limit in drops:
-        if max_drop.setdefault(_metric_meant_by(name, metrics), limit) != limit:
-            raise UserError(f"The drop{'' if name == HEADLINE else f' of {name}'} has two limits. Give one.")
+        first_limit = max_drop.setdefault(_metric_meant_by(name, metrics), limit)
+        if first_limit != limit:
+            of_metric = "" if name == HEADLINE else f" of {name}"
+            raise UserError(f"The drop{of_metric} has two limits. Give one.")
     return Limits(
         max_latency_ms=args.max_latency_ms,
         percentile=None if args.rate else args.percentile,

@@ -18,15 +18,17 @@ COMMANDS = ("optimize", "ui", "report", "compare", "recommend", "export", "sync"
 
 def main(arguments: list[str]) -> int:
     """Run a command line and return its exit code. Errors that users can mend leave no traceback."""
-    received = [signal.SIGINT.value]
+    signals_received = [signal.SIGINT.value]
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        received.append(number)
+        signals_received.append(number)
         raise KeyboardInterrupt
 
-    for number in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+    # SIGINT needs a handler too, because a script's background job starts with it ignored.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
-    for stream in (sys.stdout, sys.stderr):  # an ASCII terminal must not cost the table
+    # A character that the terminal cannot encode must not keep a table from being printed.
+    for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     remember_arguments(arguments)
@@ -36,7 +38,7 @@ def main(arguments: list[str]) -> int:
         print(f"Error: {printable(redact(str(error)))}", file=sys.stderr)
         return exit_codes.FAILED if isinstance(error, Crash) else exit_codes.WRONG_USAGE
     except KeyboardInterrupt:
-        return exit_codes.BY_SIGNAL + received[-1]
+        return exit_codes.BY_SIGNAL + signals_received[-1]
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return exit_codes.FAILED
@@ -50,6 +52,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
+    """Run the command that the first argument names, or else a job or sweep, and return its exit code."""
     for text in (*arguments, str(Path.cwd())):
         if any("\ud800" <= char <= "\udfff" for char in text):
             raise UserError(f"{text} has bytes that are not UTF-8, which results cannot hold. Rename it.")

@@ -31,26 +31,37 @@ from pipeline.driver.tracking.reading import run_ids_of
 from pipeline.driver.tracking.store import open_store
 from pipeline.export.folder import check_output
 
+# If one run under load takes more than this share of --minutes, too little time is left to search.
+MAX_LOAD_RUN_SHARE = 0.7
+
 
 def main(arguments: list[str]) -> int:
-    """Returns 3 if nothing meets the limits, and 1 if nothing could be measured or exported."""
-    started, args, display = time.monotonic(), _parse(arguments), Display()
+    """Search, export the winner, and return the exit code.
+
+    It is 3 if nothing meets the limits, and 1 if nothing could be measured or some results could not be uploaded.
+    """
+    started = time.monotonic()
+    args = _parse(arguments)
+    display = Display()
     composer = Composer("config", args.config_dir.expanduser().absolute() if args.config_dir else None)
-    trials = TrialComposer(composer, args.overrides)
-    grid = trials.base
+    trial_composer = TrialComposer(composer, args.overrides)
+    grid = trial_composer.base
     if args.output:
         check_output(args.output.expanduser().absolute())
-    location, launcher = locate(grid.tracking.uri) if grid.tracking.enabled else None, Launcher(composer, grid)
+    location = locate(grid.tracking.uri) if grid.tracking.enabled else None
+    launcher = Launcher(composer, grid)
 
     with fork_server(grid.specs[0].settings.model.startswith("hf/")):
-        display.say(f"Searching for up to {args.minutes:g} minute{'s' * (args.minutes != 1)} ({grid.sweep})")
+        unit = "minute" if args.minutes == 1 else "minutes"
+        display.say(f"Searching for up to {args.minutes:g} {unit} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
-        writer, seconds = ResultWriter(store, display.warn), 60 * args.minutes
+        writer = ResultWriter(store, display.warn)
+        seconds = 60 * args.minutes
         search = Optimisation(
-            grid, launcher, writer, display, grid.sweep, composer=trials, seconds=seconds, started=started
+            grid, launcher, writer, display, grid.sweep, composer=trial_composer, seconds=seconds, started=started
         )
         try:
-            search.aim_at(_limits(args, search.prepare().metrics))
+            search.aim_at(_checked_limits(args, search.prepare().metrics))
             search.run()
         except DiskTrouble as error:
             raise Crash(
@@ -58,11 +69,11 @@ def main(arguments: list[str]) -> int:
             ) from None
         except KeyboardInterrupt:
             display.say("Interrupted. The same command with resume=true goes on.")
-            _tell(search, args, export=False)
+            _print_and_export(search, args, export=False)
             raise
         finally:
             display.clear()
-        _tell(search, args, export=True)
+        _print_and_export(search, args, export=True)
     decided = search.decided()
     if writer.pending_uploads or not decided.done:
         return exit_codes.FAILED
@@ -70,6 +81,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
+    """Return the parsed arguments. Raise UserError for flags that leave no search to run."""
     parser = options.command_parser("optimize", __doc__)
     parser.add_argument(
         "overrides", metavar="key=value", nargs="*", help="one value is fixed; a list is the set to choose from"
@@ -85,18 +97,21 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         raise UserError("--minutes must be above 0. Try --minutes 10.")
     if args.rate and args.max_latency_ms is None:
         raise UserError("--rate needs a limit for 99% of the requests. Add one, such as --max-latency-ms 100.")
-    if args.rate and (seconds := run_seconds(Limits(rate=args.rate))) > 0.7 * 60 * args.minutes:
-        raise UserError(
-            f"A valid run at --rate {args.rate} takes about {seconds:,.0f} s, which leaves no time to search. "
-            "Raise --minutes, or use --rate max."
-        )
     if args.rate:
+        seconds = run_seconds(Limits(rate=args.rate))
+        if seconds > MAX_LOAD_RUN_SHARE * 60 * args.minutes:
+            raise UserError(
+                f"A valid run at --rate {args.rate} takes about {seconds:,.0f} s, which leaves no time to search. "
+                "Raise --minutes, or use --rate max."
+            )
         Server().check_dependencies()
     return args
 
 
-def _limits(args: argparse.Namespace, metrics: list[Metric]) -> Limits:
-    limits, names = limits_of(args, metrics), [metric.name for metric in metrics]
+def _checked_limits(args: argparse.Namespace, metrics: list[Metric]) -> Limits:
+    """Return the limits that the flags give. Raise UserError if one is for a metric that the task does not have."""
+    limits = limits_of(args, metrics)
+    names = [metric.name for metric in metrics]
     for name in limits.max_drop.keys() - {HEADLINE, *names}:
         fix = f"Choose from {', '.join(names)}." if names else "Set data.eval."
         raise UserError(f"--max-drop limits {name}, which this model and its data do not have. {fix}")
@@ -106,14 +121,15 @@ def _limits(args: argparse.Namespace, metrics: list[Metric]) -> Limits:
     return limits
 
 
-def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
-    """The answer is told even if its export then fails."""
+def _print_and_export(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
+    """Print the search's answer, and export the winner if `export`. The answer is printed even if the export fails."""
     if not search.results:
         return
-    decided, store = search.decided(), search.writer.store
+    decided = search.decided()
+    store = search.writer.store
     winner = next((on.winner for on in decided.decision.machines), None)
-    stored = run_ids_of(store, search.id) if store and not search.writer.pending_uploads else {}
-    run_ids = {result.id: result.id for result in search.results} | stored
+    stored_run_ids = run_ids_of(store, search.id) if store and not search.writer.pending_uploads else {}
+    run_ids = {result.id: result.id for result in search.results} | stored_run_ids
     exported: dict[str, Any] | None = None
     if not args.json:
         out.print()
@@ -122,7 +138,8 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
         if winner and export:
             run_id = run_ids[winner.result_id]
             folder = (args.output or Path("exports", run_id)).expanduser().absolute()
-            if not args.output and folder.exists():  # a resumed search has come to the same answer
+            # The folder exists if a resumed search has come to the same answer.
+            if not args.output and folder.exists():
                 folder = folder.with_name(f"{folder.name}-{search.id}")
             manifest = export_job(decided, winner.result_id, run_id, folder)
             exported = {"folder": str(folder), "manifest": manifest.plain()}
@@ -132,18 +149,19 @@ def _tell(search: Optimisation, args: argparse.Namespace, export: bool) -> None:
                 out.print()
                 print_export(winner, folder, manifest)
         elif winner and store and not args.json:
-            command = export_commands(store, stored)(decided.result(winner.result_id))
+            command = export_commands(store, stored_run_ids)(decided.result(winner.result_id))
             out.print(f"To ship it as it is: {command}", soft_wrap=True)
     except UserError as error:
         raise Crash(f"The best configuration cannot be exported. {error}") from None
     finally:
         if args.json:
-            options.print_json(_json(search, decided, run_ids) | {"export": exported})
+            options.print_json(_search_json(search, decided, run_ids) | {"export": exported})
         else:
             say_where(search)
 
 
-def _json(search: Optimisation, decided: Decided, run_ids: dict[str, str]) -> dict[str, Any]:
+def _search_json(search: Optimisation, decided: Decided, run_ids: dict[str, str]) -> dict[str, Any]:
+    """Return the decision as plain values, with the search's trials and the seconds that it took."""
     trials = [
         {
             "name": result.name,

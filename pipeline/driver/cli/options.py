@@ -16,14 +16,14 @@ from pipeline.driver.tracking.store import Store, open_store
 
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
-    """A parser for one command, which takes no abbreviated flags."""
+    """Return a parser for one command, which takes no abbreviated flags."""
     return discreet(argparse.ArgumentParser(f"python -m pipeline {name}", description=description, allow_abbrev=False))
 
 
 def discreet(parser: Any) -> argparse.ArgumentParser:
-    """The parser, with credentials hidden in the arguments that its errors repeat."""
-    complain = parser.error
-    parser.error = lambda message: complain(printable(redact(message)))
+    """Return the parser, changed so that its errors hide the credentials in the arguments that they repeat."""
+    original_error = parser.error
+    parser.error = lambda message: original_error(printable(redact(message)))
     return parser
 
 
@@ -41,7 +41,7 @@ def add_store_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def existing_store(args: argparse.Namespace) -> Store:
-    """The store that the flags name. Nothing is created."""
+    """Return the store that the flags name, without creating anything."""
     return open_store(locate(args.tracking_uri), args.experiment, create=False)
 
 
@@ -60,19 +60,20 @@ def add_reading_flags(parser: argparse.ArgumentParser, *, sweep: bool = True) ->
 
 
 def reader_for(args: argparse.Namespace) -> Reader:
-    """A reader of the store that the flags name, which warns of runs that it must leave out."""
+    """Return a reader of the store that the flags name, which warns of runs that it must leave out."""
     return Reader(existing_store(args), warn, partial(Display().track, "reading runs"))
 
 
 def sweeps_of(args: argparse.Namespace, reader: Reader) -> list[str]:
-    """The ids that `--sweep` means; the latest sweep's if it was not given."""
+    """Return the ids of the sweeps that `--sweep` names, or that of the latest sweep if it was not given."""
     return [reader.sweep_id(name) for name in args.sweep or [LATEST]]
 
 
 def not_negative(text: str) -> float:
-    """For argparse: a finite number of 0 or more."""
+    """Return the text as a finite number of 0 or more, or raise the error that argparse expects of a type."""
     try:
-        if 0 <= (value := float(text)) < math.inf:
+        value = float(text)
+        if 0 <= value < math.inf:
             return value
     except ValueError:
         pass

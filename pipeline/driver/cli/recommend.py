@@ -30,18 +30,18 @@ LONG_RACE_SECONDS = 15
 
 
 def main(arguments: list[str]) -> int:
-    """Print the decision on each machine. Returns 3 if nothing is to be shipped on any."""
+    """Print the decision on each machine, and return the exit code, which is 3 if no machine has a winner."""
     args = _parse(arguments)
     with fork_server() if args.confirm else nullcontext():
         reader = options.reader_for(args)
         question = Question.of(args, reader, options.sweeps_of(args, reader))
-        races = _confirm(question) if args.confirm else []
-    _store(question, races)
+        races = _race_best_jobs(question) if args.confirm else []
+    _store_races(question, races)
     decided = question.decided(races)
     if args.json:
         options.print_json(decision_json(decided, question.sweeps, reader.run_ids))
     else:
-        _print(question, decided)
+        _print_decision(question, decided)
     return exit_codes.DONE if any(on.winner for on in decided.decision.machines) else exit_codes.NOT_GOOD_ENOUGH
 
 
@@ -55,7 +55,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
-def _print(question: Question, decided: Decided) -> None:
+def _print_decision(question: Question, decided: Decided) -> None:
+    """Print each machine's advice with the command that exports its winner, and what the figures leave out."""
     limits = decided.decision.limits
     for on in decided.decision.machines:
         out.print(f"On {on.machine}, by {limits.ranks_by}, with {' '.join(limit_words(limits))}", style="bold")
@@ -69,11 +70,12 @@ def _print(question: Question, decided: Decided) -> None:
         out.print(f"No job of sweep {sweeps} measured anything. Choose another, as with --sweep previous.")
 
 
-def _confirm(question: Question) -> list[Race]:
-    """Race the best jobs of each machine that this one is like, and return the races."""
+def _race_best_jobs(question: Question) -> list[Race]:
+    """Race the best jobs of each machine, where they can be timed again on this one, and return the races."""
     if question.limits.rate:
         raise UserError("--confirm races single calls, which tests no rate. Drop it, and sweep 'repeat=range(3)'.")
-    display, races = Display(), []
+    display = Display()
+    races: list[Race] = []
     for machine in configurations_by_machine(question.results):
         try:
             races += _races_on(machine, question, display)
@@ -83,6 +85,7 @@ def _confirm(question: Question) -> list[Race]:
 
 
 def _races_on(machine: str, question: Question, display: Display) -> list[Race]:
+    """Run and return the races that confirm one machine's best jobs. Return none if no race gave any timing."""
     percentile = question.limits.percentile
     calls = calls_needed(percentile) if percentile else 0
     races: list[Race] = []
@@ -91,11 +94,11 @@ def _races_on(machine: str, question: Question, display: Display) -> list[Race]:
         return configurations_by_machine(question.results, [*question.reader.races, *races])[machine]
 
     try:
-        for entrants in confirming_races(configurations, question.limits):
-            seconds = calls * sum(entrant.rough_latency_ms() for entrant in entrants) / 1000
+        for to_race in confirming_races(configurations, question.limits):
+            seconds = calls * sum(configuration.rough_latency_ms() for configuration in to_race) / 1000
             duration = f", for at least {seconds:.0f} s" if seconds > LONG_RACE_SECONDS else ""
-            display.say(f"Timing {len(entrants)} {'job' if len(entrants) == 1 else 'jobs'} again{duration}")
-            plan = RacePlan(results=[entrant.result for entrant in entrants], min_calls=calls, confirms=True)
+            display.say(f"Timing {len(to_race)} {'job' if len(to_race) == 1 else 'jobs'} again{duration}")
+            plan = RacePlan(results=[configuration.result for configuration in to_race], min_calls=calls, confirms=True)
             races.append(run_race(plan, display.step))
         if races and not any(race.timings for race in races):
             raise UserError(str(races[0].entrants[0].reason))
@@ -104,14 +107,14 @@ def _races_on(machine: str, question: Question, display: Display) -> list[Race]:
     return races if any(race.timings for race in races) else []
 
 
-def _store(question: Question, races: Sequence[Race]) -> None:
-    """Store the races, and decide their entrants' sweeps again, each by its own limits and in its folder too."""
+def _store_races(question: Question, races: Sequence[Race]) -> None:
+    """Store the races, and decide the raced jobs' sweeps again, each by its own limits and in its folder too."""
     reader = question.reader
-    entrants = [reader.runs[entrant.result_id] for race in races for entrant in race.entrants]
+    raced_runs = [reader.runs[entrant.result_id] for race in races for entrant in race.entrants]
     try:
         for race in races:
             log_race(reader.store, race, reader.runs)
-        for sweep in dict.fromkeys(map(newest_sweep_with, entrants)):
+        for sweep in dict.fromkeys(map(newest_sweep_with, raced_runs)):
             folder = _folder_of(sweep, question.results)
             if folder:
                 for race in races:

@@ -35,9 +35,9 @@ def main(arguments: list[str]) -> int:
         rows = [{"run_id": run_ids[result.id]} | row_of(result) for result in decided.results]
         print_json({"sweeps": sweeps, "conclusion": sentences, "files": list(map(str, files)), "results": rows})
         return exit_codes.DONE
-    for machine, said in sentences.items():
+    for machine, lines in sentences.items():
         if machine:
             out.print(f"On {machine}", style="bold")
-        out.print("\n".join(said) + "\n")
+        out.print("\n".join(lines) + "\n")
     out.print("\n".join(f"Wrote {relative(file)}" for file in files), soft_wrap=True)
     return exit_codes.DONE

@@ -41,20 +41,21 @@ def main(arguments: list[str]) -> int:
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
     launcher = Launcher(composer, grid)
 
-    with fork_server(any(cell.settings.model.startswith("hf/") for cell in grid.specs)):
+    with fork_server(any(spec.settings.model.startswith("hf/") for spec in grid.specs)):
         # These bring SciPy and Jinja, which --help and a wrong setting must not wait for.
         from pipeline.driver.report.terminal import print_results
         from pipeline.driver.study.result_writer import DiskTrouble, ResultWriter
         from pipeline.driver.study.sweep import Sweep
 
-        jobs = len(grid.specs)
-        display.say(f"Starting {jobs} job{'s' if jobs > 1 else ''} ({grid.sweep})")
+        job_count = len(grid.specs)
+        display.say(f"Starting {job_count} job{'s' if job_count > 1 else ''} ({grid.sweep})")
         display.step(Step("opening the store"))
         try:
             store = open_store(location, grid.tracking.experiment, create=True) if location else None
         finally:
             display.clear()
-        sweep, trouble = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep), None
+        sweep = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep)
+        trouble = None
         try:
             sweep.run()
         except DiskTrouble as error:
@@ -79,7 +80,9 @@ def main(arguments: list[str]) -> int:
 
 
 def _exit_code(results: list[Result]) -> int:
-    outcomes, gates = {result.outcome for result in results}, {result.gate for result in results}
+    """Return the exit code for these results. A failed job counts before a regression, and that before noise."""
+    outcomes = {result.outcome for result in results}
+    gates = {result.gate for result in results}
     if "failed" in outcomes or "done" not in outcomes:
         return exit_codes.FAILED
     if "regression" in gates:
@@ -89,16 +92,18 @@ def _exit_code(results: list[Result]) -> int:
 
 def say_where(sweep: "Study", can_export: bool = False) -> None:
     """Print where the report is, and how to open the runs."""
-    folder, store = relative(sweep.launcher.folder), sweep.writer.store
-    lines = [f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}"]
+    folder = relative(sweep.launcher.folder)
+    store = sweep.writer.store
+    lines = []
     flags = store_words(store) if store else []
     if store and can_export and not sweep.writer.pending_uploads:
-        lines.insert(0, f"To export it: {command_line('export', *flags)}")
+        lines.append(f"To export it: {command_line('export', *flags)}")
     if store and len(sweep.results) > 1 and not sweep.decided().decision.search and not sweep.writer.pending_uploads:
-        lines.insert(-1, f"To see why the others lost, or set limits: {command_line('recommend', *flags)}")
-    if behind := len(sweep.writer.pending_uploads):
+        lines.append(f"To see why the others lost, or set limits: {command_line('recommend', *flags)}")
+    lines.append(f"Report: {relative(sweep.report)}" if sweep.report else f"Results: {folder}")
+    if missing := len(sweep.writer.pending_uploads):
         lines.append(
-            f"The store lacks {behind} of the results. Once it works, run: {command_line('sync', folder, *flags)}"
+            f"The store lacks {missing} of the results. Once it works, run: {command_line('sync', folder, *flags)}"
         )
     elif store and store.location.is_server:
         lines.append(f"Open in MLflow: {runs_link(str(store.location), store.experiment_id)}")

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def main(arguments: list[str]) -> int:
-    """Upload what the store lacks. Returns 1 if a file could not be read."""
+    """Upload what the store lacks, and return the exit code, which is 1 if a file could not be read."""
     parser = command_parser("sync", __doc__)
     parser.add_argument("paths", metavar="PATH", nargs="+", type=Path, help="a result.json, or any folder above some")
     add_uri_flag(parser)
@@ -34,13 +34,16 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args(arguments)
     files = list(dict.fromkeys(file for path in args.paths for file in _results_under(path.expanduser())))
-    location, display = locate(args.tracking_uri), Display()
+    location = locate(args.tracking_uri)
+    display = Display()
     store_of = cache(lambda experiment: open_store(location, experiment, create=True))
     counts: Counter[str] = Counter()
-    sweeps: dict[tuple[str, str], bool] = {}  # whether each may have something new
+    # For each experiment and sweep, this tells whether it may have something new.
+    sweeps: dict[tuple[str, str], bool] = {}
     unreadable: list[str] = []
 
-    def readable(files: Iterable[Path], read: Callable[[Path], T]) -> list[T]:
+    def read_all(files: Iterable[Path], read: Callable[[Path], T]) -> list[T]:
+        """Return what the files hold. Warn of each that cannot be read, and add it to `unreadable`."""
         found = []
         for file in dict.fromkeys(files):
             try:
@@ -50,10 +53,10 @@ def main(arguments: list[str]) -> int:
                 unreadable.append(str(file))
         return found
 
-    races = readable((file for path in args.paths for file in path.expanduser().rglob(RACE_FILES)), read_race)
-    decisions = readable(_decisions_for(files, args.paths), read_decision)
+    races = read_all((file for path in args.paths for file in path.expanduser().rglob(RACE_FILES)), read_race)
+    decisions = read_all(_decisions_for(files, args.paths), read_decision)
     decided_ids = [(decision.sweep, decision.result_ids) for decision in decisions]
-    entrants = {entrant.result_id for race in races for entrant in race.entrants}
+    raced_ids = {entrant.result_id for race in races for entrant in race.entrants}
     with one_uploader(location, display.say), ExitStack() as stack:
         stack.callback(display.clear)
         for done, file in enumerate(files):
@@ -67,14 +70,14 @@ def main(arguments: list[str]) -> int:
             experiment = args.experiment or result.experiment
             is_new = upload(store_of(experiment), result, file.parent, mend=True)
             counts["uploaded" if is_new else "already_there"] += 1
-            reusers = {sweep for sweep, ids in decided_ids if sweep and result.id in ids} - {result.sweep}
-            for sweep in reusers:
+            reusing_sweeps = {sweep for sweep, ids in decided_ids if sweep and result.id in ids} - {result.sweep}
+            for sweep in reusing_sweeps:
                 mark_reused(store_of(experiment), result, sweep)
-            for sweep in (result.sweep, *reusers):
-                sweeps[experiment, sweep] = is_new or result.id in entrants or sweeps.get((experiment, sweep), False)
+            for sweep in (result.sweep, *reusing_sweeps):
+                sweeps[experiment, sweep] = is_new or result.id in raced_ids or sweeps.get((experiment, sweep), False)
         for (experiment, sweep), has_news in sweeps.items():
-            own = [decision for decision in decisions if decision.sweep == sweep]
-            _sum_up(store_of(experiment), sweep, has_news, races, own, display)
+            own_decisions = [decision for decision in decisions if decision.sweep == sweep]
+            _sum_up(store_of(experiment), sweep, has_news, races, own_decisions, display)
     if args.json:
         print_json({"uploaded": counts["uploaded"], "already_there": counts["already_there"], "unreadable": unreadable})
     else:
@@ -87,12 +90,18 @@ def main(arguments: list[str]) -> int:
 
 
 def _results_under(path: Path) -> Iterator[Path]:
+    """Return the resolved result files at or below the path. Raise UserError if there are none."""
     if not path.exists():
         raise UserError(f"There is no {path}. Give a sweep's folder, such as multirun.")
-    walked = (Path(folder, name) for folder, _, names in os.walk(path) for name in names if name.lower() == RESULT_FILE)
-    if not (files := [path] if path.is_file() else sorted(walked)):
+    files = []
+    if path.is_file():
+        files.append(path)
+    else:
+        for folder, _, names in os.walk(path):
+            files += [Path(folder, name) for name in names if name.lower() == RESULT_FILE]
+    if not files:
         raise UserError(f"{path} holds no {RESULT_FILE}. Give a sweep's folder, such as multirun.")
-    return (file.resolve() for file in files)
+    return (file.resolve() for file in sorted(files))
 
 
 def _decisions_for(results: Sequence[Path], paths: Sequence[Path]) -> list[Path]:
@@ -105,6 +114,7 @@ def _decisions_for(results: Sequence[Path], paths: Sequence[Path]) -> list[Path]
 def _sum_up(
     store: Store, sweep: str, has_news: bool, races: Sequence[Race], decisions: Sequence[Decision], display: Display
 ) -> None:
+    """Write the sweep's summary again if the sweep has something new, or the store lacks its summary or decision."""
     try:
         summary = {"kind": "summary", "sweep": sweep, ADJUSTED_TAG: "true"}
         is_summed_up = store.search(summary, also="attributes.status = 'FINISHED'")
@@ -115,6 +125,7 @@ def _sum_up(
 
 
 def _has_its_decision(store: Store, sweep: str, display: Display) -> bool:
+    """Return whether the store holds a readable decision for the sweep."""
     try:
         return Reader(store, display.warn).decision(sweep) is not None
     except UserError:

@@ -28,16 +28,17 @@ LEFT_OUT = (
 LEFT_OUT_UNDER_LOAD = (
     "A request's latency includes its wait, batching and copies. It leaves out preprocessing and the network."
 )
+# The terminal shows at most this many of the jobs that lost. The JSON lists them all.
 MAX_LOSERS_SHOWN = 20
 
 
 def left_out(limits: Limits) -> str:
-    """Return what the figures do not cover."""
+    """Return the sentences that say what the figures do not cover."""
     return LEFT_OUT_UNDER_LOAD if limits.rate else LEFT_OUT
 
 
 def decision_json(decided: Decided, sweeps: Sequence[str], run_ids: Mapping[str, str]) -> dict[str, Any]:
-    """Return what `recommend --json` prints. `run_ids` goes by result id."""
+    """Return what `recommend --json` prints. `run_ids` maps each result's id to that of its MLflow run."""
     limits = decided.decision.limits
     return {
         "sweeps": list(sweeps),
@@ -55,7 +56,11 @@ def limits_json(limits: Limits) -> dict[str, Any]:
 
 
 def _machine_json(decided: Decided, on: MachineDecision, run_ids: Mapping[str, str]) -> dict[str, Any]:
-    limits, best, ties, others = decided.decision.limits, None, [], []
+    """Return one machine's answer, winner, ties and other jobs as plain values."""
+    limits = decided.decision.limits
+    best = None
+    ties = []
+    others = []
     for row in decided.rows(on):
         described = job_json(row.job) | {"run_id": run_ids[row.result.id]}
         if row.job.status == "ship":
@@ -91,7 +96,8 @@ def job_json(job: Judgement) -> dict[str, Any]:
         "speedup": job.speedup,
         "peak_memory_mb": job.peak_memory_mb,
     }
-    for name, score in (("top1", scores.get("top1")), ("quality", next(iter(job.loss.headline), None))):
+    headline = next(iter(job.loss.headline), None)
+    for name, score in (("top1", scores.get("top1")), ("quality", headline)):
         if score and not score.kind.is_own:
             figures |= {name: Interval(score.after, score.after, score.after), f"{name}_drop": score.drop}
     described = {
@@ -119,12 +125,16 @@ def print_answer(console: Console, on: MachineDecision, limits: Limits) -> None:
 
 def print_advice(console: Console, decided: Decided, on: MachineDecision) -> None:
     """Print the answer with its doubts and intervals, and why each other job lost."""
-    limits, winner = decided.decision.limits, on.winner
+    limits = decided.decision.limits
+    winner = on.winner
     print_answer(console, on, limits)
     if winner and winner.throughput and winner.latency_ms and not limits.rate:
-        figures = [f"{_words(winner.throughput)} samples/s", f"{_words(winner.latency_ms)} ms per batch"]
+        figures = [
+            f"{_interval_words(winner.throughput)} samples/s",
+            f"{_interval_words(winner.latency_ms)} ms per batch",
+        ]
         if winner.percentile_ms:
-            figures.append(f"p{limits.percentile:g} {_words(winner.percentile_ms)} ms")
+            figures.append(f"p{limits.percentile:g} {_interval_words(winner.percentile_ms)} ms")
         if winner.peak_memory_mb:
             figures.append(f"{number(winner.peak_memory_mb.estimate)} MB")
         console.print(f"\nWith 95% intervals: {', '.join(figures)}.")
@@ -144,8 +154,9 @@ def print_advice(console: Console, decided: Decided, on: MachineDecision) -> Non
 
 
 def _timing_marks(row: Row) -> str:
+    """Return those of the job's signs that say how it was timed."""
     return "".join(sign for sign in marks(row.job) if sign in (RACED, DISTURBED))
 
 
-def _words(figure: Interval) -> str:
+def _interval_words(figure: Interval) -> str:
     return f"{number(figure.estimate)} ({number(figure.low)}–{number(figure.high)})"

@@ -12,7 +12,10 @@ from pipeline.driver.report.load import load_words
 from pipeline.driver.report.names import without_defaults
 from pipeline.driver.report.sentences import amount_words, doubt_sentence, first_of, why_words
 
-RACED, UNFIT, DISTURBED = "*", "!", "?"
+# Tables put these signs after a job's name, and the legend explains them.
+RACED = "*"
+UNFIT = "!"
+DISTURBED = "?"
 _LEGEND = {
     RACED: "was timed again in a race, side by side with other jobs",
     UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",
@@ -26,8 +29,12 @@ def name_of(job: Judgement) -> str:
 
 
 def answer(on: MachineDecision, limits: Limits) -> str:
-    """Return what to ship, how much faster than what, at what loss and how surely; or else why nothing is named."""
-    if (winner := on.winner) is None:
+    """Return the answer in words: what to ship, with its speed, its loss and how sure its lead is.
+
+    If there is no winner, return why there is none.
+    """
+    winner = on.winner
+    if winner is None:
         return _no_answer(on)
     if winner.load:
         speed = load_words(winner, limits)
@@ -46,6 +53,7 @@ def doubts(on: MachineDecision) -> list[str]:
 
 
 def _no_answer(on: MachineDecision) -> str:
+    """Return why the machine has no winner: some jobs could not be timed, or none meets the limits."""
     unmeasured = [job.name for job in on.jobs if job.status == "unmeasured"]
     if unmeasured:
         return (
@@ -83,10 +91,13 @@ def loss_words(job: Judgement) -> str:
         return f"with no loss (the model is unchanged{score})"
     if loss.is_exact:
         return f"with no loss (its outputs match within rounding{score})"
-    return f"with {' and '.join(map(_drop_words, loss.headline))}" if loss.headline else "at an unknown loss"
+    if not loss.headline:
+        return "at an unknown loss"
+    return f"with {' and '.join(map(_drop_words, loss.headline))}"
 
 
 def _drop_words(score: Score) -> str:
+    """Return a score with its drop and the drop's interval, as part of a sentence."""
     size = f"a {'drop' if score.better else 'change'} of {amount_words(score, score.drop.estimate)}"
     if not score.kind.is_percent:
         return f"{score.kind.label} at {score.after:.4g} against {score.before:.4g}, {size} ({drop_span_words(score)})"
@@ -119,8 +130,9 @@ def certainty(on: MachineDecision) -> str:
 
 
 def lowest_latency(on: MachineDecision) -> list[str]:
-    """Return a sentence on what to ship for latency, if that is something else."""
-    if (job := on.named(on.lowest_latency)) is None:
+    """Return a sentence that names the job with the lowest latency, or none if the decision names no such job."""
+    job = on.named(on.lowest_latency)
+    if job is None:
         return []
     return [f"Lowest latency: {name_of(job)}, at {pace_words(job)}, {loss_words(job)}."]
 
@@ -132,22 +144,25 @@ def marks(job: Judgement) -> str:
 
 
 def legend(used_marks: str) -> list[str]:
-    """Return a line for each of these signs."""
+    """Return a line that explains each of the signs in `used_marks`."""
     return [f"{mark} {meaning}." for mark, meaning in _LEGEND.items() if mark in used_marks]
 
 
 def race_words(races: Sequence[Race], jobs: Sequence[Judgement]) -> list[str]:
-    """Return who ran in each race of these jobs, and who could not. Its times are part of their adjusted ones."""
-    names = {id_: name_of(job) for job in jobs for id_ in job.result_ids}
-    said = []
+    """Return sentences on which jobs ran in each race that involves these jobs, and which could not.
+
+    They give no times, because a race's times are already part of the jobs' adjusted times.
+    """
+    names = {result_id: name_of(job) for job in jobs for result_id in job.result_ids}
+    sentences = []
     for race in races:
         if not any(entrant.result_id in names for entrant in race.entrants):
             continue
         named = [(names.get(entrant.result_id, without_defaults(entrant.name)), entrant) for entrant in race.entrants]
         ran = "; ".join(name for name, entrant in named if entrant.timing)
         if race.was_too_busy:
-            said.append(f"The machine was too busy for a race of {ran}.")
+            sentences.append(f"The machine was too busy for a race of {ran}.")
         elif ran:
-            said.append(f"Race of {race.rounds} rounds: {ran}.")
-        said += [f"Not raced: {name}. {entrant.reason}" for name, entrant in named if entrant.reason]
-    return said
+            sentences.append(f"Race of {race.rounds} rounds: {ran}.")
+        sentences += [f"Not raced: {name}. {entrant.reason}" for name, entrant in named if entrant.reason]
+    return sentences

@@ -25,7 +25,7 @@ from pipeline.driver.report.load import headroom_words, streams_words
 from pipeline.driver.report.names import shared_settings
 from pipeline.driver.report.sentences import amount_words, why_words
 
-# From a job to the command that exports it.
+# Such a function returns the command line that exports a job.
 ExportCommand = Callable[[Result], str]
 
 
@@ -40,11 +40,12 @@ class Tile:
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
-    """Without tiles there is nothing to ship, and the headline says why."""
+    """The answer for one machine. If it has no tiles, there is nothing to ship, and the headline says why."""
 
     machine: str
     headline: str
-    settings: Sequence[str] = ()  # those that its name leaves out
+    # These are the winner's settings that its name leaves out.
+    settings: Sequence[str] = ()
     tiles: Sequence[Tile] = ()
     certainty: str = ""
     doubts: Sequence[str] = ()
@@ -56,22 +57,24 @@ class Card:
 
 def card_of(decided: Decided, on: MachineDecision, export_command: ExportCommand) -> Card:
     """Return the answer that the terminal prints, laid out to be seen at a glance."""
-    limits, winner = decided.decision.limits, on.winner
+    limits = decided.decision.limits
+    winner = on.winner
     left_out = [f"{name_of(job)}: {why_words(job)}." for job in on.jobs if job.status in ("rejected", "unmeasured")]
     if winner is None:
         return Card(machine=on.machine, headline=answer(on, limits), doubts=doubts(on), left_out=left_out)
-    result, sure = decided.result(winner.result_id), certainty(on)
+    result = decided.result(winner.result_id)
+    how_sure = certainty(on)
     settings = shared_settings([replace(result, name=winner.name)])
     if "threads=" not in winner.name and result.settings["threads"]:
         settings.append(f"threads={result.settings['threads']}")
-    speed = _load_tiles(winner, limits) if winner.load else _speed_tiles(winner, on, limits)
+    speed_tiles = _load_tiles(winner, limits) if winner.load else _speed_tiles(winner, on, limits)
     ties = [name_of(job) for job in on.jobs if job.status == "tie"]
     return Card(
         machine=on.machine,
         headline=f"Ship {name_of(winner)}",
         settings=[word for word in settings if key_named(word.partition("=")[0]).affects is not Affects.LOAD],
-        tiles=[speed[0], _loss_tile(winner), *speed[1:]],
-        certainty=f"{sure[0].upper()}{sure[1:]}.",
+        tiles=[speed_tiles[0], _loss_tile(winner), *speed_tiles[1:]],
+        certainty=f"{how_sure[0].upper()}{how_sure[1:]}.",
         doubts=doubts(on),
         command=export_command(result),
         notes=[*result.notes, *lowest_latency(on)],
@@ -81,11 +84,12 @@ def card_of(decided: Decided, on: MachineDecision, export_command: ExportCommand
 
 
 def span_words(figure: Interval) -> str:
-    """Return an interval's two ends."""
+    """Return an interval's two ends, joined by a dash."""
     return f"{number(figure.low)}–{number(figure.high)}"
 
 
 def _speed_tiles(winner: Judgement, on: MachineDecision, limits: Limits) -> list[Tile]:
+    """Return the tiles of the winner's speed-up, throughput and latency."""
     if on.gain:
         ratio, _, span = ratio_words(on.gain.ratio).partition(" ")
         speedup = Tile("Speed-up", ratio, f"{span} {gain_words(on, limits)}")
@@ -93,7 +97,8 @@ def _speed_tiles(winner: Judgement, on: MachineDecision, limits: Limits) -> list
         speedup = Tile("Speed-up", "none", "this is the unoptimised model")
     else:
         speedup = Tile("Speed-up", "unknown", "it was timed without the unoptimised model")
-    throughput, latency = winner.throughput, winner.latency_ms
+    throughput = winner.throughput
+    latency = winner.latency_ms
     assert throughput and latency
     return [
         speedup,
@@ -103,20 +108,23 @@ def _speed_tiles(winner: Judgement, on: MachineDecision, limits: Limits) -> list
 
 
 def _load_tiles(winner: Judgement, limits: Limits) -> list[Tile]:
-    load, limit_ms = winner.load, limits.max_latency_ms
+    """Return the tiles of a winner under load: its p99 latency, its highest rate and its largest batch."""
+    load = winner.load
+    limit_ms = limits.max_latency_ms
     assert load and load.run and load.highest_rate
     limit = f"; the limit is {limit_ms:g} ms" if limit_ms else ""
     headroom = f", {headroom_words(load, limits)}" if load.headroom else ""
-    most = f"{'≥ ' if load.never_missed else ''}{number(load.highest_rate.estimate)}/s"
+    highest_rate = f"{'≥ ' if load.never_missed else ''}{number(load.highest_rate.estimate)}/s"
     at_rate = f"at {number(load.run.rate)} requests/s{limit}"
     return [
         Tile("99% finish within", f"{number(load.run.latency_p99_ms)} ms", at_rate),
-        Tile("Highest rate" if limit_ms else "Capacity", most, span_words(load.highest_rate) + headroom),
+        Tile("Highest rate" if limit_ms else "Capacity", highest_rate, span_words(load.highest_rate) + headroom),
         Tile("Largest batch", str(winner.batch_size), f"in {streams_words(winner.streams)}"),
     ]
 
 
 def _loss_tile(winner: Judgement) -> Tile:
+    """Return the tile of the winner's loss, which shows the headline score that lost most."""
     loss = winner.loss
     if loss.is_exact:
         why = "its outputs match within rounding" if loss.changes else "the model is unchanged"
@@ -125,7 +133,8 @@ def _loss_tile(winner: Judgement) -> Tile:
     if not loss.headline:
         return Tile("Loss", "unknown", "its accuracy was not measured")
     worst = max(loss.headline, key=lambda score: score.points_lost)
-    metric, size = worst.kind, amount_words(worst, worst.drop.estimate)
+    metric = worst.kind
+    size = amount_words(worst, worst.drop.estimate)
     values = f"from {metric.format(worst.before)}{metric.unit} to {metric.format(worst.after)}{metric.unit}"
     return Tile(
         f"Loss of {metric.label}",

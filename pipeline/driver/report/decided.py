@@ -13,7 +13,7 @@ from pipeline.driver.report.answer import answer
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.sentences import TOO_BUSY, why_words
 
-# The facts that a decision adds to a result.
+# A decision adds these facts to a result.
 DECISION_TAGS = ("machine", "raced", "decision", "decision.reason", "search.stage", "search.dropped")
 
 
@@ -28,16 +28,17 @@ class Row:
 
     @property
     def label(self) -> str:
+        """The job's name as tables and charts show it."""
         return brief(self.job.name)
 
     @property
     def is_measured(self) -> bool:
-        """Whether its times count. One repeat can have met a busy machine although its configuration was measured."""
+        """Whether the row's times count. One repeat can have met a busy machine although another was measured."""
         return "adjusted.latency_ms" in self.result.figures
 
     @property
     def speed(self) -> Interval | None:
-        """Samples per second; or, under load, the highest rate that holds the limit."""
+        """The samples per second or, under load, the highest rate that holds the limit."""
         if self.is_under_load:
             return self.job.load.highest_rate if self.job.load else None
         return self.job.throughput
@@ -45,21 +46,29 @@ class Row:
 
 @dataclass(frozen=True)
 class Decided:
-    """Its results have gained the decision's figures and tags, under the names in docs/reference.md."""
+    """A decision with its results and races.
+
+    The results have gained the decision's figures and tags, under the names in docs/reference.md.
+    """
 
     decision: Decision
     results: list[Result]
-    races: list[Race]  # oldest first
+    races: list[Race]  # The oldest comes first.
 
     @classmethod
     def of(cls, decision: Decision, results: Sequence[Result], races: Sequence[Race] = ()) -> "Decided":
         """Return the decision with these results, which must be those that it was made on."""
         machines = machine_names(results)
-        judged = {id_: (job, on) for on in decision.machines for job in on.jobs for id_ in job.result_ids}
+        judged: dict[str, tuple[Judgement, MachineDecision]] = {}
+        for on in decision.machines:
+            for job in on.jobs:
+                for result_id in job.result_ids:
+                    judged[result_id] = (job, on)
         tagged = []
         for result in results:
             if result.id in judged:
-                result = _with_judgement(result, *judged[result.id], decision)
+                job, on = judged[result.id]
+                result = _with_judgement(result, job, on, decision)
             else:
                 facts = {"machine": machines.get(result.id), "decision": "unmeasured", "decision.reason": result.reason}
                 result = _with_facts(result, facts)
@@ -72,28 +81,32 @@ class Decided:
 
     @property
     def done(self) -> list[Result]:
+        """The results of the jobs that finished."""
         return [result for result in self.results if result.outcome == "done"]
 
     @property
     def is_under_load(self) -> bool:
+        """Whether the jobs are judged at a rate of requests."""
         return bool(self.decision.limits.rate)
 
     @property
     def speed_heading(self) -> str:
-        """What the rows' `speed` is, for a column or an axis."""
+        """The heading of a column or an axis that shows the rows' `speed`."""
         if not self.is_under_load:
             return "samples/s"
         return "highest rate, /s" if self.decision.limits.max_latency_ms else "capacity, /s"
 
     def result(self, result_id: str) -> Result:
+        """Return the result that has this id."""
         return next(result for result in self.results if result.id == result_id)
 
     def rows(self, on: MachineDecision | None = None) -> list[Row]:
         """Return the configurations of one machine, or of all, in the decision's order."""
         by_id = {result.id: result for result in self.results}
+        machines = [on] if on else self.decision.machines
         return [
             Row(job, by_id[job.result_id], machine.machine, self.is_under_load)
-            for machine in ([on] if on else self.decision.machines)
+            for machine in machines
             for job in machine.jobs
         ]
 
@@ -107,7 +120,8 @@ def decision_figures(result: Result, job: Judgement) -> dict[str, float]:
     figures: dict[str, float] = {}
     if result.id == job.result_id or result.id not in job.too_busy_ids:
         for name, figure in (("latency_ms", job.latency_ms), ("throughput", job.throughput), ("speedup", job.speedup)):
-            figures |= figure.figures(f"adjusted.{name}") if figure else {}
+            if figure:
+                figures |= figure.figures(f"adjusted.{name}")
     if job.loss.is_resized and not result.settings["screening"]:
         for score in job.loss.scores.values():
             figures |= score.figures(is_headline=score in job.loss.headline[:1])
@@ -115,6 +129,7 @@ def decision_figures(result: Result, job: Judgement) -> dict[str, float]:
 
 
 def _with_judgement(result: Result, job: Judgement, on: MachineDecision, decision: Decision) -> Result:
+    """Return the result with the decision's tags and figures. Of several repeats, only one is marked to ship."""
     status: Status = job.status
     reason = answer(on, decision.limits) if status == "ship" else why_words(job)
     if result.id != job.result_id:
@@ -128,4 +143,5 @@ def _with_judgement(result: Result, job: Judgement, on: MachineDecision, decisio
 
 
 def _with_facts(result: Result, facts: dict[str, str | None]) -> Result:
+    """Return the result with these facts added, except those that are empty."""
     return replace(result, facts=result.facts | {name: value for name, value in facts.items() if value})

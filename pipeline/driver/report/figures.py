@@ -13,8 +13,13 @@ def speedup_words(speedup: Speedup | None) -> str:
 
 
 def ratio_words(ratio: Interval) -> str:
-    """Such as `1.25× (1.21–1.30)`."""
-    digits = 2 if ratio.high < 10 else 1 if ratio.high < 100 else 0
+    """Return a ratio with its interval, such as `1.25× (1.21–1.30)`. Larger ratios get fewer decimals."""
+    if ratio.high < 10:
+        digits = 2
+    elif ratio.high < 100:
+        digits = 1
+    else:
+        digits = 0
     return f"{ratio.estimate:.{digits}f}× ({ratio.low:.{digits}f}–{ratio.high:.{digits}f})"
 
 
@@ -24,9 +29,12 @@ def adjusted_rate(result: Result) -> float:
 
 
 def quality_metric(results: Sequence[Result]) -> Metric | None:
-    """The one metric of quality that a table has room for: a headline one, or else the user's first."""
+    """Return the one metric of quality that a table has room for, or None if nothing was scored.
+
+    It is a headline metric if there is one, and otherwise the first that was measured.
+    """
     measured = [metric for result in results for metric in result.metrics if metric.name in result.figures]
-    # One that is against labels goes before one that is against the original's answers.
+    # A metric that compares with labels goes before one that compares with the original model's answers.
     headline = sorted((metric for metric in measured if metric.is_headline), key=lambda metric: metric.is_relative)
     return next(iter(headline or measured), None)
 

@@ -29,7 +29,7 @@ def write_report(decided: Decided, title: str, folder: Path, export_command: Exp
 
 
 def row_of(result: Result) -> dict[str, str | float]:
-    """A result as one flat row, under MLflow's names."""
+    """Return a result as one flat row, under the names that it has in MLflow."""
     row: dict[str, str | float] = {"name": result.name, "machine": machine(result), "outcome": result.outcome}
     for part in (flat.metrics(result), flat.tags(result), flat.params(result)):
         row |= {key: value for key, value in part.items() if key not in row}

@@ -12,20 +12,20 @@ from pipeline.driver.analysis.scale import steady_throughput
 
 
 def settings(result: Result) -> dict[str, Any]:
-    """The settings without this machine's folders, or the options of stages that were not listed."""
+    """Return the job's settings, without its local folders and without the options of stages that it did not list."""
     kept = {key: value for key, value in result.settings.items() if key not in ("start_folder", "config_folder")}
-    used = kept.get("stages", [])
-    return kept | {"stage": {name: options for name, options in kept.get("stage", {}).items() if name in used}}
+    listed_stages = kept.get("stages", [])
+    return kept | {"stage": {name: options for name, options in kept.get("stage", {}).items() if name in listed_stages}}
 
 
 def params(result: Result) -> dict[str, str]:
-    """Settings, hardware and versions as text, by dotted name."""
+    """Return the job's settings, hardware and versions as text, by dotted name."""
     values = flatten(settings(result)) | flatten({"hardware": result.hardware, "version": result.versions})
     return {key: value if isinstance(value, str) else json.dumps(value) for key, value in values.items()}
 
 
 def metrics(result: Result) -> dict[str, float]:
-    """Every finite figure by its name in docs/reference.md. Empty unless the job is done."""
+    """Return every finite figure under its name in docs/reference.md. A job that is not done has none."""
     if result.outcome != "done":
         return {}
     result = _without_false_speedups(result)
@@ -42,8 +42,8 @@ def metrics(result: Result) -> dict[str, float]:
         "throughput_high": final.throughput.high,
         "rounds": len(final.turns_ms),
         "sparsity": result.stages[-1].sparsity,
-        **_speedup("speedup", result.speedup),
-        **_speedup("baseline.speedup", result.baseline_speedup),
+        **_speedup_figures("speedup", result.speedup),
+        **_speedup_figures("baseline.speedup", result.baseline_speedup),
         **result.figures,
     }
     for stage in result.stages:
@@ -53,30 +53,33 @@ def metrics(result: Result) -> dict[str, float]:
             f"{stage.name}.latency_per_sample_ms": timing.latency_per_sample_ms,
             f"{stage.name}.throughput": timing.throughput.estimate,
             f"{stage.name}.sparsity": stage.sparsity,
-            **_speedup(f"{stage.name}.step_speedup", stage.step_speedup),
+            **_speedup_figures(f"{stage.name}.step_speedup", stage.step_speedup),
         }
-    return {key: _tidy(value) for key, value in values.items() if value is not None and math.isfinite(value)}
+    return {key: _rounded(value) for key, value in values.items() if value is not None and math.isfinite(value)}
 
 
 def _without_false_speedups(result: Result) -> Result:
-    """A job that met too busy a machine shows no speed-up or verdict, not even that of an unchanged model."""
+    """Return the result without any speed-up if the machine was too busy, not even that of an unchanged model."""
     if not result.was_too_busy:
         return result
     stages = [replace(stage, step_speedup=None) for stage in result.stages]
     return replace(result, stages=stages, speedup=None, baseline_speedup=None)
 
 
-def _tidy(value: float) -> float:
-    """Counts stay exact. Seven digits are more than any measurement has, and read better in a table."""
+def _rounded(value: float) -> float:
+    """Return a whole number exactly, and any other with seven digits.
+
+    Seven digits are more than any measurement has, and read better in a table.
+    """
     return value if value == int(value) else float(f"{value:.7g}")
 
 
-def _speedup(name: str, speedup: Speedup | None) -> dict[str, float]:
+def _speedup_figures(name: str, speedup: Speedup | None) -> dict[str, float]:
     return speedup.figures(name) if speedup else {}
 
 
 def tags(result: Result) -> dict[str, str]:
-    """The job's identity, outcome, verdicts and facts."""
+    """Return the job's identity, outcome, verdicts and facts as tags."""
     result = _without_false_speedups(result)
     values = {
         "kind": "job",
@@ -90,7 +93,7 @@ def tags(result: Result) -> dict[str, str]:
         "baseline.verdict": result.baseline_speedup.verdict if result.baseline_speedup else None,
         "baseline.gate": result.gate,
         "disturbed": "true" if result.was_too_busy else None,
-        "findings": ",".join(finding.name for finding in result.findings) or _no_findings(result),
+        "findings": ",".join(finding.name for finding in result.findings) or _no_findings_tag(result),
     }
     for stage in result.stages:
         values[f"{stage.name}.clock"] = result.timings[stage.timing].clock
@@ -99,7 +102,7 @@ def tags(result: Result) -> dict[str, str]:
 
 
 def race_summary(race: Race) -> dict[str, Any]:
-    """A race for JSON: each entrant's latency and throughput, without the raw samples."""
+    """Return a race as plain values for JSON: each entrant's latency and throughput, without the raw samples."""
     entrants = []
     for entrant in race.entrants:
         outcome: dict[str, Any] = {"reason": entrant.reason}
@@ -111,6 +114,6 @@ def race_summary(race: Race) -> dict[str, Any]:
     return {"id": race.id, "ended_at": race.ended_at, "rounds": race.rounds, "entrants": entrants}
 
 
-def _no_findings(result: Result) -> str | None:
-    """`none` says that the audit looked; without an audit the tag is absent."""
+def _no_findings_tag(result: Result) -> str | None:
+    """Return the `findings` tag of a job that has none: "none" if it was audited, or else None to omit the tag."""
     return "none" if any(stage.name == "timing_audit" for stage in result.stages) else None

@@ -6,7 +6,7 @@ from pipeline.driver.report.figures import quality_metric
 
 
 def audit_words(result: Result) -> str | None:
-    """What the three clocks read for the model and the matmuls. None without an audit."""
+    """Return what the three clocks read for the model and the matmuls, or None if the job had no timing audit."""
     figures = result.figures
     if "timing_audit.naive_ms" not in figures:
         return None
@@ -22,47 +22,57 @@ def audit_words(result: Result) -> str | None:
 
     matmul = f"{figures['timing_audit.matmul.size']:.0f}² {result.facts['timing_audit.matmul.dtype']} matmuls"
     if result.final.device == "cpu":
-        off = "A CPU call is over when it returns, so the naive timer is 0% off and there is no event figure."
+        error_sentence = (
+            "A CPU call is over when it returns, so the naive timer is 0% off and there is no event figure."
+        )
     else:
-        errors = (figures[f"timing_audit.{part}naive_error_percent"] for part in ("", "matmul."))
-        off = "The naive timer is {:+.0f}% and {:+.0f}% off.".format(*errors)
-    return f"Model: {clocks('timing_audit')}. {matmul}: {clocks('timing_audit.matmul')}. {off}"
+        model_error = figures["timing_audit.naive_error_percent"]
+        matmul_error = figures["timing_audit.matmul.naive_error_percent"]
+        error_sentence = f"The naive timer is {model_error:+.0f}% and {matmul_error:+.0f}% off."
+    return f"Model: {clocks('timing_audit')}. {matmul}: {clocks('timing_audit.matmul')}. {error_sentence}"
 
 
 def accuracy_words(result: Result) -> str | None:
-    """A single job's scores and its headline drop, in a sentence or two. None if it was not scored."""
-    figures, headline = result.figures, quality_metric([result])
+    """Return a job's scores and its headline drop in a sentence or two, or None if it was not scored."""
+    figures = result.figures
+    headline = quality_metric([result])
     if headline is None:
         return None
+    measured = [metric for metric in result.metrics if metric.name in figures]
     if headline.is_own:
-        own = [metric for metric in result.metrics if metric.name in figures]
-        scores = (
-            f"{m.label} {figures[m.name]:.4g} (unoptimised {number(figures.get(f'reference.{m.name}'))})" for m in own
-        )
+        scores = []
+        for metric in measured:
+            reference = number(figures.get(f"reference.{metric.name}"))
+            scores.append(f"{metric.label} {figures[metric.name]:.4g} (unoptimised {reference})")
         return f"Your evaluation: {', '.join(scores)}."
-    samples, name = f"On {figures['eval_images']:,.0f} samples", headline.name
+    samples = f"On {figures['eval_images']:,.0f} samples"
+    name = headline.name
     if headline.is_relative:
-        samples += " without labels" if headline.is_share else ""
+        if headline.is_share:
+            samples += " without labels"
         return f"{samples}, against the unoptimised model: {headline.in_words(figures[name])}."
-    scores = (m.in_words(figures[m.name]) for m in result.metrics if m.name in figures and not m.is_relative)
+    scores = [metric.in_words(figures[metric.name]) for metric in measured if not metric.is_relative]
     words = f"{samples}: {', '.join(scores)}"
     is_changed = result.speedup != UNCHANGED or "length_changes_answers" in result.facts
     if is_changed and f"{name}_drop" in figures:
         drop, low, high = (headline.format(figures[f"{name}_drop{end}"]) for end in ("", "_low", "_high"))
-        before, worse = headline.format(figures[f"reference.{name}"]), "drop" if headline.better == "higher" else "rise"
+        before = headline.format(figures[f"reference.{name}"])
+        direction = "drop" if headline.better == "higher" else "rise"
         points = " points" if headline.is_percent else ""
-        words += f". From {before}{headline.unit} that is a {worse} of {drop}{points} ({low} to {high})"
+        words += f". From {before}{headline.unit} that is a {direction} of {drop}{points} ({low} to {high})"
     return f"{words}."
 
 
 def gate_words(result: Result) -> str | None:
-    """The gate's outcome and the change in latency. None without a baseline."""
+    """Return the gate's outcome and the change in latency, or None if the job had no baseline."""
     if result.gate is None:
         return None
-    if (speedup := result.baseline_speedup) is None:
+    speedup = result.baseline_speedup
+    if speedup is None:
         return (
             "The gate cannot tell, because the machine was too busy to time the two versions. Run it on a quieter one."
         )
+    # Latency is the inverse of speed, so the ends of the interval swap.
     change, low, high = (1 / ratio - 1 for ratio in (speedup.estimate, speedup.high, speedup.low))
     tolerance = f"{100 * result.settings['baseline']['tolerance']:g}%"
     outcome = {

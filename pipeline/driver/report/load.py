@@ -25,14 +25,15 @@ def load_words(job: Judgement, limits: Limits) -> str:
 
 
 def streams_words(streams: int) -> str:
-    """Return such as `2 streams`."""
+    """Return the number of streams in words, such as `2 streams`."""
     return "1 stream" if streams == 1 else f"{streams} streams"
 
 
 def rate_words(load: LoadFigures | None, unit: str = "") -> str:
     """Return the highest rate with its likely range, such as `310/s (288–341)`; or a dash if none held."""
-    if load is None or (rate := load.highest_rate) is None:
+    if load is None or load.highest_rate is None:
         return "–"
+    rate = load.highest_rate
     return f"{_at_least(load)}{number(rate.estimate)}{unit} ({number(rate.low)}–{number(rate.high)})"
 
 
@@ -45,6 +46,7 @@ def headroom_words(load: LoadFigures, limits: Limits) -> str:
 
 
 def _at_least(load: LoadFigures) -> str:
+    """Return "at least " if the highest rate is only a lower bound, and otherwise nothing."""
     return "at least " if load.never_missed else ""
 
 
@@ -52,21 +54,22 @@ def load_json(job: Judgement) -> dict[str, Any]:
     """Return the `server` entry of a job that ran under load, in `recommend --json`."""
     load = job.load
     assert load
-    run, headroom = load.run if load.holds else None, load.headroom
+    run = load.run if load.holds else None
+    headroom = load.headroom.figures("headroom") if load.headroom else {"headroom": None}
     return {
         "largest_batch": job.batch_size,
         "streams": job.streams,
         "holds": load.holds,
-        "rate": run and run.rate,
-        "latency_p99_ms": run and run.latency_p99_ms,
+        "rate": run.rate if run else None,
+        "latency_p99_ms": run.latency_p99_ms if run else None,
         "max_rate": load.highest_rate,
         "never_missed": load.never_missed,
-        **(headroom.figures("headroom") if headroom else {"headroom": None}),
+        **headroom,
     }
 
 
 def manifest_entry(result: Result, job: Judgement, limits: Limits) -> dict[str, Any] | None:
-    """Return how to serve an export and what it then takes, or None if it never ran under load."""
+    """Return how to serve an export and which rate it then holds, or None if the job never ran under load."""
     if result.server is None:
         return None
     names = ("rate", "latency_p99_ms", "max_rate", "max_rate_low", "max_rate_high", "headroom")
@@ -81,12 +84,13 @@ def manifest_entry(result: Result, job: Judgement, limits: Limits) -> dict[str, 
         return entry
     entry |= load_json(job) | {"latency_limit_ms": limits.max_latency_ms, "valid": job.load.holds}
     del entry["holds"]
-    most = job.load.highest_rate if limits.max_latency_ms else None
-    return entry | (most.figures("max_rate") if most else dict.fromkeys(("max_rate", "max_rate_low", "max_rate_high")))
+    if limits.max_latency_ms and job.load.highest_rate:
+        return entry | job.load.highest_rate.figures("max_rate")
+    return entry | {"max_rate": None, "max_rate_low": None, "max_rate_high": None}
 
 
 def holds_word(result: Result) -> str:
-    """Return a table's cell: whether the job's run was valid."""
+    """Return whether the job held its rate: "yes", "no" or "overloaded", or a dash if it never ran under load."""
     rate = result.figures.get("server.rate")
     if result.server is None:
         return "–"

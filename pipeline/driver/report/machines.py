@@ -12,22 +12,23 @@ from pipeline.driver.report.table import Cell, Column, Table
 
 def fastest_machine(decided: Decided) -> str | None:
     """Return one sentence on how the machines' own winners compare, or None if fewer than two have one."""
-    chosen = [(row.machine, row.speed) for row in decided.rows() if row.job.status == "ship" and row.speed]
-    if len(chosen) < 2:
+    winners = [(row.machine, row.speed) for row in decided.rows() if row.job.status == "ship" and row.speed]
+    if len(winners) < 2:
         return None
-    (first, best), *others = chosen
+    (first, best), *others = winners
+    _, second_best = others[0]
     ratios = " and ".join(f"{number(best.estimate / speed.estimate)}× that of {name}" for name, speed in others)
     measure = "highest rate" if decided.is_under_load else "throughput"
-    is_clear = best.low > others[0][1].high
+    is_clear = best.low > second_best.high
     lead = f"{first} is the fastest" if is_clear else f"No machine is surely the fastest. {first} is ahead"
     return f"{lead}: with the best configuration on each, its {measure} is {ratios} (unpaired)."
 
 
 def machines_table(decided: Decided) -> Table:
-    """Return each configuration's speed on each machine, and the first machine's over each other's."""
-    everyone = decided.rows()
-    keys = keys_that_tell_apart([one.result for one in everyone])
-    configurations = grouped(everyone, lambda one: brief(name_by(keys, configuration_values(one.result))))
+    """Return a table of each configuration's speed on each machine, with the first machine's ratio to each other."""
+    rows = decided.rows()
+    keys = keys_that_tell_apart([row.result for row in rows])
+    configurations = grouped(rows, lambda row: brief(name_by(keys, configuration_values(row.result))))
     first, *others = (on.machine for on in decided.decision.machines)
 
     def row_on(machine: str, name: str) -> Row | None:
@@ -35,24 +36,30 @@ def machines_table(decided: Decided) -> Table:
 
     def ratio_column(machine: str) -> Column[str]:
         heading = "Ratio" if len(others) == 1 else f"Ratio to {machine}"
-        return Column(heading, lambda name: _ratio(row_on(first, name), row_on(machine, name)))
+        return Column(heading, lambda name: _ratio_cell(row_on(first, name), row_on(machine, name)))
 
     def speed_column(machine: str) -> Column[str]:
-        return Column(f"{capitalised(machine)}: {decided.speed_heading}", lambda name: _speed(row_on(machine, name)))
+        return Column(
+            f"{capitalised(machine)}: {decided.speed_heading}", lambda name: _speed_cell(row_on(machine, name))
+        )
 
     names: Column[str] = Column("Configuration", str, "name")
     columns = [names, *map(ratio_column, others), *map(speed_column, [first, *others])]
     return Table.of(columns, list(configurations))
 
 
-def _speed(one: Row | None) -> Cell:
-    if one is None or one.speed is None or one.job.latency_ms is None:
+def _speed_cell(row: Row | None) -> Cell:
+    """Return the cell of a row's speed, with its latency or its rejection as the detail."""
+    if row is None or row.speed is None or row.job.latency_ms is None:
         return Cell()
-    detail = "rejected" if one.job.status == "rejected" else f"{number(one.job.latency_ms.estimate)} ms per batch"
-    return Cell(number(one.speed.estimate), detail, one.speed.estimate)
+    detail = "rejected" if row.job.status == "rejected" else f"{number(row.job.latency_ms.estimate)} ms per batch"
+    return Cell(number(row.speed.estimate), detail, row.speed.estimate)
 
 
-def _ratio(one: Row | None, other: Row | None) -> Cell:
-    if not (one and other and (ours := one.speed) and (theirs := other.speed)):
+def _ratio_cell(row: Row | None, other: Row | None) -> Cell:
+    """Return the cell of one row's speed over another's, with the widest interval that their two intervals allow."""
+    ours = row.speed if row else None
+    theirs = other.speed if other else None
+    if not (ours and theirs):
         return Cell()
     return Cell.of(Interval(ours.estimate / theirs.estimate, ours.low / theirs.high, ours.high / theirs.low), "×")

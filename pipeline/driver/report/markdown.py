@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from pipeline.driver.report.conclusion import conclusion
 from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.machines import fastest_machine, machines_table
-from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which
+from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which_jobs
 from pipeline.driver.report.table import escape_markdown
 from pipeline.driver.report.tables import gate_table, results_table
 
 
 def markdown(decided: Decided, title: str) -> str:
     """Return the conclusion, tables and remarks, with users' text escaped."""
-    results, done, sentences = decided.results, decided.done, conclusion(decided)
-    blocks = [f"## {escape_markdown(title)}", _list(sentences.get("", [])), gate_table(done).as_markdown()]
+    results = decided.results
+    done = decided.done
+    sentences = conclusion(decided)
+    blocks = [f"## {escape_markdown(title)}", _bullet_list(sentences.get("", [])), gate_table(done).as_markdown()]
     for on in decided.decision.machines:
         rows = decided.rows(on)
         blocks += [
             f"### On {escape_markdown(on.machine)}",
-            _list(sentences[on.machine]),
+            _bullet_list(sentences[on.machine]),
             results_table(decided, rows).as_markdown(),
         ]
         blocks.append(escape_markdown(" ".join(context_words([row.result for row in rows]))))
@@ -28,10 +30,13 @@ def markdown(decided: Decided, title: str) -> str:
             escape_markdown(fastest_machine(decided) or "Unpaired."),
             machines_table(decided).as_markdown(),
         ]
-    said = [f"{kind.capitalize()}: {words}{which(concerned, results)}" for kind, words, concerned in remarks(done)]
-    said += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in unfinished_jobs(results)]
-    return "\n\n".join(filter(None, [*blocks, _list(said)])) + "\n"
+    closing_remarks = [
+        f"{kind.capitalize()}: {words}{which_jobs(concerned, results)}" for kind, words, concerned in remarks(done)
+    ]
+    closing_remarks += [f"{outcome.capitalize()}: {reason}{jobs}" for outcome, reason, jobs in unfinished_jobs(results)]
+    blocks.append(_bullet_list(closing_remarks))
+    return "\n\n".join(block for block in blocks if block) + "\n"
 
 
-def _list(items: Sequence[str]) -> str:
+def _bullet_list(items: Sequence[str]) -> str:
     return "\n".join(f"- {escape_markdown(item)}" for item in items)

@@ -17,24 +17,24 @@ _UNSAID = {
 
 
 def machine(result: Result) -> str:
-    """The name that a decision gave its machine; empty for a job that died before it said where it ran."""
+    """Return the name that a decision gave the job's machine. It is empty if the job died before it named one."""
     return result.facts.get("machine", "")
 
 
 def full_name(result: Result) -> str:
-    """The job's name, without the keys that are at their usual values."""
+    """Return the job's name, without the keys that are at their usual values."""
     return without_defaults(result.name)
 
 
 def without_defaults(name: str) -> str:
-    """A job's name without the keys that need no saying."""
+    """Return a job's name without the keys that are at their usual values, unless that would leave nothing."""
     words = name.split(" ")
     unsaid = {*_UNSAID, "prune=0"} if "runtime=" in name else _UNSAID
     return " ".join([word for word in words if word not in unsaid] or words)
 
 
 def short_name(result: Result) -> str:
-    """The job's name without its batch size, and with bare values where they explain themselves."""
+    """Return the job's name without its batch size, and with bare values where they explain themselves."""
     return shortened(result.name)
 
 
@@ -46,35 +46,42 @@ def shortened(name: str) -> str:
         is_clear = key_named(key).is_self_explanatory and value not in ("default", "none")
         return value if is_clear else word.removesuffix("=true")
 
-    said, given = (
-        [w for w in text.split(" ") if not w.startswith("batch_size=")] for text in (without_defaults(name), name)
-    )
-    return " ".join(map(bare, said or [word for word in given if word != "screening=true"]))
+    def without_batch_size(text: str) -> list[str]:
+        return [word for word in text.split(" ") if not word.startswith("batch_size=")]
+
+    words = without_batch_size(without_defaults(name))
+    if not words:
+        words = [word for word in without_batch_size(name) if word != "screening=true"]
+    return " ".join(map(bare, words))
 
 
 def label(result: Result) -> str:
-    """The name in as few words as will do, for tables and charts."""
+    """Return the job's batch size and short name, for tables and charts."""
     return brief(result.name)
 
 
 def brief(name: str) -> str:
-    """A job's name as `label` gives it."""
-    batch = [word.replace("_size=", " ") for word in name.split(" ") if word.startswith("batch_size=")]
-    return ", ".join(filter(None, [*batch, shortened(name)]))
+    """Return a job's name as `label` gives it."""
+    parts = [word.replace("_size=", " ") for word in name.split(" ") if word.startswith("batch_size=")]
+    if short := shortened(name):
+        parts.append(short)
+    return ", ".join(parts)
 
 
 def shared_settings(results: Sequence[Result]) -> list[str]:
-    """As `key=value`, what all of them have in common, and their names therefore leave out."""
+    """Return as `key=value` the settings that all these jobs share, and that their names therefore leave out."""
     jobs = [written_values(result.settings) for result in results]
-    said = {*varying_keys(jobs), *(word.partition("=")[0] for result in results for word in result.name.split(" "))}
+    named_or_varying = set(varying_keys(jobs))
+    for result in results:
+        named_or_varying.update(word.partition("=")[0] for word in result.name.split(" "))
     shared = {name: jobs[0][name] for name in ("batch_size", "runtime")}
     for values in jobs:
-        shared |= {name: value for name, value in _telling_values(values).items() if name not in shared}
-    return [f"{name}={value}" for name, value in shared.items() if name not in said]
+        shared |= {name: value for name, value in _notable_values(values).items() if name not in shared}
+    return [f"{name}={value}" for name, value in shared.items() if name not in named_or_varying]
 
 
-def _telling_values(values: dict[str, str]) -> dict[str, str]:
-    """Return what the user has set that a reader must know of a configuration."""
+def _notable_values(values: dict[str, str]) -> dict[str, str]:
+    """Return the values that the user has changed and that a reader must know to understand a job's figures."""
     kinds = (Affects.PRUNING, Affects.CONVERSION, Affects.INPUT_SIZE, Affects.SPEED, Affects.PROCESS, Affects.LOAD)
     changed = changed_values(affecting(values, *kinds))
     keys = map(key_named, changed)

@@ -18,21 +18,26 @@ from pipeline.driver.report.conclusion import about_the_sweep
 from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.machines import fastest_machine, machines_table
 from pipeline.driver.report.names import machine
-from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which
+from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which_jobs
 
 
 def page(decided: Decided, title: str, export_command: ExportCommand) -> str:
-    """The page's HTML, with its script and styles inside it."""
-    results, done, everyone = decided.results, decided.done, decided.rows()
+    """Return the page's HTML, with its script and styles inside it."""
+    results = decided.results
+    done = decided.done
+    rows = decided.rows()
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    alternatives, reasons = alternative_charts(decided), reason_charts(decided)
-    # On a CPU the clocks are one and the same.
+    alternatives = alternative_charts(decided)
+    reasons = reason_charts(decided)
+    # On a CPU the clocks are one and the same, so only accelerators get a table of them.
     accelerated = grouped((result for result in done if result.final.device != "cpu"), machine)
-    races = race_words(decided.races, [row.job for row in everyone])
+    clocks = {name: tables.clocks_table(on_machine) for name, on_machine in accelerated.items()}
+    job_remarks = [(kind, words, which_jobs(concerned, results)) for kind, words, concerned in remarks(done)]
+    races = race_words(decided.races, [row.job for row in rows])
     return templates.get_template("report.html").render(
         title=title,
         models=", ".join(dict.fromkeys(str(result.settings.get("model")) for result in results)),
@@ -46,20 +51,20 @@ def page(decided: Decided, title: str, export_command: ExportCommand) -> str:
         machines=machines_table(decided) if len(decided.decision.machines) > 1 else None,
         alternatives=alternatives,
         context=[*context_words(done), left_out(decided.decision.limits)] if done else [],
-        results=tables.results_table(decided, everyone),
-        statuses=[row.job.status for row in everyone],
+        results=tables.results_table(decided, rows),
+        statuses=[row.job.status for row in rows],
         races=[*legend(RACED), *races] if races else [],
         reasons=reasons,
         charts={chart.id: asdict(chart) for chart in (*alternatives, *reasons)},
-        clocks={name: table for name, here in accelerated.items() if (table := tables.clocks_table(here)).rows},
-        remarks=[(kind, words, which(some, results)) for kind, words, some in remarks(done)] + unfinished_jobs(results),
+        clocks={name: table for name, table in clocks.items() if table.rows},
+        remarks=job_remarks + unfinished_jobs(results),
         hardware=tables.hardware_table(done),
         plotly=_plotly_script(),
     )
 
 
 def _plotly_script() -> str:
-    """Read from its package, whose import would only cost time."""
+    """Return Plotly's JavaScript. It is read from the package's folder, since importing Plotly would only cost time."""
     package = find_spec("plotly")
     assert package and package.origin
     return (Path(package.origin).parent / "package_data/plotly.min.js").read_text(encoding="utf-8")

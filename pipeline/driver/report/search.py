@@ -24,12 +24,13 @@ _HOW_TO_READ = (
 
 
 def trial_words(name: str) -> str:
-    """Return a job's name for the line of progress."""
-    return brief(name.removesuffix(_SCREENING)) + ("" if name.endswith(_SCREENING) else ", scored")
+    """Return a job's name for the line of progress. A job that is more than a screening is marked as scored."""
+    words = brief(name.removesuffix(_SCREENING))
+    return words if name.endswith(_SCREENING) else f"{words}, scored"
 
 
 def best_so_far(best: Judgement, seconds_left: float) -> str:
-    """Return one line, for when the leader changes."""
+    """Return the line that announces a new best job during a search, with the time that is left."""
     gain = f"{ratio_words(best.speedup)} as fast" if best.speedup else pace_words(best)
     minutes, seconds = divmod(max(int(seconds_left), 0), 60)
     return f"Best so far, with {minutes}:{seconds:02} left: {name_of(best)}, {gain}, {loss_words(best)}"

@@ -63,7 +63,9 @@ def reason_words(reason: Reason) -> str:
         case reasons.TooFewSamples(samples, needed):
             return f"it was scored on only {samples} samples, and it takes at least {needed} to trust its loss"
         case reasons.ClassesLost(classes):
-            counts = [f"{c.name} (right answers fell from {c.right_before} to {c.right_after})" for c in classes]
+            counts = [
+                f"{lost.name} (right answers fell from {lost.right_before} to {lost.right_after})" for lost in classes
+            ]
             return f"it loses {'class' if len(classes) == 1 else 'the classes'} {some(counts)}"
         case reasons.TooManyChanges(changed, limit):
             return f"it changes {changed:.1f}% of the answers, and at this limit a pruned model may change {limit:g}%"
@@ -73,13 +75,13 @@ def reason_words(reason: Reason) -> str:
             fix = f"; it needs {calls_needed(percent)} calls, which recommend --confirm takes" if percent else ""
             return f"{_figure_name(figure, percent)} was not measured{fix}"
         case reasons.NeverUnderLoad(rate):
-            return f"it never ran under load; sweep it with scenario=server rate={_rate(rate)}"
+            return f"it never ran under load; sweep it with scenario=server rate={_written_rate(rate)}"
         case reasons.RateMissed():
             return _missed_rate_words(reason)
         case reasons.RateNotReached(rate, highest):
             if highest is None:
                 return "its jobs found no rate that holds their own limit; sweep it with a higher latency_limit_ms"
-            return f"the highest rate that it is known to hold is {number(highest)}/s, under {_rate(rate)}"
+            return f"the highest rate that it is known to hold is {number(highest)}/s, under {_written_rate(rate)}"
         case reasons.NotRebuilt(message):
             return f"it could not be built again ({message.removesuffix('.')})"
         case reasons.TooBusy():
@@ -136,8 +138,9 @@ def doubt_sentence(doubt: Doubt) -> str:
 
 
 def first_of(names: list[str]) -> str:
-    """Return the first of some jobs' names, and how many others there are."""
-    first, more = without_defaults(names[0]), len(names) - 1
+    """Return the first of these jobs' names, and how many others there are."""
+    first = without_defaults(names[0])
+    more = len(names) - 1
     if not more:
         return first
     return f"{first} and {more} {'other' if more == 1 else 'others'}"
@@ -149,19 +152,22 @@ def amount_words(score: Score, amount: float) -> str:
 
 
 def _over_limit_words(score: Score, limit: float) -> str:
+    """Return how far a score moved and what its limit allows, as part of a sentence."""
     if score.kind.is_percent:
         return f"{score.kind.label} drop is {number(score.drop.estimate)} points, over {limit:g}"
-    went = f"{score.kind.label} went from {score.before:.4g} to {score.after:.4g}"
+    change = f"{score.kind.label} went from {score.before:.4g} to {score.after:.4g}"
     if score.better:
-        return f"{went}, and only {limit:.3g} worse is allowed"
+        return f"{change}, and only {limit:.3g} worse is allowed"
     return (
-        f"{went}, and only {limit:.3g} either way is allowed "
+        f"{change}, and only {limit:.3g} either way is allowed "
         "(if that is a gain, set data.higher_is_better or data.lower_is_better)"
     )
 
 
 def _uncertain_drop_words(reason: reasons.DropUncertain) -> str:
-    score, needed = reason.score, reason.samples_needed
+    """Return how large a drop could be, given its interval, as part of a sentence."""
+    score = reason.score
+    needed = reason.samples_needed
     unit = " points" if score.kind.is_percent else ""
     settle = f"; about {needed:,} samples would settle it" if needed else ""
     allowed = f"over the limit of {reason.limit:.3g}"
@@ -174,20 +180,31 @@ def _uncertain_drop_words(reason: reasons.DropUncertain) -> str:
 
 
 def _with_samples(score: Score) -> str:
+    """Return the opening of a sentence that says how many samples the score rests on."""
     return f"With {score.samples:,} samples" if score.samples else "With so few samples"
 
 
 def _figure_name(figure: reasons.Figure, percent: float | None) -> str:
-    return f"p{percent:g} latency" if percent else {"memory": "peak memory"}.get(figure, figure)
+    """Return what sentences call a figure that can be limited."""
+    if percent:
+        return f"p{percent:g} latency"
+    return "peak memory" if figure == "memory" else figure
 
 
 def _missed_limit_words(reason: reasons.LimitMissed) -> str:
-    name, unit, value = _figure_name(reason.figure, reason.percentile), _UNITS[reason.figure], reason.value
+    """Return how a figure misses its limit, by its estimate or only by its interval, as part of a sentence."""
+    name = _figure_name(reason.figure, reason.percentile)
+    unit = _UNITS[reason.figure]
+    value = reason.value
     if reason.figure == "throughput":
-        side, worst, is_sure = "under", value.low, value.estimate < reason.limit
+        side = "under"
+        worst = value.low
+        estimate_misses = value.estimate < reason.limit
     else:
-        side, worst, is_sure = "over", value.high, value.estimate > reason.limit
-    if is_sure:
+        side = "over"
+        worst = value.high
+        estimate_misses = value.estimate > reason.limit
+    if estimate_misses:
         return f"{name} is {number(value.estimate)} {unit}, {side} {reason.limit:g}"
     words = f"{name} could be {number(worst)} {unit}, {side} {reason.limit:g}"
     if reason.figure == "memory":
@@ -198,21 +215,23 @@ def _missed_limit_words(reason: reasons.LimitMissed) -> str:
 
 
 def _missed_rate_words(reason: reasons.RateMissed) -> str:
-    run, limit_ms, at = reason.run, reason.limit_ms or 0, f"at {number(reason.run.rate)}/s"
+    """Return how a run under load failed to hold its rate, as part of a sentence."""
+    run = reason.run
+    limit_ms = reason.limit_ms or 0
+    at_rate = f"at {number(run.rate)}/s"
     if reason.capacity:
-        words = f"it is overloaded {at} (its capacity is {number(reason.capacity)}/s)"
+        words = f"it is overloaded {at_rate} (its capacity is {number(reason.capacity)}/s)"
     elif run.overloaded:
-        words = f"{at} its queue grew too long for {limit_ms:g} ms"
+        words = f"{at_rate} its queue grew too long for {limit_ms:g} ms"
     elif run.latency_p99_ms > limit_ms:
-        words = f"p99 {at} is {number(run.latency_p99_ms)} ms, over {limit_ms:g}"
+        words = f"p99 {at_rate} is {number(run.latency_p99_ms)} ms, over {limit_ms:g}"
     else:
-        words = (
-            f"p99 {at} is {number(run.latency_p99_ms)} ms but could be {number(run.p99_bound_ms)}, over {limit_ms:g}"
-        )
+        bound = number(run.p99_bound_ms)
+        words = f"p99 {at_rate} is {number(run.latency_p99_ms)} ms but could be {bound}, over {limit_ms:g}"
     if reason.untried_rate:
-        return f"{words}, and it ran at no lower rate; sweep it with rate={_rate(reason.untried_rate)}"
+        return f"{words}, and it ran at no lower rate; sweep it with rate={_written_rate(reason.untried_rate)}"
     return f"{words}, while other work disturbed it" if run.is_disturbed else words
 
 
-def _rate(rate: Rate) -> str:
+def _written_rate(rate: Rate) -> str:
     return "max" if rate == "max" else f"{rate:g}"

@@ -17,7 +17,7 @@ Kind = Literal["figure", "word", "name", "prose"]
 
 @dataclass(frozen=True)
 class Cell:
-    """Plain text, which each form escapes in its own way. By default it is a dash, for a figure that is absent."""
+    """A cell's plain text, which each output escapes in its own way. The default is a dash, for an absent figure."""
 
     text: str = "–"
     detail: str = ""  # The page shows this in small print.
@@ -34,7 +34,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Column(Generic[T]):
-    """A heading, and how an item of the table gives this column's cell."""
+    """A column's heading, and the function that returns its cell for an item of the table."""
 
     heading: str
     cell: Callable[[T], Cell | str]
@@ -55,8 +55,9 @@ class Table:
 
     @classmethod
     def of(cls, columns: Sequence[Column[T]], items: Sequence[T], keep_empty: bool = False) -> "Table":
-        """Return a table with a row for each item. Columns that hold nothing are left out, unless told otherwise."""
-        kept, cells_by_column = [], []
+        """Return a table with a row for each item. Columns that hold nothing are left out, unless `keep_empty`."""
+        kept = []
+        cells_by_column = []
         for column in columns:
             cells = [cell if isinstance(cell, Cell) else Cell(cell) for cell in map(column.cell, items)]
             if keep_empty or any(cell.text not in ("", Cell.text) for cell in cells):
@@ -92,9 +93,9 @@ class Table:
         """Return the table as CSV, without the cells' details."""
         text = io.StringIO()
         writer = csv.writer(text)
-        writer.writerow(_no_formula(column.heading) for column in self.columns)
+        writer.writerow(_escape_formula(column.heading) for column in self.columns)
         for row in self.rows:
-            writer.writerow(_no_formula(cell.text) if cell.value is None else cell.text for cell in row)
+            writer.writerow(_escape_formula(cell.text) if cell.value is None else cell.text for cell in row)
         return text.getvalue()
 
 
@@ -104,9 +105,10 @@ def escape_markdown(text: str) -> str:
 
 
 def _exact_cell(value: str | float) -> Cell:
+    """Return the cell of a text, or of a number with all its digits."""
     return Cell(value) if isinstance(value, str) else Cell(str(value), value=value)
 
 
-def _no_formula(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
+def _escape_formula(text: str) -> str:
+    """Return the text with an apostrophe before it if a spreadsheet would otherwise run it as a formula."""
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -11,6 +11,7 @@ from pipeline.driver.report.figures import adjusted_rate
 from pipeline.driver.report.names import label, machine
 from pipeline.driver.report.table import Cell, Column, Table
 
+# The table of clocks shows at most this many jobs, the fastest ones.
 MOST_AUDITS = 8
 
 
@@ -28,7 +29,7 @@ def results_table(decided: Decided, rows: Sequence[Row]) -> Table:
 
 
 def gate_table(done: Sequence[Result]) -> Table:
-    """Return the table of the jobs that had a baseline. It has no rows if none had."""
+    """Return the table of the jobs that had a baseline. It has no rows if no job had one."""
     gate_columns: list[Column[Result]] = [
         Column("Job", label, "name"),
         Column("Baseline, ms", lambda result: Cell.of(result.figures["baseline.latency_ms"])),
@@ -45,11 +46,11 @@ def clocks_table(done: Sequence[Result]) -> Table:
     audited = sorted(audited, key=adjusted_rate)[-MOST_AUDITS:]
     audits = [(label(result), _figures_under("timing_audit.", result)) for result in audited]
     if audited:
-        matmul, dtype = (
-            _figures_under("timing_audit.matmul.", audited[-1]),
-            audited[-1].facts["timing_audit.matmul.dtype"],
-        )
+        fastest = audited[-1]
+        matmul = _figures_under("timing_audit.matmul.", fastest)
+        dtype = fastest.facts["timing_audit.matmul.dtype"]
         audits.append((f"{matmul['size']:.0f}² {dtype} matmuls", matmul))
+    # Each audit is a pair of the work's name and its figures.
     audit_columns: list[Column[tuple[str, dict[str, float]]]] = [
         Column("Work", lambda audit: audit[0], "name"),
         Column("Naive, ms", lambda audit: Cell.of(audit[1].get("naive_ms"))),
@@ -65,11 +66,13 @@ def hardware_table(done: Sequence[Result]) -> Table:
     records = []
     for key in dict.fromkeys(key for result in done for key in result.hardware | result.versions):
         record = {"": key}
-        for name, here in grouped(done, machine).items():
-            record[name] = ", ".join(dict.fromkeys((one.hardware | one.versions).get(key, "–") for one in here))
+        for name, results in grouped(done, machine).items():
+            values = [(result.hardware | result.versions).get(key, "–") for result in results]
+            record[name] = ", ".join(dict.fromkeys(values))
         records.append(record)
     return Table.of_records(records)
 
 
 def _figures_under(prefix: str, result: Result) -> dict[str, float]:
+    """Return the figures whose names begin with the prefix, with the prefix removed."""
     return {name.removeprefix(prefix): value for name, value in result.figures.items() if name.startswith(prefix)}

@@ -20,7 +20,7 @@ from pipeline.driver.report.figures import adjusted_rate
 from pipeline.driver.report.job_sentences import accuracy_words, audit_words, gate_words
 from pipeline.driver.report.load import holds_word, rate_words
 from pipeline.driver.report.names import full_name, machine, shared_settings, short_name, shortened
-from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which
+from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which_jobs
 from pipeline.driver.report.table import Cell, Column, Table
 from pipeline.driver.report.terminal_table import print_table
 
@@ -35,60 +35,72 @@ _STEP_SPEEDUP = replace(columns.SPEEDUP, terminal_heading="step speed-up\n(95% i
 def print_results(console: Console, decided: Decided) -> None:
     """Print each machine's table and answer, then findings, gates and unfinished jobs."""
     results = decided.results
+    winner_ids: set[str] = set()
     for on in decided.decision.machines:
         _print_machine(console, decided, on)
-    # The winners' findings have been given as doubts.
-    told = {id_ for on in decided.decision.machines if on.winner for id_ in on.winner.result_ids}
-    untold = [replace(result, findings=[]) if result.id in told else result for result in decided.done]
-    for kind, words, concerned in remarks(untold):
+        if on.winner:
+            winner_ids.update(on.winner.result_ids)
+    # The winners' findings have already been printed as doubts.
+    to_remark_on = [replace(result, findings=[]) if result.id in winner_ids else result for result in decided.done]
+    for kind, words, concerned in remarks(to_remark_on):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
-        console.print(
-            label + Text(words + (which(concerned, results) if kind == "finding" or len(concerned) == 1 else ""))
-        )
+        if kind == "finding" or len(concerned) == 1:
+            words += which_jobs(concerned, results)
+        console.print(label + Text(words))
     for result in results:
         if gate := gate_words(result):
-            console.print(Text(gate + which([result], results), style="green" if result.gate == "pass" else "red"))
+            console.print(Text(gate + which_jobs([result], results), style="green" if result.gate == "pass" else "red"))
     for outcome, reason, jobs in unfinished_jobs(results):
         label = Text(f"{outcome.capitalize()}: ", style="red" if outcome == "failed" else "yellow")
-        console.print(label + Text(reason + jobs), soft_wrap=True)  # it may hold a command to copy
+        # The reason may hold a command to copy, which a line break would spoil.
+        console.print(label + Text(reason + jobs), soft_wrap=True)
 
 
 def _print_machine(console: Console, decided: Decided, on: MachineDecision) -> None:
+    """Print one machine's heading, table and answer. A lone job gets a table of its stages."""
     jobs = {id_: job for job in on.jobs for id_ in job.result_ids}
-    here = [result for result in decided.results if result.id in jobs]
-    rows = [Row(jobs[result.id], result, on.machine, is_under_load=False) for result in here]
-    console.print(Text(_heading(here), style="bold"))
+    results = [result for result in decided.results if result.id in jobs]
+    rows = [Row(jobs[result.id], result, on.machine, is_under_load=False) for result in results]
+    console.print(Text(_heading(results), style="bold"))
     if len(decided.results) == 1:
         print_table(console, _stage_table(rows[0]))
         console.print(Text("\n".join([*_job_lines(rows[0].result, rows[0].job), ""])))
         print_answer(console, on, decided.decision.limits)
         return
-    is_served = any(result.server for result in here)
+    is_served = any(result.server for result in results)
     print_table(console, _server_table(rows) if is_served else _sweep_table(rows))
-    console.print(Text("\n".join([*legend("".join(map(_marks, rows))), *context_words(here), ""])))
+    console.print(Text("\n".join([*legend("".join(map(_marks, rows))), *context_words(results), ""])))
     print_answer(console, on, decided.decision.limits)
-    console.print(Text("\n".join([*race_words(decided.races, on.jobs), *([] if is_served else _sweep_lines(here))])))
+    closing_lines = race_words(decided.races, on.jobs)
+    if not is_served:
+        closing_lines += _sweep_lines(results)
+    console.print(Text("\n".join(closing_lines)))
 
 
 def _marks(row: Row) -> str:
+    """Return the job's signs, with that for disturbed times if only this repeat of it met a busy machine."""
     is_disturbed_repeat = row.job.latency_ms and not row.is_measured
     return marks(row.job) + (DISTURBED if is_disturbed_repeat else "")
 
 
 def _heading(results: Sequence[Result]) -> str:
-    def values(of: Callable[[Result], str]) -> str:
-        return ", ".join(dict.fromkeys(map(of, results)))
+    """Return two lines that name the models, the device, the machine, the threads and the clocks."""
 
-    place = "the CPU" if results[0].final.device == "cpu" else values(lambda r: r.final.device)
-    threads = values(lambda r: str(r.settings["threads"]))
-    return (
-        f"{values(lambda r: r.settings['model'])} on {place}: {machine(results[0])}\n"
-        f"{threads} thread{'' if threads == '1' else 's'}, timed by {values(lambda r: _CLOCKS[r.final.clock])}"
-    )
+    def distinct(value_of: Callable[[Result], str]) -> str:
+        return ", ".join(dict.fromkeys(map(value_of, results)))
+
+    models = distinct(lambda result: result.settings["model"])
+    place = "the CPU" if results[0].final.device == "cpu" else distinct(lambda result: result.final.device)
+    threads = distinct(lambda result: str(result.settings["threads"]))
+    noun = "thread" if threads == "1" else "threads"
+    clocks = distinct(lambda result: _CLOCKS[result.final.clock])
+    return f"{models} on {place}: {machine(results[0])}\n{threads} {noun}, timed by {clocks}"
 
 
 def _sweep_table(rows: Sequence[Row]) -> Table:
-    quality, names = columns.quality(rows), columns.name("job", lambda row: short_name(row.result), _marks)
+    """Return the table of a sweep whose jobs did not run under load."""
+    quality = columns.quality(rows)
+    names = columns.name("job", lambda row: short_name(row.result), _marks)
     has_zeros = any(row.result.stages[-1].sparsity and row.result.settings["prune"] for row in rows)
     shown = [columns.BATCH, names, columns.LATENCY, columns.TIME_PER_SAMPLE, columns.THROUGHPUT]
     if has_zeros or not quality:
@@ -97,6 +109,7 @@ def _sweep_table(rows: Sequence[Row]) -> Table:
 
 
 def _server_table(rows: Sequence[Row]) -> Table:
+    """Return the table of a sweep in which jobs ran under load."""
     batch = replace(columns.BATCH, terminal_heading="batch\nup to")
     names = columns.name("job", lambda row: shortened(row.job.name), _marks)
     figures = [*columns.of_scenarios(rows), columns.HOLDS, columns.HIGHEST_RATE, *columns.quality(rows)]
@@ -104,14 +117,16 @@ def _server_table(rows: Sequence[Row]) -> Table:
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:
-    busiest = max(results, key=adjusted_rate)
+    """Return the lines below a sweep's table: how to read it, and the timing audit of its fastest job."""
+    fastest = max(results, key=adjusted_rate)
     lines = [
         "",
         "Times are adjusted: paired ratios put all jobs on one scale. "
         "Speed-up is against the unoptimised model at the same batch size.",
     ]
-    if busiest.final.device != "cpu" and (audit := audit_words(busiest)):  # on a CPU the clocks cannot differ
-        lines.append(f"Clocks at {full_name(busiest)}. {audit}")
+    # On a CPU the clocks cannot differ, so their audit says nothing.
+    if fastest.final.device != "cpu" and (audit := audit_words(fastest)):
+        lines.append(f"Clocks at {full_name(fastest)}. {audit}")
     return lines
 
 
@@ -125,29 +140,30 @@ def _stage_table(row: Row) -> Table:
     def latency_ms(stage: StageResult) -> float:
         return timing(stage).steady_latency_ms.estimate
 
-    def step(stage: StageResult) -> Speedup | None:
+    def step_speedup(stage: StageResult) -> Speedup | None:
         return stage.step_speedup if row.is_measured else None
 
-    def like(column: Column[Any], cell: Callable[[StageResult], Cell]) -> Column[StageResult]:
+    def for_stages(column: Column[Any], cell: Callable[[StageResult], Cell]) -> Column[StageResult]:
         return replace(column, cell=cell)
 
     stage_columns: list[Column[StageResult]] = [
         Column("stage", lambda stage: stage.name + mark, "word"),
-        like(columns.LATENCY, lambda stage: Cell.of(latency_ms(stage))),
-        like(columns.TIME_PER_SAMPLE, lambda stage: Cell.of(latency_ms(stage) / timing(stage).samples_at_once)),
-        like(columns.THROUGHPUT, lambda stage: Cell.of(steady_throughput(timing(stage)))),
-        like(columns.SPARSITY, lambda stage: columns.sparsity_cell(stage.sparsity)),
-        like(_STEP_SPEEDUP, lambda stage: columns.speedup_cell(step(stage))),
-        like(columns.VERDICT, lambda stage: columns.verdict_cell(step(stage))),
+        for_stages(columns.LATENCY, lambda stage: Cell.of(latency_ms(stage))),
+        for_stages(columns.TIME_PER_SAMPLE, lambda stage: Cell.of(latency_ms(stage) / timing(stage).samples_at_once)),
+        for_stages(columns.THROUGHPUT, lambda stage: Cell.of(steady_throughput(timing(stage)))),
+        for_stages(columns.SPARSITY, lambda stage: columns.sparsity_cell(stage.sparsity)),
+        for_stages(_STEP_SPEEDUP, lambda stage: columns.speedup_cell(step_speedup(stage))),
+        for_stages(columns.VERDICT, lambda stage: columns.verdict_cell(step_speedup(stage))),
     ]
     return Table.of(stage_columns, row.result.stages)
 
 
 def _job_lines(result: Result, job: Judgement) -> list[str]:
+    """Return the lines below a lone job's table: its costs, its run under load, its scores and its timing audit."""
     figures = result.figures
-    known = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
+    costs = [metric.in_words(figures[metric.name]) for metric in COSTS if metric.name in figures]
     lines = [] if job.latency_ms else legend(DISTURBED)
-    lines += ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(known)}."]
+    lines += ["", f"With {' '.join(shared_settings([replace(result, name='')]))}: {', '.join(costs)}."]
     if "server.rate" in figures:
         mean, p50, p99 = (number(figures[f"server.latency_{name}_ms"]) for name in ("mean", "p50", "p99"))
         lines.append(

@@ -13,6 +13,7 @@ from pipeline.driver.report.table import Cell, Column, Table
 
 # A column of prose folds down to this width before a name is shortened.
 NARROWEST_PROSE = 20
+# A name is never cut to fewer characters than this, so that it can still be recognised.
 SHORTEST_NAME = 12
 
 
@@ -33,27 +34,32 @@ class _Shown:
 
     @property
     def least_width(self) -> int:
+        """The width that the column needs once its prose is folded."""
         return min(self.width, NARROWEST_PROSE) if self.column.kind == "prose" else self.width
 
 
 def print_table(console: Console, table: Table) -> None:
-    """Print the table. To make room for the names, prose folds and the columns that may be dropped go.
+    """Print the table. To make room for the names, prose is folded and columns with a `drop_order` are left out.
 
     A name that is still too long is cut, and given in full below. No figure is ever cut.
     """
-    shown = [_Shown(column, [_text(column, row[at]) for row in table.rows]) for at, column in enumerate(table.columns)]
+    shown = []
+    for index, column in enumerate(table.columns):
+        shown.append(_Shown(column, [_cell_text(column, row[index]) for row in table.rows]))
 
     def excess_width() -> int:
-        return sum(one.least_width for one in shown) + len(shown) - 1 - console.width
+        gaps = len(shown) - 1
+        return sum(one.least_width for one in shown) + gaps - console.width
 
-    for one in sorted((one for one in shown if one.column.drop_order), key=lambda one: one.column.drop_order or 0):
+    droppable = [one for one in shown if one.column.drop_order]
+    for one in sorted(droppable, key=lambda one: one.column.drop_order or 0):
         if excess_width() > 0:
             shown.remove(one)
     footnotes: dict[str, int] = {}
     names = next((one for one in shown if one.column.kind == "name"), None)
     if names and excess_width() > 0:
         room = max(names.width - excess_width(), SHORTEST_NAME)
-        names.cells = [Text(_cut(str(name), room, footnotes)) for name in names.cells]
+        names.cells = [Text(_cut_name(str(name), room, footnotes)) for name in names.cells]
 
     laid_out = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     for one in shown:
@@ -72,16 +78,21 @@ def print_table(console: Console, table: Table) -> None:
         console.print(Text(f"[{number}] {name}"), soft_wrap=True)
 
 
-def _text(column: Column[Any], cell: Cell) -> Text:
+def _cell_text(column: Column[Any], cell: Cell) -> Text:
+    """Return a cell as the terminal shows it, in its colour."""
     words = column.terminal_form.format(text=cell.text, detail=cell.detail) if cell.detail else cell.text
     return Text(words, style=cell.colour)
 
 
-def _cut(name: str, room: int, footnotes: dict[str, int]) -> str:
-    """Its end stays, since that has the marks, and more often what tells it from its neighbours."""
+def _cut_name(name: str, room: int, footnotes: dict[str, int]) -> str:
+    """Return the name cut to fit the room, and add a name that was cut to the footnotes.
+
+    Its end is kept, since that has the marks, and more often what tells the name from its neighbours.
+    """
     if cell_len(name) <= room:
         return name
-    tag = f"[{footnotes.setdefault(name, len(footnotes) + 1)}] …"
+    number = footnotes.setdefault(name, len(footnotes) + 1)
+    tag = f"[{number}] …"
     while cell_len(tag + name) > room:
         name = name[1:]
     return tag + name

@@ -2,9 +2,9 @@
 
 import html
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.core.results.formatting import number
 from pipeline.core.results.interval import Interval
@@ -15,114 +15,161 @@ from pipeline.driver.report.names import shortened
 from pipeline.driver.report.sentences import status_words
 
 # Past these, a chart is harder to read than the table.
-MAX_SERIES, MAX_ROWS = 8, 24
-ROW_PX, LABEL_CHARACTERS = 26, 24
+MAX_SERIES = 8
+MAX_ROWS = 24
+# A row of a chart is at least this high, which leaves room for a label of one line.
+ROW_PX = 26
+# A row's label wraps at this width, so that it leaves room for the plot.
+LABEL_CHARACTERS = 24
+T = TypeVar("T")
 Trace = dict[str, Any]
+# Such a function returns the figure that an axis shows for a row, or None if the row lacks it.
 Figure = Callable[[Row], Interval | None]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Beside Plotly's own keys, a trace has `colour` and `shape` by number, and `series` if the legend lists it."""
+    """One chart of the page, with Plotly's traces and layout.
+
+    Beside Plotly's own keys, a trace has `colour` and `shape` by number, and `series` if the legend lists it.
+    """
 
     id: str
     title: str
     caption: str
     data: list[Trace]
     layout: dict[str, Any]
-    guides: list[dict[str, Any]] = field(default_factory=list)  # dotted lines, each with `x` or `y`, and a `label`
+    # Guides are dotted lines. Each has `x` or `y`, and a `label`.
+    guides: list[dict[str, Any]] = field(default_factory=list)
 
 
 def text(words: str, width: int = 44) -> str:
-    """Plotly reads tags in its texts, and does not wrap them."""
+    """Return the words escaped and wrapped, since Plotly reads tags in its texts and does not wrap them."""
     return "<br>".join(html.escape(line, quote=False) for line in textwrap.wrap(words, width))
 
 
 def axis(title: str, **options: Any) -> dict[str, Any]:
-    """An axis with this title."""
+    """Return the layout of an axis with this title and these options of Plotly's."""
     return {"title": {"text": text(title)}, **options}
 
 
 def speed_axis(title: str, figures: Sequence[Interval | None]) -> dict[str, Any]:
-    """Logarithmic, unless the figures lie so close together that an axis from zero shows them as well."""
+    """Return a logarithmic axis, or one from zero if the figures lie so close together that it shows them as well."""
     values = [figure.estimate for figure in figures if figure]
     is_wide = values and max(values) > 4 * min(values)
     return axis(title, type="log") if is_wide else axis(title, rangemode="tozero")
 
 
 def bars(figures: Sequence[Interval]) -> dict[str, Any]:
-    """Error bars for these intervals."""
-    return {"array": [f.high - f.estimate for f in figures], "arrayminus": [f.estimate - f.low for f in figures]}
+    """Return Plotly's error bars for these intervals."""
+    return {
+        "array": [figure.high - figure.estimate for figure in figures],
+        "arrayminus": [figure.estimate - figure.low for figure in figures],
+    }
 
 
 def figure_words(title: str, figure: Interval) -> str:
-    """A line of a hover."""
-    return f"{title}: {number(figure.estimate)}" + (f" ({span_words(figure)})" if figure.high > figure.low else "")
+    """Return a line of hover text that gives the figure, with its interval if that has any width."""
+    words = f"{title}: {number(figure.estimate)}"
+    return f"{words} ({span_words(figure)})" if figure.high > figure.low else words
+
+
+def cut_words(shown: int, total: int) -> str:
+    """Return the sentence that a caption gains if the chart has no room for everything, and otherwise nothing."""
+    return f" It shows the best {shown} of {total}." if shown < total else ""
+
+
+def first_of_each(groups: Collection[Sequence[T]], room: int) -> list[T]:
+    """Return the first items of each group. The groups share the room equally, but each gets at least one place."""
+    return [item for group in groups for item in group[: max(room // len(groups), 1)]]
 
 
 class Styles:
-    """Colour tells the machine where there are several, and else the kind of configuration; shape always does."""
+    """The series, colour, shape and hover text of each row in a chart.
 
-    def __init__(self, everyone: Sequence[Row]) -> None:
-        self.machines = list(grouped(everyone, lambda one: one.machine))
+    Shape tells the kind of configuration. Colour tells the machine if there are several, and otherwise the kind too.
+    """
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.machines = list(grouped(rows, lambda row: row.machine))
+        # These ways to sort rows into kinds go from fine to coarse. The first that gives few enough series is used.
         kinds: list[Callable[[Row], str]] = [
-            lambda one: shortened(one.job.name) or one.result.settings["runtime"],
-            lambda one: " ".join(one.result.settings[k] for k in ("runtime", "precision")).removesuffix(" default"),
-            lambda one: one.result.settings["runtime"],
+            lambda row: shortened(row.job.name) or row.result.settings["runtime"],
+            lambda row: " ".join(row.result.settings[key] for key in ("runtime", "precision")).removesuffix(" default"),
+            lambda row: row.result.settings["runtime"],
         ]
-        most = max(MAX_SERIES // max(len(self.machines), 1), 3)
-        self.kind = next((kind for kind in kinds if len(grouped(everyone, kind)) <= most), kinds[-1])
-        self._kinds = list(grouped(everyone, self.kind))
+        most_kinds = max(MAX_SERIES // max(len(self.machines), 1), 3)
+        self.kind = next((kind for kind in kinds if len(grouped(rows, kind)) <= most_kinds), kinds[-1])
+        self._kinds = list(grouped(rows, self.kind))
 
-    def name(self, one: Row) -> str:
-        """With its machine, if there are several."""
-        return self.on_machine(one.label, one)
+    def name(self, row: Row) -> str:
+        """Return the row's label, with its machine if there are several."""
+        return self.on_machine(row.label, row)
 
-    def on_machine(self, words: str, one: Row) -> str:
-        return f"{words} · {one.machine}" if len(self.machines) > 1 else words
+    def on_machine(self, words: str, row: Row) -> str:
+        """Return the words, followed by the row's machine if there are several."""
+        return f"{words} · {row.machine}" if len(self.machines) > 1 else words
 
-    def series(self, one: Row) -> str:
-        return self.on_machine(self.kind(one), one)
+    def series(self, row: Row) -> str:
+        """Return the legend's entry for the row's kind and machine."""
+        return self.on_machine(self.kind(row), row)
 
-    def of(self, one: Row) -> Trace:
-        """The legend's entry, colour and shape of its series."""
-        shape = self._kinds.index(self.kind(one))
-        colour = self.machines.index(one.machine) if len(self.machines) > 1 else shape
-        return {"series": self.series(one), "colour": colour, "shape": shape}
+    def of(self, row: Row) -> Trace:
+        """Return the legend's entry, the colour and the shape of the row's series."""
+        shape = self._kinds.index(self.kind(row))
+        colour = self.machines.index(row.machine) if len(self.machines) > 1 else shape
+        return {"series": self.series(row), "colour": colour, "shape": shape}
 
-    def hover(self, one: Row, *lines: str) -> str:
-        verdict = status_words(one.job) if one.job.status == "rejected" else one.job.status
-        return f"<b>{text(self.name(one))}</b><br>" + "<br>".join(map(text, (*lines, verdict)))
+    def hover(self, row: Row, *lines: str) -> str:
+        """Return the row's hover text: its name, these lines and its status."""
+        verdict = status_words(row.job) if row.job.status == "rejected" else row.job.status
+        return f"<b>{text(self.name(row))}</b><br>" + "<br>".join(map(text, (*lines, verdict)))
 
-    def points(self, some: Sequence[Row], x: tuple[str, Figure], y: tuple[str, Figure]) -> list[Trace]:
-        """Those that have both figures, with their intervals. Each figure comes with its title, for the hover."""
-        placed = [(one, across, up) for one in some if (across := x[1](one)) and (up := y[1](one))]
+    def points(self, rows: Sequence[Row], x: tuple[str, Figure], y: tuple[str, Figure]) -> list[Trace]:
+        """Return a trace for each series, with a point and error bars for each row that has both figures.
+
+        `x` and `y` are each a title for the hover text, and the function that returns a row's figure.
+        """
+        x_title, x_of = x
+        y_title, y_of = y
+        placed = []
+        for row in rows:
+            across = x_of(row)
+            up = y_of(row) if across else None
+            if across and up:
+                placed.append((row, across, up))
         traces = []
         for series in grouped(placed, lambda point: self.series(point[0])).values():
-            members, xs, ys = zip(*sorted(series, key=lambda point: point[1].estimate), strict=True)
+            left_to_right = sorted(series, key=lambda point: point[1].estimate)
+            members, xs, ys = zip(*left_to_right, strict=True)
             hovers = [
-                self.hover(one, figure_words(y[0], up), figure_words(x[0], across))
-                for one, across, up in zip(members, xs, ys, strict=True)
+                self.hover(row, figure_words(y_title, up), figure_words(x_title, across))
+                for row, across, up in left_to_right
             ]
-            traces.append(
-                self.of(members[0])
-                | {"x": [f.estimate for f in xs], "y": [f.estimate for f in ys], "hovertext": hovers}
-                | {"error_x": bars(xs), "error_y": bars(ys), "statuses": [one.job.status for one in members]}
-            )
+            points = {
+                "x": [figure.estimate for figure in xs],
+                "y": [figure.estimate for figure in ys],
+                "hovertext": hovers,
+                "error_x": bars(xs),
+                "error_y": bars(ys),
+                "statuses": [row.job.status for row in members],
+            }
+            traces.append(self.of(members[0]) | points)
         return traces
 
-    def rows(self, some: Sequence[Row]) -> tuple[list[Row], dict[str, Any], str]:
-        """Those that a chart with a row each has room for, its layout, and what its caption must add."""
-        by_machine = grouped(some, lambda one: one.machine).values()
-        rows = [one for here in by_machine for one in here[: max(MAX_ROWS // len(by_machine), 1)]]
-        ticks = [text(one.label, LABEL_CHARACTERS) for one in rows]
+    def rows(self, rows: Sequence[Row]) -> tuple[list[Row], dict[str, Any], str]:
+        """Return the rows that fit a chart with a line for each, the chart's layout, and what its caption must add."""
+        shown = first_of_each(grouped(rows, lambda row: row.machine).values(), MAX_ROWS)
+        ticks = [text(row.label, LABEL_CHARACTERS) for row in shown]
         lines = max((tick.count("<br>") + 1 for tick in ticks), default=1)
-        places = {"tickvals": list(range(len(rows))), "ticktext": ticks, "range": [len(rows) - 0.5, -0.5]}
-        layout = {"yaxis": places | {"showgrid": False}, "height": 90 + max(ROW_PX, 15 * lines + 6) * len(rows)}
-        return rows, layout, f" It shows the best {len(rows)} of {len(some)}." if len(rows) < len(some) else ""
+        places = {"tickvals": list(range(len(shown))), "ticktext": ticks, "range": [len(shown) - 0.5, -0.5]}
+        row_height = max(ROW_PX, 15 * lines + 6)
+        layout = {"yaxis": places | {"showgrid": False}, "height": 90 + row_height * len(shown)}
+        return shown, layout, cut_words(len(shown), len(rows))
 
-    def by_machine(self, one: Row) -> Trace:
-        """For a chart whose rows name the configurations."""
-        return {"colour": self.machines.index(one.machine), "shape": 0} | (
-            {"series": one.machine} if self.machines[1:] else {}
-        )
+    def by_machine(self, row: Row) -> Trace:
+        """Return a style that tells only the machine, for a chart whose axis already names the configurations."""
+        style: Trace = {"colour": self.machines.index(row.machine), "shape": 0}
+        if len(self.machines) > 1:
+            style["series"] = row.machine
+        return style

@@ -9,7 +9,18 @@ from pipeline.core.results.formatting import number
 from pipeline.core.results.interval import Interval
 from pipeline.core.results.result import Speedup
 from pipeline.driver.analysis.grouping import grouped
-from pipeline.driver.report.charts.chart import MAX_SERIES, Chart, Styles, Trace, axis, bars, speed_axis, text
+from pipeline.driver.report.charts.chart import (
+    MAX_SERIES,
+    Chart,
+    Styles,
+    Trace,
+    axis,
+    bars,
+    cut_words,
+    first_of_each,
+    speed_axis,
+    text,
+)
 from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.figures import speedup_words
 from pipeline.driver.report.names import shortened
@@ -19,33 +30,46 @@ WIDEST_WHISKER = 3
 
 
 def reason_charts(decided: Decided) -> list[Chart]:
-    """Those that have something to show, in the page's order."""
-    everyone = [row for row in decided.rows() if row.job.latency_ms]
-    makers = (_stage_gains, _scaling, _distributions, _layers) if everyone else ()
-    return [chart for make in makers if (chart := make(everyone, Styles(everyone))).data]
+    """Return those of this module's charts that have something to show, in the page's order."""
+    rows = [row for row in decided.rows() if row.job.latency_ms]
+    if not rows:
+        return []
+    styles = Styles(rows)
+    charts = [make(rows, styles) for make in (_stage_gains_chart, _scaling_chart, _distributions_chart, _layers_chart)]
+    return [chart for chart in charts if chart.data]
 
 
-def _steps(one: Row) -> list[tuple[str, Speedup]]:
-    stages = [] if one.result.was_too_busy else one.result.stages
-    return [(s.name, s.step_speedup) for s in stages if s.step_speedup and s.step_speedup.verdict != "unchanged"]
-
-
-def _stage_gains(everyone: Sequence[Row], styles: Styles) -> Chart:
-    rows, layout, cut = styles.rows([one for one in everyone if _steps(one)])
-    stages = list(dict.fromkeys(stage for one in rows for stage, _ in _steps(one)))
-    traces = [
-        {
-            "series": styles.on_machine(stage, one),
-            "colour": styles.machines.index(one.machine) if styles.machines[1:] else stages.index(stage),
-            "shape": stages.index(stage),
-            "x": [gain.estimate],
-            "y": [row + 0.6 * ((stages.index(stage) + 0.5) / len(stages) - 0.5)],
-            "error_x": bars([gain]),
-            "hovertext": [styles.hover(one, f"{stage}: {speedup_words(gain)}, {gain.verdict}")],
-        }
-        for row, one in enumerate(rows)
-        for stage, gain in _steps(one)
+def _step_speedups(row: Row) -> list[tuple[str, Speedup]]:
+    """Return the name and speed-up of each stage that changed the model, or none if the machine was too busy."""
+    stages = [] if row.result.was_too_busy else row.result.stages
+    return [
+        (stage.name, stage.step_speedup)
+        for stage in stages
+        if stage.step_speedup and stage.step_speedup.verdict != "unchanged"
     ]
+
+
+def _stage_gains_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+    """Return the chart of each stage's speed-up over the stage before it."""
+    shown, layout, cut = styles.rows([row for row in rows if _step_speedups(row)])
+    stages = list(dict.fromkeys(stage for row in shown for stage, _ in _step_speedups(row)))
+    traces: list[Trace] = []
+    for place, row in enumerate(shown):
+        for stage, gain in _step_speedups(row):
+            index = stages.index(stage)
+            # The stages are spread over the height of their row, so that their bars do not overlap.
+            offset = 0.6 * ((index + 0.5) / len(stages) - 0.5)
+            traces.append(
+                {
+                    "series": styles.on_machine(stage, row),
+                    "colour": styles.machines.index(row.machine) if len(styles.machines) > 1 else index,
+                    "shape": index,
+                    "x": [gain.estimate],
+                    "y": [place + offset],
+                    "error_x": bars([gain]),
+                    "hovertext": [styles.hover(row, f"{stage}: {speedup_words(gain)}, {gain.verdict}")],
+                }
+            )
     return Chart(
         "stages",
         "What each stage gained",
@@ -56,51 +80,59 @@ def _stage_gains(everyone: Sequence[Row], styles: Styles) -> Chart:
     )
 
 
-def _scaling(everyone: Sequence[Row], styles: Styles) -> Chart:
-    def size(one: Row) -> Interval:
-        return Interval(*[one.result.final.batch_size] * 3)
+def _scaling_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+    """Return the chart of throughput against batch size, with a line for jobs that differ only in batch size."""
 
-    families = grouped(everyone, lambda one: (one.machine, shortened(one.job.name)))
+    def size(row: Row) -> Interval:
+        batch_size = row.result.final.batch_size
+        return Interval(batch_size, batch_size, batch_size)
+
+    families = grouped(rows, lambda row: (row.machine, shortened(row.job.name)))
+    # A line needs at least two jobs, and no two of them at the same batch size.
     lines = [family for family in families.values() if len(set(map(size, family))) == len(family) > 1]
     by_machine = grouped(lines, lambda family: family[0].machine).values()
-    shown = [family for here in by_machine for family in here[: max(MAX_SERIES // len(by_machine), 1)]]
+    shown = first_of_each(by_machine, MAX_SERIES)
     traces = [
         trace | {"joined": True}
         for family in shown
-        for trace in styles.points(family, ("batch size", size), ("samples/s", lambda one: one.job.throughput))
+        for trace in styles.points(family, ("batch size", size), ("samples/s", lambda row: row.job.throughput))
     ]
-    drawn = [one for family in shown for one in family]
-    cut = f" It shows the best {len(shown)} of {len(lines)}." if len(shown) < len(lines) else ""
+    drawn = [row for family in shown for row in family]
+    cut = cut_words(len(shown), len(lines))
     return Chart(
         "scaling",
         "Throughput against batch size",
         f"Where a line flattens, a larger batch only adds latency.{cut}",
         traces,
         {
-            "xaxis": axis("batch size", type="log", tickvals=sorted({size(one).estimate for one in drawn})),
-            "yaxis": speed_axis("samples/s", [one.job.throughput for one in drawn]),
+            "xaxis": axis("batch size", type="log", tickvals=sorted({size(row).estimate for row in drawn})),
+            "yaxis": speed_axis("samples/s", [row.job.throughput for row in drawn]),
         },
     )
 
 
-def _distributions(everyone: Sequence[Row], styles: Styles) -> Chart:
-    rows, layout, cut = styles.rows(everyone)
+def _distributions_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+    """Return the chart of how each job's calls spread around their median, in percent."""
+    shown, layout, cut = styles.rows(rows)
     traces: list[Trace] = []
     reaches = []
-    for row, one in enumerate(rows):
-        times = np.percentile(one.result.final.calls_ms, [5, 25, 50, 75, 95, 100], method="lower").tolist()
-        low, lower, _, upper, high, _ = (100 * (ms / times[2] - 1) for ms in times)
+    for place, row in enumerate(shown):
+        times = np.percentile(row.result.final.calls_ms, [5, 25, 50, 75, 95, 100], method="lower").tolist()
+        median_ms = times[2]
+        slowest_ms = times[5]
+        p5, p25, _, p75, p95, _ = (100 * (ms / median_ms - 1) for ms in times)
         hover = styles.hover(
-            one,
-            f"median {number(times[2])} ms, slowest {number(times[5])} ms",
-            f"middle half: {lower:+.1f}% to {upper:+.1f}%",
-            f"middle 90%: {low:+.1f}% to {high:+.1f}%",
+            row,
+            f"median {number(median_ms)} ms, slowest {number(slowest_ms)} ms",
+            f"middle half: {p25:+.1f}% to {p75:+.1f}%",
+            f"middle 90%: {p5:+.1f}% to {p95:+.1f}%",
         )
-        place = styles.by_machine(one) | {"x": [0], "y": [row], "hovertext": [hover]}
-        traces += [place | {"error_x": bars([Interval(0, low, high)])}]
-        traces += [place | {"error_x": bars([Interval(0, lower, upper)]) | {"thickness": 9, "width": 0}}]
-        reaches.append((-low, high))
-    left, right = (1.08 * max(min(max(side), WIDEST_WHISKER * median(side)), 1) for side in zip(*reaches, strict=True))
+        point = styles.by_machine(row) | {"x": [0], "y": [place], "hovertext": [hover]}
+        whiskers = bars([Interval(0, p5, p95)])
+        box = bars([Interval(0, p25, p75)]) | {"thickness": 9, "width": 0}
+        traces += [point | {"error_x": whiskers}, point | {"error_x": box}]
+        reaches.append((-p5, p95))
+    left, right = (_axis_reach(side) for side in zip(*reaches, strict=True))
     return Chart(
         "spread",
         "How steady the calls were",
@@ -110,12 +142,20 @@ def _distributions(everyone: Sequence[Row], styles: Styles) -> Chart:
     )
 
 
-def _layers(everyone: Sequence[Row], styles: Styles) -> Chart:
-    pruned = [one.result for one in everyone if one.result.settings["prune"]]
+def _axis_reach(whiskers: Sequence[float]) -> float:
+    """Return how many percent the axis spans on the side of these whiskers: at least one, plus a margin."""
+    longest_shown = min(max(whiskers), WIDEST_WHISKER * median(whiskers))
+    return 1.08 * max(longest_shown, 1)
+
+
+def _layers_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+    """Return the chart of the share of zeros in each layer of the pruned models."""
+    pruned = [row.result for row in rows if row.result.settings["prune"]]
     traces: list[Trace] = []
     for layers, (result, *_) in grouped(pruned, lambda result: tuple(result.layers)).items():
         shares = [100 * layer.zeros / layer.weights for layer in layers]
-        if shares and max(shares) - min(shares) > 1 and len(traces) < MAX_SERIES:  # a flat line only repeats `prune`
+        # A flat line would only repeat the `prune` setting.
+        if shares and max(shares) - min(shares) > 1 and len(traces) < MAX_SERIES:
             name = f"{result.settings['model']}, {result.settings['prune_method']} {result.settings['prune']:g}"
             hovers = [
                 f"{text(layer.name)}<br>layer {place}: {share:.1f}% of {layer.weights:,} weights are zero"
