@@ -35,47 +35,58 @@ class Expected:
 
     calls: dict[str, Any]
     answers: dict[str, list[torch.Tensor] | None]
-    error_when_timed: float  # the most that is allowed on the timed inputs
-    error_otherwise: float
-    varies: bool
+    error_when_timed: float  # This is the largest relative error that is allowed on the timed inputs.
+    error_otherwise: float  # This is the largest that is allowed on the other calls.
+    varies: bool  # If set, the model answers differently on each call.
 
 
 def as_array(tensor: torch.Tensor) -> Any:
-    """On the host, in a type that NumPy has."""
+    """Return the tensor as a NumPy array on the host. bf16 becomes fp32, since NumPy has no such type."""
     return tensor.to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None).contiguous().numpy()
 
 
 def expected_of(
     workload: Workload, precision: str, free_axes: frozenset[str], raw: tuple[RawInputs, Encoder] | None, scratch: Path
 ) -> Expected:
-    """Files that the calls read go into `scratch`."""
+    """Return the calls that check an export, with their right answers. Files that they read go into `scratch`."""
     calls: dict[str, Any] = {}
     wanted: dict[str, Any] = {}
     for axis in free_axes:
-        with suppress(ModelFault):  # then the model does not take that size either
+        with suppress(ModelFault):  # If the model itself fails at that size, the export is not tried at it.
             inputs = workload.resized(**_another_size(workload, axis))
             wanted[axis] = [tensor.cpu() for tensor in tensors_in(call_model(workload, inputs))]
             calls[axis] = list(map(as_array, tensors_in(inputs)))
     if raw:
-        with suppress(UserError):  # a transform that takes only images of some size is tried on none
+        with suppress(UserError):  # A transform that takes only images of some size is not tried at all.
             calls[RAW], wanted[RAW] = _raw_call(workload, *raw, scratch)
     # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
-    rounding = precision if precision in ("fp16", "bf16") else "fp32" if workload.device.type == "cpu" else "tf32"
+    if precision in ("fp16", "bf16"):
+        rounding = precision
+    elif workload.device.type == "cpu":
+        rounding = "fp32"
+    else:
+        rounding = "tf32"
     variation = workload.source.probe.variation
     # Other sizes are held against PyTorch, from which the conversion differs at the timed size too.
-    converted = relative_error(timed_outputs(workload), timed_outputs(workload.replace(engine=None))) or 0
-    otherwise = TOLERANCES["int8" if precision == "int8" else rounding] + VARIATIONS * max(variation, converted)
-    return Expected(calls, wanted, TOLERANCES[rounding] + VARIATIONS * variation, otherwise, bool(variation))
+    conversion_error = relative_error(timed_outputs(workload), timed_outputs(workload.replace(engine=None))) or 0
+    tolerance = TOLERANCES["int8" if precision == "int8" else rounding]
+    return Expected(
+        calls,
+        wanted,
+        error_when_timed=TOLERANCES[rounding] + VARIATIONS * variation,
+        error_otherwise=tolerance + VARIATIONS * max(variation, conversion_error),
+        varies=bool(variation),
+    )
 
 
 def check_export(
     folder: Path, expected: Expected, environment: Mapping[str, str], scratch: Path
 ) -> tuple[dict[str, float], dict[str, str]]:
-    """The figures that load.py printed, and what was wrong with each call.
+    """Run the export, and return the figures that load.py printed and what was wrong with each faulty call.
 
     Raises UserError if it does not run, or is wrong on the timed inputs.
     """
-    figures, answers = _in_new_process(folder, expected.calls, environment, scratch / "calls")
+    figures, answers = _run_in_new_process(folder, expected.calls, environment, scratch / "calls")
     if not figures["relative_error"] <= expected.error_when_timed:
         fix = (
             "The model answers differently on each call; mend that."
@@ -84,30 +95,38 @@ def check_export(
         )
         raise UserError(f"The written model's outputs are off by {figures['relative_error']:.3g}. {fix}")
     faults = {
-        name: _fault(answers[name], wanted, expected.error_otherwise) for name, wanted in expected.answers.items()
+        name: _find_fault(answers[name], wanted, expected.error_otherwise) for name, wanted in expected.answers.items()
     }
     return figures, {name: fault for name, fault in faults.items() if fault}
 
 
 def _another_size(workload: Workload, axis: str) -> dict[str, int]:
+    """Return the argument of `Workload.resized` that gives this axis another size than the timed one."""
     if axis == BATCH:
         return {"batch_size": 5 if workload.batch_size == 3 else 3}
     assert axis == LENGTH
     length = length_of(workload.inputs, workload.length_axes) or 0
-    return {"length": length * 2 // 3 if length > 12 else min(length + 5, workload.source.longest_input or length + 5)}
+    if length > 12:
+        return {"length": length * 2 // 3}
+    longer = length + 5
+    return {"length": min(longer, workload.source.longest_input or longer)}
 
 
 def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Path) -> tuple[list[Any], Any]:
-    """One made-up sample, and what the measured workload answers when it comes the way that scored samples do."""
+    """Return a made-up raw sample in a list, and the measured workload's answer to it.
+
+    The sample is encoded the way that scored samples are. The answer is None if the task decodes its outputs.
+    """
     item = raw.modality.sample_for_a_check(encoder.processor, tuple(tensors_in(workload.inputs)[0].shape), scratch)
     outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], fixed_length(workload)))
     answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
     return [item], None if raw.is_decoded else [answer]
 
 
-def _in_new_process(
+def _run_in_new_process(
     folder: Path, calls: dict[str, Any], environment: Mapping[str, str], file: Path
 ) -> tuple[dict[str, float], dict[str, Any]]:
+    """Run the export's own check and these calls in a new process. Return its figures and the answers."""
     file.write_bytes(pickle.dumps(calls))
     done = subprocess.run(
         [sys.executable, "-B", "-P", trial.__file__, file],
@@ -117,19 +136,20 @@ def _in_new_process(
         text=True,
     )
     if done.returncode:
-        raise UserError(
-            f"The written model does not run in a new process: {done.stderr.strip().rpartition(chr(10))[2]}"
-        )
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise UserError(f"The written model does not run in a new process: {last_line}")
     printed = next(line for line in done.stdout.splitlines() if line.startswith('{"relative_error"'))
     return json.loads(printed), pickle.loads(file.read_bytes())
 
 
-def _fault(answer: Any, wanted: list[torch.Tensor] | None, allowed: float) -> str | None:
+def _find_fault(answer: Any, wanted: list[torch.Tensor] | None, allowed: float) -> str | None:
+    """Return what is wrong with an answer, or None. An answer that is a string is the error that its call raised."""
     if isinstance(answer, str):
         return answer
-    if wanted is None:  # what noise spells is a matter of rounding
+    if wanted is None:  # A decoded answer to noise depends on rounding, so it is not compared.
         return None
-    if isinstance(answer, np.ndarray):  # the rows of a model that squeezes have lost their axes of one
-        answer, wanted = [answer.squeeze()], [wanted[0].squeeze()]
+    if isinstance(answer, np.ndarray):  # The rows of a model that squeezes have lost their axes of size one.
+        answer = [answer.squeeze()]
+        wanted = [wanted[0].squeeze()]
     error = relative_error([torch.as_tensor(array) for array in answer], wanted) or 0
     return None if error <= allowed else f"its outputs are off by {error:.3g}"

@@ -48,7 +48,8 @@ def write_contents(
 
     What `faults` names is left out, so that load.py refuses it and gives no wrong answer.
     """
-    transform, project = settings.data.transform, settings.project
+    transform = settings.data.transform
+    project = settings.project
     inputs, outputs = _write_example(workload, folder)
     raw: RawInputs | str
     if RAW in faults:
@@ -68,7 +69,8 @@ def write_contents(
     for file in files:  # Some libraries write for their owner's eyes alone.
         shutil.copymode(folder / LOADER, file)
     free = axes_taken(loader, workload)
-    why_not = dict.fromkeys(workload.replace(engine=None).free_axes - free, "it was converted for that") | dict(faults)
+    lost_axes = workload.replace(engine=None).free_axes - free
+    why_not = dict.fromkeys(lost_axes, "it was converted for that") | dict(faults)
     contents = Contents(
         kind=loader.kind,
         requirements=_pinned((*loader.packages, "numpy")),
@@ -85,6 +87,7 @@ def write_contents(
 
 
 def _preprocessing(workload: Workload, transform: str | None) -> dict[str, Any] | str | None:
+    """Return the image preprocessing for the manifest: its settings if they are known, or else `transform`."""
     preprocessing = preprocessing_of(workload.source, transform)
     if preprocessing is None:
         return transform
@@ -99,6 +102,7 @@ def _types_of(tensors: dict[str, torch.Tensor]) -> dict[str, TensorType]:
 
 
 def _write_example(workload: Workload, folder: Path) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    """Write the timed inputs and their outputs to example.npz, and return both by name."""
     inputs = dict(zip(tensor_names(workload.inputs, "input"), tensors_in(workload.inputs), strict=True))
     with workload.active():
         nested = map_tensors(torch.clone, workload.bind()())
@@ -110,4 +114,10 @@ def _write_example(workload: Workload, folder: Path) -> tuple[dict[str, torch.Te
 
 
 def _pinned(packages: Sequence[str]) -> list[str]:
-    return [f"{name}=={metadata.version(name.partition('[')[0]).partition('+')[0]}" for name in dict.fromkeys(packages)]
+    """Return each package once, pinned to its installed version without a local suffix such as `+cpu`."""
+    pinned = []
+    for requirement in dict.fromkeys(packages):
+        name = requirement.partition("[")[0]
+        version = metadata.version(name).partition("+")[0]
+        pinned.append(f"{requirement}=={version}")
+    return pinned

@@ -12,7 +12,7 @@ from pipeline.core.files import relative
 from pipeline.core.results.result import Result
 from pipeline.export.manifest import MANIFEST_FILE, Contents, Manifest, Promises
 
-# It calls the `module:function` of its first argument in a worker, with the others.
+# Such a function runs the `module:function` that its first argument names in a worker, with the other arguments.
 WorkerCall = Callable[..., Any]
 
 
@@ -33,7 +33,8 @@ def write_export(result: Result, promises: Promises, folder: Path, call: WorkerC
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         partial = Path(scratch, "model")
         partial.mkdir()
-        manifest = Manifest(promises, *write_checked_model(result, partial, call))
+        contents, check_figures = write_checked_model(result, partial, call)
+        manifest = Manifest(promises, contents, check_figures)
         (partial / MANIFEST_FILE).write_text(json.dumps(manifest.plain(), indent=2) + "\n")
         if folder.exists():  # It may be someone's working directory, so it stays.
             for file in partial.iterdir():

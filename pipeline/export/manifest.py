@@ -32,7 +32,7 @@ class Contents:
     kind: str
     requirements: list[str]
     inputs: dict[str, TensorType]
-    # For each input, the axes along which it takes other sizes than the timed ones, with their names.
+    # For each input, this names the axes along which it takes other sizes than the timed ones.
     free_axes: dict[str, dict[int, str]]
     outputs: dict[str, TensorType]
     classes: list[str] | None
@@ -40,7 +40,7 @@ class Contents:
     raw: RawSupport | None
     # Each is a sentence on something that the export does not take, although the model did.
     limits: list[str]
-    # The SHA-256 of each file, by its path in the folder.
+    # This holds the SHA-256 of each file, by its path in the folder.
     files: dict[str, str]
 
 

@@ -37,21 +37,25 @@ class RawInputs:
     packages: tuple[str, ...]
     output: int
     output_axis: int
-    is_decoded: bool  # Its task turns each row into an answer, such as a text.
+    is_decoded: bool  # If set, the task turns each row into an answer, such as a text.
 
 
 def write_raw_inputs(
     workload: Workload, transform: str | None, scored_output: str | None, project: Project, export: Path
 ) -> RawInputs | str:
-    """Fill the export's `raw` folder; or else say why the model cannot take raw inputs."""
-    info, tensors, folder = workload.source, tensors_in(workload.inputs), export / FOLDER
-    processor, images = None if transform else info.processor, preprocessing_of(info, transform)
+    """Fill the export's `raw` folder and return what it takes, or return why the model takes no raw inputs."""
+    info = workload.source
+    tensors = tensors_in(workload.inputs)
+    folder = export / FOLDER
+    processor = None if transform else info.processor
+    images = preprocessing_of(info, transform)
     takes_images = len(tensors) == 1 and (transform or (images and tensors[0].shape[1:2] == (len(images.mean),)))
     if not (processor or takes_images):
         return _NO_PREPROCESSING
     with workload.active():
         outputs = workload.bind()()
-    names, axes = tensor_names(outputs, "output"), output_axes(workload, outputs) or ()
+    names = tensor_names(outputs, "output")
+    axes = output_axes(workload, outputs) or ()
     with_rows = [index for index, known in enumerate(axes) if known.rows == 1]
     if not with_rows:
         return "This model's outputs have no row for each sample, so it takes tensors only."
@@ -91,20 +95,25 @@ def _source_of(decode: Callable[..., Any]) -> str:
 
 
 def fixed_length(workload: Workload) -> int | None:
-    """What raw inputs are padded or cut to: `length`, or for texts the one length that the engine takes."""
+    """Return the length that raw inputs are padded or cut to, or None if they keep their own.
+
+    It is `length` if that is set, or else, for texts, the one length that the engine takes.
+    """
     takes_one = modality_of(workload.source.processor) is TEXTS and LENGTH not in workload.free_axes
     return workload.length or (workload.timed_sizes.get(LENGTH) if takes_one else None)
 
 
 def _copy_code(spec: str, project: Project, target: Path) -> dict[str, str]:
-    """The modules that were imported from the transform's folder. Returns which of them has it, under what name."""
+    """Copy the modules that were imported from the transform's folder. Return the transform's module and name."""
     where, _, name = spec.rpartition(":" if ":" in spec else ".")
     target.mkdir()
-    for module_name, module in load_callable("data.transform", spec, project)[1].modules.items():
+    code = load_callable("data.transform", spec, project)[1]
+    for module_name, module in code.modules.items():
         if file := module.__dict__.get("__file__"):
             place = target.joinpath(*module_name.split("."))
             place = place / "__init__.py" if Path(file).stem == "__init__" else place.with_suffix(Path(file).suffix)
             place.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, place)
-            where = module_name if where.endswith(".py") and Path(file) == project.path(where).resolve() else where
+            if where.endswith(".py") and Path(file) == project.path(where).resolve():
+                where = module_name
     return {"module": where, "name": name}

@@ -10,19 +10,22 @@ from typing import Any
 
 def main(calls_file: Path) -> None:
     """Replace the calls in the file with their answers, or with the words of what each raised."""
-    loader, answers = runpy.run_path("load.py", run_name="__main__"), dict[str, Any]()
+    loader = runpy.run_path("load.py", run_name="__main__")
+    answers: dict[str, Any] = {}
     for name, given in pickle.loads(calls_file.read_bytes()).items():
         try:
             if name == "raw":
                 answers[name] = loader["load"](raw=True)(given)
             else:
-                answers[name] = list(map(loader["to_array"], loader["predict"](*loader["from_arrays"](given))))
+                outputs = loader["predict"](*loader["from_arrays"](given))
+                answers[name] = [loader["to_array"](output) for output in outputs]
         except Exception as error:
-            answers[name] = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
+            first_line = str(error).strip().partition("\n")[0]
+            answers[name] = f"{type(error).__name__}: {first_line[:300]}"
     calls_file.write_bytes(pickle.dumps(answers))
 
 
 if __name__ == "__main__":
-    gc.set_threshold(50_000)  # collections during imports and at exit would be much of this script's time
+    gc.set_threshold(50_000)  # Collections during imports and at exit would take much of this script's time.
     main(Path(sys.argv[1]))
     gc.freeze()

@@ -14,7 +14,10 @@ FIRST_CALL = "first_call_ms"
 
 @contextmanager
 def converting(label: str) -> Iterator[None]:
-    """A model that an engine cannot take is a reason to skip the job."""
+    """Report a step of a conversion, and turn its failure into Unsupported, so that the job is skipped.
+
+    A UserError, an OSError or running out of memory is raised as it is.
+    """
     progress.report(label)
     try:
         with readable_switches():
@@ -23,14 +26,13 @@ def converting(label: str) -> Iterator[None]:
         if isinstance(error, UserError | OSError) or is_out_of_memory(error):
             raise
         cause = error
-        while isinstance(cause.__cause__, Exception):  # the outer messages only say that something failed
+        while isinstance(cause.__cause__, Exception):  # The outer messages only say that something failed.
             cause = cause.__cause__
         raise Unsupported(f"This model fails at {label} ({one_line(cause)}). Try another runtime.") from error
 
 
 def with_first_call(workload: Workload) -> Workload:
-    """Call a workload that has just been made, and note how long that took. By the rounds it will be warm."""
+    """Call a newly made workload once, and return it with that call's time noted. Later calls are warm."""
     with workload.active():
-        return workload.noting(
-            figures={FIRST_CALL: clock_for(workload.device, own_streams=True).time_ms(workload.bind())}
-        )
+        first_call_ms = clock_for(workload.device, own_streams=True).time_ms(workload.bind())
+        return workload.noting(figures={FIRST_CALL: first_call_ms})

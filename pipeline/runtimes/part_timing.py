@@ -25,7 +25,7 @@ BRIEF = MeasureSettings(max_seconds=1, threshold=0.05)
 def time_parts(
     runtime: Runtime, target: Target, cache: Cache, parts: Sequence[tuple[nn.Module, Inputs]]
 ) -> list[float] | None:
-    """Each part's milliseconds, from shared rounds; None if the runtime cannot convert one of them."""
+    """Return each part's latency in ms, timed side by side, or None if the runtime cannot convert one of them."""
 
     def fill(entry: Path) -> None:
         times = None
@@ -33,7 +33,7 @@ def time_parts(
             workloads = []
             for done, (module, inputs) in enumerate(parts):
                 progress.report(f"converting parts for {target.runtime}", done, len(parts))
-                workloads.append(_converted(module, inputs, runtime, target, Cache(entry / "conversions")))
+                workloads.append(_build_part(module, inputs, runtime, target, Cache(entry / "conversions")))
             rounds = Rounds(workloads, BRIEF)
             rounds.run()
             times = [rounds.timing(workload).steady_latency_ms.estimate for workload in workloads]
@@ -47,7 +47,9 @@ def time_parts(
     return msgspec.json.decode((entry / "ms.json").read_bytes())
 
 
-def _converted(module: nn.Module, inputs: Inputs, runtime: Runtime, target: Target, cache: Cache) -> Workload:
+def _build_part(module: nn.Module, inputs: Inputs, runtime: Runtime, target: Target, cache: Cache) -> Workload:
+    """Return the part as a workload that the runtime has built, with its own inputs as calibration data."""
+
     def make_inputs(size: int) -> Inputs:
         return to_device(inputs, CPU)
 

@@ -12,16 +12,20 @@ from pipeline.workload.tensors import map_tensors, tensors_in
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _NAMES = {torch.float64: "fp64", torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+# This is the compute capability of the first GPUs with TF32 and bf16.
 AMPERE = (8, 0)
 
 
 def has_tf32(device: torch.device) -> bool:
-    """Whether the device has TF32, and so also bf16, which came with the same GPUs."""
+    """Return whether the device has TF32, and so also bf16, which came with the same GPUs."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= AMPERE
 
 
 def needs_seven_bit_weights() -> bool:
-    """An x86 CPU without VNNI adds pairs of int8 products in 16 bits, which 8-bit weights can overflow."""
+    """Return whether this is an x86 CPU without VNNI, on which int8 weights must keep to 7 bits.
+
+    Such a CPU adds pairs of int8 products in 16 bits, which 8-bit weights can overflow.
+    """
     return torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
 
 
@@ -34,7 +38,10 @@ def check_hardware(precision: str, device: torch.device) -> None:
 
 
 def in_precision(workload: Workload, precision: str) -> Workload:
-    """The workload with floating-point weights and inputs in this precision. The model is copied if it must change."""
+    """Return the workload with its floating-point weights and inputs in this precision.
+
+    The model is copied if it must change.
+    """
     if precision in ("fp32", "tf32") and workload.device.type == "cuda":
         workload = workload.replace(flags=replace(workload.flags, tf32=precision == "tf32"))
     dtype = DTYPES.get(precision)
@@ -46,11 +53,15 @@ def in_precision(workload: Workload, precision: str) -> Workload:
 
 
 def precision_of(workload: Workload) -> str:
-    """Read from the weights and from PyTorch's switches."""
+    """Return the precision that the workload runs in, as read from its tensors and PyTorch's TF32 switches."""
     tensors = [*workload.model.parameters(), *tensors_in(workload.inputs)]
     name = next((_NAMES[tensor.dtype] for tensor in tensors if tensor.dtype in _NAMES), "fp32")
     if name != "fp32" or not has_tf32(workload.device):
         return name
     with workload.flags.applied():
         matmuls, convolutions = tf32_in_effect()
-    return "tf32" if matmuls else "fp32 with tf32 convolutions" if convolutions else "fp32"
+    if matmuls:
+        return "tf32"
+    if convolutions:
+        return "fp32 with tf32 convolutions"
+    return "fp32"

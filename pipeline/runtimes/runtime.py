@@ -22,40 +22,41 @@ class Target(RuntimeKeys):
     """What a job asks of its runtime: the values of the runtime's keys, and where and how it will be called."""
 
     device: torch.device
-    threads: int  # Each of the streams has this many.
-    batches_vary: bool = False  # A server calls it with any batch up to the timed one.
-    prune_method: str = "magnitude"  # It tells which pattern of zeros the weights may have.
+    threads: int  # Each stream has this many threads.
+    batches_vary: bool = False  # If set, a server calls the model with any batch size up to the timed one.
+    prune_method: str = "magnitude"  # This tells which pattern of zeros the weights may have.
 
     @property
     def own_options(self) -> dict[str, object]:
-        """The keys that apply to this runtime alone, as far as they are set."""
+        """The keys that apply to this runtime alone and have been set, with their values."""
         values = changed_values(flatten({one.name: getattr(self, one.name) for one in fields(RuntimeKeys)}))
         return {name: values[name] for name in values if any(needs.key == "runtime" for needs in conditions_of(name))}
 
     @property
     def needs_calibration(self) -> bool:
+        """Whether the job uses static int8, whose ranges come from calibration samples."""
         return self.precision == "int8" and self.quantization == "static"
 
     @property
     def reads_calibration(self) -> bool:
-        """Dynamic int8 does too, to find the layers that stay in float."""
+        """Whether calibration samples are read. Dynamic int8 can use them to choose layers that stay in float."""
         return self.needs_calibration or (self.precision == "int8" and self.int8.float_share > 0)
 
     def int8_key(self, calibration: Calibration) -> object:
-        """For the cache: all that its quantisation depends on."""
+        """Return all that the quantisation depends on, as part of a cache key."""
         return self.quantization, self.int8, calibration.key if self.reads_calibration else None
 
 
 class Runtime(ABC):
     """A way to run a model. It is made without arguments, in a worker, and imports its libraries only when used."""
 
-    # Their versions are logged, and a job is not resumed once one of them has changed.
+    # The versions of these packages are logged, and a job is not resumed once one of them has changed.
     packages: tuple[str, ...] = ()
-    # Those of `autocast` and `cuda_graph` that it heeds. A job that asks for another is skipped.
+    # This lists which of `autocast` and `cuda_graph` the runtime supports. A job that asks for another is skipped.
     options: tuple[str, ...] = ()
 
     def describe(self) -> str:
-        """What this machine has of it, for `doctor`. Raises if it cannot be used."""
+        """Return what is installed of this runtime, for `doctor` to show. Raise if it cannot be used."""
         return "installed"
 
     def check(self, target: Target) -> None:
@@ -66,7 +67,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
-        """The converted workload, as a rule `workload.replace(engine=...)`. The one given must stay untouched.
+        """Return the converted workload, usually `workload.replace(engine=...)`. The given one must stay untouched.
 
         Long work goes through the cache. The caller checks the new workload's answers against the old one's.
         """
@@ -95,7 +96,7 @@ def need_one_length(workload: Workload, target: Target) -> None:
 
 
 def describe_cuda() -> str:
-    """CUDA's version. Raises Unsupported if there is no device."""
+    """Return CUDA's version as text. Raises Unsupported if there is no CUDA device."""
     if not torch.cuda.is_available():
         raise Unsupported("needs a CUDA device")
     return f"CUDA {torch.version.cuda}"

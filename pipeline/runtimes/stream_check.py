@@ -9,6 +9,7 @@ from pipeline.workload import Workload
 from pipeline.workload.lengths import split
 from pipeline.workload.tensors import relative_error, tensors_in
 
+# Each stream makes this many calls while the others run.
 CALLS = 4
 # The same kernels answer both times. Only threads that add in another order can move them.
 TOLERANCE = 2e-3
@@ -20,7 +21,8 @@ def check_streams(workload: Workload) -> None:
         return
     size = workload.batch_size
     batches = split(workload.make_inputs(size * workload.streams), workload.input_axes, size)
-    if len(batches) < workload.streams or not workload.is_timed_shape(batches[0]):  # a stage has reshaped the inputs
+    # A stage may have reshaped the inputs, so that newly made ones no longer fit.
+    if len(batches) < workload.streams or not workload.is_timed_shape(batches[0]):
         batches = [workload.inputs] * workload.streams
     with workload.active():
         streams = Streams(workload)
@@ -30,7 +32,11 @@ def check_streams(workload: Workload) -> None:
             return [tensor.to("cpu", copy=True) for tensor in tensors_in(outputs)]
 
         alone = [answer(number) for number in range(workload.streams)]
-        errors = streams.each(lambda n: max(relative_error(answer(n), alone[n]) or 0 for _ in range(CALLS)))
+
+        def largest_error(number: int) -> float:
+            return max(relative_error(answer(number), alone[number]) or 0 for _ in range(CALLS))
+
+        errors = streams.each(largest_error)
     rounding = 10 if workload.facts.get("runtime.precision") in ("fp16", "bf16", "int8") else 1
     if max(errors) > rounding * TOLERANCE + VARIATIONS * workload.source.probe.variation:
         raise UserError(

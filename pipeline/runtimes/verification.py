@@ -22,11 +22,13 @@ from pipeline.workload.tensors import Inputs, relative_error, tensor_names, tens
 # Relative errors that rounding in each precision stays well below. A wrong answer is off by about 1.
 TOLERANCES = {"fp32": 0.001, "tf32": 0.02, "fp16": 0.03, "bf16": 0.15, "int8": 0.5}
 _ROUNDING = {"fp16": torch.finfo(torch.float16).eps, "bf16": torch.finfo(torch.bfloat16).eps}
+# A conversion is checked on this many samples.
 SAMPLES = 16
 # A model that answers differently on each call may be off by this many times that difference.
 VARIATIONS = 3
-# A quarter of a transformer's products have no weights, and may stay in float.
+# A lower share of int8 gets a note. A quarter of a transformer's products have no weights, and may stay in float.
 LITTLE_INT8 = 0.5
+# On random inputs, outputs must stay this many times below fp16's largest value for an fp16 conversion to be checked.
 HEADROOM = 8
 
 
@@ -34,32 +36,34 @@ HEADROOM = 8
 class Expected:
     """Inputs, and what the model answers to them before it is converted."""
 
-    inputs: Inputs | None  # None for the timed inputs
+    inputs: Inputs | None  # None stands for the timed inputs.
     is_real: bool
     outputs: dict[str, torch.Tensor]
-    batch_axes: list[int | None]  # of the outputs; None where one has no row per sample
+    # This holds each output's batch axis, or None if the output has no row per sample.
+    batch_axes: list[int | None]
     notes: tuple[str, ...] = ()
 
 
 def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset | None) -> Expected:
-    """On real samples that calibration does not see, if there are any, and else on random ones.
+    """Return inputs on which to check a conversion, with the unconverted model's answers to them.
 
-    Raises ModelFault if the model fails as it is, which no engine must be blamed for.
+    Real samples that calibration does not see are preferred, then other real ones, then random ones. Raises ModelFault
+    if the model fails as it is, which no engine must be blamed for.
     """
     with seeded(0):
         timed = call_model(source, source.inputs)
-    axes, notes = output_axes(source, timed), []
+    axes = output_axes(source, timed)
+    notes: list[str] = []
     inputs: Inputs | None
     if axes is None or all(axis is None for axis in source.input_axes):
         names = tensor_names(timed, "output")
-        return Expected(None, False, dict(zip(names, _on_host(timed), strict=True)), [None] * len(names))
+        return Expected(None, False, dict(zip(names, _cpu_copies(timed), strict=True)), [None] * len(names))
     if calibration.held_out:
         inputs = _real_samples(source, calibration.dataset, calibration.held_out)
     elif real := evaluation or (calibration.dataset if calibration.is_real else None):
         inputs = _real_samples(source, real, None)
-        notes = (
-            [] if evaluation else ["data.calibration has too few samples to keep any back for checking the conversion."]
-        )
+        if not evaluation:
+            notes.append("data.calibration has too few samples to keep any back for checking the conversion.")
     else:
         inputs = source.make_inputs(SAMPLES) if source.source.probe.output_axes else None
     outputs = dict(zip(tensor_names(timed, "output"), _answers(source, inputs), strict=True))
@@ -68,6 +72,7 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
 
 
 def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
+    """Return one batch of the dataset's inputs, cut to the shortest sample if padding would affect the answers."""
     batch = next(dataset.batches(SAMPLES, None if among else 0, among))
     # Answers at padded positions mean nothing, and calibration has seen none.
     if source.lengths_vary and (source.source.probe.padding_matters or source.source.task.answers_each_position):
@@ -79,7 +84,7 @@ def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | No
 
 
 def verified(converted: Workload, expected: Expected, target: Target, is_calibrated: bool) -> Workload:
-    """The converted workload with its error noted. Raises WrongAnswers if its answers are wrong or damaged."""
+    """Return the converted workload with its error noted. Raises WrongAnswers if its answers are wrong or damaged."""
     progress.report("checking the conversion")
     if converted.figures.get("runtime.int8_share") == 0:
         raise Unsupported(f"runtime={target.runtime} runs no layer of this model in int8.")
@@ -87,18 +92,19 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
         got = _answers(converted, expected.inputs)
     precision: str = "fp32" if target.precision == "default" else target.precision
     if precision == "fp32" and target.device.type == "cuda":
-        precision = "tf32"  # as the source's own convolutions run
+        precision = "tf32"  # The source model's own convolutions run in TF32 too.
     precision = max(precision, converted.facts.get("runtime.precision", ""), key=lambda name: TOLERANCES.get(name, 0))
     if precision == "fp16" and (reach := _beyond_fp16(expected)):
         return converted.noting(
             f"The conversion is unchecked: the model's outputs reach {reach:.1g}, which fp16 cannot hold. That is "
             "usual with random weights, and its time stands. For trained ones, use precision=bf16."
         )
-    error, variation = relative_error(got, list(expected.outputs.values())), converted.source.probe.variation
+    error = relative_error(got, list(expected.outputs.values()))
+    variation = converted.source.probe.variation
     is_unfit = target.needs_calibration and not is_calibrated
     if variation and (error or 0) > TOLERANCES[precision] + VARIATIONS * variation:
         raise Unsupported("This model answers differently on each call, by too much for a conversion to be checked.")
-    if not variation and (fault := _fault(got, expected, error, precision, in_detail=not is_unfit)):
+    if not variation and (fault := _find_fault(got, expected, error, precision, in_detail=not is_unfit)):
         raise WrongAnswers(
             f"runtime={target.runtime} in {precision} gives wrong answers: {fault}. "
             "Use another runtime or a wider precision."
@@ -108,7 +114,8 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
             "int8 was calibrated on random inputs: it can be timed, but is not fit to ship. Set data.calibration.",
             facts={"fit_to_ship": "false"},
         )
-    if (share := converted.figures.get("runtime.int8_share", 1)) < LITTLE_INT8:
+    share = converted.figures.get("runtime.int8_share", 1)
+    if share < LITTLE_INT8:
         converted = converted.noting(f"Only {share:.0%} of the convolutions and matrix products run in int8.")
     if error is None:
         return converted.noting("The conversion is unchecked: the model's outputs are all zero, or not finite.")
@@ -116,7 +123,7 @@ def verified(converted: Workload, expected: Expected, target: Target, is_calibra
 
 
 def _beyond_fp16(expected: Expected) -> float | None:
-    """The largest value of an output that would overflow, or that would underflow as a whole."""
+    """Return the largest value of the first output that would overflow or wholly underflow in fp16, or None."""
     fp16 = torch.finfo(torch.float16)
     finite = (output[output.isfinite()] for output in expected.outputs.values() if output.is_floating_point())
     largest = [float(values.abs().max()) for values in finite if values.any()]
@@ -126,34 +133,34 @@ def _beyond_fp16(expected: Expected) -> float | None:
 
 
 def timed_outputs(workload: Workload) -> list[torch.Tensor]:
-    """The outputs for the timed inputs, as copies on the CPU."""
+    """Return the outputs for the timed inputs, as copies on the CPU."""
     with workload.active():
-        return _on_host(workload.bind()())
+        return _cpu_copies(workload.bind()())
 
 
-def _fault(
+def _find_fault(
     got: list[torch.Tensor], expected: Expected, error: float | None, precision: str, in_detail: bool
 ) -> str | None:
+    """Return what is wrong with the outputs, or None. With `in_detail`, each is also searched for damage."""
     if len(got) != len(expected.outputs):
         return f"it returns {len(got)} torch tensors, and the model {len(expected.outputs)}"
     if error is not None and error > TOLERANCES[precision]:
         return f"their relative error is {error:.3g}, and {TOLERANCES[precision]:g} is allowed"
-    for ours, (name, theirs), axis in zip(got, expected.outputs.items(), expected.batch_axes, strict=True):
+    for output, (name, wanted), axis in zip(got, expected.outputs.items(), expected.batch_axes, strict=True):
         if in_detail and axis is not None:
             rounding = _ROUNDING.get(precision, 0)
-            if found := damage(ours.movedim(axis, 0), theirs.movedim(axis, 0), rounding, expected.is_real):
+            if found := damage(output.movedim(axis, 0), wanted.movedim(axis, 0), rounding, expected.is_real):
                 return f"in {name}, {found}"
     return None
 
 
-def _on_host(outputs: object) -> list[torch.Tensor]:
+def _cpu_copies(outputs: object) -> list[torch.Tensor]:
     return [tensor.to("cpu", copy=True) for tensor in tensors_in(outputs)]
 
 
 def _answers(workload: Workload, inputs: Inputs | None) -> list[torch.Tensor]:
+    """Return the outputs for these inputs, or for the timed ones if `inputs` is None, under a fixed seed."""
     with seeded(0):
-        return (
-            timed_outputs(workload)
-            if inputs is None
-            else tensors_in(Predictor(workload, keep_batch_figures=True)(inputs))
-        )
+        if inputs is None:
+            return timed_outputs(workload)
+        return tensors_in(Predictor(workload, keep_batch_figures=True)(inputs))

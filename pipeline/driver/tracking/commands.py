@@ -11,12 +11,12 @@ from pipeline.driver.tracking.store import Store
 
 
 def command_line(*words: object) -> str:
-    """Quoted, so that users' text stays text."""
+    """Return this tool's command with these arguments, quoted so that a shell takes users' text literally."""
     return shlex.join(["python", "-m", "pipeline", *map(str, words)])
 
 
 def store_words(store: Store) -> list[str]:
-    """The flags that lead a further command to this store."""
+    """Return the flags that point another command at this store and experiment."""
     uri = [] if store.location.is_default else ["--tracking-uri", redact(store.location.uri)]
     return [*uri, *_experiment_words(store.experiment)]
 
@@ -37,4 +37,5 @@ def export_commands(store: Store | None, run_ids: Mapping[str, str], flags: Sequ
 
 
 def _experiment_words(name: str) -> list[str]:
+    """Return the flag that selects this experiment, or nothing for the default one."""
     return [] if name == TrackingSettings.experiment else ["--experiment", name]

@@ -21,7 +21,7 @@ def log_decision(store: Store, decided: Decided, runs: Mapping[str, Any]) -> Non
     for race in decided.races:
         log_race(store, race, runs)
     now = int(1000 * time.time())
-    jobs = {id_: row.job for row in decided.rows() for id_ in row.job.result_ids}
+    jobs = {result_id: row.job for row in decided.rows() for result_id in row.job.result_ids}
     for result in decided.results:
         if result.id not in runs:
             continue
@@ -39,9 +39,10 @@ def log_decision(store: Store, decided: Decided, runs: Mapping[str, Any]) -> Non
 
 
 def log_race(store: Store, race: Race, runs: Mapping[str, Any]) -> None:
-    """On the run of each entrant, so that whichever sweeps are read with that run have the race too."""
+    """Log the race on each entrant's run that lacks it, so that any sweep which includes the run has the race too."""
     entered = [runs[entrant.result_id] for entrant in race.entrants if entrant.result_id in runs]
     with store_errors(store.location), tempfile.TemporaryDirectory() as scratch:
-        for run in (run for run in entered if RACE_TAG + race.id not in run.data.tags):
-            store.client.log_artifact(run.info.run_id, str(write_race(race, Path(scratch))))
-            store.client.set_tag(run.info.run_id, RACE_TAG + race.id, "true")
+        for run in entered:
+            if RACE_TAG + race.id not in run.data.tags:
+                store.client.log_artifact(run.info.run_id, str(write_race(race, Path(scratch))))
+                store.client.set_tag(run.info.run_id, RACE_TAG + race.id, "true")

@@ -1,4 +1,4 @@
-"""Which store is meant."""
+"""Finding the MLflow store that a URI, a path or the environment names."""
 
 import os
 import re
@@ -18,7 +18,7 @@ class Location:
     """A store's URI. Printing it hides the credentials."""
 
     uri: str
-    file: Path | None = None  # of a SQLite store
+    file: Path | None = None  # Only a SQLite store has a file.
 
     def __str__(self) -> str:
         return str(self.file) if self.file else redact(self.uri)
@@ -33,12 +33,12 @@ class Location:
 
 
 def locate(uri: str | None) -> Location:
-    """The store that is meant: this URI or path, else MLFLOW_TRACKING_URI, else mlflow.db here."""
+    """Return the store's location: this URI or path, or else MLFLOW_TRACKING_URI, or else mlflow.db here."""
     uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FILE
     remember(uri)
     if uri.startswith(_SQLITE):
         path, mark, query = uri.removeprefix(_SQLITE).partition("?")
-        return _sqlite(Path(unquote(path)), mark + query)
+        return _sqlite_location(Path(unquote(path)), mark + query)
     if uri.startswith("databricks") or ("://" in uri and not uri.startswith("file:")):
         try:
             _ = urlsplit(uri).port
@@ -46,7 +46,7 @@ def locate(uri: str | None) -> Location:
             raise UserError("The tracking URI is malformed. Percent-encode any / # ? or @ in its password.") from None
         return Location(uri.rstrip("/"))
     if uri.endswith((".db", ".sqlite", ".sqlite3")) and not uri.startswith("file:"):
-        return _sqlite(Path(uri))
+        return _sqlite_location(Path(uri))
     if re.search(r"@|:\d+(/|$)", uri) and not uri.startswith("file:"):
         raise UserError(f"The tracking URI {redact(uri)} has no scheme. Put http:// or its database's before it.")
     raise UserError(
@@ -55,7 +55,7 @@ def locate(uri: str | None) -> Location:
     )
 
 
-def _sqlite(path: Path, query: str = "") -> Location:
+def _sqlite_location(path: Path, query: str = "") -> Location:
     file = path.expanduser().absolute()
     # SQLAlchemy URL-decodes the path, and MLflow does not; so encode no more than must be.
     encoded = "".join(quote(char) if char in "%?" else char for char in file.as_posix())

@@ -15,14 +15,20 @@ from pipeline.driver.analysis.grouping import named_together
 from pipeline.driver.decision.record import DECISION_FILE, Decision, read_decision
 from pipeline.driver.tracking.store import Store, literal, store_errors
 
-LATEST, PREVIOUS, ALL = "latest", "previous", "all"
-CUT_SHORT = "upload_cut_short"  # on a run that was settled without its result
-DECIDED_TAG = "decided"  # on a summary run that has a decision.json
-RACE_TAG = "race."  # and the race's id, on the run of each entrant
+# Users can give these words in place of a sweep's id.
+LATEST = "latest"
+PREVIOUS = "previous"
+ALL = "all"
+# This tag marks a run that was ended without its result, because its upload was cut short.
+CUT_SHORT = "upload_cut_short"
+# This tag marks a summary run that has a decision.json.
+DECIDED_TAG = "decided"
+# This prefix and a race's id make up a tag on the run of each of the race's entrants.
+RACE_TAG = "race."
 
 
 def reuse_tag(sweep: str) -> str:
-    """The tag on a run that this later, resumed sweep counts as its own."""
+    """Return the tag that marks a run which this later, resumed sweep counts as its own."""
     return f"reused_by.{sweep}"
 
 
@@ -34,13 +40,13 @@ def newest_sweep_with(run: Any) -> str:
 
 
 def runs_of(store: Store, sweep: str) -> list[Any]:
-    """A sweep's summary run, its jobs' runs, and those that it reuses."""
+    """Return a sweep's summary run, its jobs' runs, and the runs that it reuses."""
     reused = store.search({reuse_tag(sweep): "true"}) if re.fullmatch(r"[\w-]+", sweep) else []
     return [*store.search({"sweep": sweep}), *reused]
 
 
 def run_ids_of(store: Store, sweep: str) -> dict[str, str]:
-    """By result id."""
+    """Return the ids of the runs of a sweep's jobs, by result id."""
     return {
         run.data.tags["result_id"]: run.info.run_id for run in runs_of(store, sweep) if "result_id" in run.data.tags
     }
@@ -48,12 +54,14 @@ def run_ids_of(store: Store, sweep: str) -> dict[str, str]:
 
 @dataclass
 class Reader:
-    """It keeps the run of each result that it has read, and the races that those ran in."""
+    """A reader of stored results. It keeps the run of each result that it has read, and the races of those runs."""
 
     store: Store
     warn: Callable[[str], None]
-    track: Callable[[Sequence[Any]], Iterable[Any]] = iter  # shows how far the reading of these runs has come
-    runs: dict[str, Any] = field(default_factory=dict)  # by result id
+    # This wraps the runs that are being read, to show progress.
+    track: Callable[[Sequence[Any]], Iterable[Any]] = iter
+    # This holds the run of each result that has been read, by result id.
+    runs: dict[str, Any] = field(default_factory=dict)
     races: list[Race] = field(default_factory=list)
 
     @property
@@ -61,25 +69,23 @@ class Reader:
         return {result_id: run.info.run_id for result_id, run in self.runs.items()}
 
     def sweep_id(self, name: str) -> str:
-        """The id that `latest` or `previous` stands for; any other name as it is."""
+        """Return the id that `latest` or `previous` stands for, or any other name as it is."""
         if name not in (LATEST, PREVIOUS):
             return name
         newest = self._newest_sweep("")
         return newest if name == LATEST else self._newest_sweep(f"tags.sweep != {literal(newest)}")
 
     def sweeps(self, names: Sequence[str]) -> list[Result]:
-        """The results of these sweeps, in order. A run that cannot be read is left out with a warning."""
-        runs: list[Any] = self.store.search({"kind": "job"}) if ALL in names else []
-        for sweep in [] if ALL in names else map(self.sweep_id, names):
-            if not (found := runs_of(self.store, sweep)):
-                raise UserError(
-                    f"There is no sweep or run {sweep} in this experiment. The latest sweep is {self.sweep_id(LATEST)}."
-                )
-            runs += [run for run in found if run.data.tags.get("kind") == "job" and CUT_SHORT not in run.data.tags]
-        results = {result.id: result for run in self.track(runs) if (result := self.result_or_warn(run))}
+        """Return the results of these sweeps, in order. A run that cannot be read is left out with a warning."""
+        runs = self.store.search({"kind": "job"}) if ALL in names else self._job_runs(names)
+        results = {}
+        for run in self.track(runs):
+            if result := self.result_or_warn(run):
+                results[result.id] = result
         if not results:
             raise UserError("None of these runs has a result that can be read. Choose another --sweep.")
-        return named_together(sorted(_without_superseded(list(results.values())), key=lambda r: (r.sweep, r.index)))
+        current = _without_superseded(list(results.values()))
+        return named_together(sorted(current, key=lambda result: (result.sweep, result.index)))
 
     def decision(self, sweep: str) -> Decision | None:
         """Return the decision that is stored with the sweep, or None if it has none.
@@ -99,7 +105,10 @@ class Reader:
         return None
 
     def run(self, run_id: str) -> Result | None:
-        """None if it is not the id of a run."""
+        """Return the result of this run, or None if the text does not have the form of a run id.
+
+        Raises UserError if there is no such run, it is not a job's, or its result cannot be read.
+        """
         if not re.fullmatch(r"[0-9a-f]{32}", run_id):
             return None
         with store_errors(self.store.location):
@@ -111,17 +120,31 @@ class Reader:
                 raise
         if run.data.tags.get("kind") != "job":
             raise UserError(f"Run {run_id} is not a job's. Give the id of a run whose tag kind is job.")
-        return self._result(run)
+        return self._read_result(run)
 
     def result_or_warn(self, run: Any) -> Result | None:
-        """The run's result, or None after a warning that says why it cannot be read."""
+        """Return the run's result, or None after a warning that says why it cannot be read."""
         try:
-            return self._result(run)
+            return self._read_result(run)
         except UserError as error:
             self.warn(f"{error} It is left out.")
             return None
 
-    def _result(self, run: Any) -> Result:
+    def _job_runs(self, names: Sequence[str]) -> list[Any]:
+        """Return the runs of these sweeps' jobs, except those cut short. Raises UserError for an unknown sweep."""
+        runs = []
+        for name in names:
+            sweep = self.sweep_id(name)
+            found = runs_of(self.store, sweep)
+            if not found:
+                raise UserError(
+                    f"There is no sweep or run {sweep} in this experiment. The latest sweep is {self.sweep_id(LATEST)}."
+                )
+            runs += [run for run in found if run.data.tags.get("kind") == "job" and CUT_SHORT not in run.data.tags]
+        return runs
+
+    def _read_result(self, run: Any) -> Result:
+        """Download the run's result and return it, and remember the run and its races. Raises UserError on failure."""
         run_id = run.info.run_id
         if run.info.status == "RUNNING":
             raise UserError(f"Run {run_id} is not fully uploaded; `sync` or resume=true completes it.")
@@ -146,6 +169,7 @@ class Reader:
                 self.warn(f"A race of run {run.info.run_id} is left out. {one_line(error)}")
 
     def _download(self, run: Any, name: str, folder: str) -> str:
+        """Download one of the run's artifacts into the folder, and return its path."""
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         # The client would first fetch the run again, which doubles the time.
@@ -153,6 +177,7 @@ class Reader:
         return files.download_artifacts(name, folder)
 
     def _newest_sweep(self, also: str) -> str:
+        """Return the sweep of the newest run that passes the MLflow filter `also`, which may be empty."""
         runs = self.store.search({}, also=also or "tags.sweep != ''", limit=1)
         if not runs:
             raise UserError(
@@ -162,6 +187,14 @@ class Reader:
 
 
 def _without_superseded(results: list[Result]) -> list[Result]:
-    """A resumed sweep keeps the attempts that came to nothing in the store; what counts is how each job ended."""
-    last = {(r.sweep, r.index): r for r in sorted(results, key=lambda result: result.started_at)}
-    return [r for r in results if (r.outcome == "done" and not r.was_too_busy) or last[r.sweep, r.index] is r]
+    """Return the results without the unsuccessful attempts at a job that a later attempt replaced.
+
+    A resumed sweep keeps those in the store, but what counts is how each job ended.
+    """
+    by_start = sorted(results, key=lambda result: result.started_at)
+    last_attempts = {(result.sweep, result.index): result for result in by_start}
+    return [
+        result
+        for result in results
+        if (result.outcome == "done" and not result.was_too_busy) or last_attempts[result.sweep, result.index] is result
+    ]

@@ -20,7 +20,7 @@ _LOADER_NAME = "exported_model_loader"
 
 
 def register(store: Store, run_id: str, folder: Path, name: str, requirements: list[str], tags: dict[str, str]) -> str:
-    """Returns the version's URI, which `mlflow.pyfunc.load_model` takes."""
+    """Register the folder as a new version of a model. Return its URI, which `mlflow.pyfunc.load_model` takes."""
     with (
         store_errors(store.location),
         tempfile.TemporaryDirectory() as scratch,
@@ -28,7 +28,8 @@ def register(store: Store, run_id: str, folder: Path, name: str, requirements: l
     ):
         import mlflow.pyfunc
 
-        loader, model = Path(scratch, f"{_LOADER_NAME}.py"), Path(scratch, "model")
+        loader = Path(scratch, f"{_LOADER_NAME}.py")
+        model = Path(scratch, "model")
         loader.write_text(_LOADER)
         mlflow.pyfunc.save_model(
             str(model), _LOADER_NAME, data_path=str(folder), code_paths=[str(loader)], pip_requirements=requirements

@@ -43,29 +43,33 @@ class Store:
     experiment_id: str
 
     def search(self, tags: dict[str, str], *, also: str = "", limit: int | None = None) -> list[Any]:
-        """Runs with these tags, newest first. The store does the filtering."""
+        """Return the runs that have these tags and pass the MLflow filter `also`, newest first."""
         terms = [f"tags.`{key}` = {literal(value)}" for key, value in tags.items()]
-        query = " and ".join(filter(None, [*terms, also]))
-        runs, token = [], None
+        if also:
+            terms.append(also)
+        query = " and ".join(terms)
+        runs = []
+        token = None
         with store_errors(self.location):
             while True:
                 page = self.client.search_runs(
                     [self.experiment_id], query, max_results=limit or PAGE_SIZE, page_token=token
                 )
                 runs += page
-                if limit or not (token := page.token):
+                if limit or not page.token:
                     return runs
+                token = page.token
 
 
 def literal(text: str) -> str:
-    """The text as a string in MLflow's filters, which have no escapes, only a choice of quotes."""
+    """Return the text as a string for MLflow's filters, which have no escapes, only a choice of quotes."""
     if "\\" in text or ("'" in text and '"' in text):
         raise UserError(f"MLflow cannot search for {text}. Check the name.")
     return f'"{text}"' if "'" in text else f"'{text}'"
 
 
 def open_store(location: Location, experiment: str, *, create: bool) -> Store:
-    """One experiment of the store. With `create`, a missing SQLite store or experiment is made."""
+    """Open one experiment of the store. With `create`, a missing SQLite store or experiment is made."""
     if find_spec("mlflow") is None:
         raise UserError("MLflow is not installed. Install it, or add tracking.enabled=false and `sync` later.")
     if location.file and not create and not location.file.is_file():
@@ -88,7 +92,7 @@ def open_store(location: Location, experiment: str, *, create: bool) -> Store:
 
 @contextmanager
 def one_uploader(location: Location, say: Callable[[str], None]) -> Iterator[None]:
-    """Makes a user's `sync`s to one store take turns on this machine, since each would upload what both lack."""
+    """Hold a lock so that a user's `sync`s to one store take turns, since each would upload what both lack."""
     name = f"inference-pipeline-sync-{digest(location.uri, str(Path.home()))[:16]}.lock"
     lock = FileLock(Path(tempfile.gettempdir(), name))
     try:
@@ -103,7 +107,7 @@ def one_uploader(location: Location, say: Callable[[str], None]) -> Iterator[Non
 
 
 def _creation_lock(location: Location, create: bool) -> AbstractContextManager[Any]:
-    """Processes that create one SQLite store together crash."""
+    """Return a lock if a SQLite store may be created, since processes that create one together crash."""
     if not (location.file and create):
         return nullcontext()
     location.file.parent.mkdir(parents=True, exist_ok=True)
@@ -111,13 +115,13 @@ def _creation_lock(location: Location, create: bool) -> AbstractContextManager[A
 
 
 def _create_sqlite(location: Location) -> None:
-    """Under another name first: a store whose creation was cut short cannot be opened again."""
+    """Create the store under another name and then rename it, since a half-created store cannot be opened."""
     from mlflow import MlflowClient
 
     assert location.file
     for leftover in location.file.parent.glob(f"{glob.escape(location.file.name)}.*.partial*"):
         leftover.unlink()
-    # A new name each time, since MLflow remembers which stores it has set up.
+    # The name is new each time, since MLflow remembers which stores it has set up.
     suffix = f".{secrets.token_hex(4)}.partial"
     uri = location.uri.partition("?")[0] + suffix
     # Without a pool, no connection stays open.
@@ -127,14 +131,14 @@ def _create_sqlite(location: Location) -> None:
 
 
 def _check_it_answers(location: Location) -> None:
-    """MLflow retries a dead server or database for minutes, so ask once first."""
+    """Contact the server or database once, and raise if it is down. MLflow would retry for minutes."""
     if location.is_server:
         import requests
 
         try:
             requests.get(f"{location.uri}/health", timeout=_ANSWER_WITHIN_S)
         except requests.exceptions.SSLError:
-            return  # it answered; MLflow has its own settings for certificates
+            return  # The server answered, and MLflow has its own settings for certificates.
     elif not location.file and not location.uri.startswith("databricks"):
         import sqlalchemy
 
@@ -143,6 +147,7 @@ def _check_it_answers(location: Location) -> None:
 
 
 def _experiment_id(client: Any, location: Location, name: str, create: bool) -> str:
+    """Return the experiment's id. With `create`, make it if it is missing, and update its saved view."""
     from mlflow.exceptions import MlflowException
 
     experiment = client.get_experiment_by_name(name)
@@ -150,12 +155,13 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
         names = ", ".join(other.name for other in client.search_experiments(max_results=20))
         raise UserError(f"{location} has no experiment {name}. Give --experiment one of: {names}.")
     if experiment is None:
-        # Beside the database, wherever a later command is run from.
+        # Artifacts go beside the database, so that a later command finds them wherever it is run from.
         artifacts = (location.file.parent / "mlartifacts").as_uri() if location.file else None
         try:
             return client.create_experiment(name, artifacts, {VIEW_TAG: view_state()})
-        except MlflowException:  # another process may have been quicker
-            if (experiment := client.get_experiment_by_name(name)) is None:
+        except MlflowException:  # Another process may have created it first.
+            experiment = client.get_experiment_by_name(name)
+            if experiment is None:
                 raise
     if experiment.lifecycle_stage == "deleted":
         raise UserError(
@@ -190,6 +196,7 @@ def store_errors(location: Location) -> Iterator[None]:
 
 
 def _explain(error: Exception, location: Location) -> str:
+    """Return a message for users that names the likely cause of a store's error, and the fix."""
     text = f"{type(error).__name__} {error}".lower()
 
     def says(*signs: str) -> bool:

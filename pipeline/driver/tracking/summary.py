@@ -22,7 +22,7 @@ from pipeline.driver.tracking.reading import DECIDED_TAG, Reader, runs_of
 from pipeline.driver.tracking.store import Store, store_errors
 from pipeline.driver.tracking.upload import MAX_VALUE_LENGTH
 
-# On a summary run, once its sweep's runs have their adjusted figures.
+# This tag marks a summary run once its sweep's runs have their adjusted figures.
 ADJUSTED_TAG = "adjusted"
 
 
@@ -41,11 +41,13 @@ def sum_up_again(
     """
     reader = Reader(store, warn)
     results = reader.sweeps([sweep])
-    races, known = [*reader.races, *races], list(on_disk)
+    races = [*reader.races, *races]
+    known = list(on_disk)
     try:
-        known = [*filter(None, [reader.decision(sweep)]), *on_disk]
+        if in_store := reader.decision(sweep):
+            known.insert(0, in_store)
     except UserError:
-        if not on_disk:  # else that makes up for the store's damaged file
+        if not on_disk:  # A decision on disk makes up for the store's damaged file.
             raise
     stored = max(known, key=lambda one: (is_current(one, results, races), len(one.result_ids)), default=None)
     decided = Decided.of(replace(up_to_date(stored, results, races), sweep=sweep), results, races)
@@ -66,12 +68,12 @@ def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[P
     with store_errors(store.location):
         # The newest run decides which sweep is the latest, so one that is only synced keeps its own time.
         started_ms = int(1000 * (time.time() if resumed else max(result.ended_at for result in results)))
-        run = (
-            existing[0]
-            if existing
-            else store.client.create_run(store.experiment_id, started_ms, tags, f"summary {sweep}")
-        )
-        counts, now = Counter(result.outcome for result in results), int(1000 * time.time())
+        if existing:
+            run = existing[0]
+        else:
+            run = store.client.create_run(store.experiment_id, started_ms, tags, f"summary {sweep}")
+        counts = Counter(result.outcome for result in results)
+        now = int(1000 * time.time())
         metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
         for file in files:
             store.client.log_artifact(run.info.run_id, str(file))
@@ -86,10 +88,9 @@ def _description(store: Store, run_id: str, decided: Decided) -> str:
     report = f"#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
     pointer = f"\n\nThe other jobs are in [report.html]({report}), under Artifacts."
     paragraphs = []
-    for on in decided.decision.machines:
-        paragraphs.append(
-            f"**On {escape_markdown(on.machine)}.** {escape_markdown(answer(on, decided.decision.limits))}"
-        )
-        paragraphs += map(escape_markdown, doubts(on))
+    for on_machine in decided.decision.machines:
+        machine = escape_markdown(on_machine.machine)
+        paragraphs.append(f"**On {machine}.** {escape_markdown(answer(on_machine, decided.decision.limits))}")
+        paragraphs += map(escape_markdown, doubts(on_machine))
     paragraphs += map(escape_markdown, about_the_sweep(decided.results))
     return "\n\n".join(paragraphs)[: MAX_VALUE_LENGTH - len(pointer)] + pointer

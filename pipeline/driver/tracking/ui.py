@@ -22,8 +22,10 @@ START_WITHIN_S = 120
 
 
 def free_port(wanted: int | None) -> int:
-    """The wanted port if it is free on loopback. With none wanted, the first free one from DEFAULT_PORT."""
-    for port in [wanted] if wanted is not None else [*range(DEFAULT_PORT, DEFAULT_PORT + 20), 0]:
+    """Return the wanted port, or raise UserError if it is taken. With none wanted, find one from DEFAULT_PORT on."""
+    # Port 0 lets the system choose any free port.
+    ports = [wanted] if wanted is not None else [*range(DEFAULT_PORT, DEFAULT_PORT + 20), 0]
+    for port in ports:
         with socket.socket() as probe, suppress(OSError, OverflowError):
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, sys.platform == "linux")
             probe.bind((HOST, port))
@@ -33,7 +35,7 @@ def free_port(wanted: int | None) -> int:
 
 @contextmanager
 def serving(location: Location, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """MLflow's server on loopback, once it answers. It is stopped on the way out."""
+    """Start MLflow's server on loopback, yield its process once it answers, and stop it on the way out."""
     environment = {"MLFLOW_MODEL_CATALOG_URI": ""} | dict(os.environ)
     # The URI goes by the environment, where other users of the machine cannot read its password.
     environment |= {"MLFLOW_BACKEND_STORE_URI": location.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -62,6 +64,7 @@ def serving(location: Location, port: int) -> Iterator["subprocess.Popen[bytes]"
 
 
 def _comes_up(server: "subprocess.Popen[bytes]", port: int) -> bool:
+    """Wait for the server to answer, and return whether it did before it ended or the time ran out."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     deadline = time.monotonic() + START_WITHIN_S
     while server.poll() is None and time.monotonic() < deadline:
@@ -72,12 +75,14 @@ def _comes_up(server: "subprocess.Popen[bytes]", port: int) -> bool:
 
 
 def _stop(server: "subprocess.Popen[bytes]") -> None:
+    """Terminate the server and its children, and kill those that do not end in time."""
     if server.poll() is not None:
         return
     family = [*psutil.Process(server.pid).children(recursive=True), psutil.Process(server.pid)]
     for process in family:
         with suppress(psutil.NoSuchProcess):
             process.terminate()
-    for process in psutil.wait_procs(family, timeout=3)[1]:
+    _, still_alive = psutil.wait_procs(family, timeout=3)
+    for process in still_alive:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -20,9 +20,13 @@ from pipeline.driver.tracking.reading import CUT_SHORT, Reader, reuse_tag
 from pipeline.driver.tracking.store import Store, literal, store_errors
 
 ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
-MAX_KEY_LENGTH, MAX_VALUE_LENGTH = 250, 5000
+# Keys and run names are cut to this length, which MLflow accepts.
+MAX_KEY_LENGTH = 250
+# The values of tags and params are cut to this length, which MLflow accepts.
+MAX_VALUE_LENGTH = 5000
 # Of a longer job.log, the store gets the start and the end.
 MAX_LOG_BYTES = 1_000_000
+# These hardware keys can tell machines apart. Each comes with the form in which a run's name shows its value.
 _MACHINE = {"gpu": "{}", "cpu": "{}", "cores": "{} cores", "cpu_features": "{}", "cpu_extensions": "extensions: {}"}
 
 T = TypeVar("T")
@@ -53,7 +57,12 @@ def upload(store: Store, result: Result, folder: Path | None, mend: bool = False
             store.client.delete_tag(run.info.run_id, CUT_SHORT)
         _log_figures(store, run.info.run_id, result)
         _log_files(store, run.info.run_id, result, folder)
-        status = "KILLED" if result.interrupted else "FAILED" if result.outcome == "failed" else "FINISHED"
+        if result.interrupted:
+            status = "KILLED"
+        elif result.outcome == "failed":
+            status = "FAILED"
+        else:
+            status = "FINISHED"
         store.client.set_terminated(run.info.run_id, status, int(1000 * result.ended_at))
     return True
 
@@ -91,20 +100,20 @@ def _create_run(store: Store, result: Result) -> Any:
         "mlflow.source.name": "python -m pipeline",
     }
     tags = {key: value[:MAX_VALUE_LENGTH] for key, value in _with_safe_keys(tags).items() if value}
-    where = _telling_hardware(store, tuple(result.hardware.get(key) for key in _MACHINE))
+    where = _hardware_suffix(store, tuple(result.hardware.get(key) for key in _MACHINE))
     name = result.name[: MAX_KEY_LENGTH - len(where)] + where
     return store.client.create_run(store.experiment_id, int(1000 * result.started_at), tags, name)
 
 
 @cache
-def _telling_hardware(store: Store, machine: tuple[str | None, ...]) -> str:
-    """An end for a run's name, with whatever of its machine differs from another in the experiment.
+def _hardware_suffix(store: Store, machine: tuple[str | None, ...]) -> str:
+    """Return a suffix for a run's name, with whatever of its machine differs from another in the experiment.
 
     A chart's legend shows nothing but names.
     """
     words = []
     for (key, form), value in zip(_MACHINE.items(), machine, strict=True):
-        with suppress(UserError):  # a name that MLflow cannot search for
+        with suppress(UserError):  # MLflow cannot search for some names.
             if value and store.search({}, also=f"params.`hardware.{key}` != {literal(value)}", limit=1):
                 words.append("no GPU" if (key, value) == ("gpu", "none") else form.format(value))
     return f" @ {', '.join(words)}"[: MAX_KEY_LENGTH // 2] if words else ""
@@ -115,7 +124,7 @@ def _log_figures(store: Store, run_id: str, result: Result) -> None:
 
     now = int(1000 * result.ended_at)
     metrics = [Metric(key, value, now, 0) for key, value in _with_safe_keys(flat.metrics(result)).items()]
-    # One series, a step a layer; result.json names the layers.
+    # Sparsity is one series with a step for each layer. result.json names the layers.
     metrics += [
         Metric("layer.sparsity", layer.zeros / layer.weights, now, step) for step, layer in enumerate(result.layers)
     ]
@@ -128,15 +137,20 @@ def _log_files(store: Store, run_id: str, result: Result, folder: Path | None) -
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / RESULT_FILE).write_bytes(encode_result(result))
         store.client.log_artifact(run_id, str(Path(scratch) / RESULT_FILE))
-        for file in (folder / name for name in ARTIFACTS) if folder else ():
+        if not folder:
+            return
+        for name in ARTIFACTS:
+            file = folder / name
             if file.is_file() and file.stat().st_size:
-                store.client.log_artifact(
-                    run_id, str(_shortened(file, Path(scratch)) if file.suffix == ".log" else file)
-                )
+                if file.suffix == ".log":
+                    file = _shortened_log(file, Path(scratch))
+                store.client.log_artifact(run_id, str(file))
 
 
-def _shortened(log: Path, scratch: Path) -> Path:
-    if (cut := log.stat().st_size - MAX_LOG_BYTES) <= 0:
+def _shortened_log(log: Path, scratch: Path) -> Path:
+    """Return the log if it is short enough, or else a copy in `scratch` with its middle left out."""
+    cut = log.stat().st_size - MAX_LOG_BYTES
+    if cut <= 0:
         return log
     with log.open("rb") as file:
         start = file.read(MAX_LOG_BYTES // 2)
@@ -147,16 +161,22 @@ def _shortened(log: Path, scratch: Path) -> Path:
 
 
 def _with_safe_keys(values: Mapping[str, T]) -> dict[str, T]:
-    """Where two keys would become one, each that has to change gets a hash of itself, so that neither is lost."""
+    """Return the values under keys that MLflow accepts.
+
+    Where two keys would become one, each that has to change gets a hash of itself, so that neither is lost.
+    """
     uses = Counter(map(safe_key, values))
-    return {
-        safe
-        if (safe := safe_key(key)) == key or uses[safe] == 1
-        else f"{safe[:-8] if len(key) > 240 else safe}_{digest(key)[:6]}": value
-        for key, value in values.items()
-    }
+    renamed = {}
+    for key, value in values.items():
+        safe = safe_key(key)
+        if safe != key and uses[safe] > 1:
+            if len(key) > 240:  # The hash needs room within MAX_KEY_LENGTH.
+                safe = safe[:-8]
+            safe = f"{safe}_{digest(key)[:6]}"
+        renamed[safe] = value
+    return renamed
 
 
 def safe_key(key: str) -> str:
-    """MLflow allows few characters in a key, and reads one with a slash as a path."""
+    """Return the key as MLflow accepts it. MLflow allows few characters, and reads a key with a slash as a path."""
     return re.sub(r"[^\w\-. ]", "_", key).lstrip(".")[:MAX_KEY_LENGTH] or "_"

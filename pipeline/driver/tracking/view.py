@@ -4,8 +4,8 @@ import json
 
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
-# In their order, with their widths in pixels. Metrics sort as numbers and params as text, so where a setting is both,
-# the metric is shown. Those up to the quality fit a window of 1,280 px with MLflow's side panels closed.
+# The columns are listed in order, with their widths in pixels. Metrics sort as numbers and params as text, so where a
+# setting is both, the metric is shown. Those up to the quality fit a window of 1,280 px with the side panels closed.
 _COLUMNS = {
     "metrics.`batch_size`": 84,
     "metrics.`prune`": 62,
@@ -35,11 +35,14 @@ _CHARTS = {
 
 
 def view_state() -> str:
-    """The saved view's JSON: the columns of the runs table, and the charts."""
+    """Return the saved view as JSON: the columns of the runs table, and the charts."""
     section = {"uuid": _KEY, "name": "Sweep", "display": True, "isReordered": True, "columns": 2}
     charts = [
-        {"uuid": f"{_KEY}-{index}", "type": "SCATTER", "metricSectionId": _KEY, "displayName": title}
-        | {
+        {
+            "uuid": f"{_KEY}-{index}",
+            "type": "SCATTER",
+            "metricSectionId": _KEY,
+            "displayName": title,
             "xaxis": {"type": "METRIC", "key": across},
             "yaxis": {"type": "METRIC", "key": up},
             "runsCountToCompare": 100,
@@ -60,11 +63,11 @@ def view_state() -> str:
 
 
 def runs_link(base_url: str, experiment_id: str) -> str:
-    """The URL of the experiment's runs table, with the saved view."""
+    """Return the URL of the experiment's runs table, with the saved view."""
     # Without workflowType the UI opens on a view that shows no runs.
     return f"{base_url}/#/experiments/{experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={_KEY}"
 
 
 def charts_link(base_url: str, experiment_id: str) -> str:
-    """The same view, on its charts."""
+    """Return the URL that opens the saved view on its charts."""
     return f"{runs_link(base_url, experiment_id)}&compareRunsMode=CHART"

@@ -27,6 +27,7 @@ from pipeline.workload.tensors import tensor_names, tensors_in, with_tensors
 FILE = "model.onnx"
 # Ranges settle long before this many samples.
 CALIBRATION_SAMPLES = 300
+# Random calibration samples need no padding, so they go in batches of this size.
 RANDOM_SAMPLES = 8
 
 
@@ -41,7 +42,7 @@ class OnnxModel:
 
 
 def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
-    """The workload's ONNX file, from the cache if it is there. One serves every shape, if the model allows."""
+    """Export the workload to ONNX, or find it in the cache. One file serves every shape, if the model allows."""
     with workload.active():
         nested = workload.bind()()
     if not tensors_in(nested):
@@ -51,22 +52,23 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
 
     def fill(free: frozenset[str], entry: Path) -> None:
         try:
-            _write(workload, free, entry)
+            _write_onnx(workload, free, entry)
         except Unsupported:
             if not free:
                 raise
-            (entry / FILE).unlink(missing_ok=True)  # the empty entry saves the next job from trying
+            (entry / FILE).unlink(missing_ok=True)  # The empty entry saves the next job from trying.
 
     for free in choices_of(workload):
-        if (file := cache.entry("onnx", _key(workload, free), partial(fill, free)) / FILE).exists():
+        file = cache.entry("onnx", _cache_key(workload, free), partial(fill, free)) / FILE
+        if file.exists():
             break
     if workload.lengths_vary and LENGTH not in free:
         raise Unsupported("This model can be exported to ONNX at one length only. Set length=N.")
     return OnnxModel(file, workload, free, Buffers.like(workload.inputs, nested))
 
 
-def _key(workload: Workload, free: frozenset[str]) -> object:
-    """An axis that the file leaves free serves every size, so its size is no part of the key."""
+def _cache_key(workload: Workload, free: frozenset[str]) -> object:
+    """Return the export's cache key. A free axis serves every size, so its size is no part of the key."""
     shapes = [
         [axes.get(at, size) for at, size in enumerate(tensor.shape)]
         for tensor, axes in zip(tensors_in(workload.inputs), workload.named_axes(free), strict=True)
@@ -74,7 +76,8 @@ def _key(workload: Workload, free: frozenset[str]) -> object:
     return workload_digest(workload), workload.device.type, metadata.version("onnxscript"), shapes
 
 
-def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:
+def _write_onnx(workload: Workload, free: frozenset[str], entry: Path) -> None:
+    """Write the ONNX file into the cache entry. Raises Unsupported if it cannot be exported with these axes free."""
     named = workload.named_axes(free)
     with converting("exporting to ONNX"), workload.active():
         program = torch.onnx.export(
@@ -95,8 +98,11 @@ def _write(workload: Workload, free: frozenset[str], entry: Path) -> None:
 
 
 def _call_at_another_length(workload: Workload, free: frozenset[str], file: Path) -> None:
-    """The exporter can write the traced length into a recurrent layer, and still call that axis free."""
-    if find_spec("onnxruntime") is None:  # the check of the conversion then refuses such a model
+    """Run the file at a length that it was not traced at, which raises if the length is not really free.
+
+    The exporter can write the traced length into a recurrent layer, and still call that axis free.
+    """
+    if find_spec("onnxruntime") is None:  # The check of the conversion then refuses such a model.
         return
     import onnxruntime
 
@@ -108,17 +114,23 @@ def _call_at_another_length(workload: Workload, free: frozenset[str], file: Path
 
 
 def files_of(main: Path) -> tuple[Path, ...]:
-    """A model's main file, and then the files of weights that lie beside it."""
+    """Return a model's main file, followed by the files of weights that lie beside it."""
     return (main, *sorted(set(main.parent.iterdir()) - {main}))
 
 
 def calibration_feeds(exported: OnnxModel, calibration: Calibration) -> Iterator[dict[str, Any]]:
-    """Arrays by input name, for a quantiser to take its ranges from. Real samples go alone, and so are not padded."""
-    size = (
-        exported.source.batch_size if BATCH not in exported.free_axes else 1 if calibration.is_real else RANDOM_SAMPLES
-    )
+    """Yield batches of arrays by input name, for a quantiser to take its ranges from.
+
+    If the batch size is free, real samples go one at a time, so that they are not padded.
+    """
+    if BATCH not in exported.free_axes:
+        size = exported.source.batch_size
+    elif calibration.is_real:
+        size = 1
+    else:
+        size = RANDOM_SAMPLES
     total = min(len(calibration), CALIBRATION_SAMPLES)
     for seen, batch in zip(range(0, total, size), calibration.once(size), strict=False):
         progress.report("calibrating", seen, total)
-        whole = repeated_to(batch, exported.source.input_axes, size)  # the last batch may be short
+        whole = repeated_to(batch, exported.source.input_axes, size)  # The last batch may be short.
         yield {name: tensor.cpu().numpy() for name, tensor in exported.buffers.named(whole).items()}

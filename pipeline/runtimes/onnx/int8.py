@@ -31,11 +31,13 @@ _FOR_TENSORRT = {
 }
 _RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
 _OWN_OPERATORS = "com.microsoft"
-# The power of a channel's excess that is moved into its weights.
+# A channel's excess over the median, raised to this power, is moved into its weights.
 SMOOTHING = 0.5
 
 
-class _Reader:
+class _CalibrationReader:
+    """An adapter that hands calibration batches to ONNX Runtime's quantiser."""
+
     def __init__(self, feeds: Iterator[dict[str, Any]]) -> None:
         self._feeds = feeds
 
@@ -44,7 +46,7 @@ class _Reader:
 
 
 def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
-    """The int8 model's file, from the cache if it is there."""
+    """Return the path of the int8 model, which is quantised now unless it is in the cache."""
     for_tensorrt = target.runtime == "tensorrt"
     seven_bits = needs_seven_bit_weights() and not for_tensorrt
 
@@ -53,52 +55,61 @@ def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cac
 
         with converting("quantising"), tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
             # The quantiser writes beside its input, which other jobs may be reading.
-            source, result = Path(scratch, FILE), Path(scratch, "int8.onnx")
+            source = Path(scratch, FILE)
+            result = Path(scratch, "int8.onnx")
             sensitive = sensitive_nodes(exported, target, calibration)
-            convolutional, last_nodes = _copy_model(exported.file, source, sensitive)
+            convolutional, last_nodes = _write_smoothed_copy(exported.file, source, sensitive)
             options = {
                 "per_channel": True,
                 "reduce_range": seven_bits,
                 "weight_type": quantization.QuantType.QInt8,
                 "use_external_data_format": True,
             }
-            if not target.needs_calibration:  # its dynamic convolution is slower than the one in float
+            if not target.needs_calibration:
+                # Only products are quantised, since the dynamic int8 convolution is slower than the one in float.
                 quantization.quantize_dynamic(
                     source,
                     result,
                     op_types_to_quantize=["MatMul"],
-                    nodes_to_exclude=[*_with_products_of_gemms(sensitive.in_float)],
+                    nodes_to_exclude=[*_with_matmul_aliases(sensitive.in_float)],
                     **options,
                 )
             else:
-                operators, extra = (
-                    (_OPERATORS, {}) if convolutional else (_OPERATORS_WITHOUT_CONVOLUTIONS, _ONLY_BEFORE_WEIGHTS)
-                )
+                extra: dict[str, Any]
+                if convolutional:
+                    operators = _OPERATORS
+                    extra = {}
+                else:
+                    operators = _OPERATORS_WITHOUT_CONVOLUTIONS
+                    extra = _ONLY_BEFORE_WEIGHTS
                 if for_tensorrt:
-                    operators, extra = ["Conv", "Gemm", "MatMul"], extra | _FOR_TENSORRT
+                    operators = ["Conv", "Gemm", "MatMul"]
+                    extra = extra | _FOR_TENSORRT
                 quantization.quantize_static(
                     source,
                     result,
-                    _Reader(calibration_feeds(exported, calibration)),
+                    _CalibrationReader(calibration_feeds(exported, calibration)),
                     op_types_to_quantize=operators,
                     activation_type=quantization.QuantType["QInt8" if for_tensorrt else "QUInt8"],
                     nodes_to_exclude=[*last_nodes, *sensitive.in_float],
                     extra_options=extra | _RANGES[target.int8.ranges],
                     **options,
                 )
-            _with_float_outputs(result, entry / FILE, fuses=not for_tensorrt)
+            _write_with_float_outputs(result, entry / FILE, fuses=not for_tensorrt)
 
     key = (exported.file.parent.name, target.int8_key(calibration), seven_bits, metadata.version("onnx"))
     return cache.entry("tensorrt_int8" if for_tensorrt else "onnx_int8", key, fill) / FILE
 
 
-def _with_products_of_gemms(names: list[str]) -> Iterator[str]:
-    """The dynamic quantiser first turns a Gemm into a MatMul of another name."""
-    return (name + ending for name in names for ending in ("", "_MatMul"))
+def _with_matmul_aliases(names: list[str]) -> Iterator[str]:
+    """Yield each node's name, and the name that it gets if the dynamic quantiser turns it from Gemm to MatMul."""
+    for name in names:
+        yield name
+        yield f"{name}_MatMul"
 
 
-def _after_the_last_layers(graph: Any) -> list[Any]:
-    """The light nodes whose results reach no convolution or product, only the model's outputs."""
+def _nodes_after_last_layers(graph: Any) -> list[Any]:
+    """Return the light nodes whose results reach no convolution or product, only the model's outputs."""
     feeds_a_layer: set[str] = set()
     last = []
     for node in reversed(graph.node):
@@ -109,42 +120,52 @@ def _after_the_last_layers(graph: Any) -> list[Any]:
     return last
 
 
-def _copy_model(source: Path, target: Path, sensitive: Sensitive) -> tuple[bool, list[str]]:
-    """Returns whether it has more convolutions than matrix products, and the nodes that are to stay in float."""
+def _write_smoothed_copy(source: Path, target: Path, sensitive: Sensitive) -> tuple[bool, list[str]]:
+    """Write a copy of the model in which the sensitive products are smoothed.
+
+    Return whether it has more convolutions than matrix products, and the names of the nodes after its last layers,
+    which are to stay in float.
+    """
     import onnx
 
     model = onnx.load(source)
     kinds = [node.op_type for node in model.graph.node]
-    last_nodes = [node.name for node in _after_the_last_layers(model.graph)]
+    last_nodes = [node.name for node in _nodes_after_last_layers(model.graph)]
     _smooth(model.graph, sensitive.products)
-    del model.graph.value_info[:]  # the quantiser transposes weights, and would trip over their recorded shapes
+    del model.graph.value_info[:]  # The quantiser transposes weights, and would trip over their recorded shapes.
     onnx.save(model, target, save_as_external_data=True)
     return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
 
 
 def _smooth(graph: Any, peaks_by_node: Mapping[str, Any]) -> None:
-    """SmoothQuant (Xiao et al., 2023): divide the input's largest channels, and multiply their weights by as much."""
+    """Apply SmoothQuant (Xiao et al., 2023): divide the input's largest channels, and multiply their weights."""
     from onnx import helper, numpy_helper
 
     weights = {weight.name: weight for weight in graph.initializer}
     readers = Counter(name for node in graph.node for name in node.input)
     for index, node in reversed(list(enumerate(graph.node))):
         if node.name in peaks_by_node and node.input[1] in weights and readers[node.input[1]] == 1:
-            matrix, peaks = numpy_helper.to_array(weights[node.input[1]]), peaks_by_node[node.name]
+            matrix = numpy_helper.to_array(weights[node.input[1]])
+            peaks = peaks_by_node[node.name]
             scales = np.maximum(peaks / (np.median(peaks) or peaks.max()), 1) ** SMOOTHING
             weights[node.input[1]].CopyFrom(numpy_helper.from_array(matrix * scales[:, None], node.input[1]))
-            factors, smoothed = f"{node.name}_smoothing", f"{node.name}_smoothed"
+            factors = f"{node.name}_smoothing"
+            smoothed = f"{node.name}_smoothed"
             graph.initializer.append(numpy_helper.from_array(1 / scales, factors))
-            given, node.input[0] = node.input[0], smoothed
+            given = node.input[0]
+            node.input[0] = smoothed
             graph.node.insert(index, helper.make_node("Mul", [given, factors], [smoothed], smoothed))
 
 
-def _with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
-    """Without quantising the last layers' results, which would clip the outputs and round them to 256 values."""
+def _write_with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
+    """Write the model without the quantisation of its last layers' results.
+
+    That step would clip the outputs and round them to 256 values. With `fuses`, int8 products are fused too.
+    """
     import onnx
 
     model = onnx.load(source)
-    last = _after_the_last_layers(model.graph)
+    last = _nodes_after_last_layers(model.graph)
     originals = {node.output[0]: node.input[0] for node in last if node.op_type == "QuantizeLinear"}
     for node in last:
         if node.op_type == "QuantizeLinear":
@@ -164,7 +185,8 @@ def _fuse_products(model: Any) -> None:
     """
     from onnx import helper
 
-    graph, weights = model.graph, {weight.name: weight for weight in model.graph.initializer}
+    graph = model.graph
+    weights = {weight.name: weight for weight in graph.initializer}
     sources = {node.output[0]: node.input for node in graph.node if node.op_type == "DequantizeLinear"}
     quantised_again = {node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
     for node in graph.node:

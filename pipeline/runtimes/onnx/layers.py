@@ -6,18 +6,18 @@ from typing import Any
 
 
 def is_heavy(operator: str) -> bool:
-    """Whether it is a convolution or a product, fused and quantised ones included."""
+    """Return whether the operator is a convolution or a product, fused and quantised ones included."""
     return any(part in operator for part in ("Conv", "Gemm", "MatMul"))
 
 
 def int8_share(optimised: Path) -> float:
-    """The share that runs in int8, in a graph that ONNX Runtime has optimised."""
+    """Return the share of heavy layers that run in int8, in a graph that ONNX Runtime has optimised."""
     heavy = [node.op_type for node in _nodes(optimised) if is_heavy(node.op_type)]
     return sum(kind.startswith("Q") or "Integer" in kind or "Quantize" in kind for kind in heavy) / max(len(heavy), 1)
 
 
 def quantised_share(file: Path) -> float:
-    """The share whose two factors are both quantised, which is how TensorRT is told to use int8."""
+    """Return the share of heavy layers with both factors quantised, which tells TensorRT to use int8."""
     nodes = _nodes(file)
     dequantised = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
     heavy = [node for node in nodes if is_heavy(node.op_type)]
@@ -25,12 +25,16 @@ def quantised_share(file: Path) -> float:
 
 
 def share_run_by(provider: str, profile: Path, file: Path) -> float:
-    """The share that no other provider ran, by ONNX Runtime's profile of one call; 0 if this one ran nothing."""
+    """Return the share of heavy layers that no other provider ran, or 0 if this provider ran nothing.
+
+    `profile` is ONNX Runtime's profile of one call.
+    """
     ran = [event["args"] for event in json.loads(profile.read_bytes()) if event["name"].endswith("_kernel_time")]
     if not any(node["provider"] == provider for node in ran):
         return 0.0
-    left = sum(is_heavy(node["op_name"]) and node["provider"] != provider for node in ran)
-    return max(1 - left / max(sum(is_heavy(node.op_type) for node in _nodes(file)), 1), 0.0)
+    left_to_others = sum(is_heavy(node["op_name"]) and node["provider"] != provider for node in ran)
+    heavy_count = sum(is_heavy(node.op_type) for node in _nodes(file))
+    return max(1 - left_to_others / max(heavy_count, 1), 0.0)
 
 
 def _nodes(file: Path) -> list[Any]:

@@ -13,12 +13,13 @@ from pipeline.runtimes.precision import check_hardware, has_tf32, in_precision
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_layout
 from pipeline.workload import Workload
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 _PRECISIONS = {"tensor(float)": "fp32", "tensor(float16)": "fp16", "tensor(double)": "fp64"}
 
 
 class OnnxRuntime(Runtime):
-    """It fails the job if the provider that was asked for is not what runs."""
+    """The runtime that runs the ONNX export. A job fails if another provider runs than the one asked for."""
 
     packages: tuple[str, ...] = ("onnxscript", "onnxruntime", "onnxruntime-gpu")
     options = ("cuda_graph",)
@@ -33,7 +34,8 @@ class OnnxRuntime(Runtime):
         if device.type not in ("cpu", "cuda"):
             raise Unsupported(f"runtime=onnxruntime runs on a CPU or on CUDA, not on {device}.")
         check_hardware(target.precision, device)
-        if target.precision in (("fp16", "bf16") if device.type == "cpu" else ("int8", "bf16")):
+        unsupported = ("fp16", "bf16") if device.type == "cpu" else ("int8", "bf16")
+        if target.precision in unsupported:
             raise Unsupported(f"ONNX Runtime has next to no {target.precision} kernels on {device.type}.")
         refuse_graphs_in_streams(target)
         if device.type == "cuda":
@@ -41,16 +43,19 @@ class OnnxRuntime(Runtime):
         library()
 
     def providers(self, target: Target) -> Providers:
-        """With their options."""
+        """Return the execution providers for the target's device, with their options."""
         if target.device.type != "cuda":
             return [(CPU, {})]
         options = {"device_id": str(target.device.index), "use_tf32": str(int(target.precision != "fp32"))}
-        return [(CUDA, options | ({"enable_cuda_graph": "1"} if target.cuda_graph else {}))]
+        if target.cuda_graph:
+            options["enable_cuda_graph"] = "1"
+        return [(CUDA, options)]
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         if target.cuda_graph:
             need_one_length(workload, target)
-        workload, is_int8 = in_precision(workload, target.precision), target.precision == "int8"
+        workload = in_precision(workload, target.precision)
+        is_int8 = target.precision == "int8"
         exported = export_onnx(workload, cache)
         file = quantised(exported, target, calibration, cache) if is_int8 else exported.file
         with converting("loading into ONNX Runtime"):
@@ -59,20 +64,24 @@ class OnnxRuntime(Runtime):
         loaded = engine.loaded
         options = loaded.get_provider_options()[engine.providers[0][0]]
         types = [_PRECISIONS.get(value.type) for value in (*loaded.get_outputs(), *loaded.get_inputs())]
-        precision = "int8" if is_int8 else next(filter(None, types), "fp32")
+        precision = "int8" if is_int8 else next((name for name in types if name), "fp32")
         if precision == "fp32" and options.get("use_tf32") == "1" and has_tf32(workload.device):
             precision = "tf32"
         facts = facts_of(engine, precision, options.get("enable_cuda_graph") == "1")
-        return converted.noting(facts=facts, figures={"runtime.int8_share": engine.int8_share()} if is_int8 else {})
+        figures = {"runtime.int8_share": engine.int8_share()} if is_int8 else {}
+        return converted.noting(facts=facts, figures=figures)
 
 
 def facts_of(engine: OnnxEngine, precision: str, is_replayed: bool) -> dict[str, str]:
-    """The `runtime.*` tags of a loaded engine."""
-    return {
+    """Return the `runtime.*` tags of a loaded engine. `is_replayed` says whether it runs as a CUDA graph."""
+    facts = {
         "runtime.provider": engine.loaded.get_providers()[0],
         "runtime.precision": precision,
         "runtime.threads": str(engine.loaded.get_session_options().intra_op_num_threads),
-    } | ({"runtime.cuda_graph": "true"} if is_replayed else {})
+    }
+    if is_replayed:
+        facts["runtime.cuda_graph"] = "true"
+    return facts
 
 
 def refuse_graphs_in_streams(target: Target) -> None:
@@ -88,10 +97,11 @@ def need_provider(provider: str, extra: str) -> None:
         raise Unsupported(
             f"This ONNX Runtime has no {provider}. First run: pip uninstall onnxruntime. {how_to_install(extra)}"
         )
-    ours, torchs = (str(version).partition(".")[0] for version in (engine.cuda_version, torch.version.cuda))
-    if ours != torchs:
+    onnx_cuda = str(engine.cuda_version).partition(".")[0]
+    torch_cuda = str(torch.version.cuda).partition(".")[0]
+    if onnx_cuda != torch_cuda:
         raise Unsupported(
-            f"This onnxruntime-gpu is built for CUDA {ours}, and PyTorch for CUDA {torchs}. Install builds for the "
-            "same CUDA; onnxruntime.ai/docs/install lists them."
+            f"This onnxruntime-gpu is built for CUDA {onnx_cuda}, and PyTorch for CUDA {torch_cuda}. "
+            "Install builds for the same CUDA; onnxruntime.ai/docs/install lists them."
         )
     engine.preload_dlls()

@@ -28,14 +28,19 @@ from pipeline.runtimes.runtime import LOADERS, Runtime, Target, describe_cuda, n
 from pipeline.workload import Workload
 from pipeline.workload.engine import Loader
 
-PROVIDER, LIBRARIES = "TensorrtExecutionProvider", "tensorrt-cu13-libs"
-PLANS, SHARE = "plans", "share.json"
+PROVIDER = "TensorrtExecutionProvider"
+# This pip package holds TensorRT's shared libraries.
+LIBRARIES = "tensorrt-cu13-libs"
+# A cache entry or an export keeps the built plans in this folder.
+PLANS = "plans"
+# A cache entry keeps in this file the share of the convolutions and products that TensorRT took.
+SHARE = "share.json"
 # With less of the convolutions and products, the time would be that of ONNX Runtime's own kernels.
 LEAST_SHARE = 0.5
 
 
 class TensorRt(Runtime):
-    """It starts from the fp32 model. TensorRT narrows each layer where that is allowed and faster."""
+    """The runtime that gives TensorRT the fp32 model, to narrow each layer where that is allowed and faster."""
 
     packages = (*OnnxRuntime.packages, LIBRARIES)
     options = ("cuda_graph",)
@@ -58,11 +63,13 @@ class TensorRt(Runtime):
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         need_one_length(workload, target)
-        workload, is_int8 = in_precision(workload, "fp32").replace(flags=workload.flags), target.precision == "int8"
+        workload = in_precision(workload, "fp32").replace(flags=workload.flags)
+        is_int8 = target.precision == "int8"
         exported = export_onnx(workload, cache)
         file = quantised(exported, target, calibration, cache) if is_int8 else exported.file
-        entry = _plans(file, exported, target, cache)
-        if (share := json.loads((entry / SHARE).read_text())) < LEAST_SHARE:
+        entry = _cached_plans(file, exported, target, cache)
+        share = json.loads((entry / SHARE).read_text())
+        if share < LEAST_SHARE:
             raise Unsupported(
                 f"TensorRT took only {share:.0%} of this model's convolutions and products. Use runtime=onnxruntime."
             )
@@ -75,14 +82,16 @@ class TensorRt(Runtime):
         figures = {
             "runtime.tensorrt_share": share,
             "runtime.plan_mb": sum(plan.stat().st_size for plan in engine.plans.iterdir()) / BYTES_PER_MB,
-        } | ({"runtime.int8_share": quantised_share(file)} if is_int8 else {})
+        }
+        if is_int8:
+            figures["runtime.int8_share"] = quantised_share(file)
         return converted.noting(facts=facts_of(engine, precision, "trt_cuda_graph_enable" in used), figures=figures)
 
 
 class PlanEngine(OnnxEngine):
-    """It runs the plans in a folder, or builds them there. A plan serves one shape, on one model of GPU."""
+    """An engine that runs the plans in a folder, or builds them there. A plan serves one shape and GPU model."""
 
-    # That step would turn biases into int32, which TensorRT does not take.
+    # The optimiser that is disabled here would turn biases into int32, which TensorRT does not take.
     config: Mapping[str, str] = {
         **OnnxEngine.config,
         "optimization.disable_specified_optimizers": "WeightBiasQuantization",
@@ -91,41 +100,51 @@ class PlanEngine(OnnxEngine):
     def __init__(self, file: Path, exported: OnnxModel, target: Target, plans: Path) -> None:
         plans.mkdir(exist_ok=True)
         super().__init__(file, exported, providers_for(target, plans), target)
-        self.plans, self.free_axes = plans, frozenset()
+        self.plans = plans
+        self.free_axes = frozenset()
         self.files += tuple(sorted(plans.iterdir()))
         self.identity += f" {plans.parent.name}"
 
     @property
     def shares_one_session(self) -> bool:
-        """The provider lets one call at a time into a plan."""
+        """Whether one session is enough. Several streams need their own, as a plan takes one call at a time."""
         return super().shares_one_session and self._target.streams == 1
 
     @property
     def shipped_providers(self) -> Providers:
-        """Without the path into this machine's cache."""
-        return [(name, {k: v for k, v in given.items() if not k.endswith("_path")}) for name, given in self.providers]
+        """The providers and options for an export, which leave out the path into the local cache."""
+        return [
+            (name, {key: value for key, value in options.items() if not key.endswith("_path")})
+            for name, options in self.providers
+        ]
 
     def export(self, workload: Workload, folder: Path) -> Loader:
         for file in files_of(self.files[0]):
             shutil.copy(file, folder)
         shutil.copytree(self.plans, folder / PLANS)
-        packages = ("onnxruntime-gpu[cuda,cudnn]", *([LIBRARIES] if package_version(LIBRARIES) else []))
+        packages: tuple[str, ...] = ("onnxruntime-gpu[cuda,cudnn]",)
+        if package_version(LIBRARIES):
+            packages += (LIBRARIES,)
         return Loader("onnxruntime", LOADERS / "tensorrt.py.jinja", packages)
 
     def share(self) -> float:
-        """Of the convolutions and products, those that TensorRT took. Its provider is listed even if it takes none."""
+        """Return the share of the convolutions and products that TensorRT took.
+
+        It is read from a profile, since the provider is listed even if it takes none.
+        """
         with tempfile.TemporaryDirectory() as scratch:
             options = self.options()
-            options.enable_profiling, options.profile_file_prefix = True, str(Path(scratch, "profile"))
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(scratch, "profile"))
             loaded = self.load(options)
             self.bound(loaded)()
             return share_run_by(self.providers[0][0], Path(loaded.end_profiling()), self.files[0])
 
 
 def providers_for(target: Target, plans: Path) -> Providers:
-    """TensorRT's, and CUDA's for what it leaves."""
+    """Return TensorRT's provider with its options, and CUDA's for the nodes that TensorRT leaves."""
     switches = {
-        "trt_fp16_enable": target.precision in ("fp16", "int8"),  # for the layers that are not quantised
+        "trt_fp16_enable": target.precision in ("fp16", "int8"),  # With int8, the unquantised layers use fp16.
         "trt_bf16_enable": target.precision == "bf16",
         "trt_int8_enable": target.precision == "int8",
         "trt_sparsity_enable": target.prune_method == "2of4",
@@ -137,8 +156,11 @@ def providers_for(target: Target, plans: Path) -> Providers:
     return [(PROVIDER, device | options), (CUDA, device)]
 
 
-def _plans(file: Path, exported: OnnxModel, target: Target, cache: Cache) -> Path:
-    """The provider names its plans by the graph's names and the GPU's generation alone, so each gets a folder."""
+def _cached_plans(file: Path, exported: OnnxModel, target: Target, cache: Cache) -> Path:
+    """Return the cache entry that holds the model's plans, and build them if it is missing.
+
+    The provider names its plans by the graph's names and the GPU's generation alone, so each build gets its own folder.
+    """
 
     def fill(entry: Path) -> None:
         with converting("building TensorRT's plan"):
@@ -151,9 +173,12 @@ def _plans(file: Path, exported: OnnxModel, target: Target, cache: Cache) -> Pat
 
 
 def load_libraries() -> list[str]:
-    """Load those that the provider is linked against, and return their names. Raises Unsupported if one is missing."""
+    """Load the TensorRT libraries that the provider is linked against, and return their names.
+
+    Raises Unsupported if one is missing.
+    """
     need_provider(PROVIDER, "tensorrt")
-    if find_spec("tensorrt_libs"):  # pip's copy lies on no search path, and loads itself on import
+    if find_spec("tensorrt_libs"):  # The copy from pip lies on no search path, and loads itself on import.
         import_module("tensorrt_libs")
     linked = b"".join(file.read_bytes() for file in Path(library().__file__).parent.glob("capi/*_tensorrt.so"))
     names = sorted({name.decode() for name in re.findall(rb"libnv(?:infer|onnxparser)\.so\.\d+", linked)})

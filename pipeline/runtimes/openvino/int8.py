@@ -13,14 +13,16 @@ _HEAVY_LAYERS = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
 
 @contextmanager
 def keeping_the_signal_stack() -> Iterator[None]:
-    """Each of OpenVINO's Cores installs a stack for signal handlers, and when it ends puts the one before it back.
+    """Restore the stack for signal handlers after the block, on Linux.
 
-    That may have been freed by then. The next signal, such as that of a DataLoader's worker ending, kills the process.
+    Each of OpenVINO's Cores installs such a stack, and when it ends puts the one before it back. That may have been
+    freed by then. The next signal, such as that of a DataLoader's worker ending, would kill the process.
     """
     if sys.platform != "linux":
         yield
         return
-    libc, stack = ctypes.CDLL(None), (ctypes.c_void_p * 3)()
+    libc = ctypes.CDLL(None)
+    stack = (ctypes.c_void_p * 3)()  # This has the size of C's stack_t.
     libc.sigaltstack(None, stack)
     try:
         yield
@@ -31,7 +33,7 @@ def keeping_the_signal_stack() -> Iterator[None]:
 def with_static_int8(
     model: Any, feeds: list[dict[str, Any]], in_float: list[str], ranges: str, seven_bits: bool
 ) -> Any:
-    """With the ranges that these inputs reach, but for the ONNX nodes that are to stay `in_float`."""
+    """Return the model quantised to the ranges that `feeds` reach. The ONNX nodes `in_float` stay in float."""
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Ranges
 
@@ -46,23 +48,29 @@ def with_static_int8(
             nncf.Dataset(feeds),
             subset_size=len(feeds),
             model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
-            ignored_scope=_scope(model, in_float),
+            ignored_scope=_ignored_scope(model, in_float),
             advanced_parameters=advanced,
         )
 
 
 def with_int8_weights(model: Any, in_float: list[str]) -> Any:
-    """On a CPU with int8 units, OpenVINO then quantises the inputs of its linear layers on each call."""
+    """Return the model with int8 weights. The ONNX nodes `in_float` stay in float.
+
+    On a CPU with int8 units, OpenVINO then quantises the inputs of its linear layers on each call.
+    """
     import nncf
 
     with converting("quantising"), keeping_the_signal_stack():
         return nncf.compress_weights(
-            model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=_scope(model, in_float)
+            model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=_ignored_scope(model, in_float)
         )
 
 
-def _scope(model: Any, onnx_nodes: list[str]) -> Any:
-    """One ONNX node can become several, such as NAME/WithoutBiases and NAME."""
+def _ignored_scope(model: Any, onnx_nodes: list[str]) -> Any:
+    """Return the scope that makes NNCF skip these ONNX nodes.
+
+    One ONNX node can become several, such as NAME/WithoutBiases and NAME.
+    """
     import nncf
 
     names = (op.get_friendly_name() for op in model.get_ops())
@@ -70,7 +78,7 @@ def _scope(model: Any, onnx_nodes: list[str]) -> Any:
 
 
 def int8_share(compiled: Any) -> float:
-    """The share of the convolutions and products that take their inputs or their weights in int8."""
+    """Return the share of the convolutions and products that take their inputs or their weights in int8."""
     layers = compiled.get_runtime_model().get_ops()
     heavy = [layer for layer in layers if layer.get_rt_info()["layerType"].astype(str) in _HEAVY_LAYERS]
     types = ({port.get_element_type().get_type_name() for port in layer.inputs()[:2]} for layer in heavy)

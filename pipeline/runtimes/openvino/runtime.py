@@ -31,13 +31,16 @@ FILE = "model.xml"
 
 
 class OpenVino(Runtime):
-    """From the ONNX export, with NNCF for int8."""
+    """The runtime that converts the ONNX export for OpenVINO, and quantises it with NNCF for int8."""
 
     packages = ("onnxscript", "openvino", "nncf")
 
     def describe(self) -> str:
         version = _library().__version__.partition("-")[0]
-        return f"{version} in {', '.join(_native_precisions())}" + ("" if find_spec("nncf") else "; int8 needs nncf")
+        description = f"{version} in {', '.join(_native_precisions())}"
+        if not find_spec("nncf"):
+            description += "; int8 needs nncf"
+        return description
 
     def check(self, target: Target) -> None:
         device = target.device
@@ -51,16 +54,19 @@ class OpenVino(Runtime):
             import_extra("nncf", "openvino")
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
-        workload, is_int8 = in_precision(workload, "fp32"), target.precision == "int8"
+        workload = in_precision(workload, "fp32")
+        is_int8 = target.precision == "int8"
         exported = export_onnx(workload, cache)
-        file = _converted(exported, target, calibration, cache)
+        file = _converted_file(exported, target, calibration, cache)
         with converting("loading into OpenVINO"):
             engine = OpenVinoEngine(file, exported, target)
             converted = with_first_call(workload.replace(engine=engine))
-        compiled, precision = engine.compiled, engine.precision
+        compiled = engine.compiled
+        precision = engine.precision
         if precision != engine.properties["INFERENCE_PRECISION_HINT"]:
             raise Unsupported(f"OpenVINO runs {target.precision} as {precision} on this CPU.")
-        if (streams := int(str(compiled.get_property("NUM_STREAMS")))) != target.streams:
+        streams = int(str(compiled.get_property("NUM_STREAMS")))
+        if streams != target.streams:
             raise Unsupported(f"OpenVINO makes only {streams} streams on this CPU. Lower streams.")
         facts = {
             "runtime.provider": ",".join(compiled.get_property("EXECUTION_DEVICES")),
@@ -77,29 +83,35 @@ class OpenVinoEngine(Engine):
     has_own_threads = True
 
     def __init__(self, file: Path, exported: OnnxModel, target: Target) -> None:
-        self.files, self.free_axes = files_of(file), exported.free_axes
+        self.files = files_of(file)
+        self.free_axes = exported.free_axes
         self.properties = properties(target.precision, target.threads, target.streams)
-        self._source, self._buffers, self._streams = exported.source, exported.buffers, target.streams
+        self._source = exported.source
+        self._buffers = exported.buffers
+        self._streams = target.streams
         self._takes_other_batches = target.batches_vary and BATCH in self.free_axes
         varying = self._source.named_axes((LENGTH,) if self._source.lengths_vary else ())
         self.timed_shapes = {
             name: [-1 if at in axes else size for at, size in enumerate(tensor.shape)]
             for (name, tensor), axes in zip(self._buffers.inputs.items(), varying, strict=True)
         }
-        self.compiled = self._compile()
+        self.compiled = self._compile_for_timed_shape()
         self.precision = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         self.identity = f"openvino {self.precision} {file.parent.name}"
 
     def session(self) -> Session:
-        buffers, nest, tensor_of = self._buffers.copy(), nesting_of(self._buffers.outputs), _library().Tensor
+        buffers = self._buffers.copy()
+        nest = nesting_of(self._buffers.outputs)
+        tensor_of = _library().Tensor
 
         @cache
         def request_for(is_timed_shape: bool) -> tuple[Any, dict[str, Any]]:
             request = (self.compiled if is_timed_shape else self._for_any_shape).create_infer_request()
-            return request, {_name(port, buffers): port for port in request.model_inputs}
+            return request, {_input_name(port, buffers): port for port in request.model_inputs}
 
         def at_own_shape(inputs: Inputs) -> Callable[[], Any]:
-            (request, ports), given = request_for(self._source.is_timed_shape(inputs)), buffers.named(inputs)
+            request, ports = request_for(self._source.is_timed_shape(inputs))
+            given = buffers.named(inputs)
             for name, port in ports.items():
                 request.set_tensor(port, tensor_of(given[name].numpy()))
 
@@ -109,7 +121,7 @@ class OpenVinoEngine(Engine):
 
             return call
 
-        fixed = through_buffers(list(buffers.inputs.values()), _bound(self.compiled, buffers, self._infer))
+        fixed = through_buffers(list(buffers.inputs.values()), _bind_to_buffers(self.compiled, buffers, self._infer))
         return by_shape(self._source, fixed, at_own_shape)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
@@ -119,15 +131,21 @@ class OpenVinoEngine(Engine):
 
     def peak_bytes(self) -> int | None:
         def load() -> list[Callable[[], Any]]:
-            models = [self._compile(), *([self._compile_for_any_shape()] if self._takes_other_batches else [])]
-            return [_bound(compiled, self._buffers, self._infer) for compiled in models for _ in range(self._streams)]
+            models = [self._compile_for_timed_shape()]
+            if self._takes_other_batches:
+                models.append(self._compile_for_any_shape())
+            return [
+                _bind_to_buffers(compiled, self._buffers, self._infer)
+                for compiled in models
+                for _ in range(self._streams)
+            ]
 
         return footprint_bytes(load, CPU)
 
     def _infer(self, request: Any) -> None:
         if self._streams == 1:
             request.infer(share_outputs=True)
-        else:  # only an asynchronous request goes to whichever of OpenVINO's streams is free
+        else:  # Only an asynchronous request goes to whichever of OpenVINO's streams is free.
             request.start_async()
             request.wait()
 
@@ -138,25 +156,27 @@ class OpenVinoEngine(Engine):
     def _compile_for_any_shape(self) -> Any:
         return _core().compile_model(self.files[0], "CPU", self.properties)
 
-    def _compile(self) -> Any:
+    def _compile_for_timed_shape(self) -> Any:
         core = _core()
         model = core.read_model(self.files[0])
-        model.reshape({port: self.timed_shapes[_name(port, self._buffers)] for port in model.inputs})
+        model.reshape({port: self.timed_shapes[_input_name(port, self._buffers)] for port in model.inputs})
         return core.compile_model(model, "CPU", self.properties)
 
 
 def properties(precision: str, threads: int, streams: int = 1) -> dict[str, Any]:
-    """OpenVINO's settings for these streams with `threads` each, in exactly this precision."""
-    return {
+    """Return OpenVINO's settings for these streams with `threads` each, in exactly this precision."""
+    settings: dict[str, Any] = {
         "PERFORMANCE_HINT": "LATENCY" if streams == 1 else "THROUGHPUT",
         "NUM_STREAMS": str(streams),
         "INFERENCE_NUM_THREADS": threads * streams,
         "ENABLE_HYPER_THREADING": threads * streams > (psutil.cpu_count(logical=False) or 0),
         # Left alone, it runs an fp32 model in bf16 on a CPU that has that.
         "INFERENCE_PRECISION_HINT": {"fp16": "f16", "bf16": "bf16"}.get(precision, "f32"),
-        # On one thread, the fused attention of OpenVINO 2026.5 gives garbage in an int8 model.
-        **({"SNIPPETS_MODE": "DISABLE"} if (precision, threads) == ("int8", 1) else {}),
     }
+    # On one thread, the fused attention of OpenVINO 2026.5 gives garbage in an int8 model.
+    if precision == "int8" and threads == 1:
+        settings["SNIPPETS_MODE"] = "DISABLE"
+    return settings
 
 
 def _library() -> Any:
@@ -167,9 +187,9 @@ def _library() -> Any:
 
 @cache
 def _core() -> Any:
-    """One for the process: see `keeping_the_signal_stack`."""
+    """Return the one Core of the process. `keeping_the_signal_stack` explains why more are a risk."""
     core = _library().Core()
-    core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")  # loads the plug-in now, before any that NNCF loads
+    core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")  # This loads the plug-in before any that NNCF loads.
     return core
 
 
@@ -178,7 +198,8 @@ def _native_precisions() -> list[str]:
     return [name.lower() for name in ("FP32", "FP16", "BF16", "INT8") if name in types]
 
 
-def _converted(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
+def _converted_file(exported: OnnxModel, target: Target, calibration: Calibration, cache: Cache) -> Path:
+    """Return the path of the model in OpenVINO's format, quantised if asked for. It is cached."""
     seven_bits = target.needs_calibration and needs_seven_bit_weights()
 
     def fill(entry: Path) -> None:
@@ -197,17 +218,20 @@ def _converted(exported: OnnxModel, target: Target, calibration: Calibration, ca
     return cache.entry("openvino", key, fill) / FILE
 
 
-def _name(port: Any, buffers: Buffers) -> str:
+def _input_name(port: Any, buffers: Buffers) -> str:
+    """Return the name of the input buffer that belongs to this port."""
     return next(name for name in buffers.inputs if name in port.get_names())
 
 
-def _bound(compiled: Any, buffers: Buffers, infer: Callable[[Any], None]) -> Callable[[], Any]:
+def _bind_to_buffers(compiled: Any, buffers: Buffers, infer: Callable[[Any], None]) -> Callable[[], Any]:
+    """Return a function that runs the compiled model, reading and writing these buffers in place."""
+
     def shared(tensor: torch.Tensor) -> Any:
         return _library().Tensor(tensor.numpy(), shared_memory=True)
 
     request = compiled.create_infer_request()
     for port in compiled.inputs:
-        request.set_tensor(port, shared(buffers.inputs[_name(port, buffers)]))
+        request.set_tensor(port, shared(buffers.inputs[_input_name(port, buffers)]))
     for index, tensor in enumerate(tensors_in(buffers.outputs)):
         request.set_output_tensor(index, shared(tensor))
 

@@ -13,11 +13,13 @@ from pipeline.workload.tensors import tensors_in
 
 
 class Autocast(torch.nn.Module):
-    """As a module, it is compiled, captured and exported with the model."""
+    """A model under autocast. Being a module, the autocast is compiled, captured and exported with the model."""
 
     def __init__(self, model: torch.nn.Module, device_type: str, dtype: torch.dtype) -> None:
         super().__init__()
-        self.model, self._device_type, self._dtype = model, device_type, dtype
+        self.model = model
+        self._device_type = device_type
+        self._dtype = dtype
         self.training = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -27,16 +29,17 @@ class Autocast(torch.nn.Module):
 
 
 def with_autocast(workload: Workload, precision: str) -> Workload:
-    """The workload under autocast. Raises Unsupported if no layer then computes in that precision."""
+    """Return the workload under autocast. Raises Unsupported if no layer then computes in that precision."""
     workload = in_precision(workload, "fp32").replace(flags=workload.flags)
     module = Autocast(workload.model, workload.device.type, DTYPES[precision])
-    mixed, seen = workload.replace(engine=TorchEngine(module, f"autocast {precision}")), set[torch.dtype]()
+    mixed = workload.replace(engine=TorchEngine(module, f"autocast {precision}"))
+    output_dtypes: set[torch.dtype] = set()
     with converting(f"running under autocast to {precision}"), mixed.active():
         mixed = with_first_call(mixed)
         with torch.nn.modules.module.register_module_forward_hook(
-            lambda layer, inputs, outputs: seen.update(tensor.dtype for tensor in tensors_in(outputs))
+            lambda layer, inputs, outputs: output_dtypes.update(tensor.dtype for tensor in tensors_in(outputs))
         ):
             mixed.bind()()
-    if DTYPES[precision] not in seen:
+    if DTYPES[precision] not in output_dtypes:
         raise Unsupported(f"autocast runs no layer of this model in {precision}. Drop it, to cast the whole model.")
     return mixed.noting(facts={"runtime.precision": precision, "runtime.autocast": "true"})

@@ -23,7 +23,7 @@ _exportable_product.register_fake(lambda rows, columns, values, dense: dense.new
 
 
 class CsrLayer(nn.Module):
-    """Holds a layer's weight as a sparse matrix, with a row for each output."""
+    """A layer that holds its weight as a sparse matrix, with a row for each output."""
 
     rows: torch.Tensor
     columns: torch.Tensor
@@ -32,8 +32,9 @@ class CsrLayer(nn.Module):
     def __init__(self, layer: nn.Linear | nn.Conv2d) -> None:
         super().__init__()
         matrix = layer.weight.detach().flatten(1).to_sparse_csr()
-        self.shape, self.bias = tuple(matrix.shape), layer.bias
-        # Plain tensors, so that they can be counted and saved. MKL takes 32-bit indices without a copy.
+        self.shape = tuple(matrix.shape)
+        self.bias = layer.bias
+        # The parts are plain tensors, so that they can be counted and saved. MKL takes 32-bit indices without a copy.
         self.register_buffer("rows", matrix.crow_indices().int())
         self.register_buffer("columns", matrix.col_indices().int())
         self.register_buffer("values", matrix.values().clone())
@@ -42,27 +43,27 @@ class CsrLayer(nn.Module):
 
     @property
     def weight(self) -> torch.Tensor:
-        return (
-            self.values
-            if torch.compiler.is_exporting()
-            else _matrix(self.rows, self.columns, self.values, self.shape[1])
-        )
+        if torch.compiler.is_exporting():
+            return self.values
+        return _matrix(self.rows, self.columns, self.values, self.shape[1])
 
     def times(self, dense: torch.Tensor) -> torch.Tensor:
+        """Return the weight matrix times `dense`, plus the bias. Each column of `dense` is one input."""
         multiply = _exportable_product if torch.compiler.is_exporting() else _product
         product = multiply(self.rows, self.columns, self.values, dense.contiguous())
         return product if self.bias is None else product.add_(self.bias[:, None])
 
 
 class CsrLinear(CsrLayer):
-    """Answers as the `nn.Linear` that it was made from."""
+    """A sparse layer that gives the same outputs as the `nn.Linear` that it was made from."""
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.times(inputs.reshape(-1, self.shape[1]).T).T.contiguous().view(*inputs.shape[:-1], -1)
+        columns = inputs.reshape(-1, self.shape[1]).T
+        return self.times(columns).T.contiguous().view(*inputs.shape[:-1], -1)
 
 
 class CsrConv2d(CsrLayer):
-    """torch has no sparse convolution, so this multiplies the unfolded patches."""
+    """A sparse 2-D convolution. torch has no kernel for one, so this multiplies the unfolded patches."""
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__(layer)

@@ -9,7 +9,7 @@ from pipeline.workload import Workload
 
 
 class CudaGraph(Eager):
-    """For a model whose kernels and shapes do not depend on its data."""
+    """The runtime that replays a CUDA graph. The model's kernels and shapes must not depend on its data."""
 
     def describe(self) -> str:
         return describe_cuda()

@@ -24,7 +24,7 @@ EMULATED_SLOWDOWN = 5
 
 
 class Eager(Runtime):
-    """The workload's model is what runs."""
+    """The runtime that calls the PyTorch model directly."""
 
     options: tuple[str, ...] = ("autocast", "cuda_graph")
 
@@ -32,21 +32,25 @@ class Eager(Runtime):
         return f"torch {torch.__version__}"
 
     def check(self, target: Target) -> None:
-        precision, device = target.precision, target.device
+        precision = target.precision
+        device = target.device
         if precision == "int8":
             engines = "tensorrt" if device.type == "cuda" else "openvino or runtime=onnxruntime"
             raise Unsupported(f"runtime={target.runtime} has no int8. Use runtime={engines}.")
         check_hardware(precision, device)
-        is_half_on_cpu = precision in ("fp16", "bf16") and device.type == "cpu"
-        if is_half_on_cpu and (slowdown := _slowdown(DTYPES[precision])) > EMULATED_SLOWDOWN:
-            raise Unsupported(f"This CPU emulates {precision}: a probe took {slowdown:.0f} times as long as in fp32.")
+        if precision in ("fp16", "bf16") and device.type == "cpu":
+            slowdown = _slowdown(DTYPES[precision])
+            if slowdown > EMULATED_SLOWDOWN:
+                raise Unsupported(
+                    f"This CPU emulates {precision}: a probe took {slowdown:.0f} times as long as in fp32."
+                )
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         prepared = self.prepare(workload, target)
         return captured(prepared, target) if target.cuda_graph else prepared
 
     def prepare(self, workload: Workload, target: Target) -> Workload:
-        """In the target's precision and layout, and seen to run so."""
+        """Return the workload in the target's precision and layout. If it changed, one call checks that it runs."""
         converted = workload if target.autocast else in_precision(workload, target.precision)
         if target.channels_last:
             converted = _channels_last(converted)
@@ -65,6 +69,8 @@ class Eager(Runtime):
 
 
 def _channels_last(workload: Workload) -> Workload:
+    """Return a copy of the workload with channels-last weights and inputs. Raises Unsupported if none apply."""
+
     def laid_out(tensor: torch.Tensor) -> torch.Tensor:
         layout = CHANNELS_LAST.get(tensor.ndim)
         return tensor.clone(memory_format=layout) if layout else tensor
@@ -79,10 +85,15 @@ def _channels_last(workload: Workload) -> Workload:
 
 @cache
 def _slowdown(dtype: torch.dtype) -> float:
-    """Of a small product and convolution, which take a blink even when emulated."""
+    """Return how many times slower than in fp32 this CPU runs a small product and convolution in this type.
+
+    They are small enough to be quick even when the type is emulated.
+    """
 
     def time_ms(dtype: torch.dtype) -> float:
-        matrix, image, filters = (torch.rand(size).to(dtype) for size in [(256, 256), (1, 64, 28, 28), (64, 64, 3, 3)])
+        matrix = torch.rand(256, 256).to(dtype)
+        image = torch.rand(1, 64, 28, 28).to(dtype)
+        filters = torch.rand(64, 64, 3, 3).to(dtype)
         return min(HostClock().time_ms(lambda: (matrix @ matrix, functional.conv2d(image, filters))) for _ in range(5))
 
     return time_ms(dtype) / time_ms(torch.float32)

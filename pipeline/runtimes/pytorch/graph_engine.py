@@ -13,12 +13,12 @@ from pipeline.workload import Workload
 from pipeline.workload.runner import Session
 from pipeline.workload.tensors import map_tensors, tensors_in
 
-# Libraries choose their kernels and make their workspaces in these, which a capture would forbid.
+# Libraries choose their kernels and make their workspaces in these calls, which a capture would forbid.
 CALLS_BEFORE_CAPTURE = 3
 
 
 def captured(workload: Workload, target: Target) -> Workload:
-    """A workload that PyTorch runs, as a graph. Its kernels and shapes must not depend on its data."""
+    """Return a PyTorch workload captured as a CUDA graph. Its kernels and shapes must not depend on its data."""
     need_one_length(workload, target)
     with converting("capturing a CUDA graph"):
         replayed = with_first_call(workload.replace(engine=GraphEngine(workload, target.streams)))
@@ -26,7 +26,7 @@ def captured(workload: Workload, target: Target) -> Workload:
 
 
 class GraphEngine(TorchEngine):
-    """A graph is tied to the buffers that it was captured with, so each session captures one of its own."""
+    """An engine that replays CUDA graphs. A graph is tied to its buffers, so each session captures its own."""
 
     launches_from_python = False
     free_axes = frozenset()
@@ -44,11 +44,15 @@ class GraphEngine(TorchEngine):
         return self._peak_bytes
 
     def _capture(self) -> tuple[Session, int]:
+        """Capture a new graph, and return a session that replays it and the bytes that the capture allocated."""
         workload = self._source
-        device, buffers = workload.device, map_tensors(torch.clone, workload.inputs)
+        device = workload.device
+        buffers = map_tensors(torch.clone, workload.inputs)
         with workload.active():
-            # A stream of our own: the default one for captures stays on the device that first used it.
-            call, graph, stream = workload.bind(buffers), torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+            call = workload.bind(buffers)
+            graph = torch.cuda.CUDAGraph()
+            # The capture gets its own stream, since the default one stays on the device that first used it.
+            stream = torch.cuda.Stream(device)
             torch.cuda.synchronize(device)
             with torch.cuda.stream(stream):
                 for _ in range(CALLS_BEFORE_CAPTURE):

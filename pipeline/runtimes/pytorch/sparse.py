@@ -31,7 +31,7 @@ LEAST_SPARSITY = 0.05
 
 
 class Sparse(Eager):
-    """Converts the layers that have zeros and a kernel, and leaves the others dense."""
+    """The runtime that converts the layers that have zeros and a sparse kernel, and leaves the others dense."""
 
     options = ()
 
@@ -48,22 +48,23 @@ class Sparse(Eager):
 
     def build(self, workload: Workload, target: Target, calibration: Calibration, cache: Cache) -> Workload:
         workload = self.prepare(workload, target)
-        model = nn.Sequential(with_flat_weights(copy.deepcopy(workload.model)))  # even a lone layer needs a parent
-        as_2of4 = target.prune_method == "2of4" and workload.device.type == "cuda"
-        as_2of4 = as_2of4 and precision_of(workload) in ("fp16", "bf16")
+        model = nn.Sequential(with_flat_weights(copy.deepcopy(workload.model)))  # Even a lone layer needs a parent.
+        as_2of4 = (
+            target.prune_method == "2of4"
+            and workload.device.type == "cuda"
+            and precision_of(workload) in ("fp16", "bf16")
+        )
+        convert = _to_2of4 if as_2of4 else _to_csr
         with converting("converting to a sparse format"), workload.active(), warnings.catch_warnings(action="ignore"):
-            converted = sum(
-                (_to_2of4 if as_2of4 else _to_csr)(model, name, layer)
-                for name, layer in _called_layers(model, workload)
-            )
+            converted_weights = 0
+            for name, layer in _called_layers(model, workload):
+                converted_weights += convert(model, name, layer)
             first_call = with_first_call(workload.replace(model=model[0])).figures[FIRST_CALL]
-        if not converted:
+        if not converted_weights:
             needs = "linear layer with sizes in multiples of 16" if as_2of4 else "layer with zeros. Add prune=0.9"
             raise Unsupported(f"runtime=sparse found no {needs}.")
-        share, form = (
-            converted / sum(w.numel() for w in prunable_weights(workload.model).values()),
-            "2:4" if as_2of4 else "CSR",
-        )
+        share = converted_weights / sum(weight.numel() for weight in prunable_weights(workload.model).values())
+        form = "2:4" if as_2of4 else "CSR"
         engine = SparseEngine(model[0], f"sparse {form}", loader="two_of_four" if as_2of4 else "csr")
         return workload.replace(engine=engine).noting(
             f"{share:.0%} of the weights are in layers converted to {form}.",
@@ -73,7 +74,7 @@ class Sparse(Eager):
 
 
 class SparseEngine(TorchEngine):
-    """Its export takes the definition of the CSR layers along."""
+    """An engine for a model with sparse layers. An export in CSR takes the code of those layers along."""
 
     skips_zeros = True
 
@@ -84,8 +85,11 @@ class SparseEngine(TorchEngine):
 
 
 def _called_layers(model: nn.Sequential, workload: Workload) -> list[tuple[str, Any]]:
-    """Attention blocks read some layers' weights without calling the layers, so those must stay dense."""
-    layers = {layer: name for name, layer in model.named_modules() if _has_kernel(layer)}
+    """Return the layers that have a sparse kernel and that the model really calls, with their names.
+
+    Attention blocks read some layers' weights without calling the layers, so those must stay dense.
+    """
+    layers = {layer: name for name, layer in model.named_modules() if _has_sparse_kernel(layer)}
     called = set()
     hooks = [layer.register_forward_pre_hook(lambda layer, _: called.add(layer)) for layer in layers]
     bind_module(model[0], workload.inputs)()
@@ -94,13 +98,14 @@ def _called_layers(model: nn.Sequential, workload: Workload) -> list[tuple[str, 
     return [(name, layer) for layer, name in layers.items() if layer in called]
 
 
-def _has_kernel(layer: Any) -> bool:
+def _has_sparse_kernel(layer: Any) -> bool:
     if type(layer).forward is nn.Conv2d.forward:
         return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
     return type(layer).forward is nn.Linear.forward
 
 
 def _to_csr(model: nn.Module, name: str, layer: Any) -> int:
+    """Replace the layer by one in CSR, and return its number of weights. Return 0 if it has too few zeros."""
     if torch.count_nonzero(layer.weight) > (1 - LEAST_SPARSITY) * layer.weight.numel():
         return 0
     model.set_submodule(name, CsrLinear(layer) if isinstance(layer, nn.Linear) else CsrConv2d(layer))
@@ -108,10 +113,12 @@ def _to_csr(model: nn.Module, name: str, layer: Any) -> int:
 
 
 def _to_2of4(model: nn.Module, name: str, layer: Any) -> int:
+    """Compress the layer's weight to 2:4, and return its number of weights. Return 0 if it does not qualify."""
     # torch does not check the pattern, and would drop weights that break it.
     if not (fits_kernels(layer.weight) and has_pattern(layer.weight)):
         return 0
     compressed = torch.sparse.to_sparse_semi_structured(layer.weight.detach().contiguous())
     layer.weight = nn.Parameter(compressed, requires_grad=False)
-    layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))  # its kernel views its input
+    # The kernel takes a view of its input, which must therefore be contiguous.
+    layer.register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
     return layer.weight.numel()

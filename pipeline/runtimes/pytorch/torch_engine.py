@@ -17,14 +17,16 @@ from pipeline.workload.tensors import bind_module, tensors_in
 
 
 class TorchEngine(Engine):
-    """Calls the module. It reads inputs where they lie, so its sessions have no buffers to share."""
+    """An engine that calls a module. It reads inputs where they lie, so its sessions need no buffers."""
 
     module: torch.nn.Module
     launches_from_python = True
     free_axes = frozenset({BATCH, LENGTH})
 
     def __init__(self, module: torch.nn.Module, identity: str, loader: str = "torch") -> None:
-        self.module, self.identity, self._loader = module, identity, loader
+        self.module = module
+        self.identity = identity
+        self._loader = loader
 
     def session(self) -> Session:
         return partial(bind_module, self.module)
@@ -36,7 +38,7 @@ class TorchEngine(Engine):
         for free in choices_of(workload):
             try:
                 with readable_switches(), workload.active():
-                    torch.export.save(self._program(workload, free), folder / "model.pt2")
+                    torch.export.save(self._trace_program(workload, free), folder / "model.pt2")
                 break
             except OSError:
                 raise
@@ -47,17 +49,20 @@ class TorchEngine(Engine):
                     ) from error
         return Loader("torch", LOADERS / f"{self._loader}.py.jinja", ("torch",), free)
 
-    def _program(self, workload: Workload, free: frozenset[str]) -> torch.export.ExportedProgram:
+    def _trace_program(self, workload: Workload, free: frozenset[str]) -> torch.export.ExportedProgram:
+        """Return the module as torch.export traces it with these axes free. Raises if it cannot be traced so."""
         model = FlatModel(self.module, workload.inputs)
         named = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) or None for axes in workload.named_axes(free))
         program = torch.export.export(model, example_for(workload, free), dynamic_shapes=(named,) if free else None)
-        if free:  # it was traced at another shape, and may have taken a branch that the timed one does not
+        if free:  # It was traced at another shape, and may have taken a branch that the timed one does not.
             timed = tensors_in(workload.inputs)
-            if [t.shape for t in program.module()(*timed)] != [t.shape for t in model(*timed)]:
+            program_shapes = [output.shape for output in program.module()(*timed)]
+            model_shapes = [output.shape for output in model(*timed)]
+            if program_shapes != model_shapes:
                 raise ValueError("The program's outputs have other shapes than the model's.")
         return program
 
 
 def module_of(workload: Workload) -> torch.nn.Module:
-    """What PyTorch calls for a workload that it runs: its model, or that under autocast."""
+    """Return the module that PyTorch calls for a workload: its model, or that model under autocast."""
     return workload.model if workload.module is None else workload.module
