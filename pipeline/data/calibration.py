@@ -18,12 +18,14 @@ from pipeline.models.identity import with_identity
 from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs, to_device
 
-# So many batches' samples are sorted by length together.
+# The samples of this many batches are sorted by length together, which cuts padding but keeps the order random.
 SORTED_BATCHES = 16
 
 
 @dataclass(frozen=True)
 class _AllBut:
+    """A container of every index except those that are left out."""
+
     left_out: frozenset[int]
 
     def __contains__(self, index: object) -> bool:
@@ -37,45 +39,54 @@ class Calibration:
     dataset: Dataset
     device: torch.device
     seed: int
-    held_out: frozenset[int] = frozenset()  # samples that it keeps back, so that a result can be checked on them
-    holdout: int = 0  # how many of those `data.holdout` asks for
+    # The indices of the samples that are kept back, so that a result can be checked on them.
+    held_out: frozenset[int] = frozenset()
+    # How many held-out samples `data.holdout` asks for.
+    holdout: int = 0
 
     @property
     def key(self) -> object:
-        """For the cache: it changes whenever the batches would."""
+        """A cache key that changes whenever the batches would."""
         return self.dataset.key, self.seed, self.dataset.length, self.holdout
 
     @property
     def is_real(self) -> bool:
-        """False without `data.calibration`. What is calibrated on random inputs is not fit to ship."""
+        """Whether the samples come from `data.calibration`. A model calibrated on random inputs is not fit to ship."""
         return self.dataset.is_real
 
     def __len__(self) -> int:
         return len(self.dataset) - len(self.held_out)
 
     def holding_out(self, most: int) -> "Calibration":
-        """Without up to this many samples and at most a quarter of all, or else without `holdout` if that is more."""
+        """Return a copy that holds out up to `most` samples, and no more than a quarter of all.
+
+        If `holdout` asks for more than that, it holds out that many.
+        """
         order = self.dataset.order(self.seed)
-        return replace(self, held_out=frozenset(order[len(order) - max(min(most, len(order) // 4), self.holdout) :]))
+        held_out_count = max(min(most, len(order) // 4), self.holdout)
+        return replace(self, held_out=frozenset(order[len(order) - held_out_count :]))
 
     def unseen(self, start: int = 0, end: int | None = None) -> Subset:
-        """The samples that it keeps back, or a slice of them."""
-        return Subset(
-            self.dataset, [index for index in self.dataset.order(self.seed) if index in self.held_out][start:end]
-        )
+        """Return the held-out samples, or a slice of them."""
+        indices = [index for index in self.dataset.order(self.seed) if index in self.held_out]
+        return Subset(self.dataset, indices[start:end])
 
     def learnt_digests(self) -> set[str]:
         """Return the hashes of the samples that a fit may learn from."""
         return {digest for index, digest in enumerate(self.dataset.sample_digests()) if index not in self.held_out}
 
     def once(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
-        """Every sample, shuffled so that no batch is all of one class. The last batch may be smaller."""
+        """Yield one pass over the samples that are not held out.
+
+        They are shuffled, so that no batch is all of one class. The last batch may be smaller.
+        """
         for batch in self.dataset.batches(size, self.seed + epoch, _AllBut(self.held_out)):
             yield to_device(batch.inputs, self.device)
 
     def by_length(self, size: int, epoch: int = 0) -> Iterator[Inputs]:
-        """As `once`, but a batch's samples are of like lengths, so that little of the work goes into padding."""
-        dataset, shuffler = self.dataset, random.Random(self.seed + epoch)
+        """Yield one pass as `once` does, but batch samples of similar length, so that little work goes into padding."""
+        dataset = self.dataset
+        shuffler = random.Random(self.seed + epoch)
         order = [index for index in dataset.order(self.seed + epoch) if index not in self.held_out]
         samples = (sample for sample in dataset.load(order) if sample is not None)
         while pool := sorted(islice(samples, SORTED_BATCHES * size), key=dataset.length_of):
@@ -84,16 +95,16 @@ class Calibration:
                 yield to_device(dataset.collate(pool[start : start + size]), self.device)
 
     def forever(self, size: int) -> Iterator[Inputs]:
-        """Pass after pass, each in another order."""
+        """Yield batches without end, in a new order for each pass over the samples."""
         for epoch in count():
             yield from self.by_length(size, epoch)
 
 
 def calibrated_on(workload: Workload, calibration: Calibration) -> Workload:
-    """The workload, known also by the samples that it is to learn from."""
-    return (
-        with_identity(workload, calibration.dataset.identity("data.calibration")) if calibration.is_real else workload
-    )
+    """Return the workload with the calibration samples added to its identity, unless they are random inputs."""
+    if not calibration.is_real:
+        return workload
+    return with_identity(workload, calibration.dataset.identity("data.calibration"))
 
 
 def is_calibrated(workload: Workload) -> bool:
@@ -102,7 +113,7 @@ def is_calibrated(workload: Workload) -> bool:
 
 
 def open_calibration(workload: Workload, data: DataSettings, seed: int, project: Project) -> Calibration:
-    """On `data.calibration`, or else on the workload's random inputs."""
+    """Return the samples of `data.calibration`, or the workload's random inputs if that key is not set."""
     dataset: Dataset = Synthetic(workload.make_inputs)
     if data.calibration:
         dataset = open_dataset("data.calibration", data.calibration, workload, data, project)

@@ -21,7 +21,7 @@ from pipeline.workload import Workload
 
 
 class ClassFolders(RawDataset):
-    """The first folder below the root names a file's class."""
+    """A folder of images or audio clips, in which the first folder below the root names a file's class."""
 
     def __init__(self, name: str, root: Path, workload: Workload, data: DataSettings, project: Project) -> None:
         modality = modality_of(workload.source.processor)
@@ -29,7 +29,8 @@ class ClassFolders(RawDataset):
         if not files:
             raise UserError(f"{name} {modality.no_files_message}")
         super().__init__(name, workload, data, project)
-        self._root, self._has_classes = root, any(file.parent != root for file in files)
+        self._root = root
+        self._has_classes = any(file.parent != root for file in files)
         self._files = [files[index] for index in limited(len(files), data.limit)]
 
     @property
@@ -46,20 +47,26 @@ class ClassFolders(RawDataset):
         if not self._has_classes:
             return None
         folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
-        with_empty_ones = self._class_folders()
-        used = sorted(set(filter(None, folders)))
-        mapping, how = map_folders(used, with_empty_ones, outputs, known_classes, self._class_list)
-        guessed = "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
+        all_folders = self._class_folders()
+        used = sorted({folder for folder in folders if folder})
+        mapping, how = map_folders(used, all_folders, outputs, known_classes, self._class_list)
+        notes = []
+        if how == "sorted order":
+            notes.append(
+                "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
+            )
 
         def labels_by(outputs_by_folder: dict[str, int], mapped_by: str) -> Labels:
             classes = np.array([outputs_by_folder[folder] if folder else NO_LABEL for folder in folders])
             return Labels(classes, mapped_by, names={output: name for name, output in outputs_by_folder.items()})
 
         # ImageFolder sorts even numbers as text, 10 before 2, and a model that it trained has learnt that order.
-        as_text = {name: index for index, name in enumerate(with_empty_ones)}
-        is_ambiguous = how == "number" and len(as_text) == outputs and any(as_text[f] != mapping[f] for f in used)
-        other = labels_by(as_text, "sorted order") if is_ambiguous else None
-        return replace(labels_by(mapping, how), notes=[guessed] if how == "sorted order" else [], other_reading=other)
+        text_order = {name: index for index, name in enumerate(all_folders)}
+        is_ambiguous = (
+            how == "number" and len(text_order) == outputs and any(text_order[name] != mapping[name] for name in used)
+        )
+        other_reading = labels_by(text_order, "sorted order") if is_ambiguous else None
+        return replace(labels_by(mapping, how), notes=notes, other_reading=other_reading)
 
     def class_count(self) -> int | None:
         return len(self._class_folders()) if self._has_classes else None
@@ -71,6 +78,7 @@ class ClassFolders(RawDataset):
         return self._digests
 
     def _class_folders(self) -> list[str]:
+        """Return the sorted names of the class folders, including the empty ones."""
         return sorted(path.name for path in self._root.iterdir() if path.is_dir() and is_shown(path.name))
 
     @cached_property

@@ -8,11 +8,20 @@ from pipeline.core.errors import UserError, did_you_mean
 from pipeline.data.modalities import Modality
 from pipeline.workload.model_info import USUAL_LABEL_COLUMNS, TaskTraits
 
-# The usual names, the surest first.
+# These are the usual column names, as `_plain` writes them. In each list, the most reliable name comes first.
 _PAIRS = (
-    *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2"), ("text1", "text2")),
-    *(("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair"), ("question", "sentence")),
-    *(("question", "context"), ("question", "passage"), ("query", "passage"), ("query", "document")),
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("sentencea", "sentenceb"),
+    ("text", "textpair"),
+    ("question", "sentence"),
+    ("question", "context"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("query", "document"),
 )
 _TEXTS = (
     "text",
@@ -46,32 +55,39 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Columns:
-    """The names as the table has them."""
+    """The chosen columns, under the names that the table gives them."""
 
-    samples: tuple[str, ...]  # two for pairs of texts
+    # There are two sample columns for pairs of texts, and otherwise one.
+    samples: tuple[str, ...]
     label: str | None
     notes: tuple[str, ...] = ()
 
 
 def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns:
-    """By the settings, or else by the usual names, whatever their letter case. `table` is for messages."""
+    """Return the columns that the settings name, or else those with the usual names, in any letter case.
+
+    `table` is the table's name in messages.
+    """
     by_plain = {_plain(name): name for name in reversed(header)}
     listed = f"Its columns are {', '.join(name[:40] for name in header[:20])}."
 
     def named(key: str, name: str) -> str:
-        if found := name if name in header else by_plain.get(_plain(name)):
+        found = name if name in header else by_plain.get(_plain(name))
+        if found:
             return found
         raise UserError(f"{table} has no column {name}, which {key} names.{did_you_mean(name, header)} {listed}")
 
     def usual(names: Sequence[str]) -> list[str]:
         return [by_plain[name] for name in names if name in by_plain]
 
-    is_text, notes = not wanted.modality.is_in_files, []
+    is_text = not wanted.modality.is_in_files
+    notes = []
     given = [wanted.text_column] if isinstance(wanted.text_column, str) else wanted.text_column or ()
     samples = [named("data.text_column", name) for name in given]
     label = named("data.label_column", wanted.label_column) if wanted.label_column and wanted.with_labels else None
-    if not is_text and samples:  # there it can only mean the transcript
-        label, samples = label or samples[0], []
+    if not is_text and samples:  # In a table of files, a text column can only be the transcript.
+        label = label or samples[0]
+        samples = []
     if not wanted.task.takes_pairs and len(samples) > 1:
         raise UserError(f"task={wanted.task.name} takes one text for each sample. Give data.text_column one column.")
     labels = [label] if label else usual(list(map(_plain, wanted.task.label_columns or USUAL_LABEL_COLUMNS)))
@@ -80,14 +96,17 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
         others = [name for name in header if name not in labels and _plain(name) not in _NUMBERINGS]
         found = [name for name in usual(_TEXTS if is_text else _FILES) if name not in labels]
         # A lone column of any name will do, but not what is plainly the first sample of a file without a header.
-        found = found or (others if len(others) == 1 and labels else [])
-        samples = pairs[0][: 2 if wanted.task.takes_pairs else 1] if pairs else found[:1]
+        if not found and len(others) == 1 and labels:
+            found = others
+        if pairs:
+            found = pairs[0]
+        samples = found[:2] if pairs and wanted.task.takes_pairs else found[:1]
         if not samples:
             fix = "Name it with data.text_column, or call it text" if is_text else "Call it file_name"
             raise UserError(
                 f"{table} has no column of {'texts' if is_text else 'files'}. {listed} {fix} in its first line."
             )
-        if len(pairs[0] if pairs else found) > len(samples) and is_text:
+        if len(found) > len(samples) and is_text:
             notes.append(f"The texts of {table} were taken from its column {samples[0]}; data.text_column chooses.")
     labels = [name for name in labels if name not in samples]
     if not wanted.with_labels:
@@ -100,4 +119,5 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
 
 
 def _plain(name: str) -> str:
+    """Return a column's name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name).casefold()

@@ -9,8 +9,9 @@ from pipeline.core.cache import Cache, file_digest
 
 
 def files_under(folder: Path, extensions: Container[str], above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """At any depth, without hidden files and those that other programs leave."""
-    if (real := folder.resolve()) in above:  # a link that leads back up
+    """Yield the files with these extensions at any depth, except hidden ones and those that other programs leave."""
+    real = folder.resolve()
+    if real in above:  # A link leads back to a folder that is being walked.
         return
     for entry in list(os.scandir(folder)):
         if is_shown(entry.name) and entry.is_dir():
@@ -20,12 +21,12 @@ def files_under(folder: Path, extensions: Container[str], above: frozenset[Path]
 
 
 def is_shown(name: str) -> bool:
-    """Whether a file or folder of this name is the user's."""
+    """Return whether a file or folder of this name is the user's, and not hidden or left by another program."""
     return not name.startswith(".") and name not in ("__MACOSX", "__pycache__", "@eaDir")
 
 
 def content_digests(files: Sequence[Path], cache: Cache) -> list[str]:
-    """A hash of each file. They are read again whenever a file's size, place or times have changed."""
+    """Return a hash of each file. The hashes are cached until a file's size, place or times change."""
 
     def fill(entry: Path) -> None:
         (entry / "digests.json").write_text(json.dumps([_digest_if_readable(file) for file in files]))
@@ -35,6 +36,7 @@ def content_digests(files: Sequence[Path], cache: Cache) -> list[str]:
 
 
 def _stamp(file: Path) -> tuple[int, ...]:
+    """Return a file's size, inode and times, or nothing if it does not exist."""
     if not os.path.lexists(file):
         return ()
     status = file.stat() if file.exists() else file.lstat()

@@ -6,34 +6,39 @@ from typing import Any
 import torch
 from torch import nn
 
-# Most of what a crop teaches, for about half the work.
-CROP_SHARE, SMALLEST_CROPPED_SIDE = 5 / 7, 128
+# A crop with this share of each side teaches most of what the whole image does, for about half the work.
+CROP_SHARE = 5 / 7
+# An image with a shorter side than this has too little detail to be cropped.
+SMALLEST_CROPPED_SIDE = 128
 
 
 def random_views(model: Callable[[torch.Tensor], Any]) -> Callable[[torch.Tensor], torch.Tensor]:
-    """From a batch to zoomed, flipped and blended views of it, which are smaller if the model takes that."""
+    """Return a function that makes zoomed, flipped and blended views of a batch, smaller ones if the model allows."""
     crops = None
 
     def views(batch: torch.Tensor) -> torch.Tensor:
         nonlocal crops
-        crops = _takes_crops(model, batch) if crops is None else crops
+        if crops is None:
+            crops = _takes_crops(model, batch)
         return _augmented(batch, crops)
 
     return views
 
 
 def _takes_crops(model: Callable[[torch.Tensor], Any], batch: torch.Tensor) -> bool:
+    """Return whether the images are large enough to crop, and the model runs on the smaller size."""
     if batch.ndim != 4 or min(batch.shape[2:]) < SMALLEST_CROPPED_SIDE:
         return False
     try:
         with torch.no_grad():
             model(_augmented(batch[:1], crops=True))
-    except (RuntimeError, AssertionError, ValueError):  # it is built for one size
+    except (RuntimeError, AssertionError, ValueError):  # The model is built for one size.
         return False
     return True
 
 
 def _augmented(batch: torch.Tensor, crops: bool) -> torch.Tensor:
+    """Return a random view of each image, smaller if `crops` is set. Small images keep their pixels."""
     if batch.ndim != 4:
         return batch
     if min(batch.shape[2:]) >= SMALLEST_CROPPED_SIDE:
@@ -46,11 +51,13 @@ def _augmented(batch: torch.Tensor, crops: bool) -> torch.Tensor:
 
 
 def _random_view(image: torch.Tensor, size: list[int]) -> torch.Tensor:
+    """Return a random part of the image, resized to `size` and flipped half of the time."""
     zoom = 0.5 + 0.5 * float(torch.rand(()))
-    height, width = (round(zoom * side) for side in image.shape[2:])
-    top, left = (
-        int(torch.randint(side - part + 1, ())) for side, part in zip(image.shape[2:], (height, width), strict=True)
-    )
+    full_height, full_width = image.shape[2:]
+    height = round(zoom * full_height)
+    width = round(zoom * full_width)
+    top = int(torch.randint(full_height - height + 1, ()))
+    left = int(torch.randint(full_width - width + 1, ()))
     view = nn.functional.interpolate(
         image[..., top : top + height, left : left + width], size, mode="bilinear", antialias=True
     )

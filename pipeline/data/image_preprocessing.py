@@ -1,4 +1,4 @@
-"""From an image to a model's input, by the transforms of the model's own library."""
+"""Turning an image into a model's input, with the transforms of the model's own library."""
 
 import inspect
 import math
@@ -21,15 +21,15 @@ IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.2
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """`apply` gives one sample's tensor, and `key` changes whenever that would."""
+    """An image transform. `apply` returns one sample's tensor, and `key` changes whenever that tensor would."""
 
     apply: Callable[[Image.Image], torch.Tensor]
     key: object
 
 
 def preprocessor_for(info: ModelInfo, shape: tuple[int, ...], transform: str | None, project: Project) -> Preprocessor:
-    """For samples of this shape: by `data.transform` if that is given, else as the model's weights ask."""
-    function, key = _transform(info, shape, transform, project)
+    """Return the preprocessor for samples of this shape: `data.transform` if given, else what the weights ask for."""
+    function, key = _transform_and_key(info, shape, transform, project)
     mode = "L" if shape[:1] == (1,) else "RGB"
 
     def apply(image: Image.Image) -> torch.Tensor:
@@ -46,19 +46,20 @@ def preprocessor_for(info: ModelInfo, shape: tuple[int, ...], transform: str | N
 
 
 def preprocessing_of(info: ModelInfo, transform: str | None) -> ImagePreprocessing | None:
-    """None where the user's own code does the preprocessing, or nothing is known."""
+    """Return the standard preprocessing that applies, or None if the user's code does it or nothing is known."""
     if transform is None:
         return info.preprocessing
     return IMAGENET if transform == "imagenet" else None
 
 
-def _transform(
+def _transform_and_key(
     info: ModelInfo, shape: tuple[int, ...], spec: str | None, project: Project
 ) -> tuple[Callable[..., Any], object]:
+    """Return the function from an image to a tensor, and a cache key for it."""
     if preprocessing := preprocessing_of(info, spec):
         if len(shape) != 3 or shape[0] != len(preprocessing.mean):
             raise UserError(f"The usual preprocessing cannot give {list(shape)}. Set data.transform=file.py:callable.")
-        build = _by_timm if preprocessing.library == "timm" else _by_torchvision
+        build = _timm_transform if preprocessing.library == "timm" else _torchvision_transform
         return build(preprocessing, shape), preprocessing
     if spec is None:
         raise UserError(
@@ -72,7 +73,7 @@ def _transform(
     return folder.wrap(transform), (spec.rpartition(":")[2], folder.digest(transform))
 
 
-def _by_timm(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
+def _timm_transform(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
     return import_extra("timm", "timm").data.create_transform(
         shape,
         interpolation=wanted.interpolation,
@@ -83,11 +84,13 @@ def _by_timm(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[...
     )
 
 
-def _by_torchvision(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
+def _torchvision_transform(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:
     # All of torchvision's classifiers share this transform, which is public only through their weights.
     transform = ResNet18_Weights.IMAGENET1K_V1.transforms(
         mean=wanted.mean, std=wanted.std, interpolation=InterpolationMode(wanted.interpolation)
     )
     scaled = [math.floor(side / wanted.crop_fraction + 1e-6) for side in shape[1:]]
-    transform.crop_size, transform.resize_size = list(shape[1:]), scaled[:1] if shape[1] == shape[2] else scaled
+    transform.crop_size = list(shape[1:])
+    # Given a single number, torchvision resizes the shorter side and keeps the aspect ratio.
+    transform.resize_size = scaled[:1] if shape[1] == shape[2] else scaled
     return transform

@@ -14,14 +14,15 @@ from pipeline.workload import Workload
 
 
 def is_own_dataset(text: str, project: Project) -> bool:
-    """Whether a data setting names the user's code, and not a file."""
+    """Return whether a data setting names the user's code, and not a file."""
     return names_code(text) and not project.path(text).exists()
 
 
 def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, project: Project) -> Dataset:
-    """The dataset that `key=text` names, with samples in the form that the workload takes."""
-    name, path = f"{key}={text}", project.path(text)
-    # Folders of images have always been read by their class folders, whatever else lies in them.
+    """Return the dataset that `key=text` names, with samples in the form that the workload takes."""
+    name = f"{key}={text}"
+    path = project.path(text)
+    # For a model without a processor, a folder is read by its class folders, whatever else lies in it.
     table = _metadata_in(path) if path.is_dir() and workload.source.processor else None
     try:
         if table or (path.is_file() and path.suffix.lower() in SUFFIXES):
@@ -41,6 +42,6 @@ def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, pr
 
 
 def _metadata_in(folder: Path) -> Path | None:
-    """The table that names a folder's files, in the layout of Hugging Face's audio and image folders."""
+    """Return the table that lists a folder's files, as in Hugging Face's audio and image folders, or None."""
     tables = (file for file in sorted(folder.iterdir()) if file.stem.lower() == "metadata")
     return next((file for file in tables if file.suffix.lower() in set(SUFFIXES) - {*TEXT, ".json"}), None)

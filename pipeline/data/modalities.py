@@ -111,7 +111,9 @@ class Images(Modality):
 
     def sample_for_a_check(self, processor: Any, shape: tuple[int, ...], folder: Path) -> Any:
         # It has the input's size, since a transform of the user's may not resize.
-        height, width = (*shape[2:], 41, 57)[:2]
+        # Arbitrary sides stand in for any that the shape lacks.
+        sides = (*shape[2:], 41, 57)
+        height, width = sides[:2]
         pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(folder / "sample.png")
         return folder / "sample.png"
@@ -150,7 +152,9 @@ class Audio(Modality):
         return processor.sampling_rate // 2
 
 
-TEXTS, IMAGES, AUDIO = Texts(), Images(), Audio()
+TEXTS = Texts()
+IMAGES = Images()
+AUDIO = Audio()
 _BY_NAME = {modality.name: modality for modality in (TEXTS, IMAGES, AUDIO)}
 
 

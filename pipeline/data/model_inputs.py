@@ -29,42 +29,55 @@ from pipeline.workload.lengths import length_of, repeated_to
 from pipeline.workload.model_info import ModelInfo
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
-# Samples that are looked through for one of another shape.
-LOOKED_AT = 32
+# At most this many samples are read in the search for one of another shape.
+MAX_SAMPLES_SEARCHED = 32
 
 
 def inputs_for(info: ModelInfo, settings: ModelKeys, data: DataSettings, project: Project) -> Synthetic:
-    """By the settings, else by what is known of the model, else like the samples of the user's dataset."""
+    """Return the model's made-up inputs.
+
+    They follow the settings, else what is known of the model, else the samples of the user's dataset.
+    """
     seed = settings.seed
     if settings.inputs:
         return own_inputs(settings.inputs, seed, project)
     if info.processor:
         return processed_inputs(info.processor, seed)
     shape = settings.input_shape or info.input_shape
-    if not shape and (items := _own_items(data, project)) and not is_raw(items.split(0)[0]):
-        return inputs_like(items)
+    if not shape:
+        items = _own_items(data, project)
+        if items and not is_raw(items.split(0)[0]):
+            return inputs_like(items)
     return random_inputs(shape or DEFAULT_SHAPE, seed)
 
 
 def sample_of_another_shape(workload: Workload, data: DataSettings, project: Project) -> Inputs | None:
-    """From the user's dataset, a batch of one that is shaped unlike the workload's inputs, if there is one."""
-    own, items = tensors_in(workload.inputs), None if workload.source.processor else _own_items(data, project)
-    for index in range(min(len(items), LOOKED_AT)) if items else ():
-        assert items
-        with suppress(TypeError, ValueError, RuntimeError, IndexError, KeyError):  # the dataset will say what is wrong
-            sample = items.split(index, len(own))[0]
+    """Return a batch of one from the user's dataset that is shaped unlike the workload's inputs, or None."""
+    timed_tensors = tensors_in(workload.inputs)
+    items = None if workload.source.processor else _own_items(data, project)
+    if not items:
+        return None
+    for index in range(min(len(items), MAX_SAMPLES_SEARCHED)):
+        # A bad sample is skipped here, since the dataset will say what is wrong with it.
+        with suppress(TypeError, ValueError, RuntimeError, IndexError, KeyError):
+            sample = items.split(index, len(timed_tensors))[0]
             if isinstance(workload.inputs, dict) and isinstance(sample, dict):
                 sample = {key: sample[key] for key, value in workload.inputs.items() if tensors_in(value)}
             pairs = zip(tensors_in(as_inputs(sample)), workload.input_axes, strict=True)
             tensors = [tensor if axis is None else tensor.unsqueeze(axis) for tensor, axis in pairs]
-            if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in own]:
+            if [tensor.shape for tensor in tensors] != [tensor.shape for tensor in timed_tensors]:
                 return with_tensors(workload.inputs, tensors)
     return None
 
 
 def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, project: Project) -> Workload:
-    """At `length`, or with real batches to be timed on. Its random inputs get the median length of those."""
-    axes, processor, length = workload.length_axes, workload.source.processor, settings.length
+    """Return the workload at the `length` setting, or with real batches to be timed on.
+
+    Where there are real batches, its random inputs get their median length.
+    """
+    axes = workload.length_axes
+    processor = workload.source.processor
+    length = settings.length
     if not axes:
         if length:
             raise UserError(
@@ -74,14 +87,15 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
     _check_length(length, workload.source)
     workload = with_effect_of_padding(workload, _alone_and_padded(workload)).replace(length=length)
     dataset = _timed_dataset(workload, data, project)
-    batches, random = TimedBatches(dataset) if dataset else None, workload.make_inputs
+    batches = TimedBatches(dataset) if dataset else None
+    make_random = workload.make_inputs
 
     def make_inputs(size: int) -> Inputs:
         if batches:
-            return repeated_to(random(size), axes, length_of(batches.batch(size, 0), axes) or 1)
+            return repeated_to(make_random(size), axes, length_of(batches.batch(size, 0), axes) or 1)
         if processor:
             return processed_inputs(processor, settings.seed, length).example(size)
-        return repeated_to(random(size), axes, length) if length else random(size)
+        return repeated_to(make_random(size), axes, length) if length else make_random(size)
 
     timed = batches if batches and batches.vary else None
     workload = workload.replace(inputs=make_inputs(1), make_inputs=make_inputs, real_batches=timed)
@@ -94,6 +108,7 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
 
 
 def _check_length(length: int | None, info: ModelInfo) -> None:
+    """Raise UserError if `length` is past the model's limit, or too short to hold a sample."""
     if length and info.longest_input and length > info.longest_input:
         raise UserError(f"length={length} is past this model's limit. Use at most length={info.longest_input}.")
     if length and info.processor:
@@ -106,29 +121,34 @@ def _check_length(length: int | None, info: ModelInfo) -> None:
 
 
 def _alone_and_padded(workload: Workload) -> tuple[Inputs, Inputs] | None:
-    if (processor := workload.source.processor) is None:
+    """Return a short sample alone, and in a batch that pads it. Return None for a model without a processor."""
+    processor = workload.source.processor
+    if processor is None:
         return None
-    modality, generator = modality_of(processor), np.random.default_rng(0)
+    modality = modality_of(processor)
+    generator = np.random.default_rng(0)
     short = modality.short_length(processor)
     samples = [modality.random_sample(processor, generator, length) for length in (short, 3 * short)]
     return as_tensors(processor(samples[:1])), as_tensors(processor(samples))
 
 
-def _sources(data: DataSettings) -> list[tuple[str, str]]:
-    """`data.evaluate` reads data.eval in its own way."""
+def _dataset_settings(data: DataSettings) -> list[tuple[str, str]]:
+    """Return the key and value of each dataset that is set, except a `data.eval` that `data.evaluate` reads itself."""
     named = {"data.eval": None if data.evaluate else data.eval, "data.calibration": data.calibration}
     return [(key, text) for key, text in named.items() if text]
 
 
 def _own_items(data: DataSettings, project: Project) -> Items | None:
-    for key, text in _sources(data):
+    """Return the items of the first dataset that is the user's own code, or None if there is none."""
+    for key, text in _dataset_settings(data):
         if is_own_dataset(text, project):
             return Items(f"{key}={text}", text, data.limit, project)
     return None
 
 
 def _timed_dataset(workload: Workload, data: DataSettings, project: Project) -> Dataset | None:
-    for key, text in _sources(data):
+    """Return the first dataset whose samples the workload can be timed on, or None if there is none."""
+    for key, text in _dataset_settings(data):
         is_own = is_own_dataset(text, project)
         # A path that was there when the job was checked may be gone when it is exported.
         if is_own or (workload.source.processor and project.path(text).exists()):

@@ -38,36 +38,50 @@ _LABEL_KEYS = (*USUAL_LABEL_COLUMNS, "transcription")
 
 
 class Items:
-    """What the callable returns, by index, and split into a sample and its label."""
+    """The items that the user's callable returns, which can be read by index and split into a sample and a label."""
 
     def __init__(self, name: str, spec: str, limit: int | None, project: Project) -> None:
         self.name = name
         function, self._folder = load_callable(name.partition("=")[0], spec, project)
         made = self._call(0, function)
-        made = made.dataset if isinstance(made, DataLoader) else made
+        if isinstance(made, DataLoader):
+            made = made.dataset
         if isinstance(made, IterableDataset) or not (hasattr(made, "__getitem__") and hasattr(made, "__len__")):
             if not hasattr(made, "__iter__"):
                 raise UserError(f"{name} returned {type(made).__name__}. Return a torch dataset, or a list of samples.")
             made = self._call(0, lambda: _Spooled(name, made, limit))
         if not len(made):
             raise UserError(f"{name} has no samples. Return a dataset that has some.")
-        self._items, self._kept = made, limited(len(made), limit)
+        self._items = made
+        self._kept = limited(len(made), limit)
 
     def __len__(self) -> int:
         return len(self._kept)
 
     def split(self, index: int, inputs: int | None = None) -> tuple[Any, Any]:
-        """An item is a sample alone, a tuple that ends with its label, or a dict. The model takes `inputs` tensors."""
+        """Return an item's sample and its label, which is None if it has none.
+
+        An item is a sample alone, a tuple that ends with its label, or a dict. The model takes `inputs` tensors.
+        """
         item = self._call(index, lambda: self._items[self._kept[index]])
         if isinstance(item, Mapping):
-            label = next((key for key in _LABEL_KEYS if key in item), None)
-            return {key: value for key, value in item.items() if key != label}, item[label] if label else None
-        if not isinstance(item, tuple | list) or (len(item) == inputs and inputs > 1 and np.ndim(item[-1])):
+            label_key = next((key for key in _LABEL_KEYS if key in item), None)
+            sample = {key: value for key, value in item.items() if key != label_key}
+            label = item[label_key] if label_key else None
+            return sample, label
+        if not isinstance(item, tuple | list):
             return item, None
-        return (item[0], None) if len(item) == 1 else (item[0] if len(item) == 2 else tuple(item[:-1]), item[-1])
+        # The model takes all of the item's values, and the last is no scalar, so it is an input and not a label.
+        if len(item) == inputs and inputs > 1 and np.ndim(item[-1]):
+            return item, None
+        if len(item) == 1:
+            return item[0], None
+        if len(item) == 2:
+            return item[0], item[-1]
+        return tuple(item[:-1]), item[-1]
 
     def _call(self, seed: int, function: Callable[[], Any]) -> Any:
-        """Seeded, so that a random transform gives every model the same sample."""
+        """Call the user's code under a seed, so that a random transform gives every model the same sample."""
         try:
             with self._folder.active(), seeded(seed):
                 return function()
@@ -98,32 +112,37 @@ class _Spooled:
 
 
 def as_inputs(sample: Any) -> Inputs:
-    """A sample's arrays and numbers as tensors. Values of a dict that are neither, such as a name, are left out."""
+    """Return a sample with its arrays and numbers as tensors. A dict's strings and None values are left out."""
     if isinstance(sample, Mapping):
         return {key: as_inputs(value) for key, value in sample.items() if not isinstance(value, str | None)}
     if isinstance(sample, tuple):
         return tuple(map(as_inputs, sample))
-    tensor = torch.as_tensor(sample).detach().cpu().clone()  # a view would carry all of its storage through a pipe
+    # It is cloned, since a view would carry all of its storage through a pipe.
+    tensor = torch.as_tensor(sample).detach().cpu().clone()
     return tensor.float() if tensor.dtype == torch.float64 and not isinstance(sample, torch.Tensor) else tensor
 
 
 def is_raw(sample: Any) -> bool:
-    """Whether it is a text, a pair of texts, a path or an image, and not yet a model's input."""
-    return isinstance(
-        sample[0] if isinstance(sample, tuple | list) and sample else sample, str | os.PathLike | Image.Image
-    )
+    """Return whether a sample is a text, a pair of texts, a path or an image, and not yet a model's input."""
+    first = sample[0] if isinstance(sample, tuple | list) and sample else sample
+    return isinstance(first, str | os.PathLike | Image.Image)
 
 
 class OwnDataset(Dataset):
-    """Its samples are tensors without a batch axis, nested as the model's inputs are; or texts, paths or images."""
+    """The dataset that the user's callable returns.
+
+    Its samples are texts, paths or images, or else tensors without a batch axis that are nested as the model's inputs
+    are.
+    """
 
     def __init__(self, name: str, spec: str, workload: Workload, data: DataSettings, project: Project) -> None:
-        self.name, self.length, self._workload = name, workload.length, workload
-        self._items, self._class_list = (
-            Items(name, spec, data.limit, project),
-            data.classes and project.path(data.classes),
-        )
-        first, processor = self._split(0)[0], workload.source.processor
+        self.name = name
+        self.length = workload.length
+        self._workload = workload
+        self._items = Items(name, spec, data.limit, project)
+        self._class_list = project.path(data.classes) if data.classes else None
+        first = self._split(0)[0]
+        processor = workload.source.processor
         is_waveform = modality_of(processor) is AUDIO and not isinstance(first, Mapping)
         self._encoder: Encoder | None = None
         if is_raw(first) or is_waveform:
@@ -158,13 +177,12 @@ class OwnDataset(Dataset):
         return length_of(sample, self._workload.length_axes) or 0
 
     def cut_count(self) -> int:
-        limit = self.length or (self._encoder and self._encoder.processor and self._encoder.processor.limit)
+        processor = self._encoder.processor if self._encoder else None
+        limit = self.length or (processor.limit if processor else None)
         return sum(length > limit for _, _, length in self._survey) if limit else 0
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
-        return map_labels(
-            lambda: (label for _, label, _ in self._survey), outputs, known_classes, self._class_list or None
-        )
+        return map_labels(lambda: (label for _, label, _ in self._survey), outputs, known_classes, self._class_list)
 
     def class_count(self) -> int | None:
         return len({label for _, label, _ in self._survey} - {None}) or None
@@ -176,52 +194,62 @@ class OwnDataset(Dataset):
         return [content for content, _, _ in self._survey]
 
     def augment(self, model: torch.nn.Module) -> Callable[[Inputs], Inputs]:
-        return (
-            self._encoder.modality.augmenter(model, self._workload.inputs) if self._encoder else super().augment(model)
-        )
+        if self._encoder:
+            return self._encoder.modality.augmenter(model, self._workload.inputs)
+        return super().augment(model)
 
     @cached_property
     def _survey(self) -> list[tuple[str, str | None, int]]:
-        """Each sample's hash, label and length. Nothing else tells what the user's code reads, so it reads them all."""
+        """Each sample's hash, label and length. All samples are read, since nothing else shows what the code loads."""
 
         def surveyed(index: int) -> tuple[str, str | None, int]:
             sample, label = self._split(index)
-            if (sample := self._prepared(sample, index)) is None:
+            sample = self._prepared(sample, index)
+            if sample is None:
                 return f"unreadable {self.name} {index}", None, 0
-            values = (
-                [torch.tensor(np.asarray(sample))]
-                if isinstance(sample, Image.Image | np.ndarray)
-                else tensors_in(sample)
-            )
-            return tensors_digest(values) if values else digest(sample), _label(label), self.length_of(sample)
+            if isinstance(sample, Image.Image | np.ndarray):
+                tensors = [torch.tensor(np.asarray(sample))]
+            else:
+                tensors = tensors_in(sample)
+            content = tensors_digest(tensors) if tensors else digest(sample)
+            return content, _label_as_text(label), self.length_of(sample)
 
         return list(in_processes(surveyed, range(len(self))))
 
     def _split(self, index: int) -> tuple[Any, Any]:
+        """Return an item's sample and label. If the processor is to encode a dict, only its raw values are kept."""
         has_processor = self._workload.source.processor is not None
-        sample, label = self._items.split(index, None if has_processor else len(tensors_in(self._workload.inputs)))
+        input_count = None if has_processor else len(tensors_in(self._workload.inputs))
+        sample, label = self._items.split(index, input_count)
         if has_processor and isinstance(sample, Mapping) and not set(sample) & set(self._workload.inputs):
-            raws = [value for value in sample.values() if is_raw(value)]
-            sample = raws[0] if len(raws) == 1 else tuple(raws) or sample
+            raw_values = [value for value in sample.values() if is_raw(value)]
+            if len(raw_values) == 1:
+                sample = raw_values[0]
+            elif raw_values:
+                sample = tuple(raw_values)
         return sample, label
 
     def _prepared(self, sample: Any, index: int) -> Any:
+        """Return a raw sample decoded, or any other as a batch of one. Raise UserError if it does not fit the model."""
         if self._encoder:
             return self._encoder.decode(sample)
-        nesting, own = self._workload.inputs, tensors_in(self._workload.inputs)
+        nesting = self._workload.inputs
+        timed_tensors = tensors_in(nesting)
         try:
             if isinstance(nesting, dict) and isinstance(sample, Mapping):
                 sample = {key: sample[key] for key, value in nesting.items() if tensors_in(value)}
             given = tensors_in(as_inputs(sample))
-            pairs = zip(given, self._workload.input_axes, own, strict=True)
-            tensors = [(tensor if axis is None else tensor.unsqueeze(axis)).to(o.dtype) for tensor, axis, o in pairs]
+            tensors = []
+            for tensor, axis, timed in zip(given, self._workload.input_axes, timed_tensors, strict=True):
+                batched = tensor if axis is None else tensor.unsqueeze(axis)
+                tensors.append(batched.to(timed.dtype))
         except (KeyError, TypeError, ValueError, RuntimeError, IndexError):
             tensors = []
         if not self._workload.fits(tensors):
             one = self._workload.one_sample()
             shapes = [
-                list(t.shape if a is None else t.squeeze(a).shape)
-                for t, a in zip(tensors_in(one.inputs), one.input_axes, strict=True)
+                list(tensor.shape if axis is None else tensor.squeeze(axis).shape)
+                for tensor, axis in zip(tensors_in(one.inputs), one.input_axes, strict=True)
             ]
             keys = f" under the keys {', '.join(nesting)}" if isinstance(nesting, dict) else ""
             raise UserError(
@@ -232,8 +260,8 @@ class OwnDataset(Dataset):
         return with_tensors(nesting, tensors)
 
 
-def _label(label: Any) -> str | None:
-    """A class or a transcript. Any other target, such as a mask or a measurement, is no label."""
+def _label_as_text(label: Any) -> str | None:
+    """Return a class or a transcript as text. Return None for any other target, such as a mask or a measurement."""
     if isinstance(label, torch.Tensor | np.ndarray):
         label = label.item() if np.prod(label.shape) == 1 else None
     is_whole = isinstance(label, int | str | np.integer) or (isinstance(label, float) and label.is_integer())

@@ -17,12 +17,15 @@ from pipeline.workload.tensors import Inputs
 
 
 class RawDataset(Dataset):
-    """A subclass's `sample` returns what its encoder has decoded."""
+    """A dataset of texts or files. A subclass's `sample` returns what the encoder has decoded."""
 
     def __init__(self, name: str, workload: Workload, data: DataSettings, project: Project) -> None:
-        self.name, self.length = name, workload.length
-        self._encoder, self._nesting = encoder_for(name, workload, data.transform, project), workload.inputs
-        self._cache, self._class_list = project.cache, project.path(data.classes) if data.classes else None
+        self.name = name
+        self.length = workload.length
+        self._encoder = encoder_for(name, workload, data.transform, project)
+        self._nesting = workload.inputs
+        self._cache = project.cache
+        self._class_list = project.path(data.classes) if data.classes else None
         if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality is IMAGES:
             self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
 
@@ -48,5 +51,7 @@ class RawDataset(Dataset):
 
 
 def limited(count: int, limit: int | None) -> Sequence[int]:
-    """The indices that `data.limit` keeps. At random, since the first samples may all be of the first classes."""
-    return range(count) if not limit or limit >= count else sorted(random.Random(0).sample(range(count), limit))
+    """Return the indices that `data.limit` keeps. They are random, since the first samples may all be of one class."""
+    if not limit or limit >= count:
+        return range(count)
+    return sorted(random.Random(0).sample(range(count), limit))

@@ -1,4 +1,4 @@
-"""From texts, images and clips to a model's inputs, by whatever preprocessing the model has."""
+"""Turning texts, images and clips into a model's inputs, with whatever preprocessing the model has."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,10 +21,15 @@ from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
 @dataclass(frozen=True)
 class Encoder:
-    """`encode` makes a batch, at a length, of what `decode` returns. `key` changes whenever that batch would."""
+    """The two steps from a dataset's items to a model's inputs.
+
+    `decode` reads one sample, and `encode` makes a batch of samples at a length. `key` changes whenever that batch
+    would.
+    """
 
     modality: Modality
-    read: Callable[[Any], Any]  # From a text, a path or a file's content to a sample, or None if it cannot be read.
+    # This turns a text, a path or a file's content into a sample, or into None if it cannot be read.
+    read: Callable[[Any], Any]
     encode: Callable[[Sequence[Any], int | None], Inputs]
     key: object
     processor: Processor | None = None
@@ -32,19 +37,27 @@ class Encoder:
     def decode(self, item: Any) -> Any:
         """Return the sample of a dataset's item, or None if there is nothing to read."""
         sample = self.read(item)
-        texts = [sample] if isinstance(sample, str) else sample if isinstance(sample, tuple) else []
-        return sample if all(map(str.strip, texts)) else None
+        if isinstance(sample, str) and not sample.strip():
+            return None
+        if isinstance(sample, tuple) and not all(map(str.strip, sample)):
+            return None
+        return sample
 
 
 def encoder_for(name: str, workload: Workload, transform: str | None, project: Project) -> Encoder:
-    """The model's own processor, or else image preprocessing. `name` is the dataset's, for messages."""
-    processor, tensors = workload.source.processor, tensors_in(workload.inputs)
+    """Return an encoder from the model's processor, or else from image preprocessing. Messages use `name`."""
+    processor = workload.source.processor
+    tensors = tensors_in(workload.inputs)
     modality = modality_of(processor)
     if transform and modality is not IMAGES:
         raise UserError(f"data.transform is for images, and this model takes {modality.name}. Drop it.")
     if processor and not transform:
         return Encoder(
-            modality, processor.read, lambda *given: as_tensors(processor(*given)), _key(processor), processor
+            modality,
+            processor.read,
+            lambda *given: as_tensors(processor(*given)),
+            _processor_digest(processor),
+            processor,
         )
     if len(tensors) != 1:
         raise UserError(
@@ -61,23 +74,28 @@ def encoder_for(name: str, workload: Workload, transform: str | None, project: P
 
 
 def as_tensors(arrays: dict[str, Any]) -> Inputs:
-    """A processor's arrays as the model takes them."""
+    """Return a processor's arrays as the float32 and int64 tensors that the model takes."""
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return {name: tensor.float() if tensor.is_floating_point() else tensor.long() for name, tensor in tensors.items()}
 
 
-_keys: dict[int, tuple[Processor, str]] = {}
+# Each entry also holds its processor, so that no other object can take over the id.
+_digests_by_id: dict[int, tuple[Processor, str]] = {}
 
 
-def _key(processor: Processor) -> str:
-    """A hash of its files, taken once: a tokenizer saves the padding and truncation of its last call too."""
-    if id(processor) not in _keys:
+def _processor_digest(processor: Processor) -> str:
+    """Return a hash of the processor's files.
+
+    It is taken only once, since a tokenizer also saves the padding and truncation of its last call.
+    """
+    if id(processor) not in _digests_by_id:
         if isinstance(processor, TextProcessor):
             processor(["a"])
         with TemporaryDirectory() as scratch:
             processor.save(Path(scratch))
-            # That config also says how the tokenizer was fetched.
-            files = (f for f in sorted(Path(scratch).rglob("*")) if f.is_file() and f.name != "tokenizer_config.json")
+            # The tokenizer's config is left out, since it also says how the tokenizer was fetched.
+            paths = sorted(Path(scratch).rglob("*"))
+            files = (path for path in paths if path.is_file() and path.name != "tokenizer_config.json")
             sides = [getattr(processor.library, side, None) for side in ("padding_side", "truncation_side")]
-            _keys[id(processor)] = processor, digest([file_digest(file) for file in files], sides)
-    return _keys[id(processor)][1]
+            _digests_by_id[id(processor)] = processor, digest([file_digest(file) for file in files], sides)
+    return _digests_by_id[id(processor)][1]

@@ -8,19 +8,20 @@ from typing import Any
 
 import msgspec
 
-# A text, two texts, a file's name or a file's content; and a label as text, if there is one.
+# A row is a sample (one or two texts, a file's name or a file's content) and its label as text, if it has one.
 Row = tuple[Any, str | None]
 
 
 def write_rows(file: Path, rows: Iterable[Row]) -> None:
-    """Store the rows as they come."""
+    """Write the rows to a new SQLite file, one at a time."""
     with closing(sqlite3.connect(file)) as store, store:
         store.execute("CREATE TABLE rows (sample BLOB, label TEXT)")
-        store.executemany("INSERT INTO rows VALUES (?, ?)", ((msgspec.msgpack.encode(s), label) for s, label in rows))
+        encoded = ((msgspec.msgpack.encode(sample), label) for sample, label in rows)
+        store.executemany("INSERT INTO rows VALUES (?, ?)", encoded)
 
 
 class RowStore:
-    """Reads what `write_rows` wrote. Any thread or process may, since each read has a connection of its own."""
+    """The rows that `write_rows` wrote. Any thread or process may read them, since each read has its own connection."""
 
     def __init__(self, file: Path) -> None:
         self._uri = f"{file.as_uri()}?immutable=1"

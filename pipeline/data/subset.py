@@ -14,8 +14,10 @@ class Subset(Dataset):
     """The samples at these indices, in this order."""
 
     def __init__(self, whole: Dataset, indices: Sequence[int]) -> None:
-        self._whole, self._indices = whole, indices
-        self.name, self.length = whole.name, whole.length
+        self._whole = whole
+        self._indices = indices
+        self.name = whole.name
+        self.length = whole.length
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -37,11 +39,11 @@ class Subset(Dataset):
         return type(self)(self._whole.at_length(length), self._indices)
 
     def cut_count(self) -> int:
-        """Of the whole dataset."""
+        """Return how many samples are cut short in the whole dataset, not only in this subset."""
         return self._whole.cut_count()
 
     def spliced(self) -> "SplicedTexts":
-        """With its texts mixed."""
+        """Return the same samples, with each text ending in the second half of the next one."""
         return SplicedTexts(self._whole, self._indices)
 
     def identity(self, setting: str) -> Identity:
@@ -52,7 +54,7 @@ class Subset(Dataset):
 
 
 class SplicedTexts(Subset):
-    """Each text has the second half of the next one's words.
+    """A subset in which the second half of each text is replaced by that of the next text.
 
     Calibration texts often come from a classifier's training set, on which even a damaged model is sure and right.
     These lie near the class boundaries as new texts do. Samples that are not text stay as they are.
@@ -67,18 +69,24 @@ class SplicedTexts(Subset):
 
     def load(self, indices: Sequence[int]) -> Iterator[Any]:
         for sample, index in zip(super().load(indices), indices, strict=True):
-            yield (
-                _spliced(sample, Subset.sample(self, (index + 1) % len(self)))
-                if isinstance(sample, str | tuple)
-                else sample
-            )
+            if isinstance(sample, str | tuple):
+                following = Subset.sample(self, (index + 1) % len(self))
+                yield _spliced(sample, following)
+            else:
+                yield sample
 
 
 def _spliced(sample: Any, following: Any) -> Any:
-    if isinstance(sample, tuple) and isinstance(following, tuple):  # of a pair, the last text
+    """Return the first half of a text joined to the second half of the following one. A pair keeps its first text."""
+    if isinstance(sample, tuple) and isinstance(following, tuple):
         return *sample[:-1], _spliced(sample[-1], following[-1])
     if not (isinstance(sample, str) and isinstance(following, str)):
         return sample
-    # A script without spaces is cut between its characters.
-    start, end = (re.findall(r"\S+\s*", text) if " " in text else list(text) for text in (sample, following))
+    start = _words(sample)
+    end = _words(following)
     return "".join([*start[: (len(start) + 1) // 2], *end[len(end) // 2 :]])
+
+
+def _words(text: str) -> list[str]:
+    """Return a text's words with their trailing spaces, or its characters if its script has no spaces."""
+    return re.findall(r"\S+\s*", text) if " " in text else list(text)

@@ -43,32 +43,39 @@ class Synthetic(Dataset):
 
 
 def random_inputs(shape: tuple[int, ...], seed: int) -> Synthetic:
-    """One normally distributed tensor, whose samples have this shape."""
+    """Return inputs that are one normally distributed tensor, whose samples have this shape."""
     return Synthetic(lambda size: torch.randn(size, *shape, generator=torch.Generator().manual_seed(seed)))
 
 
 def processed_inputs(processor: Processor, seed: int, length: int | None = None) -> Synthetic:
-    """Random words, pixels or noise, through the model's own tokenizer or processor."""
+    """Return inputs of random words, pixels or noise, put through the model's own tokenizer or processor."""
     return Synthetic(lambda size: as_tensors(modality_of(processor).random_batch(processor, size, seed, length)))
 
 
 def inputs_like(items: Items) -> Synthetic:
-    """The first sample of the user's dataset, repeated; for a model of which nothing else says what it takes."""
+    """Return inputs that repeat the first sample of the user's dataset, for a model whose inputs are not known."""
     sample = as_inputs(items.split(0)[0])
     return Synthetic(lambda size: map_tensors(lambda tensor: torch.stack([tensor] * size), sample))
 
 
 def own_inputs(spec: str, seed: int, project: Project) -> Synthetic:
-    """What the callable of `inputs=spec` returns for a batch size, seeded and checked."""
+    """Return the inputs that the callable of `inputs=spec` makes for a batch size, seeded and checked."""
     function, folder = load_callable("inputs", spec, project)
 
     def make_inputs(batch_size: int) -> Inputs:
         with folder.active(), seeded(seed):
             made = function(batch_size)
-        inputs = dict(made) if isinstance(made, Mapping) else tuple(made) if isinstance(made, list) else made
-        if not (tensors := tensors_in(inputs)):
+        inputs: Inputs
+        if isinstance(made, Mapping):
+            inputs = dict(made)
+        elif isinstance(made, list):
+            inputs = tuple(made)
+        else:
+            inputs = made
+        tensors = tensors_in(inputs)
+        if not tensors:
             raise UserError(f"inputs={spec} returned no tensor. Return a tensor, or a tuple or dict of tensors.")
-        # Else every figure per sample would be wrong by the batch size.
+        # If the callable ignored the batch size, every figure per sample would be wrong by that factor.
         if not any(batch_size in tensor.shape[:2] for tensor in tensors) and batch_size not in (1, len(tensors)):
             raise UserError(
                 f"inputs={spec} returned shape {list(tensors[0].shape)} for a batch of {batch_size}. "

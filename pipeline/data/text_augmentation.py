@@ -4,14 +4,19 @@ import torch
 
 from pipeline.workload.tensors import Inputs
 
+# This share of a batch's texts is spliced, so that the model also sees some real ones.
 SPLICED_SHARE = 0.7
 
 
 def spliced(batch: Inputs) -> Inputs:
-    """Most texts get a run of tokens from the one before them. First and last tokens, and padding, stay."""
+    """Return the batch with a run of tokens in most texts replaced by those of the text before.
+
+    The first and last tokens of a text, and its padding, stay as they are.
+    """
     if not isinstance(batch, dict) or not {"input_ids", "attention_mask"} <= batch.keys():
         return batch
-    tokens, positions = batch["input_ids"], batch["attention_mask"].cumsum(dim=1).cpu()
+    tokens = batch["input_ids"]
+    positions = batch["attention_mask"].cumsum(dim=1).cpu()
     lengths = positions[:, -1:]
     is_inner = (positions > 1) & (positions < lengths)
     ends = (torch.rand(len(tokens), 2) * (lengths + 1)).sort(dim=1).values

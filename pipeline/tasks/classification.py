@@ -19,6 +19,7 @@ from pipeline.tasks.common.top_classes import NO_ANSWER, TOP, Answers, agreement
 from pipeline.workload import Workload
 from pipeline.workload.model_info import Architecture
 
+# This fills the row of predicted classes for a sample that was not answered, such as one that cannot be read.
 UNREADABLE = -2
 _HEADS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification", "ForSpeechClassification")
 # Each metric, with the function that scores the samples on it.
@@ -30,7 +31,7 @@ _SCORERS = {
 
 
 class Classification(Task):
-    """On a dataset with or without labels. Making it checks the dataset against the model."""
+    """Scores a classifier on a dataset with or without labels. Making it checks the dataset against the model."""
 
     metrics = tuple(_SCORERS)
 
@@ -69,20 +70,29 @@ class Classification(Task):
         return {metric: right.astype(float) for metric, right in scores.items() if right is not None}
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
-        answers, about = self._answers(final, reference), self._on_samples(final, *self._usable(reference), "class")
+        answers = self._answers(final, reference)
+        readable, usable = self._readable_and_usable(reference)
+        about = self._on_samples(final, readable, usable, "class")
         about = about.plus(Measurement(classes=self._class_counts(answers, reference)))
-        notes, before = list(self._scores.notes), answers.reference_top[:, 0]
+        notes = list(self._scores.notes)
+        before = answers.reference_top[:, 0]
         facts = {"scored_output": str(self._scores.index)} if self._scores.index else {}
         if self._labels is None:
-            if len(set(before)) <= min(2, self._classes - 1) < len(before) / 10:
+            few_classes = min(2, self._classes - 1)
+            has_enough_samples = len(before) / 10 > few_classes
+            if len(set(before)) <= few_classes and has_enough_samples:
                 notes.append("The unoptimised model gives nearly every sample one class, so agreement says little.")
             return about.plus(Measurement(facts=facts, notes=notes))
-        labels = self._reading(reference)
-        findings = _at_chance(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
+        labels = self._best_labels(reference)
+        findings = _chance_findings(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
         facts["labels"] = labels.mapped_by
         return about.plus(Measurement(facts=facts, notes=[*notes, *labels.notes], findings=findings))
 
     def _class_counts(self, answers: Answers, reference: Workload) -> list[ClassCount]:
+        """Return how many samples of each class the unoptimised and the final model get right.
+
+        Without labels, the unoptimised model's answers count as right.
+        """
         truth = answers.reference_top[:, 0] if answers.labels is None else answers.labels
         is_answer = truth != NO_ANSWER
 
@@ -92,42 +102,43 @@ class Classification(Task):
         before, after = right_by_class(answers.reference_top), right_by_class(answers.top)
         names = dict(enumerate(reference.source.classes))
         if self._labels:
-            names |= self._reading(reference).names
+            names |= self._best_labels(reference).names
         return [
             ClassCount(str(names.get(index, index)), int(before[index]), int(after[index]))
             for index in np.unique(truth[is_answer]).tolist()
         ]
 
     def _answers(self, workload: Workload, reference: Workload) -> Answers:
-        usable = self._usable(reference)[1]
-        top = self._top(reference if workload.does_same_work_as(reference) else workload)
-        labels = self._reading(reference).classes[usable] if self._labels else None
-        return Answers(top[usable], self._top(reference)[usable], labels, self._classes)
+        """Return both models' likeliest classes and the labels, for the samples that can be scored."""
+        usable = self._readable_and_usable(reference)[1]
+        top = self._top_classes_of(reference if workload.does_same_work_as(reference) else workload)
+        labels = self._best_labels(reference).classes[usable] if self._labels else None
+        return Answers(top[usable], self._top_classes_of(reference)[usable], labels, self._classes)
 
-    def _reading(self, reference: Workload) -> Labels:
-        """Of two readings of the labels, the one that the unoptimised model has learnt."""
+    def _best_labels(self, reference: Workload) -> Labels:
+        """Return the labels. If they can be read in two ways, take the one that the unoptimised model has learnt."""
         assert self._labels
         if self._labels.other_reading is None:
             return self._labels
-        usable = self._usable(reference)[1]
+        usable = self._readable_and_usable(reference)[1]
 
         def accuracy(labels: Labels) -> float:
-            return 100 * float((self._top(reference)[usable, 0] == labels.classes[usable]).mean())
+            return 100 * float((self._top_classes_of(reference)[usable, 0] == labels.classes[usable]).mean())
 
         better, worse = sorted((self._labels, self._labels.other_reading), key=accuracy, reverse=True)
         note = (
             f"The class folders fit two orders. By {better.mapped_by} the unoptimised model's top-1 is "
-            f"{accuracy(better):.1f}, "
-            f"and by {worse.mapped_by} {accuracy(worse):.1f}; sorted order is ImageFolder's, with 10 before 2. "
-            "The first was "
-            "used. To choose, give data.classes a file with the folders' names in the order of the outputs."
+            f"{accuracy(better):.1f}, and by {worse.mapped_by} {accuracy(worse):.1f}; sorted order is ImageFolder's, "
+            "with 10 before 2. The first was used. "
+            "To choose, give data.classes a file with the folders' names in the order of the outputs."
         )
         return Labels(better.classes, better.mapped_by, [note], names=better.names)
 
-    def _usable(self, reference: Workload) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Which samples can be read, and which of those can be scored."""
-        readable = self._top(reference)[:, 0] != UNREADABLE
-        return readable, readable & (self._labels.classes != NO_LABEL) if self._labels else readable
+    def _readable_and_usable(self, reference: Workload) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return a mask of the samples that can be read, and a mask of those that can also be scored."""
+        readable = self._top_classes_of(reference)[:, 0] != UNREADABLE
+        usable = readable & (self._labels.classes != NO_LABEL) if self._labels else readable
+        return readable, usable
 
     def answers_in(self, outputs: Any, samples: int) -> NDArray[np.int32]:
         return top_classes(self._scores.of(outputs, samples))
@@ -135,7 +146,8 @@ class Classification(Task):
     def _kind_of_answers(self) -> object:
         return self._scores
 
-    def _top(self, workload: Workload) -> NDArray[np.int32]:
+    def _top_classes_of(self, workload: Workload) -> NDArray[np.int32]:
+        """Return the workload's likeliest classes for every sample, with UNREADABLE where it gave no answer."""
         if workload not in self._predicted:
             top = np.full((len(self.dataset), TOP), UNREADABLE, dtype=np.int32)
             for index, likeliest in self.answers_of(workload):
@@ -144,7 +156,8 @@ class Classification(Task):
         return self._predicted[workload]
 
 
-def _at_chance(before: NDArray[np.bool_], after: NDArray[np.bool_], outputs: int) -> list[Finding]:
+def _chance_findings(before: NDArray[np.bool_], after: NDArray[np.bool_], outputs: int) -> list[Finding]:
+    """Return a finding if either model is no better than guessing. The masks say which samples each got right."""
     if is_chance_level(int(before.sum()), len(before), outputs):
         cause = "Even the unoptimised model is no better than guessing; check weights, data.classes and data.transform."
     elif is_chance_level(int(after.sum()), len(after), outputs):

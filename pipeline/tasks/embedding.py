@@ -19,7 +19,7 @@ from pipeline.workload.tensors import tensor_names, tensors_in
 
 
 class Embedding(Closeness):
-    """The cosine between the two embeddings of each sample."""
+    """Scores each sample by the cosine between its embedding and the unoptimised model's."""
 
     traits = TaskTraits(
         label_columns=(),
@@ -32,17 +32,19 @@ class Embedding(Closeness):
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         super().__init__(dataset, model, cache, fit)
         outputs = Predictor(model)(dataset.at_length(model.length).example(1))
-        names, tensors = tensor_names(outputs, "output"), tensors_in(outputs)
+        names = tensor_names(outputs, "output")
+        tensors = tensors_in(outputs)
         vectors = [index for index, tensor in enumerate(tensors) if tensor.is_floating_point() and tensor.numel() > 1]
         if not vectors:
             raise UserError("task=embedding needs a vector for each sample, and this model returns none. Drop task.")
         self._index = next((index for index in vectors if names[index] in self.traits.output_names), vectors[0])
-        self._notes = [f"Of the model's outputs, {names[self._index]} was taken for its embedding."] * (
-            len(vectors) > 1
-        )
+        self._notes = []
+        if len(vectors) > 1:
+            self._notes.append(f"Of the model's outputs, {names[self._index]} was taken for its embedding.")
         axes = model.source.probe.output_axes
-        is_a_row_each = tensors[self._index].ndim == 2 and axes and axes[self._index].axis == 0
-        self._one_by_one |= not is_a_row_each
+        has_a_row_per_sample = tensors[self._index].ndim == 2 and axes and axes[self._index].axis == 0
+        if not has_a_row_per_sample:
+            self._one_by_one = True
 
     @classmethod
     def recognises(cls, architecture: Architecture) -> bool:

@@ -13,7 +13,7 @@ from pipeline.workload.tensors import relative_error, tensors_in
 
 
 class OutputMatch(Closeness):
-    """For any other model: one less the relative error of each sample's worst output."""
+    """Scores each sample as one minus the relative error of its worst output."""
 
     # Nothing tells which part of an output is padding.
     traits = TaskTraits(label_columns=(), answers_each_position=True)
@@ -24,9 +24,10 @@ class OutputMatch(Closeness):
         return True
 
     def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
-        """A row for each output, filled up with NaN."""
+        """Return the single sample's answer: an array with a row for each output, padded with NaN."""
         rows = [torch.from_numpy(thinned(tensor)) for tensor in tensors_in(outputs)]
         return [torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=np.nan).numpy()]
 
     def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float:
-        return max(1 - (relative_error([*torch.from_numpy(got)], [*torch.from_numpy(wanted)]) or 0), 0)
+        error = relative_error(list(torch.from_numpy(got)), list(torch.from_numpy(wanted))) or 0
+        return max(1 - error, 0)

@@ -24,11 +24,11 @@ from pipeline.workload.tensors import tensors_in
 WER = Metric("wer", "WER", "%", "lower", is_headline=True, digits=2)
 AGREEMENT = closeness_metric("word_agreement", "word agreement")
 # A model that gets this share of the words wrong has understood next to nothing.
-HOPELESS = 0.9
+CHANCE_ERROR_RATE = 0.9
 
 
 class Transcription(Task):
-    """Word errors against the transcripts, if there are any, and against what the unoptimised model wrote."""
+    """Counts word errors against the transcripts, if there are any, and against what the unoptimised model wrote."""
 
     traits = TaskTraits(
         label_columns=("transcription", "transcript", "text", "sentence", "normalized_text", "label"),
@@ -38,13 +38,15 @@ class Transcription(Task):
     metrics = (WER, AGREEMENT)
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
-        if not (processor := model.source.processor) or not processor.decoder:
+        processor = model.source.processor
+        if not processor or not processor.decoder:
             raise UserError(
                 "task=transcription needs a CTC model with its tokenizer. Give one as model=hf/NAME, "
                 "or score this one with data.evaluate."
             )
         super().__init__(dataset, model, cache, fit)
-        self._processor, self._jiwer = processor, import_extra("jiwer", "hf")
+        self._processor = processor
+        self._jiwer = import_extra("jiwer", "hf")
         self._is_labelled = np.fromiter((dataset.label(index) is not None for index in range(len(dataset))), bool)
 
     @classmethod
@@ -68,24 +70,29 @@ class Transcription(Task):
         return str(processor.decoder.decode(row.argmax(axis=-1).tolist()))
 
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
-        """Each sample's errors over the mean count of words, so that the mean is all errors over all words."""
+        """Return each sample's errors over the mean count of words, so that the mean is all errors over all words.
+
+        Agreement is one minus that rate.
+        """
         scores: dict[Metric, Scores] = {}
-        for metric in (WER, AGREEMENT) if self._is_labelled.any() else (AGREEMENT,):
+        metrics = (WER, AGREEMENT) if self._is_labelled.any() else (AGREEMENT,)
+        for metric in metrics:
             errors, words = self._errors(metric, workload, reference)
             rates = errors * len(words) / max(words.sum(), 1)
             scores[metric] = rates if metric is WER else 1 - rates
         return scores
 
     def change(self, metric: Metric, final: Workload, reference: Workload) -> Interval:
-        (before, words), (after, _) = (self._errors(metric, workload, reference) for workload in (reference, final))
-        more = error_rate_change(before, after, words)
-        return more if metric is WER else more.times(-1)
+        before, words = self._errors(metric, reference, reference)
+        after, _ = self._errors(metric, final, reference)
+        increase = error_rate_change(before, after, words)
+        return increase if metric is WER else increase.times(-1)
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         readable = self._readable(reference)
         usable = readable & self._is_labelled if self._is_labelled.any() else readable
         about = self._on_samples(final, readable, usable, "transcript")
-        if self._is_labelled.any() and value_of(WER, self.score(reference, reference)[WER]) > 100 * HOPELESS:
+        if self._is_labelled.any() and value_of(WER, self.score(reference, reference)[WER]) > 100 * CHANCE_ERROR_RATE:
             message = (
                 "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
             )
@@ -96,8 +103,9 @@ class Transcription(Task):
         return (np.array(self.decode(row, None, self._processor)) for row in tensors_in(outputs)[0].numpy())
 
     def _errors(self, metric: Metric, workload: Workload, reference: Workload) -> tuple[NDArray[Any], ...]:
-        """For each sample, the words that were wrong, left out or added; and how many there should be."""
-        counts, has_labels = [], self._is_labelled.any()
+        """Return, for each sample, how many words were wrong, left out or added, and how many there should be."""
+        counts = []
+        has_labels = self._is_labelled.any()
         for (index, got), (_, before) in zip(self.answers_of(workload), self.answers_of(reference), strict=True):
             if self._is_labelled[index] or not has_labels:
                 truth = _plain(str(self.dataset.label(index) if metric is WER else before))
@@ -110,7 +118,7 @@ class Transcription(Task):
 
 
 def _plain(text: str) -> str:
-    """Without letter case and punctuation, which a CTC model does not write. Apostrophes stay."""
+    """Return the text without letter case and punctuation, which a CTC model does not write. Apostrophes stay."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    spaced = "".join(" " if unicodedata.category(c).startswith("P") and c != "'" else c for c in text)
+    spaced = "".join(" " if unicodedata.category(char).startswith("P") and char != "'" else char for char in text)
     return " ".join(spaced.split())

@@ -21,7 +21,8 @@ def task_for(asked: str, architecture: Architecture | None) -> TaskTraits:
         return _traits_of(registered)
     if architecture is None:
         return TaskTraits()
-    return next(_traits_of(one) for one in entry_points.built_in("task") if one.load(Task).recognises(architecture))
+    suitable = (task for task in entry_points.built_in("task") if task.load(Task).recognises(architecture))
+    return _traits_of(next(suitable))
 
 
 def task_type(traits: TaskTraits) -> type[Task] | None:

@@ -24,32 +24,43 @@ class NoClassifier(UserError):
 
 @dataclass(frozen=True)
 class ClassScores:
-    """Which of the outputs' tensors has them, and for how many classes."""
+    """Which of a model's output tensors holds the class scores, and for how many classes."""
 
     index: int
     classes: int
-    threshold: float | None = None  # where one score decides between two classes
+    # If a single score decides between two classes, it means the second class above this value.
+    threshold: float | None = None
     notes: tuple[str, ...] = ()
     batch_axis: int = 0
 
     def of(self, outputs: Any, samples: int) -> torch.Tensor:
-        """A row per sample, with a score for each class."""
+        """Return a row per sample, with a score for each class."""
         scores = tensors_in(outputs)[self.index].movedim(self.batch_axis, 0).reshape(samples, -1)
-        return scores if self.threshold is None else torch.cat([torch.full_like(scores, self.threshold), scores], dim=1)
+        if self.threshold is None:
+            return scores
+        return torch.cat([torch.full_like(scores, self.threshold), scores], dim=1)
 
 
 def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
-    """By the output's name, or else by the number of classes in the data. A note says so wherever it had to choose."""
-    sample, wanted = dataset.at_length(model.length).example(1), dataset.class_count()
+    """Return which output holds the class scores, judged by its name or else by the number of classes in the data.
+
+    A note says so wherever there was a choice. Raise NoClassifier if no output is a row of scores.
+    """
+    sample = dataset.at_length(model.length).example(1)
+    class_count = dataset.class_count()
     outputs = Predictor(model)(sample)
-    names, tensors = tensor_names(outputs, "output"), tensors_in(outputs)
+    names = tensor_names(outputs, "output")
+    tensors = tensors_in(outputs)
     axes = model.source.probe.output_axes or ()
-    widths = {
-        index: tensor.numel()
-        for index, tensor in enumerate(tensors)
-        if tensor.is_floating_point() and tensor.ndim and tensor.numel() == max(tensor.shape)
-        if not (axes and axes[index].axis is None) and (tensor.numel() > 1 or wanted == 2)
-    }
+    widths = {}
+    for index, tensor in enumerate(tensors):
+        is_a_row = tensor.is_floating_point() and tensor.ndim > 0 and tensor.numel() == max(tensor.shape)
+        if not is_a_row:
+            continue
+        lacks_batch_axis = bool(axes) and axes[index].axis is None
+        # A single score can only decide between two classes.
+        if not lacks_batch_axis and (tensor.numel() > 1 or class_count == 2):
+            widths[index] = tensor.numel()
     if not widths:
         shapes = some([str(list(tensor.shape)) for tensor in tensors]) or f"a {type(outputs).__name__} without tensors"
         raise NoClassifier(
@@ -57,14 +68,18 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
             "For other outputs, add data.evaluate=file.py:callable."
         )
     named = [index for index in widths if names[index].lower() in USUAL_SCORE_NAMES]
-    fitting = [index for index, width in widths.items() if max(width, 2) == wanted]
-    index, notes = [*(i for i in named if i in fitting or not fitting), *fitting, *widths][0], []
+    fitting = [index for index, width in widths.items() if max(width, 2) == class_count]
+    named_and_fitting = [index for index in named if index in fitting]
+    # The first of these lists that is not empty decides.
+    index = (named_and_fitting or fitting or named or list(widths))[0]
+    notes = []
     if len(widths) > 1 and named != [index]:
         notes.append(
             f"Of the model's outputs, {names[index]} ({widths[index]} values) was scored; data.evaluate can choose."
         )
     if widths[index] > 1:
-        return ClassScores(index, widths[index], None, tuple(notes), (axes[index].axis or 0) if axes else 0)
+        batch_axis = (axes[index].axis or 0) if axes else 0
+        return ClassScores(index, widths[index], None, tuple(notes), batch_axis)
     threshold = 0.5 if _is_a_sigmoid(model, sample, index) else 0.0
     notes.append(
         f"The model gives one score, which was taken to mean the second class where it is above {threshold:g}."
@@ -72,7 +87,9 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
     return ClassScores(index, 2, threshold, tuple(notes))
 
 
-class _Sigmoids(TorchFunctionMode):
+class _SigmoidRecorder(TorchFunctionMode):
+    """Records the result of every sigmoid that is called while it is active."""
+
     def __init__(self) -> None:
         super().__init__()
         self.results: list[torch.Tensor] = []
@@ -85,7 +102,10 @@ class _Sigmoids(TorchFunctionMode):
 
 
 def _is_a_sigmoid(model: Workload, sample: Inputs, index: int) -> bool:
-    """A logit can lie between 0 and 1 too, so its values do not tell."""
-    with _Sigmoids() as seen:
+    """Return whether this output is the result of a sigmoid.
+
+    Its values do not tell, since a logit can lie between 0 and 1 too.
+    """
+    with _SigmoidRecorder() as seen:
         score = tensors_in(call_model(model, sample))[index]
     return any(torch.equal(result.flatten(), score.flatten()) for result in seen.results)

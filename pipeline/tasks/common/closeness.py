@@ -19,14 +19,18 @@ MOST_VALUES = 8192
 
 
 class Closeness(Task):
-    """A subclass says what it keeps of an answer, and how close two are, with 1 for the same."""
+    """A task that compares answers with the unoptimised model's.
+
+    A subclass says what it keeps of an answer, and how close two answers are.
+    """
 
     @classmethod
     def screening_task(cls) -> type[Task]:
         return cls
 
     @abstractmethod
-    def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float: ...
+    def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float:
+        """Return how close an answer is to the unoptimised model's, with 1 for the same."""
 
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
         return {self.metrics[0]: self._closeness_by_sample(workload, reference)}

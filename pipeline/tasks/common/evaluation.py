@@ -28,13 +28,13 @@ ALL_SEEN = Finding(
 class Evaluation(ABC):
     """Scores workloads on some data. It is a Task, or the user's own function."""
 
-    # All that `score` may return, the most telling first.
+    # These are all the metrics that `score` may return. The most telling comes first.
     metrics: Sequence[Metric] = ()
 
     @property
     @abstractmethod
     def key(self) -> list[object]:
-        """Its data and code. A finished job is resumed only while this stays the same."""
+        """A key of the data and the code. A finished job is resumed only while this stays the same."""
 
     @abstractmethod
     def identity(self, reference: Workload) -> Identity:
@@ -61,7 +61,9 @@ class Evaluation(ABC):
             if metric.is_relative and metric.is_share:
                 return share_interval(100 * (1 - after.mean()), after.size).times(-0.01)
             can_pair = before.shape == after.shape and np.isfinite([before, after]).all()
-            return paired_change(before, after) if can_pair and (before.size > 1 or metric.is_share) else None
+            if can_pair and (before.size > 1 or metric.is_share):
+                return paired_change(before, after)
+            return None
         if isinstance(before, np.ndarray) or isinstance(after, np.ndarray):
             return None
         return paired_bootstrap(before, after, full_scale=1 if metric.is_percent else abs(before.value))
@@ -86,15 +88,21 @@ def evaluate(evaluation: Evaluation, final: Workload, reference: Workload | None
     remarks = evaluation.remarks(final, unoptimised)
     metrics = list(dict.fromkeys([*evaluation.metrics, *before, *after]))
 
-    values = {one: value_of(one, after[one]) for one in metrics if one in after and (reference or not one.is_relative)}
+    values = {}
+    for metric in metrics:
+        # A relative metric means nothing without a reference to compare with.
+        if metric in after and (reference or not metric.is_relative):
+            values[metric] = value_of(metric, after[metric])
     figures = {metric.name: value for metric, value in values.items()}
     headline = next((metric for metric in values if metric.is_headline), None)
     facts = {}
     if headline:
-        figures["quality"], facts["quality.metric"] = values[headline], headline.name
+        figures["quality"] = values[headline]
+        facts["quality.metric"] = headline.name
 
     scores = []
-    for metric in [one for one in metrics if one in before] if reference else []:
+    compared = [metric for metric in metrics if metric in before] if reference else []
+    for metric in compared:
         score = Score(
             kind=metric,
             before=100.0 if metric.is_relative else value_of(metric, before[metric]),
@@ -114,6 +122,7 @@ def value_of(metric: Metric, scores: Scores) -> float:
 
 
 def _change(evaluation: Evaluation, metric: Metric, final: Workload, reference: Workload) -> Interval | None:
+    """Return the score's change in the metric's unit, or None if it has no finite interval."""
     if final.does_same_work_as(reference):
         return None if metric.is_own else Interval(0, 0, 0)
     change = evaluation.change(metric, final, reference)
@@ -125,11 +134,12 @@ def _change(evaluation: Evaluation, metric: Metric, final: Workload, reference: 
 
 
 def _sample_count(scores: Scores) -> int | None:
-    """A lone number does not tell how many samples it was computed from."""
+    """Return how many samples the scores come from, or None for a lone number, which does not tell."""
     if not isinstance(scores, np.ndarray):
         return scores.samples
     return scores.size if scores.size > 1 else None
 
 
 def _scale(metric: Metric) -> int:
+    """Return the factor from a raw score to the metric's unit."""
     return 100 if metric.is_percent else 1

@@ -18,14 +18,20 @@ PORTIONS = (32, 128)
 def holdout_loss(
     task_on: Callable[[Dataset], Task], calibration: Calibration, final: Workload, reference: Workload, most: float
 ) -> Measurement:
-    """In points of the task's metric that needs no labels. It stops once the loss is surely more than `most`."""
+    """Return the loss on the held-out samples, in points of the task's metric that needs no labels.
+
+    Scoring stops early once the loss is surely more than `most`.
+    """
     count = len(calibration.held_out)
-    ends, lost = [*(end for end in PORTIONS if end < count), count], np.zeros(0)
+    ends = [end for end in PORTIONS if end < count]
+    ends.append(count)
+    lost = np.zeros(0)
     for start, end in zip([0, *ends], ends, strict=False):
         ((metric, scores),) = task_on(calibration.unseen(start, end)).score(final, reference).items()
         assert isinstance(scores, np.ndarray)
         lost = np.append(lost, 100 * (1 - scores))
-        mean, error = float(lost.mean()), mean_error(lost) if len(lost) > 1 else 100.0
+        mean = float(lost.mean())
+        error = mean_error(lost) if len(lost) > 1 else 100.0
         if mean - error > most:
             break
     figures = {"loss": mean, "loss_low": max(mean - error, 0), "loss_high": mean + error, "samples": len(lost)}

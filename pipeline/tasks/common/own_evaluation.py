@@ -38,12 +38,16 @@ class OwnEvaluation(Evaluation):
 
     def __init__(self, data: DataSettings, seed: int, project: Project, scope: object, is_fitted: bool = False) -> None:
         assert data.evaluate
-        self._data, self._seed, self._cache, self._scope = data, seed, project.cache, scope
-        self._project, self._is_fitted = project, is_fitted
+        self._data = data
+        self._seed = seed
+        self._cache = project.cache
+        self._scope = scope
+        self._project = project
+        self._is_fitted = is_fitted
         self._function, self._folder = load_callable("data.evaluate", data.evaluate, project)
-        self._path = [project.path(data.eval)] if data.eval else []
+        self._path_arguments = [project.path(data.eval)] if data.eval else []
         try:
-            inspect.signature(self._function).bind(None, *self._path)
+            inspect.signature(self._function).bind(None, *self._path_arguments)
         except TypeError:
             raise UserError(
                 f"data.evaluate={data.evaluate} must take (predict), or (predict, path) when data.eval is set."
@@ -54,68 +58,75 @@ class OwnEvaluation(Evaluation):
         return [self._folder.digest(self._function)]
 
     def identity(self, reference: Workload) -> Identity:
-        """The inputs that the function gave the unoptimised model, and the scores that it returned."""
+        """Return a fingerprint of the inputs that the function gave the unoptimised model, and of its scores."""
         scores = [
-            torch.from_numpy(one if isinstance(one, np.ndarray) else np.array([one.value]))
-            for one in self.score(reference, reference).values()
+            torch.from_numpy(score if isinstance(score, np.ndarray) else np.array([score.value]))
+            for score in self.score(reference, reference).values()
         ]
         inputs = (self._entry(reference) / "inputs.sha256").read_text()
         return Identity({"data.evaluate": inputs}, {"data.evaluate": sketches(scores)})
 
     def score(self, workload: Workload, reference: Workload) -> dict[Metric, Scores]:
-        scores = json.loads((self._entry(workload) / "scores.json").read_text())
+        stored_scores = json.loads((self._entry(workload) / "scores.json").read_text())
         if workload is reference:
-            self._check_directions(list(scores))
-        return {
-            own_metric(name, self._data.higher_is_better, self._data.lower_is_better): (
-                StoredAggregate(**stored) if isinstance(stored, dict) else np.array(stored)
-            )
-            for name, stored in scores.items()
-        }
+            self._check_directions(list(stored_scores))
+        scores: dict[Metric, Scores] = {}
+        for name, stored in stored_scores.items():
+            metric = own_metric(name, self._data.higher_is_better, self._data.lower_is_better)
+            scores[metric] = StoredAggregate(**stored) if isinstance(stored, dict) else np.array(stored)
+        return scores
 
     def minds_length(self, reference: Workload) -> bool:
         fixed, own = (self._entry(reference.replace(length=length)) for length in (reference.length, None))
         return (fixed / "inputs.sha256").read_text() != (own / "inputs.sha256").read_text()
 
     def has_unseen_samples(self, reference: Workload) -> bool:
-        """Only the paths tell, since the function reads its samples by itself."""
+        """Return False if the model was fitted to the very path that it is scored on.
+
+        Only the paths can be compared, since the function reads its samples by itself.
+        """
         calibration = self._data.calibration
-        return not (self._is_fitted and calibration and self._path == [self._project.path(calibration)])
+        return not (self._is_fitted and calibration and self._path_arguments == [self._project.path(calibration)])
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         samples = int((self._entry(reference) / "samples").read_text())
         return Measurement(figures={"eval_images": samples})
 
     def _entry(self, workload: Workload) -> Path:
+        """Return the cache folder with the workload's scores, running the user's function if they are not there."""
         key = (self._scope, answers_key(workload), self._data, self._seed)
         return self._cache.of(workload.source.identity).entry("evaluations", key, partial(self._evaluate, workload))
 
     def _check_directions(self, returned: list[str]) -> None:
+        """Raise UserError if `higher_is_better` or `lower_is_better` names a score that was not returned."""
         for key in ("higher_is_better", "lower_is_better"):
             for name in set(getattr(self._data, key)) - set(returned):
                 hint = did_you_mean(name, returned) or f" It returns {', '.join(returned)}."
                 raise UserError(f"data.{key} has {name}, which data.evaluate does not return.{hint}")
 
     def _evaluate(self, workload: Workload, entry: Path) -> None:
+        """Run the user's function, and write its scores, its sample count and a hash of its inputs to `entry`."""
         progress.report("evaluating")
-        predictor, given = Predictor(workload), []
+        predictor = Predictor(workload)
+        input_digests = []
 
         def predict(inputs: Any) -> Any:
             if isinstance(inputs, list) and inputs and is_raw(inputs[0]):
                 inputs = self._encoded(inputs, workload)
-            given.append(tensors_digest(tensors_in(inputs)))
+            input_digests.append(tensors_digest(tensors_in(inputs)))
             return predictor(inputs)
 
         # An evaluation that draws its samples at random must draw the same ones for both models.
         with self._folder.active(), seeded(self._seed):
-            returned = self._function(predict, *self._path)
+            returned = self._function(predict, *self._path_arguments)
             named = returned if isinstance(returned, Mapping) else {"score": returned}
             scores = {str(name): self._storable(value) for name, value in named.items()}
-        (entry / "inputs.sha256").write_text(digest(given))
+        (entry / "inputs.sha256").write_text(digest(input_digests))
         (entry / "samples").write_text(str(predictor.samples_answered))
         (entry / "scores.json").write_text(json.dumps(scores))
 
     def _encoded(self, items: list[Any], workload: Workload) -> Inputs:
+        """Return a list of texts, paths or images as a batch of the model's inputs."""
         encoder = encoder_for("A list of texts or paths", workload, self._data.transform, self._project)
         samples = [encoder.read(item) for item in items]
         if unread := [str(item) for item, sample in zip(items, samples, strict=True) if sample is None]:
@@ -123,6 +134,7 @@ class OwnEvaluation(Evaluation):
         return encoder.encode(samples, workload.length)
 
     def _storable(self, value: Any) -> list[float] | dict[str, Any]:
+        """Return a score in a form that JSON can hold. Raise UserError if the value is no score."""
         if isinstance(value, Aggregate):
             progress.report("resampling the scores")
             return {"value": value.value, "samples": value.samples, "resampled": value.resampled}

@@ -23,48 +23,54 @@ from pipeline.workload.tensors import (
 
 
 class Predictor:
-    """From any number of samples to the outputs that the model would give for them, on the CPU.
+    """A callable that returns the model's outputs for any number of samples, on the CPU.
 
-    The samples go through the workload in batches of its timed size, the last one filled up; or `one_by_one`, if it
-    takes that. An output that is about a whole batch, such as a mean loss, cannot be joined. It is NaN, or with
-    `keep_batch_figures` the first's.
+    The samples go through the workload in batches of its timed size, and the last batch is filled up. With
+    `one_by_one` they go singly, if the workload allows that. An output that is about a whole batch, such as a mean
+    loss, cannot be joined. It becomes NaN, or with `keep_batch_figures` the value of the first batch.
     """
 
     def __init__(self, workload: Workload, keep_batch_figures: bool = False, one_by_one: bool = False) -> None:
-        self._workload, self._keep_batch_figures = workload, keep_batch_figures
+        self._workload = workload
+        self._keep_batch_figures = keep_batch_figures
         self._size = 1 if one_by_one and BATCH in workload.free_axes else workload.batch_size
         self.samples_answered = 0
         with workload.active():
             self._session = workload.session()
 
     def __call__(self, inputs: Inputs) -> Any:
-        workload, size, parts = self._workload, self._size, []
+        workload = self._workload
+        size = self._size
+        parts = []
         inputs = _nested_as_timed(workload, inputs)
         pairs = list(zip(tensors_in(inputs), workload.input_axes, strict=True))
         count = next((tensor.shape[axis] for tensor, axis in pairs if axis is not None and axis < tensor.ndim), size)
         for start in range(0, count, size):
+            # The last sample is repeated to fill up the last batch.
             rows = torch.arange(start, start + size).clamp(max=count - 1)
-            batch = (
-                t if axis is None or axis >= t.ndim else t.index_select(axis, rows.to(t.device)) for t, axis in pairs
-            )
+            batch = (_select_rows(tensor, axis, rows) for tensor, axis in pairs)
             with workload.active():
                 outputs = self._session(_as_timed(workload, with_tensors(inputs, batch)))()
-                # Copied, since a session writes each call's outputs to the same place.
+                # The outputs are copied, since a session writes each call's outputs to the same place.
                 parts.append(map_tensors(_on_host, outputs))
         self.samples_answered += count
         return self._joined(parts, count)
 
     def _joined(self, parts: list[Any], count: int) -> Any:
-        probe, size = self._workload.source.probe, self._size
+        """Return the outputs of several batches as one, for the first `count` samples."""
+        probe = self._workload.source.probe
+        size = self._size
         if probe.lists_its_samples:
             return [item for part in parts for item in part][:count]
-        axes, by_part = output_axes(self._workload, parts[0], size), [tensors_in(part) for part in parts]
+        axes = output_axes(self._workload, parts[0], size)
+        by_part = [tensors_in(part) for part in parts]
         if axes is None or len({tuple(tensor.shape for tensor in tensors) for tensors in by_part}) > 1:
             if count == size:
                 return parts[0]
+            noun = "samples" if size > 1 else "sample"
             raise UserError(
                 f"The shapes of the model's outputs do not follow its batch size, so several batches cannot be "
-                f"joined. Give predict {size} sample{'s' * (size > 1)} at a time, with data.evaluate."
+                f"joined. Give predict {size} {noun} at a time, with data.evaluate."
             )
         joined = []
         for known, pieces in zip(axes, zip(*by_part, strict=True), strict=True):
@@ -78,35 +84,54 @@ class Predictor:
         return with_tensors(parts[0], joined)
 
 
+def _select_rows(tensor: torch.Tensor, axis: int | None, rows: torch.Tensor) -> torch.Tensor:
+    """Return these rows along the batch axis, or the whole tensor if it has no such axis."""
+    if axis is None or axis >= tensor.ndim:
+        return tensor
+    return tensor.index_select(axis, rows.to(tensor.device))
+
+
 def _unsqueezed(output: torch.Tensor, known: BatchAxis, size: int) -> torch.Tensor:
-    shape = [known.rows * size if axis == known.axis else n for axis, n in enumerate(known.shape)]
+    """Return the output with any axes of size 1 that the model squeezed away put back."""
+    shape = [known.rows * size if axis == known.axis else extent for axis, extent in enumerate(known.shape)]
     if output.ndim == len(shape):
         return output
-    kept = iter(output.shape)  # a length among them may be another than the probe's
-    return output.reshape(shape if output.numel() == math.prod(shape) else [1 if n == 1 else next(kept) for n in shape])
+    if output.numel() == math.prod(shape):
+        return output.reshape(shape)
+    # A sequence length may differ from the probe's, so the output keeps its own sizes.
+    own_extents = iter(output.shape)
+    return output.reshape([1 if extent == 1 else next(own_extents) for extent in shape])
 
 
 def output_axes(workload: Workload, outputs: Any, batch_size: int | None = None) -> Sequence[BatchAxis] | None:
-    """Those of one batch's outputs. Unprobed ones, as after a stage that has changed them, must lead with the batch."""
-    probe, tensors = workload.source.probe, tensors_in(outputs)
+    """Return the batch axis of each of one batch's outputs, or None if the outputs do not follow the batch size.
+
+    Outputs that the probe has not seen, as after a stage that has changed them, must lead with the batch axis.
+    """
+    probe = workload.source.probe
+    tensors = tensors_in(outputs)
     batch_size = batch_size or workload.batch_size
     if probe.has_irregular_outputs:
         return None
     if probe.output_axes is not None and len(probe.output_axes) == len(tensors):
-        sizes = [math.prod(k.shape) * (1 if k.axis is None else batch_size / 2) for k in probe.output_axes]
+        # The probed shapes are those of a batch of two.
+        sizes = [math.prod(known.shape) * (1 if known.axis is None else batch_size / 2) for known in probe.output_axes]
         if workload.length_axes or sizes == [tensor.numel() for tensor in tensors]:
             return probe.output_axes
     if not all(tensor.shape[:1] in ((), (batch_size,)) for tensor in tensors):
         return None
-    return [BatchAxis((2, *t.shape[1:]), 0) if t.ndim else BatchAxis((), None, True) for t in tensors]
+    return [BatchAxis((2, *tensor.shape[1:]), 0) if tensor.ndim else BatchAxis((), None, True) for tensor in tensors]
 
 
 def _nested_as_timed(workload: Workload, inputs: Any) -> Inputs:
+    """Return the inputs nested as the timed inputs are. Raise UserError if they cannot be."""
     timed = workload.inputs
     if isinstance(timed, dict) and isinstance(inputs, Mapping) and set(inputs) >= set(timed):
         # A tokenizer may give more than its model takes.
-        inputs = {key: inputs[key] for key in (timed if workload.source.processor else {**timed, **inputs})}
-    inputs = tuple(inputs) if isinstance(inputs, list) and isinstance(timed, tuple) else inputs
+        keys = timed if workload.source.processor else {**timed, **inputs}
+        inputs = {key: inputs[key] for key in keys}
+    if isinstance(inputs, list) and isinstance(timed, tuple):
+        inputs = tuple(inputs)
     if len(tensors_in(inputs)) != len(tensors_in(timed)) or isinstance(inputs, Mapping) != isinstance(timed, dict):
         wanted = ", ".join(tensor_names(timed, "input"))
         raise UserError(f"predict takes tensors that are nested as the timed inputs are ({wanted}). Give it those.")
@@ -118,8 +143,10 @@ def _nested_as_timed(workload: Workload, inputs: Any) -> Inputs:
 
 
 def _as_timed(workload: Workload, inputs: Inputs) -> Inputs:
+    """Return the inputs conformed to the workload. Raise UserError if their shapes do not fit it."""
     if not workload.fits(tensors_in(inputs), workload.free_axes):
-        timed, given = (some([str(list(t.shape)) for t in tensors_in(tree)]) for tree in (workload.inputs, inputs))
+        timed = some([str(list(tensor.shape)) for tensor in tensors_in(workload.inputs)])
+        given = some([str(list(tensor.shape)) for tensor in tensors_in(inputs)])
         raise UserError(
             f"The model is timed on batches of shape {timed} and was given {given}. "
             "Make the data and input_shape (or inputs, or length) agree."
@@ -128,13 +155,13 @@ def _as_timed(workload: Workload, inputs: Inputs) -> Inputs:
 
 
 def _on_host(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.to(
-        "cpu", torch.float32 if tensor.element_size() == 2 and tensor.is_floating_point() else None, copy=True
-    )
+    """Return a copy on the CPU, with 16-bit floats widened to float32."""
+    is_half_precision = tensor.element_size() == 2 and tensor.is_floating_point()
+    return tensor.to("cpu", torch.float32 if is_half_precision else None, copy=True)
 
 
 def answers_key(workload: Workload) -> object:
-    """A cache key of all that a workload's answers depend on."""
+    """Return a cache key of all that a workload's answers depend on."""
     hardware = describe_hardware(workload.device)
     # Dynamic quantisation takes its ranges from a whole batch.
     batch_size = workload.batch_size if workload.facts.get("runtime.quantization") == "dynamic" else None

@@ -16,12 +16,16 @@ from pipeline.workload import Workload
 
 
 class Probabilities(Closeness):
-    """The probability that a classifier's two answers share. It tells two models apart long before a label would."""
+    """Scores the probability mass that two classifiers' answers share.
+
+    It tells two models apart long before a label would.
+    """
 
     metrics = (closeness_metric("probability_match", "probability match"),)
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
-        dataset = dataset.spliced() if isinstance(dataset, Subset) else dataset
+        if isinstance(dataset, Subset):
+            dataset = dataset.spliced()
         self._scores = find_class_scores(model, dataset)
         super().__init__(dataset, model, cache, fit)
 
@@ -30,8 +34,8 @@ class Probabilities(Closeness):
 
     def _closeness(self, got: NDArray[Any], wanted: NDArray[Any]) -> float:
         ours, theirs = torch.from_numpy(got), torch.from_numpy(wanted)
-        if self._scores.threshold == 0.5:
+        if self._scores.threshold == 0.5:  # The single score is a sigmoid's, so it is a probability already.
             return 1 - float((ours - theirs).abs().sum().nan_to_num(1).clamp(max=1))
-        if theirs.min() < 0 or abs(float(theirs.sum()) - 1) > 1e-3:  # they are no probabilities yet
+        if theirs.min() < 0 or abs(float(theirs.sum()) - 1) > 1e-3:  # The scores are still logits.
             ours, theirs = ours.softmax(dim=0), theirs.softmax(dim=0)
         return 1 - float(((ours - theirs).abs().sum() / 2).nan_to_num(1).clamp(max=1))

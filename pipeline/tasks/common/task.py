@@ -47,7 +47,9 @@ class Task(Evaluation):
     traits: ClassVar[TaskTraits] = TaskTraits()
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
-        self.dataset, self._cache, self._fit = dataset, cache, fit
+        self.dataset = dataset
+        self._cache = cache
+        self._fit = fit
         self._identity = dataset.identity("data.eval")
         self._one_by_one = model.source.probe.padding_matters or self.traits.answers_each_position
         self._files: dict[Workload, Path] = {}
@@ -94,8 +96,10 @@ class Task(Evaluation):
         return self._identity
 
     def minds_length(self, reference: Workload) -> bool:
-        fixed, own = (self.dataset.at_length(length).cut_count() for length in (reference.length, None))
-        cuts_more = fixed > own or (own > 0 and reference.length != reference.source.longest_input)
+        cut_at_length = self.dataset.at_length(reference.length).cut_count()
+        cut_at_limit = self.dataset.at_length(None).cut_count()
+        is_at_limit = reference.length == reference.source.longest_input
+        cuts_more = cut_at_length > cut_at_limit or (cut_at_limit > 0 and not is_at_limit)
         return cuts_more or reference.source.probe.padding_matters
 
     def has_unseen_samples(self, reference: Workload) -> bool:
@@ -111,20 +115,21 @@ class Task(Evaluation):
 
     @property
     def _left_out(self) -> frozenset[int]:
+        """The indices of the samples that are not scored, because the model was fitted to them."""
         return self._in_calibration if self._fit and self._fit.has_happened else frozenset()
 
     def _kind_of_answers(self) -> object:
-        """For the cache: all that `answers_in` depends on."""
+        """Return all that `answers_in` depends on, for the cache key."""
         return type(self).__module__, type(self).__qualname__
 
     def answers_of(self, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The index and the reduced answer of each sample that can be read, and is not left out."""
+        """Yield the index and the reduced answer of each sample that can be read and is not left out."""
 
         def fill(entry: Path) -> None:
-            dataset, alone = self.dataset.at_length(workload.length), self._one_by_one
-            predict = Predictor(workload, one_by_one=alone)
+            dataset = self.dataset.at_length(workload.length)
+            predict = Predictor(workload, one_by_one=self._one_by_one)
             with seeded(0), (entry / "answers").open("wb") as file:
-                for batch in dataset.batches(1 if alone else workload.batch_size):
+                for batch in dataset.batches(1 if self._one_by_one else workload.batch_size):
                     reduced = self.answers_in(predict(batch.inputs), len(batch.indices))
                     for index, answer in zip(batch.indices, reduced, strict=True):
                         np.save(file, index)
@@ -137,11 +142,13 @@ class Task(Evaluation):
             self._files[workload] = entry / "answers"
         with self._files[workload].open("rb") as file:
             while file.peek(1):
-                index, answer = int(np.load(file)), np.load(file)
+                index = int(np.load(file))
+                answer = np.load(file)
                 if index not in self._left_out:
                     yield index, answer
 
     def _readable(self, reference: Workload) -> NDArray[np.bool_]:
+        """Return a mask of the samples that can be read and are not left out."""
         readable = np.zeros(len(self.dataset), dtype=bool)
         readable[[index for index, _ in self.answers_of(reference)]] = True
         return readable
@@ -149,27 +156,33 @@ class Task(Evaluation):
     def _on_samples(
         self, final: Workload, readable: NDArray[np.bool_], usable: NDArray[np.bool_], lack: str = ""
     ) -> Measurement:
-        """How many were scored, skipped and cut. Those that can be read but not used `lack` something."""
+        """Return how many samples were scored, skipped and cut, with notes on them.
+
+        `lack` names what the samples that are readable but not usable are missing, such as a class.
+        """
         figures = {"eval_images": float(usable.sum()), "eval_skipped": float((~usable).sum())}
         unreadable = ~readable
         if self._left_out:
             figures[LEFT_OUT_AS_SEEN] = len(self._left_out)
             unreadable[list(self._left_out)] = False
-        notes = [
-            f"Skipped {skipped.sum()} of the samples in data.eval that {why}, "
-            f"such as {self.dataset.sample_name(int(skipped.argmax()))}."
-            for why, skipped in {"cannot be read": unreadable, f"have no {lack}": readable & ~usable}.items()
-            if skipped.any()
-        ]
+        notes = []
+        skipped_by_reason = {"cannot be read": unreadable, f"have no {lack}": readable & ~usable}
+        for reason, skipped in skipped_by_reason.items():
+            if skipped.any():
+                example = self.dataset.sample_name(int(skipped.argmax()))
+                notes.append(f"Skipped {skipped.sum()} of the samples in data.eval that {reason}, such as {example}.")
         if final.length_axes or (final.source.processor and final.source.processor.limit):
-            figures["eval_cut"] = cut = self.dataset.at_length(final.length).cut_count()
-            where = f"length={final.length}" if final.length else "the model's limit"
-            notes += [f"{cut:,} of the samples in data.eval were cut at {where}."] if cut else []
+            cut = self.dataset.at_length(final.length).cut_count()
+            figures["eval_cut"] = cut
+            if cut:
+                where = f"length={final.length}" if final.length else "the model's limit"
+                notes.append(f"{cut:,} of the samples in data.eval were cut at {where}.")
         if final.lengths_vary and final.source.probe.padding_matters and final.batch_size > 1:
             notes.append(_PADDING)
-        return Measurement(figures=figures, notes=[*notes, *self.dataset.notes], findings=[*self._overlap()])
+        return Measurement(figures=figures, notes=[*notes, *self.dataset.notes], findings=[*self._overlap_findings()])
 
-    def _overlap(self) -> Sequence[Finding]:
+    def _overlap_findings(self) -> Sequence[Finding]:
+        """Return a finding if some of the samples are in `data.calibration` too."""
         if not self._in_calibration:
             return []
         message = (
