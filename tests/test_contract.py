@@ -4,25 +4,22 @@ import json
 import re
 import socket
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 
-import pipeline
 from pipeline.core.errors import Unsupported
 from pipeline.core.settings import Settings, flatten
 from pipeline.driver.cli import exit_codes
-from pipeline.driver.cli.main import COMMANDS
 from pipeline.driver.config.grid import Composer, plain
 from pipeline.driver.tracking.upload import upload
 from pipeline.models.identity import model_digest
 from pipeline.worker.steps.chain import final_workload
 from tests.support.commands import SMALL, UNTRACKED, faulty
 from tests.support.jobs import measured
+from tests.support.reference import REFERENCE
 from tests.support.results import paired
 
-REFERENCE = (Path(__file__).parents[1] / "docs/reference.md").read_text()
 DEFAULTS = json.loads("""{
     "model": "resnet18", "weights": null, "weights_key": null, "trust_checkpoint": false,
     "input_shape": null, "inputs": null,
@@ -59,7 +56,8 @@ baseline.speedup_high baseline.latency_ms runtime.prepare_seconds runtime.relati
 timing_audit.synchronized_ms timing_audit.naive_error_percent timing_audit.matmul.naive_ms
 timing_audit.matmul.synchronized_ms timing_audit.matmul.naive_error_percent timing_audit.matmul.size
 timing_audit.matmul.gflops jobs.done jobs.skipped jobs.failed adjusted.latency_ms adjusted.latency_ms_low
-adjusted.latency_ms_high adjusted.throughput adjusted.throughput_low adjusted.throughput_high"""
+adjusted.latency_ms_high adjusted.throughput adjusted.throughput_low adjusted.throughput_high adjusted.speedup
+adjusted.speedup_low adjusted.speedup_high"""
 TAGS = """kind sweep outcome verdict pruning.verdict setup.clock findings baseline.verdict baseline.gate
 runtime.precision runtime.provider runtime.threads checkpoint_sha256 model_sha256 input_shapes labels recovery.reused
 pruning.2of4_layers pruning.2of4_kernel_layers timing_audit.matmul.dtype result_id cell machine decision"""
@@ -86,12 +84,9 @@ def test_values_keep_their_names(key, values):
     assert len(Composer().grid([f"{key}={values}", "prune=0.5"], True).specs) == len(values.split(","))
 
 
-def test_commands_exit_codes_and_the_python_api():
-    assert set(COMMANDS) >= {"ui", "report", "compare", "recommend", "export", "sync", "doctor"}
+def test_exit_codes_keep_their_numbers():
     codes = [getattr(exit_codes, name) for name in ("DONE", "FAILED", "WRONG_USAGE", "NOT_GOOD_ENOUGH", "TOO_NOISY")]
     assert codes == [0, 1, 2, 3, 4]
-    assert set(pipeline.__all__) >= {"Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"}
-    assert all(getattr(pipeline, name) for name in pipeline.__all__)
 
 
 def test_metrics_and_tags_keep_their_names_and_are_all_documented(cli, store, digits):

@@ -57,4 +57,5 @@ def write_checked_model(result: Result, folder: Path, call: WorkerCall) -> tuple
             shutil.rmtree(folder)
             folder.mkdir()
             contents = call("pipeline.worker.export:write_model", *arguments, faults)
+            figures, _ = call("pipeline.worker.export:check_model", *arguments)
     return contents, figures

@@ -46,6 +46,12 @@ class Load:
     figures: dict[str, float]
     state: GpuState | None
 
+    @property
+    def facts(self) -> dict[str, str]:
+        """What NVML names as limiting the clocks, if anything does."""
+        reasons = self.state.throttled_by if self.state else ()
+        return {"gpu.held_down_by": ", ".join(reasons)} if reasons else {}
+
 
 def under_load(workload: Workload, gpu: Gpu | None, call_ms: float) -> Load:
     """Keep the device busy, and read its state before it has had time to recover."""

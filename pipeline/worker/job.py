@@ -56,9 +56,9 @@ def run_job(
                         f"{settings.weights} has changed since the sweep began. Sweep a copy that stays as it is."
                     )
                 original_weights = sum(layer.weights for layer in count_layers(workload.model))
-                if _has_plain_input(workload, settings):
-                    shape = {"input_shape": list(workload.inputs.shape[1:])}
-                    progress.send(replace(environment, settings=environment.settings | shape))
+                shape = _input_shape_of(workload, settings)
+                if shape is not None:
+                    progress.send(replace(environment, settings=environment.settings | {"input_shape": shape}))
             if alone:
                 chain.clear()
                 gc.collect()
@@ -75,14 +75,11 @@ def run_job(
     return measurement
 
 
-def _has_plain_input(workload: Workload, settings: Settings) -> bool:
-    """Return whether the input is one generated tensor, which `input_shape` describes in full."""
-    return (
-        not settings.inputs
-        and isinstance(workload.inputs, torch.Tensor)
-        and not workload.real_batches
-        and not workload.length
-    )
+def _input_shape_of(workload: Workload, settings: Settings) -> list[int] | None:
+    """Return the `input_shape` that describes the workload's input in full, if that is one generated tensor."""
+    if settings.inputs or workload.real_batches or workload.length or not isinstance(workload.inputs, torch.Tensor):
+        return None
+    return list(workload.inputs.shape[1:])
 
 
 @contextmanager

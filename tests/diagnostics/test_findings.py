@@ -89,7 +89,7 @@ def test_our_own_use_of_the_cpu_is_not_a_neighbour():
     assert names(others_cpu_share=share) == []
 
 
-def nvml_reporting(reasons=0, processes=1, energy=None):
+def nvml_reporting(reasons=0, processes=1, energy=None, power=None):
     """The real module's names and constants, with made-up readings."""
 
     def unsupported(*_):
@@ -101,7 +101,7 @@ def nvml_reporting(reasons=0, processes=1, energy=None):
         "nvmlDeviceGetClockInfo": lambda *_: 1200,
         "nvmlDeviceGetMaxClockInfo": lambda *_: 1980,
         "nvmlDeviceGetTemperature": lambda *_: 88,
-        "nvmlDeviceGetPowerUsage": unsupported,
+        "nvmlDeviceGetPowerUsage": power or unsupported,
         "nvmlDeviceGetTotalEnergyConsumption": energy or unsupported,
     }
     assert all(hasattr(pynvml, name) for name in readings)
@@ -120,14 +120,16 @@ def nvml_reporting(reasons=0, processes=1, energy=None):
 def test_what_nvml_reveals(cuda, nvml, expected):
     load = under_load(cuda.workload(10), nvml_reporting(**nvml), call_ms=10)
     assert names(gpu=load.state) == expected
+    assert (load.facts.get("gpu.held_down_by") == "temperature") == (expected == ["gpu_throttled"])
     readings = {"gpu.clock_mhz": 1200, "gpu.max_clock_mhz": 1980, "gpu.temperature_c": 88}
     assert load.figures == pytest.approx(readings | {"sustained_throughput": 100})
 
 
 def test_energy_is_the_counters_rise_over_the_samples(cuda):
-    at_300_watts = nvml_reporting(energy=lambda _: 300 * cuda.now_ms)
+    at_300_watts = nvml_reporting(energy=lambda _: 300 * cuda.now_ms, power=lambda _: 300_000)
     load = under_load(cuda.workload(10, batch_size=32), at_300_watts, call_ms=10)
     assert load.figures["energy_per_sample_mj"] == pytest.approx(300 * 10 / 32)
+    assert load.figures["gpu.power_w"] == 300
 
 
 def test_latency_with_transfers_has_both_ways_and_the_call(cuda, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from pipeline.core.errors import UserError
-from pipeline.core.raw.decoding import read_image
+from pipeline.core.raw.decoding import image_sample
 from pipeline.core.stats.proportions import paired_drop
 from pipeline.tasks.common.top_classes import likeliest
 from tests.support.commands import UNTRACKED, results_in
@@ -56,9 +56,9 @@ def test_exif_rotation_cmyk_and_sixteen_bits(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("CMYK", (4, 2)).save(tmp_path / "a.jpg", exif=exif)
-    assert (read_image(tmp_path / "a.jpg").size, read_image(tmp_path / "a.jpg").mode) == ((2, 4), "RGB")
+    assert (image_sample(tmp_path / "a.jpg").size, image_sample(tmp_path / "a.jpg").mode) == ((2, 4), "RGB")
     Image.fromarray(np.full((2, 2), 257 * 100, dtype=np.uint16)).save(tmp_path / "b.png")
-    assert read_image(tmp_path / "b.png").getpixel((0, 0)) == (100, 100, 100)
+    assert image_sample(tmp_path / "b.png").getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_without_labels_there_is_agreement_and_overlap_is_found(digits, tmp_path):

@@ -131,6 +131,7 @@ def test_an_engine_that_is_tied_to_its_buffers_answers_and_exports(digits, tmp_p
         digits.settings(tmp_path, runtime="onnxruntime", cuda_graph=True), tmp_path / "out"
     )
     assert job.figures["top1"] == pytest.approx(digits.top1) and manifest["check"]["relative_error"] < 1e-5
+    assert job.facts["runtime.cuda_graph"] == "true"
     images, predict = torch.rand(5, *loader["INPUTS"]["input_0"][1:]).numpy(), loader["load"]()
     torch.testing.assert_close(predict(images)[0][3:], predict(images[3:])[0])
 
@@ -157,7 +158,7 @@ def test_tensorrts_plan_belongs_to_its_gpu_and_is_sized_and_exported(digits, tmp
     fake, settings = OnTheCpu(monkeypatch), digits.settings(tmp_path, runtime="tensorrt", precision="int8", streams=2)
     job = measured(settings)
     assert job.figures["top1"] == pytest.approx(digits.top1, abs=2) and job.figures["runtime.int8_share"] == 1
-    assert job.figures["size_mb"] > job.figures["runtime.plan_mb"] == 1
+    assert job.figures["size_mb"] > job.figures["runtime.plan_mb"] == 1 == job.figures["runtime.tensorrt_share"]
     monkeypatch.setattr("pipeline.export.contents._pinned", list)
     assert "plans/a.engine" in export_here(settings, job, tmp_path / "out")["files"]
     fake.gpu = "Card B"

@@ -48,6 +48,7 @@ def test_thread_counts_are_raced_stored_quoted_and_not_raced_again(cli, folder, 
     two, one = (entrant["latency_ms"]["estimate"] for entrant in race["entrants"])
     assert one >= 40 and 10 <= two < one  # each had its own thread count in the race
     runs = {run.info.run_name: run.data for run in store.search({"kind": "job"})}
+    assert all(run.tags[f"race.{race['id']}"] == "true" for run in runs.values())
     assert runs["threads=2"].metrics["adjusted.latency_ms"] == pytest.approx(machine["best"]["latency_ms"]["estimate"])
     assert runs["threads=1"].tags["raced"] == "true"
 

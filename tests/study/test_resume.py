@@ -41,7 +41,7 @@ def test_runs_left_running_are_completed_from_disk_or_else_settled(cli, folder, 
     assert cli("-m", *faulty(), "batch_size=1,3", "resume=true").returncode == 0
     ended = sorted((run.data.params["batch_size"], run.info.status) for run in store.search({"kind": "job"}))
     assert ended == [("1", "FINISHED"), ("3", "FINISHED"), ("3", "KILLED")]
-    assert len(store.search({"kind": "summary"})) == 1
+    assert len(store.search({"kind": "summary"})) == len(store.search({"upload_cut_short": "true"})) == 1
 
 
 def test_a_wider_sweep_counts_the_runs_it_reuses_as_its_own(cli, folder, store):
@@ -50,7 +50,8 @@ def test_a_wider_sweep_counts_the_runs_it_reuses_as_its_own(cli, folder, store):
     assert cli("-m", *faulty(), "batch_size=1,3", "resume=true").returncode == 0
     rows = json.loads(cli("report", "--json").stdout)["results"]
     assert sorted(row["name"] for row in rows) == ["batch_size=1", "batch_size=3"]
-    assert len(store.search({"kind": "job"})) == 2
+    runs = store.search({"kind": "job"})
+    assert len(runs) == 2 and sum(tag.startswith("reused_by.") for run in runs for tag in run.data.tags) == 1
 
 
 def test_another_launchers_jobs_are_collected(cli, folder, store):

@@ -66,9 +66,7 @@ class Configuration:
         servers = [result.server for result in self.results if result.server]
         if not servers:
             return None
-        runs = []
-        for server in servers:
-            runs.extend(server.runs)
+        runs = [run for server in servers for run in server.runs]
         return Serving(hull([server.capacity for server in servers]), runs)
 
     @cached_property

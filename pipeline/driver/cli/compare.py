@@ -51,7 +51,7 @@ def _print_comparison(comparison: Comparison) -> None:
         out.print()
         print_table(out, Table.of(_columns(matches), matches, keep_empty=True))
     else:
-        out.print("No cell is on both sides. To compare different cells, give the ids of two runs.")
+        out.print("No job is on both sides. To compare different jobs, give the ids of two runs.")
     for reason in dict.fromkeys(match.no_verdict_because for match in matches if match.no_verdict_because):
         out.print(f"No verdict: {reason}.")
     for side, jobs in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):

@@ -109,7 +109,8 @@ def _crash_for_exit_code(exit_code: int | None) -> Crash:
     """Return the error for a worker that ended without an outcome. A negative exit code stands for a signal."""
     if exit_code is None or exit_code >= 0:
         return Crash(f"Its process ended with exit code {exit_code} before it had a result.")
-    name = signal.Signals(-exit_code).name
+    # Real-time signals have numbers but no names.
+    name = {number.value: number.name for number in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
     if name == "SIGKILL":
         return OutOfMemory("It was killed (SIGKILL), most likely for lack of memory. Lower batch_size or input_shape.")
     return Crash(f"It died of {name} ({signal.strsignal(-exit_code)}).")

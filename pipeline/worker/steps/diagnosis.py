@@ -51,12 +51,13 @@ def diagnose(
             figures[f"latency_p{percent}_ms"] = tail.estimate
 
     state = None
+    facts = {}
     if final.device.type != "cpu":
         load = under_load(final, gpu_for(final.device), min(timing.bursts_ms))
         state = load.state
+        facts = load.facts
         figures |= load.figures
         figures |= transfer_figures(final)
-    facts = {"gpu.held_down_by": ", ".join(state.throttled_by)} if state and state.throttled_by else {}
     figures["peak_memory_mb"], outputs = peak_memory(final)
     figures |= _size_and_work(measurement, final, original_weights)
     if gmacs := figures["gmacs"]:

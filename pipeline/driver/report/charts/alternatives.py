@@ -141,10 +141,8 @@ def _load_chart(decided: Decided, rows: Sequence[Row], styles: Styles) -> Chart:
     shown = first_of_each(grouped(served, lambda row: row.machine).values(), MOST_CURVES)
     traces: list[Trace] = []
     for index, row in enumerate(shown):
-        runs = []
-        for result_id in row.job.result_ids:
-            if server := decided.result(result_id).server:
-                runs.extend(server.runs)
+        servers = [decided.result(result_id).server for result_id in row.job.result_ids]
+        runs = [run for server in servers if server for run in server.runs]
         if not runs:
             continue
         runs.sort(key=lambda run: run.rate)
