@@ -4,7 +4,7 @@ PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
 
-.PHONY: sweep ui test lint docs gpu-check test-gpu-wheels test-cluster test-zoo
+.PHONY: sweep ui test test-quick lint docs gpu-check test-gpu-wheels test-cluster test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -16,6 +16,9 @@ ui: $(VENV)/.core
 test: $(VENV)/.dev
 	$(PY) -m compileall -q pipeline
 	$(PY) -m pytest -q -n 2 --dist loadgroup
+
+test-quick: $(VENV)/.dev
+	$(PY) -m pytest -q -n 2 --dist loadgroup -m "not slow and not cluster and not zoo and not gpu_wheels"
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

@@ -1,10 +1,16 @@
 import gc
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
 import pipeline  # noqa: F401  (switches telemetry off before anything imports MLflow)
+
+# A test is slow if it uses one of these fixtures, or lies under one of these paths. `make test-quick` runs the rest.
+SLOW_FIXTURES = {"cli", "warm_server", "digits", "tiny", "store", "written", "installed"}
+SLOW_PATHS = """cli export machine models/test_models report runtimes search serving/test_server study tracking
+quality/test_tasks test_conformance test_packaging test_plugins test_safety"""
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +28,14 @@ def _one_thread():
     import torch
 
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_table_of_onnx_operators():
+    """torch builds this table anew for each export, which for a tiny model is half of the time."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    ONNXRegistry.from_torchlib = classmethod(cache(ONNXRegistry.from_torchlib.__func__))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -63,7 +77,7 @@ def warm_server():
     """One fork server for the tests that drive real workers from this process."""
     from pipeline.driver.processes.workers import fork_server
 
-    with fork_server():
+    with fork_server(with_transformers=True, with_onnx=True):
         yield
 
 
@@ -98,7 +112,15 @@ def cuda(monkeypatch):
     return SimulatedCuda(monkeypatch)
 
 
+def is_slow(item):
+    place = item.path.relative_to(Path(__file__).parent).as_posix()
+    return bool(SLOW_FIXTURES & set(item.fixturenames)) or place.startswith(tuple(SLOW_PATHS.split()))
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in filter(is_slow, items):
+        item.add_marker(pytest.mark.slow)
     on_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if on_gpu:
         import torch

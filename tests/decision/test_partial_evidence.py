@@ -33,7 +33,8 @@ ONNX = {"runtime": "onnxruntime"}
 
 
 def failed(result):
-    return replace(result, outcome="failed", reason="It broke.", timings={}, stages=[], figures={}, facts={})
+    nothing = {"timings": {}, "stages": [], "figures": {}, "facts": {}, "metrics": [], "scores": []}
+    return replace(result, outcome="failed", reason="It broke.", **nothing)
 
 
 def test_zeros_in_dense_kernels_do_not_win_by_a_lucky_rate():

@@ -62,7 +62,7 @@ def test_tensorrt_is_skipped_without_its_libraries_and_pips_copy_is_found(wheel)
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8"])
 def test_the_providers_know_every_option_that_they_are_given(wheel, precision):
-    target = target_of(settings_with(precision=precision, prune_method="2of4", cuda_graph=True), GPU)
+    target = target_of(settings_with(precision=precision, prune=0.5, prune_method="2of4", cuda_graph=True), GPU)
     for name, options in [*providers_for(target, wheel), *OnnxRuntime().providers(target)]:
         library = f"onnxruntime/capi/libonnxruntime_providers_{name.removesuffix('ExecutionProvider').lower()}.so"
         binary = (wheel / library).read_bytes()

@@ -183,7 +183,7 @@ def test_a_model_that_tensorrt_leaves_to_others_is_skipped(digits, tmp_path, mon
 
 
 def test_tensorrt_is_asked_for_what_the_job_is(tmp_path, monkeypatch):
-    asked = settings_with(runtime="tensorrt", precision="bf16", prune_method="2of4", cuda_graph=True)
+    asked = settings_with(runtime="tensorrt", precision="bf16", prune=0.5, prune_method="2of4", cuda_graph=True)
     (_, options), _ = tensorrt.providers_for(target_of(asked, GPU), tmp_path)
     switched_on = {name.split("_")[1] for name, value in options.items() if value == "True"}
     assert switched_on == {"bf16", "sparsity", "cuda", "engine"}

@@ -138,7 +138,7 @@ def test_streams_run_at_once_and_count_towards_throughput():
     rounds.run((alone, three))
     assert rounds.speedup(alone, three).estimate > 1.5 and len(rounds.timing(three).bursts_ms) >= 7
     assert 75 < rounds.timing(three).throughput.estimate <= 150
-    assert sorted(rounds.contender(three).call.streams.each(lambda _: meeting.wait())) == [0, 1, 2]
+    assert sorted(rounds.record_of(three).call.streams.each(lambda _: meeting.wait())) == [0, 1, 2]
 
 
 def test_a_model_that_mixes_calls_up_is_refused():

@@ -67,7 +67,7 @@ def test_where_one_side_is_slowed_more_the_interval_still_holds_the_truth(cuda, 
 
 
 def test_without_the_counter_a_job_that_others_leave_no_cores_is_too_busy(cuda, monkeypatch):
-    for module in ("timing.disturbance", "machine.host"):
+    for module in ("measure.disturbance", "measure.machine.host"):
         monkeypatch.setattr(f"pipeline.{module}.usable_cores", lambda: {0})
     cuda.waited_ms = 0
     timing, speedup = timed(cuda, 1e9, ["others_ms"])

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import UserError, read_result
+from pipeline.core.settings import flatten
 from pipeline.driver.tracking.location import locate
 from pipeline.driver.tracking.store import open_store
 from pipeline.driver.tracking.ui import free_port, serving
@@ -26,7 +27,8 @@ FORMAT_1 = Path(__file__).with_name("format_1") / "result.json"
 def test_a_format_1_result_opens_whole():
     result, plain = read_result(FORMAT_1), json.loads(FORMAT_1.read_text())
     assert result.final.turns_ms == plain["timings"]["runtime"]["turns_ms"]
-    assert (result.figures, result.settings, result.facts) == (plain["figures"], plain["settings"], plain["facts"])
+    assert (result.figures, result.facts) == (plain["figures"], plain["facts"])
+    assert flatten(result.settings).items() >= flatten(plain["settings"]).items()
 
 
 def test_sync_adds_nothing_twice_and_names_what_it_cannot_read(cli, folder, store):
@@ -42,7 +44,8 @@ def test_sync_adds_nothing_twice_and_names_what_it_cannot_read(cli, folder, stor
 
 
 def test_a_job_runs_where_mlflow_is_not_installed(folder):
-    script = "import sys; sys.modules['mlflow'] = None; from pipeline.driver.cli.main import main; sys.exit(main(sys.argv[1:]))"
+    script = "import sys; sys.modules['mlflow'] = None; from pipeline.driver.cli.main import main"
+    script += "; sys.exit(main(sys.argv[1:]))"
     subprocess.run([sys.executable, "-c", script, *faulty(), UNTRACKED], check=True, capture_output=True)
     assert results_in(folder)[0].outcome == "done"
 

@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> int:
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
     launcher = Launcher(composer, grid)
 
-    with fork_server(grid.specs[0].settings.model.startswith("hf/")):
+    with fork_server(grid.specs[0].settings.model.startswith("hf/"), with_onnx=True):
         unit = "minute" if args.minutes == 1 else "minutes"
         display.say(f"Searching for up to {args.minutes:g} {unit} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None

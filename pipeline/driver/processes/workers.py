@@ -20,16 +20,15 @@ _CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
 
 
 @contextmanager
-def fork_server(with_transformers: bool = False) -> Iterator[None]:
-    """Start importing torch in the background, once for all workers."""
+def fork_server(with_transformers: bool = False, with_onnx: bool = False) -> Iterator[None]:
+    """Start importing torch in the background, and these libraries if asked, once for all workers."""
     server: Any = forkserver._forkserver
     is_running = server._forkserver_pid is not None
     if not _CAN_FORK or is_running:
         yield
         return
-    forkserver.set_forkserver_preload(
-        ["pipeline.worker.preload_hf" if with_transformers else "pipeline.worker.preload"]
-    )
+    wanted = {"preload": True, "preload_hf": with_transformers, "preload_onnx": with_onnx}
+    forkserver.set_forkserver_preload([f"pipeline.worker.{name}" for name, is_wanted in wanted.items() if is_wanted])
     # An ignored signal is inherited, so Ctrl-C during the server's imports prints no traceback.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
