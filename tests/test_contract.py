@@ -60,7 +60,8 @@ adjusted.latency_ms_high adjusted.throughput adjusted.throughput_low adjusted.th
 adjusted.speedup_low adjusted.speedup_high"""
 TAGS = """kind sweep outcome verdict pruning.verdict setup.clock findings baseline.verdict baseline.gate
 runtime.precision runtime.provider runtime.threads checkpoint_sha256 model_sha256 input_shapes labels recovery.reused
-pruning.2of4_layers pruning.2of4_kernel_layers timing_audit.matmul.dtype result_id cell machine decision"""
+pruning.2of4_layers pruning.2of4_kernel_layers timing_audit.matmul.dtype result_id cell machine decision
+decided"""
 STAGE_METRICS = "latency_ms latency_per_sample_ms throughput sparsity step_speedup step_speedup_low step_speedup_high"
 SLEEPING = """
 import time, torch

@@ -11,7 +11,7 @@ from pipeline.core.errors import UserError
 from pipeline.core.settings import Settings
 from pipeline.core.settings.parsing import convert, parse_settings
 from pipeline.core.settings.schema import STAGE_OPTIONS
-from pipeline.driver.config.grid import Composer
+from pipeline.driver.config.grid import Composer, plain
 
 
 def cells(*arguments, config_folder=None):
@@ -149,3 +149,17 @@ def test_a_preset_past_the_limits_is_refused(tmp_path, text):
 def test_an_override_that_is_nested_too_deeply_is_refused():
     with pytest.raises(UserError, match="past the limit"):
         cells("input_shape=" + "[" * 500 + "]" * 500)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["prune=0.5", "batch_size=2", "hydra.job.chdir=true"],
+        ["measure=quick", "+model_args.num_classes=3", "input_shape=[3,8,8]", "++hydra.sweep.dir='a b'"],
+        ["weights='a=1.pt'", "seed=1", "hydra.job.config.override_dirname.exclude_keys=[seed]"],
+    ],
+)
+def test_a_jobs_config_is_the_one_that_hydra_composes(words):
+    composer = Composer()
+    composer.job_config(["batch_size=7", "threads=1", *words[2:]])
+    assert plain(composer.job_config(words)) == plain(composer.compose(words))

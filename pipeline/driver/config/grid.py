@@ -117,6 +117,20 @@ class Composer:
         """Return the whole config for these overrides, unchecked, with Hydra's own part."""
         return self.hydra.config_loader.load_configuration(self.config_name, list(overrides), RunMode.RUN)
 
+    def job_config(self, overrides: Sequence[str]) -> DictConfig:
+        """Return what `compose` would, from a config that the jobs share. Composing takes longer than a small job."""
+        structural = self._structural(overrides)
+        config = copy.deepcopy(self._base(structural)[0])
+        of_the_task = [self.parse(word) for word in overrides if not self.parse(word).is_hydra_override()]
+        for override in of_the_task:
+            if override.input_line not in structural:
+                _set_value(override, config)
+        config.hydra.overrides.task = [override.input_line for override in of_the_task]
+        naming = config.hydra.job.config.override_dirname
+        named = sorted(str(one.input_line) for one in of_the_task if one.key_or_group not in naming.exclude_keys)
+        config.hydra.job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
+        return config
+
     def _with_listed_jobs(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:
         """Yield the line once for each job that the config lists, in `cells` or for Hydra's sweeper. The line wins."""
         if not base.hydra.sweeper._target_.endswith(".BasicSweeper"):

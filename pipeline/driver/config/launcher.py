@@ -80,7 +80,7 @@ class Launcher:
 
     def config_of(self, spec: JobSpec) -> DictConfig:
         """Return the job's config as Hydra will save it, without credentials."""
-        return self._composer.compose(self.overrides_of(spec))
+        return self._composer.job_config(self.overrides_of(spec))
 
     @contextmanager
     def session(self) -> Iterator[None]:
