@@ -12,12 +12,17 @@ from pipeline.core.cache import digest
 from pipeline.core.errors import UserError
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
+from pipeline.data.columns import unused_labels_note
 from pipeline.data.dataset import NO_LABEL, Labels
 from pipeline.data.folders import content_digests, files_under, is_shown
 from pipeline.data.labels import map_folders
 from pipeline.data.modalities import modality_of
 from pipeline.data.raw_dataset import RawDataset, limited
 from pipeline.workload import Workload
+from pipeline.workload.model_info import TaskTraits
+
+# Files with these suffixes, beside images or clips, are likely to hold their labels.
+_ANNOTATIONS = (".json", ".jsonl", ".xml", ".csv", ".tsv", ".txt")
 
 
 class ClassFolders(RawDataset):
@@ -32,6 +37,8 @@ class ClassFolders(RawDataset):
         self._root = root
         self._has_classes = any(file.parent != root for file in files)
         self._files = [files[index] for index in limited(len(files), data.limit)]
+        if name.startswith("data.eval") and not data.evaluate:
+            self.notes = [*self.notes, *self._notes_on_unused_labels(workload.source.task)]
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -49,12 +56,7 @@ class ClassFolders(RawDataset):
         folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
         all_folders = self._class_folders()
         used = sorted({folder for folder in folders if folder})
-        mapping, how = map_folders(used, all_folders, outputs, known_classes, self._class_list)
-        notes = []
-        if how == "sorted order":
-            notes.append(
-                "Class folders were numbered in sorted order, as ImageFolder does; data.classes overrides that."
-            )
+        mapping, how = map_folders(used, all_folders, self._model_classes(outputs, known_classes))
 
         def labels_by(outputs_by_folder: dict[str, int], mapped_by: str) -> Labels:
             classes = np.array([outputs_by_folder[folder] if folder else NO_LABEL for folder in folders])
@@ -66,7 +68,7 @@ class ClassFolders(RawDataset):
             how == "number" and len(text_order) == outputs and any(text_order[name] != mapping[name] for name in used)
         )
         other_reading = labels_by(text_order, "sorted order") if is_ambiguous else None
-        return replace(labels_by(mapping, how), notes=notes, other_reading=other_reading)
+        return replace(labels_by(mapping, how), other_reading=other_reading)
 
     def class_count(self) -> int | None:
         return len(self._class_folders()) if self._has_classes else None
@@ -76,6 +78,18 @@ class ClassFolders(RawDataset):
 
     def sample_digests(self) -> list[str]:
         return self._digests
+
+    def _notes_on_unused_labels(self, task: TaskTraits) -> list[str]:
+        """Return a note if the folder has class folders or a file of annotations that will not be read."""
+        if self._has_classes and not task.label_columns:
+            return [unused_labels_note("the class folders", self.name, task)]
+        annotations = None if self._has_classes else next(files_under(self._root, _ANNOTATIONS), None)
+        if annotations is None:
+            return []
+        return [
+            f"The file {annotations.name} in {self.name} was not read, so the samples count as unlabelled. "
+            "For labels, give a table of file names and labels as data.eval, or set data.evaluate."
+        ]
 
     def _class_folders(self) -> list[str]:
         """Return the sorted names of the class folders, including the empty ones."""

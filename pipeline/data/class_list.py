@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pipeline.core.errors import UserError, one_line, some
-from pipeline.core.files import read_json, read_text
+from pipeline.core.text_files import read_json, read_text
 
 Rows = list[list[str]]
 # Configs and dataset descriptions keep their classes under these keys. The most reliable key comes first.
@@ -32,11 +32,13 @@ _NAME_HEADERS = re.compile(
 _FIX = "List every class, one a line, in the order of the outputs."
 
 
-def read_class_list(path: Path, outputs: int) -> Rows:
+def read_class_list(path: Path, outputs: int, if_not_unicode: str | None = None) -> Rows:
     """Return the names that each output goes by. Raise UserError if the file could be read in two orders."""
     try:
-        is_nested = path.suffix.lower() in (".json", ".yaml", ".yml")
-        rows = _nested_rows(_read_json_or_yaml(path), path) if is_nested else _text_rows(read_text(path))
+        if path.suffix.lower() in (".json", ".yaml", ".yml"):
+            rows = _nested_rows(_read_json_or_yaml(path, if_not_unicode), path)
+        else:
+            rows = _text_rows(read_text(path, if_not_unicode))
     except OSError as error:
         raise UserError(f"data.classes: {path} cannot be read: {error.strerror}. Check the path.") from None
     except (csv.Error, yaml.YAMLError, RecursionError) as error:
@@ -77,9 +79,11 @@ def _text_rows(text: str) -> Rows:
     return [row for row in rows if any(row)]
 
 
-def _read_json_or_yaml(path: Path) -> Any:
+def _read_json_or_yaml(path: Path, if_not_unicode: str | None) -> Any:
+    if path.suffix.lower() == ".json":
+        return read_json(path, if_not_unicode)
     # Every YAML value is read as text, since YAML would make booleans of classes called yes and no.
-    return read_json(path) if path.suffix.lower() == ".json" else yaml.load(read_text(path), yaml.BaseLoader)
+    return yaml.load(read_text(path, if_not_unicode), yaml.BaseLoader)
 
 
 def _nested_rows(content: Any, path: Path) -> Rows:

@@ -1,14 +1,15 @@
 """Which of a table's columns hold the samples, and which their labels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from pipeline.core.errors import UserError, did_you_mean
+from pipeline.data.delimited import plain_name
 from pipeline.data.modalities import Modality
 from pipeline.workload.model_info import USUAL_LABEL_COLUMNS, TaskTraits
 
-# These are the usual column names, as `_plain` writes them. In each list, the most reliable name comes first.
+# These are the usual column names, as `plain_name` writes them. In each list, the most reliable name comes first.
 _PAIRS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),
@@ -39,7 +40,6 @@ _TEXTS = (
 _FILES = ("filename", "file", "path", "filepath", "audio", "image", "img", "audiofilepath", "imagepath", "audiopath")
 _LABELS = tuple(name.replace("_", "") for name in USUAL_LABEL_COLUMNS)
 _NUMBERINGS = ("id", "idx", "index", "unnamed0")
-USUAL_NAMES = {*_TEXTS, *_FILES, *_LABELS, *(name for pair in _PAIRS for name in pair)}
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,26 @@ class Wanted:
 
     modality: Modality
     task: TaskTraits
-    with_labels: bool
+    # The samples will be scored. Those for calibration or only for timing need no labels.
+    is_scored: bool
     text_column: str | Sequence[str] | None
     label_column: str | None
+
+    @property
+    def with_labels(self) -> bool:
+        """Whether the table's labels are read."""
+        return self.is_scored and bool(self.task.label_columns)
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        """The columns that `data.text_column` names."""
+        return [self.text_column] if isinstance(self.text_column, str) else self.text_column or ()
+
+    @property
+    def header_names(self) -> set[str]:
+        """The names by which a table's header is found."""
+        named = (*self.text_columns, self.label_column or "label", *self.task.label_columns)
+        return {*_TEXTS, *_FILES, *_LABELS, *_NUMBERINGS, *chain.from_iterable(_PAIRS), *map(plain_name, named)}
 
 
 @dataclass(frozen=True)
@@ -68,11 +85,11 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
 
     `table` is the table's name in messages.
     """
-    by_plain = {_plain(name): name for name in reversed(header)}
+    by_plain = {plain_name(name): name for name in reversed(header)}
     listed = f"Its columns are {', '.join(name[:40] for name in header[:20])}."
 
     def named(key: str, name: str) -> str:
-        found = name if name in header else by_plain.get(_plain(name))
+        found = name if name in header else by_plain.get(plain_name(name))
         if found:
             return found
         raise UserError(f"{table} has no column {name}, which {key} names.{did_you_mean(name, header)} {listed}")
@@ -82,18 +99,19 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
 
     is_text = not wanted.modality.is_in_files
     notes = []
-    given = [wanted.text_column] if isinstance(wanted.text_column, str) else wanted.text_column or ()
-    samples = [named("data.text_column", name) for name in given]
+    if wanted.label_column and wanted.is_scored and not wanted.with_labels:
+        raise UserError(f"task={wanted.task.name} uses no labels. Drop data.label_column, or set another task.")
+    samples = [named("data.text_column", name) for name in wanted.text_columns]
     label = named("data.label_column", wanted.label_column) if wanted.label_column and wanted.with_labels else None
     if not is_text and samples:  # In a table of files, a text column can only be the transcript.
         label = label or samples[0]
         samples = []
     if not wanted.task.takes_pairs and len(samples) > 1:
         raise UserError(f"task={wanted.task.name} takes one text for each sample. Give data.text_column one column.")
-    labels = [label] if label else usual(list(map(_plain, wanted.task.label_columns or USUAL_LABEL_COLUMNS)))
+    labels = [label] if label else usual(list(map(plain_name, wanted.task.label_columns or USUAL_LABEL_COLUMNS)))
     if not samples:
         pairs = [usual(pair) for pair in _PAIRS if is_text and len(usual(pair)) == 2]
-        others = [name for name in header if name not in labels and _plain(name) not in _NUMBERINGS]
+        others = [name for name in header if name not in labels and plain_name(name) not in _NUMBERINGS]
         found = [name for name in usual(_TEXTS if is_text else _FILES) if name not in labels]
         # A lone column of any name will do, but not what is plainly the first sample of a file without a header.
         if not found and len(others) == 1 and labels:
@@ -110,14 +128,19 @@ def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns
             notes.append(f"The texts of {table} were taken from its column {samples[0]}; data.text_column chooses.")
     labels = [name for name in labels if name not in samples]
     if not wanted.with_labels:
+        if wanted.is_scored and labels:
+            notes.append(unused_labels_note(f"the column {labels[0]}", table, wanted.task))
         return Columns(tuple(samples), None, tuple(notes))
-    rest = [name for name in header if name not in samples and _plain(name) not in _NUMBERINGS]
+    rest = [name for name in header if name not in samples and plain_name(name) not in _NUMBERINGS]
     if len(labels) > 1 or (rest and not labels):
         chosen = f"its labels from {labels[0]}" if labels else f"no labels, though it has {', '.join(rest[:3])}"
         notes.append(f"{table} gave {chosen}; data.label_column chooses.")
     return Columns(tuple(samples), next(iter(labels), None), tuple(notes))
 
 
-def _plain(name: str) -> str:
-    """Return a column's name in lower case, with only its letters and digits."""
-    return re.sub(r"[\W_]", "", name).casefold()
+def unused_labels_note(labels: str, dataset: str, task: TaskTraits) -> str:
+    """Return the note that tells the user that the task does not read these labels."""
+    return (
+        f"task={task.name} does not use {labels} of {dataset}, so the model is compared only with the original. "
+        "To score it by them, set task or data.evaluate."
+    )

@@ -35,7 +35,6 @@ class Labels:
 
     classes: NDArray[np.int64]
     mapped_by: str
-    notes: Sequence[str] = ()
     # A second mapping to the outputs, if the data could as well mean that one.
     other_reading: "Labels | None" = None
     # What the data call the class of each output.
@@ -49,6 +48,8 @@ class Dataset(ABC):
     name: str
     # This is False for random inputs, which say nothing about a model's real use.
     is_real = True
+    # Its samples are texts, images or clips, which the model's own processor encodes.
+    gives_raw_samples = False
     # These notes are shown with any scores that were taken on the dataset.
     notes: Sequence[str] = ()
     # If this is set, every sample is padded or cut to it.

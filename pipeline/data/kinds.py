@@ -8,7 +8,7 @@ from pipeline.core.settings.sections import DataSettings, names_code
 from pipeline.data.class_folders import ClassFolders
 from pipeline.data.dataset import Dataset
 from pipeline.data.own_dataset import OwnDataset
-from pipeline.data.table_files import SUFFIXES, TEXT
+from pipeline.data.table_files import SUFFIXES, TEXT, format_of
 from pipeline.data.tables import Table
 from pipeline.workload import Workload
 
@@ -22,11 +22,11 @@ def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, pr
     """Return the dataset that `key=text` names, with samples in the form that the workload takes."""
     name = f"{key}={text}"
     path = project.path(text)
-    # For a model without a processor, a folder is read by its class folders, whatever else lies in it.
-    table = _metadata_in(path) if path.is_dir() and workload.source.processor else None
     try:
-        if table or (path.is_file() and path.suffix.lower() in SUFFIXES):
-            return Table(name, table or path, workload, data, project)
+        # For a model without a processor, a folder is read by its class folders, whatever else lies in it.
+        table = table_in(path) if path.is_file() or workload.source.processor else None
+        if table:
+            return Table(name, table, workload, data, project)
         if key == "data.eval" and (data.text_column or data.label_column):
             raise UserError(f"{name} is no table, so it has no columns. Drop data.text_column and data.label_column.")
         if path.is_dir():
@@ -36,12 +36,14 @@ def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, pr
     if is_own_dataset(text, project):
         return OwnDataset(name, text, workload, data, project)
     raise UserError(
-        f"{name} is not a folder of images or audio, a table (.csv, .tsv, .jsonl, .parquet), a .txt file, or "
-        f"file.py:callable. Check {path}; save a spreadsheet as CSV."
+        f"{name} is not a folder of images or audio, a table (.csv, .tsv, .jsonl, .json, .parquet, .xlsx), "
+        f"a .txt file, or file.py:callable. Check {path}."
     )
 
 
-def _metadata_in(folder: Path) -> Path | None:
-    """Return the table that lists a folder's files, as in Hugging Face's audio and image folders, or None."""
-    tables = (file for file in sorted(folder.iterdir()) if file.stem.lower() == "metadata")
-    return next((file for file in tables if file.suffix.lower() in set(SUFFIXES) - {*TEXT, ".json"}), None)
+def table_in(path: Path) -> Path | None:
+    """Return the path if it is a table, or the table that lists a folder's files as in Hugging Face's, or None."""
+    if not path.is_dir():
+        return path if path.is_file() and format_of(path) in SUFFIXES else None
+    tables = (file for file in sorted(path.iterdir()) if file.name.lower().startswith("metadata."))
+    return next((file for file in tables if format_of(file) in set(SUFFIXES) - {*TEXT, ".json"}), None)

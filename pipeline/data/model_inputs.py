@@ -12,7 +12,7 @@ from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import is_own_dataset, open_dataset
 from pipeline.data.modalities import modality_of
-from pipeline.data.own_dataset import Items, as_inputs, is_raw
+from pipeline.data.own_items import Items, as_inputs, is_raw
 from pipeline.data.raw_samples import as_tensors
 from pipeline.data.synthetic import (
     DEFAULT_SHAPE,
@@ -86,7 +86,7 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
         return workload
     _check_length(length, workload.source)
     workload = with_effect_of_padding(workload, _alone_and_padded(workload)).replace(length=length)
-    dataset = _timed_dataset(workload, data, project)
+    dataset = timed_dataset(workload, data, project)
     batches = TimedBatches(dataset) if dataset else None
     make_random = workload.make_inputs
 
@@ -103,7 +103,11 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
         return workload.noting(facts={"timed_on": digest(dataset.key)[:16]})
     if processor and not length:
         size = f"{length_of(workload.inputs, axes):,} {modality_of(processor).length_unit}"
-        return workload.noting(f"It was timed on random inputs of {size}; data.eval or length changes that.")
+        if data.eval:
+            fix = ", since only data.evaluate can read data.eval; data.text_column, data.calibration or length"
+        else:
+            fix = "; data.eval or length"
+        return workload.noting(f"It was timed on random inputs of {size}{fix} changes that.")
     return workload
 
 
@@ -133,8 +137,8 @@ def _alone_and_padded(workload: Workload) -> tuple[Inputs, Inputs] | None:
 
 
 def _dataset_settings(data: DataSettings) -> list[tuple[str, str]]:
-    """Return the key and value of each dataset that is set, except a `data.eval` that `data.evaluate` reads itself."""
-    named = {"data.eval": None if data.evaluate else data.eval, "data.calibration": data.calibration}
+    """Return the key and value of each dataset that is set."""
+    named = {"data.eval": data.eval, "data.calibration": data.calibration}
     return [(key, text) for key, text in named.items() if text]
 
 
@@ -146,11 +150,16 @@ def _own_items(data: DataSettings, project: Project) -> Items | None:
     return None
 
 
-def _timed_dataset(workload: Workload, data: DataSettings, project: Project) -> Dataset | None:
+def timed_dataset(workload: Workload, data: DataSettings, project: Project) -> Dataset | None:
     """Return the first dataset whose samples the workload can be timed on, or None if there is none."""
     for key, text in _dataset_settings(data):
         is_own = is_own_dataset(text, project)
         # A path that was there when the job was checked may be gone when it is exported.
         if is_own or (workload.source.processor and project.path(text).exists()):
-            return open_dataset(key, text, workload, data, project)
+            try:
+                return open_dataset(key, text, workload, data, project)
+            except UserError:
+                # The user's own evaluation may read a file of any form, which then cannot be timed on.
+                if key != "data.eval" or not data.evaluate:
+                    raise
     return None

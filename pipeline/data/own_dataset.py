@@ -1,131 +1,29 @@
 """`data.eval=file.py:callable`: the user's own torch dataset."""
 
-import os
-import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, IterableDataset
 
 from pipeline.core.cache import digest
-from pipeline.core.errors import UserError, one_line, some
+from pipeline.core.errors import UserError, some
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
+from pipeline.data.columns import unused_labels_note
 from pipeline.data.dataset import Dataset, Labels
-from pipeline.data.labels import label_text, map_labels
+from pipeline.data.labels import ModelClasses, count_classes, label_text, map_labels
 from pipeline.data.loading import in_processes
 from pipeline.data.modalities import AUDIO, modality_of
-from pipeline.data.raw_dataset import limited
+from pipeline.data.own_items import Items, as_inputs, is_raw
 from pipeline.data.raw_samples import Encoder, encoder_for
-from pipeline.data.row_store import RowStore, write_rows
-from pipeline.models.code import load_callable
-from pipeline.models.identity import seeded, tensors_digest
+from pipeline.models.identity import tensors_digest
 from pipeline.workload import Workload
 from pipeline.workload.lengths import joined, length_of, padded_to
-from pipeline.workload.model_info import USUAL_LABEL_COLUMNS
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
-
-# A stream without a length may never end.
-MAX_STREAMED = 100_000
-_LABEL_KEYS = (*USUAL_LABEL_COLUMNS, "transcription")
-
-
-class Items:
-    """The items that the user's callable returns, which can be read by index and split into a sample and a label."""
-
-    def __init__(self, name: str, spec: str, limit: int | None, project: Project) -> None:
-        self.name = name
-        function, self._folder = load_callable(name.partition("=")[0], spec, project)
-        made = self._call(0, function)
-        if isinstance(made, DataLoader):
-            made = made.dataset
-        if isinstance(made, IterableDataset) or not (hasattr(made, "__getitem__") and hasattr(made, "__len__")):
-            if not hasattr(made, "__iter__"):
-                raise UserError(f"{name} returned {type(made).__name__}. Return a torch dataset, or a list of samples.")
-            made = self._call(0, lambda: _Spooled(name, made, limit))
-        if not len(made):
-            raise UserError(f"{name} has no samples. Return a dataset that has some.")
-        self._items = made
-        self._kept = limited(len(made), limit)
-
-    def __len__(self) -> int:
-        return len(self._kept)
-
-    def split(self, index: int, inputs: int | None = None) -> tuple[Any, Any]:
-        """Return an item's sample and its label, which is None if it has none.
-
-        An item is a sample alone, a tuple that ends with its label, or a dict. The model takes `inputs` tensors.
-        """
-        item = self._call(index, lambda: self._items[self._kept[index]])
-        if isinstance(item, Mapping):
-            label_key = next((key for key in _LABEL_KEYS if key in item), None)
-            sample = {key: value for key, value in item.items() if key != label_key}
-            label = item[label_key] if label_key else None
-            return sample, label
-        if not isinstance(item, tuple | list):
-            return item, None
-        # The model takes all of the item's values, and the last is no scalar, so it is an input and not a label.
-        if len(item) == inputs and inputs > 1 and np.ndim(item[-1]):
-            return item, None
-        if len(item) == 1:
-            return item[0], None
-        if len(item) == 2:
-            return item[0], item[-1]
-        return tuple(item[:-1]), item[-1]
-
-    def _call(self, seed: int, function: Callable[[], Any]) -> Any:
-        """Call the user's code under a seed, so that a random transform gives every model the same sample."""
-        try:
-            with self._folder.active(), seeded(seed):
-                return function()
-        except UserError:
-            raise
-        except Exception as error:
-            raise UserError(f"{self.name} raised {one_line(error)}. It is called without arguments.") from error
-
-
-class _Spooled:
-    """A stream, written to disk once so that its items can be read in any order."""
-
-    def __init__(self, name: str, stream: Any, limit: int | None) -> None:
-        self._folder = TemporaryDirectory()
-        file = Path(self._folder.name, "rows")
-        write_rows(file, ((pickle.dumps(item), None) for item in islice(stream, limit or MAX_STREAMED + 1)))
-        self._rows = RowStore(file)
-        if not limit and len(self._rows) > MAX_STREAMED:
-            raise UserError(
-                f"{name} streams more than {MAX_STREAMED:,} samples. Set data.limit to take its first ones."
-            )
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: int) -> Any:
-        return pickle.loads(self._rows[index][0])
-
-
-def as_inputs(sample: Any) -> Inputs:
-    """Return a sample with its arrays and numbers as tensors. A dict's strings and None values are left out."""
-    if isinstance(sample, Mapping):
-        return {key: as_inputs(value) for key, value in sample.items() if not isinstance(value, str | None)}
-    if isinstance(sample, tuple):
-        return tuple(map(as_inputs, sample))
-    # It is cloned, since a view would carry all of its storage through a pipe.
-    tensor = torch.as_tensor(sample).detach().cpu().clone()
-    return tensor.float() if tensor.dtype == torch.float64 and not isinstance(sample, torch.Tensor) else tensor
-
-
-def is_raw(sample: Any) -> bool:
-    """Return whether a sample is a text, a pair of texts, a path or an image, and not yet a model's input."""
-    first = sample[0] if isinstance(sample, tuple | list) and sample else sample
-    return isinstance(first, str | os.PathLike | Image.Image)
 
 
 class OwnDataset(Dataset):
@@ -140,13 +38,18 @@ class OwnDataset(Dataset):
         self.length = workload.length
         self._workload = workload
         self._items = Items(name, spec, data.limit, project)
-        self._class_list = project.path(data.classes) if data.classes else None
-        first = self._split(0)[0]
+        self._model_classes = partial(ModelClasses.of, data, project)
+        self._unlabelled = data.unlabelled
+        first, label = self._split(0)
+        task = workload.source.task
+        if name.startswith("data.eval") and not data.evaluate and label is not None and not task.label_columns:
+            self.notes = [unused_labels_note("the labels", name, task)]
         processor = workload.source.processor
         is_waveform = modality_of(processor) is AUDIO and not isinstance(first, Mapping)
         self._encoder: Encoder | None = None
         if is_raw(first) or is_waveform:
             self._encoder = encoder_for(name, workload, data.transform, project)
+            self.gives_raw_samples = self._encoder.processor is not None
         elif data.transform:
             raise UserError(f"{name} gives tensors, to which data.transform does not apply. Drop that key.")
 
@@ -182,10 +85,18 @@ class OwnDataset(Dataset):
         return sum(length > limit for _, _, length in self._survey) if limit else 0
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
-        return map_labels(lambda: (label for _, label, _ in self._survey), outputs, known_classes, self._class_list)
+        model = self._model_classes(outputs, known_classes)
+
+        def labels() -> Iterator[str | None]:
+            return (label for _, label, _ in self._survey)
+
+        # Where the dataset's names do not match the model's, the numbers that the user's own code gives stand.
+        with suppress(UserError):
+            return map_labels(labels, model, file_names=self._items.class_names)
+        return map_labels(labels, model)
 
     def class_count(self) -> int | None:
-        return len({label for _, label, _ in self._survey} - {None}) or None
+        return count_classes(label for _, label, _ in self._survey)
 
     def label(self, index: int) -> str | None:
         return self._survey[index][1]
@@ -212,7 +123,7 @@ class OwnDataset(Dataset):
             else:
                 tensors = tensors_in(sample)
             content = tensors_digest(tensors) if tensors else digest(sample)
-            return content, _label_as_text(label), self.length_of(sample)
+            return content, _label_as_text(label, self._unlabelled), self.length_of(sample)
 
         return list(in_processes(surveyed, range(len(self))))
 
@@ -260,9 +171,9 @@ class OwnDataset(Dataset):
         return with_tensors(nesting, tensors)
 
 
-def _label_as_text(label: Any) -> str | None:
+def _label_as_text(label: Any, unlabelled: object) -> str | None:
     """Return a class or a transcript as text. Return None for any other target, such as a mask or a measurement."""
     if isinstance(label, torch.Tensor | np.ndarray):
         label = label.item() if np.prod(label.shape) == 1 else None
     is_whole = isinstance(label, int | str | np.integer) or (isinstance(label, float) and label.is_integer())
-    return label_text(label) if is_whole else None
+    return label_text(label, unlabelled) if is_whole else None

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
+from pipeline.data.labels import ModelClasses
 from pipeline.data.modalities import IMAGES
 from pipeline.data.raw_samples import encoder_for
 from pipeline.workload import Workload
@@ -23,9 +25,10 @@ class RawDataset(Dataset):
         self.name = name
         self.length = workload.length
         self._encoder = encoder_for(name, workload, data.transform, project)
+        self.gives_raw_samples = self._encoder.processor is not None
         self._nesting = workload.inputs
         self._cache = project.cache
-        self._class_list = project.path(data.classes) if data.classes else None
+        self._model_classes = partial(ModelClasses.of, data, project)
         if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality is IMAGES:
             self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
 

@@ -14,7 +14,7 @@ from pipeline.core.project import Project
 from pipeline.core.raw.decoding import image_sample
 from pipeline.core.raw.processor import Processor, TextProcessor
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.data.modalities import IMAGES, Modality, modality_of
+from pipeline.data.modalities import IMAGES, TEXTS, Modality, modality_of
 from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
@@ -33,13 +33,14 @@ class Encoder:
     encode: Callable[[Sequence[Any], int | None], Inputs]
     key: object
     processor: Processor | None = None
+    # A tokenizer that adds no token of its own leaves the model nothing to read of an empty text.
+    takes_empty_text: bool = True
 
     def decode(self, item: Any) -> Any:
-        """Return the sample of a dataset's item, or None if there is nothing to read."""
+        """Return the sample of a dataset's item, or None if the model cannot be given it."""
         sample = self.read(item)
-        if isinstance(sample, str) and not sample.strip():
-            return None
-        if isinstance(sample, tuple) and not all(map(str.strip, sample)):
+        texts = (sample,) if isinstance(sample, str) else sample
+        if not self.takes_empty_text and not any(map(str.strip, texts)):
             return None
         return sample
 
@@ -58,6 +59,7 @@ def encoder_for(name: str, workload: Workload, transform: str | None, project: P
             lambda *given: as_tensors(processor(*given)),
             _processor_digest(processor),
             processor,
+            takes_empty_text=modality is not TEXTS or processor.length_of(processor.read("")) > 0,
         )
     if len(tensors) != 1:
         raise UserError(
@@ -90,7 +92,7 @@ def _processor_digest(processor: Processor) -> str:
     """
     if id(processor) not in _digests_by_id:
         if isinstance(processor, TextProcessor):
-            processor(["a"])
+            processor([processor.read("a")])
         with TemporaryDirectory() as scratch:
             processor.save(Path(scratch))
             # The tokenizer's config is left out, since it also says how the tokenizer was fetched.

@@ -10,7 +10,7 @@ from pipeline.core.project import Project
 from pipeline.core.raw.processor import Processor
 from pipeline.data.dataset import Batch, Dataset
 from pipeline.data.modalities import modality_of
-from pipeline.data.own_dataset import Items, as_inputs
+from pipeline.data.own_items import Items, as_inputs
 from pipeline.data.raw_samples import as_tensors
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded

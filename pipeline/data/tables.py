@@ -2,26 +2,37 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from pipeline.core.cache import digest, file_digest
 from pipeline.core.errors import UserError
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
-from pipeline.data.columns import USUAL_NAMES, Columns, Wanted, choose_columns
+from pipeline.core.text_files import is_unicode
+from pipeline.data.columns import Columns, Wanted, choose_columns
 from pipeline.data.dataset import Labels
 from pipeline.data.folders import content_digests
-from pipeline.data.labels import label_text, map_labels
+from pipeline.data.labels import MOST_DISTINCT_LABELS, count_classes, label_text, map_labels
 from pipeline.data.raw_dataset import RawDataset, limited
 from pipeline.data.row_store import Row, RowStore, write_rows
-from pipeline.data.table_files import read_rows
+from pipeline.data.table_files import TableFile, open_table
 from pipeline.workload import Workload
 
-# The columns are gathered from this many rows, since a row of JSON Lines need not have every column.
-HEADER_ROWS = 100
+
+@dataclass(frozen=True)
+class _Summary:
+    """What reading the whole table showed. The cache keeps it beside the rows."""
+
+    notes: list[str]
+    # These are the labels that occur in any row, also in those that `data.limit` leaves out.
+    distinct_labels: list[str]
+    # The file gives these names to its class numbers.
+    class_names: list[str]
 
 
 class Table(RawDataset):
@@ -35,39 +46,22 @@ class Table(RawDataset):
                 "or give a torch dataset as file.py:callable; for a table of images, set data.transform."
             )
         super().__init__(name, workload, data, project)
-        self._folder = path.parent
+        self.path = path
+        self._data = data
         self._is_text = not self._encoder.modality.is_in_files
-        rows = read_rows(path, USUAL_NAMES)
-        first_rows = list(islice(rows, HEADER_ROWS))
-        if not first_rows:
-            raise UserError(f"{name} has no samples. Give it a row for each, below a line that names its columns.")
-        with_labels = name.startswith("data.eval") and bool(info.task.label_columns)
-        is_plain_text = path.suffix.lower() == ".txt" and list(first_rows[0]) == ["text"]
-        wanted = Wanted(
-            self._encoder.modality,
-            info.task,
-            with_labels,
-            None if is_plain_text else data.text_column,
-            data.label_column,
-        )
-        header = list(dict.fromkeys(chain.from_iterable(first_rows)))
-        if is_plain_text and not self._is_text:
-            self._columns = Columns(("text",), None)
-        else:
-            self._columns = choose_columns(header, wanted, name)
-        self.notes = [*self.notes, *self._columns.notes]
-        self._content = (file_digest(path), self._columns.samples, self._columns.label, self._is_text, data.limit)
-        entry = self._cache.entry(
-            "tables",
-            self._content,
-            lambda folder: write_rows(folder / "rows", self._samples_and_labels(chain(first_rows, rows))),
-        )
+        is_scored = name.startswith("data.eval") and not data.evaluate
+        self._wanted = Wanted(self._encoder.modality, info.task, is_scored, data.text_column, data.label_column)
+        how_it_is_read = (info.task.name, self._is_text, is_scored, data.text_column, data.label_column)
+        self._content = (file_digest(path), how_it_is_read, data.encoding, data.unlabelled)
+        entry = self._cache.entry("tables", (self._content, name), self._read_into)
         self._rows = RowStore(entry / "rows")
+        self._summary = msgspec.json.decode((entry / "summary.json").read_bytes(), type=_Summary)
         self._kept = limited(len(self._rows), data.limit)
+        self.notes = [*self.notes, *self._summary.notes]
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self._content, self._combined_file_digest, self._encoder.key
+        return self._content, len(self), self._combined_file_digest, self._encoder.key
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -76,10 +70,15 @@ class Table(RawDataset):
         return self._encoder.decode(self._located(self._rows[self._kept[index]][0]))
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
-        return map_labels(lambda: (label for _, label in self._kept_rows()), outputs, known_classes, self._class_list)
+        return map_labels(
+            lambda: (label for _, label in self._kept_rows()),
+            self._model_classes(outputs, known_classes),
+            in_all_rows=self._summary.distinct_labels,
+            file_names=self._summary.class_names,
+        )
 
     def class_count(self) -> int | None:
-        return len({label for _, label in self._kept_rows()} - {None}) or None
+        return count_classes(self._summary.distinct_labels)
 
     def label(self, index: int) -> str | None:
         return self._rows[self._kept[index]][1]
@@ -104,7 +103,7 @@ class Table(RawDataset):
 
     def _located(self, sample: Any) -> Any:
         """Return a file's name as a path from the table's folder, and any other sample as it is."""
-        return self._folder / sample.replace("\\", "/") if isinstance(sample, str) else sample
+        return self.path.parent / sample.replace("\\", "/") if isinstance(sample, str) else sample
 
     @cached_property
     def _file_digests(self) -> list[str]:
@@ -117,10 +116,34 @@ class Table(RawDataset):
         """One hash of all the files that the kept rows name, or None for a table of texts."""
         return None if self._is_text else digest(self._file_digests)
 
-    def _samples_and_labels(self, rows: Iterator[dict[str, Any]]) -> Iterator[Row]:
+    def _read_into(self, entry: Path) -> None:
+        """Read the whole file, and write its rows and their summary into the cache entry."""
+        file = open_table(self.path, self._wanted.header_names, self._data.encoding)
+        if not file.first_rows:
+            raise UserError(f"{self.name} has no samples. Give it a row for each, below a line that names its columns.")
+        if file.is_plain_text:
+            columns = Columns(("text",), None)
+        else:
+            columns = choose_columns(file.columns, self._wanted, self.name)
+        distinct_labels: set[str] = set()
+
+        def noting_labels(rows: Iterator[Row]) -> Iterator[Row]:
+            for sample, label in rows:
+                if label is not None and len(distinct_labels) < MOST_DISTINCT_LABELS:
+                    distinct_labels.add(label)
+                yield sample, label
+
+        write_rows(entry / "rows", noting_labels(self._samples_and_labels(file, columns)))
+        notes = list(columns.notes)
+        if file.encoding and not is_unicode(file.encoding) and not self._data.encoding:
+            notes.append(f"{self.name} is not Unicode, and was read as {file.encoding}; data.encoding sets another.")
+        class_names = file.class_names.get(columns.label or "", [])
+        (entry / "summary.json").write_bytes(msgspec.json.encode(_Summary(notes, sorted(distinct_labels), class_names)))
+
+    def _samples_and_labels(self, file: TableFile, columns: Columns) -> Iterator[Row]:
         """Yield the sample and the label of each row, taken from the chosen columns."""
-        for number, row in enumerate(rows, start=1):
-            values = [row.get(column) for column in self._columns.samples]
+        for number, row in enumerate(file.rows, start=1):
+            values = [row.get(column) for column in columns.samples]
             if isinstance(values[0], dict) and not self._is_text:  # The datasets library stores a file this way.
                 values = [values[0].get("bytes") or values[0].get("path")]
             if any(isinstance(value, list | dict) for value in values):
@@ -128,12 +151,11 @@ class Table(RawDataset):
                     f"Row {number} of {self.name} has a list or an object for its sample. Give it one value."
                 )
             texts = [_blank_if_missing(value) for value in values]
-            label = label_text(row.get(self._columns.label or ""))
+            label = label_text(row.get(columns.label or ""), self._data.unlabelled)
             if self._is_text:
-                yield [str(text).replace("\r\n", "\n").strip() for text in texts], label
+                yield [str(text).replace("\r\n", "\n") for text in texts], label
             else:
-                file = texts[0] if isinstance(texts[0], bytes) else str(texts[0]).strip()
-                yield file, label
+                yield texts[0] if isinstance(texts[0], bytes) else str(texts[0]).strip(), label
 
 
 def _blank_if_missing(value: Any) -> Any:

@@ -11,16 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from pipeline.core.errors import ModelFault, UserError
-from pipeline.data.raw_samples import Encoder
 from pipeline.export import trial
-from pipeline.export.raw_inputs import RawInputs, fixed_length
+from pipeline.export.raw_check import RawCall
 from pipeline.models.probe import call_model
 from pipeline.runtimes.verification import TOLERANCES, VARIATIONS, timed_outputs
-from pipeline.tasks.common.predictions import Predictor
 from pipeline.workload import Workload
 from pipeline.workload.lengths import length_of
 from pipeline.workload.runner import BATCH, LENGTH
@@ -34,7 +31,8 @@ class Expected:
     """Calls for a new process to make, by BATCH, LENGTH or RAW, and what they should answer. It holds no GPU memory."""
 
     calls: dict[str, Any]
-    answers: dict[str, list[torch.Tensor] | None]
+    # For each call, this has the outputs for each of its items.
+    answers: dict[str, list[list[torch.Tensor]]]
     error_when_timed: float  # This is the largest relative error that is allowed on the timed inputs.
     error_otherwise: float  # This is the largest that is allowed on the other calls.
     varies: bool  # If set, the model answers differently on each call.
@@ -45,20 +43,17 @@ def as_array(tensor: torch.Tensor) -> Any:
     return tensor.to("cpu", torch.float32 if tensor.dtype == torch.bfloat16 else None).contiguous().numpy()
 
 
-def expected_of(
-    workload: Workload, precision: str, free_axes: frozenset[str], raw: tuple[RawInputs, Encoder] | None, scratch: Path
-) -> Expected:
-    """Return the calls that check an export, with their right answers. Files that they read go into `scratch`."""
+def expected_of(workload: Workload, precision: str, free_axes: frozenset[str], raw: RawCall | None) -> Expected:
+    """Return the calls that check an export, with their right answers."""
     calls: dict[str, Any] = {}
     wanted: dict[str, Any] = {}
     for axis in free_axes:
         with suppress(ModelFault):  # If the model itself fails at that size, the export is not tried at it.
             inputs = workload.resized(**_another_size(workload, axis))
-            wanted[axis] = [tensor.cpu() for tensor in tensors_in(call_model(workload, inputs))]
+            wanted[axis] = [[tensor.cpu() for tensor in tensors_in(call_model(workload, inputs))]]
             calls[axis] = list(map(as_array, tensors_in(inputs)))
     if raw:
-        with suppress(UserError):  # A transform that takes only images of some size is not tried at all.
-            calls[RAW], wanted[RAW] = _raw_call(workload, *raw, scratch)
+        calls[RAW], wanted[RAW] = raw.items, raw.outputs
     # The same engine gives the same answers. A traced program may take other kernels, which round otherwise.
     if precision in ("fp16", "bf16"):
         rounding = precision
@@ -112,17 +107,6 @@ def _another_size(workload: Workload, axis: str) -> dict[str, int]:
     return {"length": min(longer, workload.source.longest_input or longer)}
 
 
-def _raw_call(workload: Workload, raw: RawInputs, encoder: Encoder, scratch: Path) -> tuple[list[Any], Any]:
-    """Return a made-up raw sample in a list, and the measured workload's answer to it.
-
-    The sample is encoded the way that scored samples are. The answer is None if the task decodes its outputs.
-    """
-    item = raw.modality.sample_for_a_check(encoder.processor, tuple(tensors_in(workload.inputs)[0].shape), scratch)
-    outputs = Predictor(workload, one_by_one=True)(encoder.encode([encoder.decode(item)], fixed_length(workload)))
-    answer = tensors_in(outputs)[raw.output].movedim(raw.output_axis, 0)
-    return [item], None if raw.is_decoded else [answer]
-
-
 def _run_in_new_process(
     folder: Path, calls: dict[str, Any], environment: Mapping[str, str], file: Path
 ) -> tuple[dict[str, float], dict[str, Any]]:
@@ -142,14 +126,14 @@ def _run_in_new_process(
     return json.loads(printed), pickle.loads(file.read_bytes())
 
 
-def _find_fault(answer: Any, wanted: list[torch.Tensor] | None, allowed: float) -> str | None:
-    """Return what is wrong with an answer, or None. An answer that is a string is the error that its call raised."""
-    if isinstance(answer, str):
-        return answer
-    if wanted is None:  # A decoded answer to noise depends on rounding, so it is not compared.
-        return None
-    if isinstance(answer, np.ndarray):  # The rows of a model that squeezes have lost their axes of size one.
-        answer = [answer.squeeze()]
-        wanted = [wanted[0].squeeze()]
-    error = relative_error([torch.as_tensor(array) for array in answer], wanted) or 0
-    return None if error <= allowed else f"its outputs are off by {error:.3g}"
+def _find_fault(answers: Any, wanted: list[list[torch.Tensor]], allowed: float) -> str | None:
+    """Return what is wrong with a call's answers, or None. A string in their place is the error that it raised."""
+    if isinstance(answers, str):
+        return answers
+    for arrays, tensors in zip(answers, wanted, strict=True):
+        # A model that squeezes loses its axes of size one.
+        got = [torch.as_tensor(array).squeeze() for array in arrays]
+        error = relative_error(got, [tensor.squeeze() for tensor in tensors]) or 0
+        if error > allowed:
+            return f"its outputs are off by {error:.3g}"
+    return None

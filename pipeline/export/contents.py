@@ -12,13 +12,14 @@ import torch
 
 from pipeline.core import entry_points
 from pipeline.core.cache import file_digest
+from pipeline.core.errors import some
 from pipeline.core.results.result import Result
 from pipeline.core.settings import Settings
 from pipeline.data.image_preprocessing import preprocessing_of
-from pipeline.data.raw_samples import encoder_for
 from pipeline.export.check import RAW, Expected, as_array, expected_of
 from pipeline.export.loader import LOADER, axes_taken, write_loader
 from pipeline.export.manifest import Contents, RawSupport, TensorType
+from pipeline.export.raw_check import raw_call
 from pipeline.export.raw_inputs import RawInputs, write_raw_inputs
 from pipeline.runtimes.pytorch.torch_engine import TorchEngine
 from pipeline.runtimes.runtime import Target
@@ -62,15 +63,17 @@ def write_contents(
         loader = engine.export(workload, folder)
         loader = replace(loader, free_axes=loader.free_axes - set(faults))
         write_loader(loader, workload, target, raw, folder, served=result.server is not None)
-    with_encoder = None if isinstance(raw, str) else (raw, encoder_for("An image", workload, transform, project))
-    expected = expected_of(workload, settings.precision, loader.free_axes, with_encoder, scratch)
-
+    on_raw_inputs = None if isinstance(raw, str) else raw_call(workload, settings, scratch)
+    expected = expected_of(workload, settings.precision, loader.free_axes, on_raw_inputs)
     files = sorted(file for file in folder.rglob("*") if file.is_file())
     for file in files:  # Some libraries write for their owner's eyes alone.
         shutil.copymode(folder / LOADER, file)
     free = axes_taken(loader, workload)
     lost_axes = workload.replace(engine=None).free_axes - free
     why_not = dict.fromkeys(lost_axes, "it was converted for that") | dict(faults)
+    limits = [f"{_LIMITS[name]}: {why}." for name, why in why_not.items() if name not in free]
+    if isinstance(raw, RawInputs) and raw.left_out:
+        limits.append(f"load(raw=True) does not return {some(raw.left_out)}, which has no row for each sample.")
     contents = Contents(
         kind=loader.kind,
         requirements=_pinned((*loader.packages, "numpy")),
@@ -80,7 +83,7 @@ def write_contents(
         classes=list(workload.source.classes) or None,
         preprocessing=_preprocessing(workload, transform),
         raw=None if isinstance(raw, str) else RawSupport(raw.modality.name, _pinned(raw.packages)),
-        limits=[f"{_LIMITS[name]}: {why}." for name, why in why_not.items() if name not in free],
+        limits=limits,
         files={file.relative_to(folder).as_posix(): file_digest(file) for file in files},
     )
     return contents, expected

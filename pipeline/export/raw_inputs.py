@@ -11,7 +11,7 @@ from typing import Any
 
 import pipeline.core.raw
 from pipeline.core.project import Project
-from pipeline.core.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK
+from pipeline.core.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK, Output
 from pipeline.data.image_preprocessing import preprocessing_of
 from pipeline.data.modalities import TEXTS, Modality, modality_of
 from pipeline.models.code import load_callable
@@ -31,13 +31,13 @@ _NO_PREPROCESSING = (
 
 @dataclass(frozen=True)
 class RawInputs:
-    """What `load(raw=True)` takes and needs, and where the answer is among the model's outputs."""
+    """What `load(raw=True)` takes, needs and returns."""
 
     modality: Modality
     packages: tuple[str, ...]
-    output: int
-    output_axis: int
     is_decoded: bool  # If set, the task turns each row into an answer, such as a text.
+    # These outputs have no row for each sample, so `load(raw=True)` cannot return them.
+    left_out: tuple[str, ...]
 
 
 def write_raw_inputs(
@@ -65,15 +65,16 @@ def write_raw_inputs(
     settings: dict[str, Any] = {
         "batch_size": 1 if one_by_one else workload.batch_size,
         "length": fixed_length(workload),
-        "output": output,
-        "output_axis": axes[output].axis or 0,
-        "output_rank": len(axes[output].shape),
+        "outputs": {
+            names[index]: asdict(Output(index, axes[index].axis or 0, len(axes[index].shape))) for index in with_rows
+        },
+        "decoded_output": names[output],
     }
     shutil.copytree(Path(pipeline.core.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
     packages: tuple[str, ...] = ("pillow",)
     if processor:
         processor.save(folder / PROCESSOR)
-        packages = modality_of(processor).packages
+        packages = (*modality_of(processor).packages, *processor.packages)
     elif images:
         settings["images"] = asdict(images) | {"shape": list(tensors[0].shape[1:])}
     elif transform:
@@ -85,7 +86,8 @@ def write_raw_inputs(
     is_decoded = task.decode is not Task.decode
     if is_decoded:
         (folder / TASK).write_text(_source_of(task.decode), encoding="utf-8")
-    return RawInputs(modality_of(processor), packages, output, settings["output_axis"], is_decoded)
+    left_out = () if is_decoded else tuple(name for name in names if name not in settings["outputs"])
+    return RawInputs(modality_of(processor), packages, is_decoded, left_out)
 
 
 def _source_of(decode: Callable[..., Any]) -> str:

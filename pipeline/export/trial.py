@@ -4,6 +4,7 @@ import gc
 import pickle
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,30 @@ def main(calls_file: Path) -> None:
     for name, given in pickle.loads(calls_file.read_bytes()).items():
         try:
             if name == "raw":
-                answers[name] = loader["load"](raw=True)(given)
+                predictor = loader["load"](raw=True)
+                answers[name] = [_outputs_behind_the_answer(predictor, item) for item in given]
             else:
                 outputs = loader["predict"](*loader["from_arrays"](given))
-                answers[name] = [loader["to_array"](output) for output in outputs]
+                answers[name] = [[loader["to_array"](output) for output in outputs]]
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             answers[name] = f"{type(error).__name__}: {first_line[:300]}"
     calls_file.write_bytes(pickle.dumps(answers))
+
+
+def _outputs_behind_the_answer(predictor: Any, item: Any) -> list[Any]:
+    """Have the predictor answer a raw item, and return the outputs of the model's first call.
+
+    Those are compared and not the answer, since a decoded answer can turn on rounding.
+    """
+    calls = []
+
+    def recording(arrays: list[Any]) -> list[Any]:
+        calls.append(predictor.on_arrays(arrays))
+        return calls[-1]
+
+    replace(predictor, on_arrays=recording)([item])
+    return calls[0]
 
 
 if __name__ == "__main__":

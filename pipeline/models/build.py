@@ -15,9 +15,10 @@ from pipeline.core.errors import UserError, did_you_mean
 from pipeline.core.project import Project
 from pipeline.core.redaction import redact_tree
 from pipeline.core.settings.groups import ModelKeys
-from pipeline.models import from_hugging_face, from_timm, from_torchvision
+from pipeline.models import from_timm, from_torchvision
 from pipeline.models.checkpoint import checkpoint_files, read_checkpoint
 from pipeline.models.code import load_callable, start_folder_code
+from pipeline.models.hugging_face import build as from_hugging_face
 from pipeline.models.state import choose, load_state
 from pipeline.workload.model_info import ModelInfo, TaskFinder
 
@@ -67,7 +68,8 @@ def build_model(
         hashes = [file_digest(file) for file in files]
         with start_folder_code(project).active(), info.scope():
             sets = read_checkpoint(files, settings.trust_checkpoint)
-        chosen, notes = choose(sets, model, settings.weights_key, checkpoint.name)
+        chosen = choose(sets, model, settings.weights_key, checkpoint.name)
+        notes = []
         if isinstance(chosen.content, torch.nn.Module):
             info = _info_of_pickled(chosen.content, model, info, settings, project)
             model = chosen.content

@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file
 
 from pipeline.core.errors import UserError, one_line, some
-from pipeline.core.files import read_json
+from pipeline.core.text_files import read_json
 
 # A state dict holds tensors, and whatever a module keeps as its extra state.
 State = dict[str, Any]

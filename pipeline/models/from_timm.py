@@ -6,7 +6,7 @@ import torch
 
 from pipeline.core.errors import UserError, did_you_mean, import_extra, one_line
 from pipeline.core.settings.groups import ModelKeys
-from pipeline.models.hub import ANSWER_WITHIN_S
+from pipeline.models.hugging_face.source import ANSWER_WITHIN_S
 from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 PREFIX = "timm/"

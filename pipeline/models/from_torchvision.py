@@ -2,6 +2,7 @@
 
 import inspect
 import socket
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,8 +19,12 @@ def check_name(name: str) -> None:
     """Raise UserError, with the nearest names, if torchvision has no such model."""
     names = models.list_models()
     if name not in names:
-        other_forms = " The other forms are timm/NAME, file.py:callable and package.module:callable."
-        raise UserError(f"model={name} is not a torchvision model.{did_you_mean(name, names) or other_forms}")
+        if "/" in name or Path(name).is_dir():
+            hint = f" For a Hugging Face model or folder, write model=hf/{name}"
+        else:
+            other_forms = " The other forms are hf/NAME, timm/NAME, file.py:callable and package.module:callable."
+            hint = did_you_mean(name, names) or other_forms
+        raise UserError(f"model={name} is not a torchvision model.{hint}")
 
 
 def weights_names(model: str) -> list[str]:

@@ -10,8 +10,10 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from pipeline.core.errors import UserError, did_you_mean, one_line, some
-from pipeline.models.checkpoint import USUAL_KEYS, State
+from pipeline.models.checkpoint import State
 
+# With this value, `weights_key` takes the set that stands under no key.
+TOP_LEVEL = "top"
 # torch.compile adds this to the keys of the module that it wraps.
 _COMPILED = "_orig_mod."
 # At most this many leading parts of a key are taken for the prefixes of wrappers.
@@ -33,10 +35,10 @@ class Chosen:
 
 def choose(
     sets: Mapping[str, State | torch.nn.Module], model: torch.nn.Module, wanted: str | None, name: str
-) -> tuple[Chosen, list[str]]:
+) -> Chosen:
     """Return the set that `weights_key` names, or else the one that fits the model best.
 
-    The second value holds a note for the user if other sets fit as well.
+    Raise UserError if several different sets fit as well.
     """
     own_keys = set(model.state_dict())
     options = [option for key, content in sets.items() for option in _options(key, content, own_keys)]
@@ -46,26 +48,29 @@ def choose(
             return len(own_keys)
         return len(own_keys & set(option.content))
 
-    named = [option for option in options if wanted is None or f".{wanted}." in f".{option.key}."]
+    # The set at the top of a checkpoint has no key of its own.
+    named = [option for option in options if wanted is None or f".{wanted}." in f".{option.key or TOP_LEVEL}."]
     eligible = named or options
     most = max(map(matching_keys, eligible))
     best = [option for option in eligible if matching_keys(option) == most]
-    keys = [option.key for option in best]
+    keys = [option.key or TOP_LEVEL for option in best]
     if not named:
-        hint = did_you_mean(str(wanted), keys) or (f" Choose from {some(keys)}." if any(keys) else " Drop weights_key.")
-        raise UserError(f"{name} has no set of weights called {wanted}.{hint}")
-    if exact := [option for option in best if option.key == wanted]:
-        return exact[0], []
-    if len(best) == 1 or not most:
-        return best[0], []
-    usual = [option for option in best if not option.key or set(option.key.split(".")) <= set(USUAL_KEYS)]
-    if not usual:
-        raise UserError(f"{name} holds several sets of weights ({some(keys)}). Choose one: weights_key={keys[0]}")
-    others = [option.key for option in best if option is not usual[0]]
-    taken = usual[0].key or "the one at its top"
-    alternative = "the other" if len(others) == 1 else f"another of {some(others)}"
-    note = f"{name} holds several sets of weights. {taken} was measured; weights_key={others[0]} takes {alternative}."
-    return usual[0], [note]
+        others = f" Choose from {some(keys)}." if keys != [TOP_LEVEL] else " Drop weights_key."
+        raise UserError(f"{name} has no set of weights called {wanted}.{did_you_mean(str(wanted), keys) or others}")
+    if wanted in keys:
+        return best[keys.index(wanted)]
+    if not most or all(_have_same_weights(option, best[0], own_keys) for option in best[1:]):
+        return best[0]
+    raise UserError(
+        f"{name} holds several sets of weights ({some(keys)}). Choose the one to ship, such as weights_key={keys[0]}"
+    )
+
+
+def _have_same_weights(one: Chosen, other: Chosen, own_keys: set[str]) -> bool:
+    """Return whether two sets give the model the very same tensors."""
+    states = [part.state_dict() if isinstance(part, torch.nn.Module) else part for part in (one.content, other.content)]
+    ours, theirs = ({key: state[key] for key in own_keys if torch.is_tensor(state.get(key))} for state in states)
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
 
 
 def _options(key: str, content: State | torch.nn.Module, own_keys: set[str]) -> Iterator[Chosen]:

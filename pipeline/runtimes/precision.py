@@ -1,6 +1,7 @@
 """Putting a PyTorch model into a precision, and reading back which one it runs in."""
 
 import copy
+import re
 from dataclasses import replace
 
 import torch
@@ -49,7 +50,31 @@ def in_precision(workload: Workload, precision: str) -> Workload:
     if dtype is None or all(tensor.dtype == dtype for tensor in tensors if tensor.is_floating_point()):
         return workload
     inputs = map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, workload.inputs)
-    return workload.replace(model=copy.deepcopy(workload.model).to(dtype), inputs=inputs)
+    model = copy.deepcopy(workload.model)
+    kept = {name: tensor.data for name, tensor in _kept_in_fp32(model, dtype).items()}
+    model.to(dtype)
+    for name, tensor in _kept_in_fp32(model, dtype).items():
+        tensor.data = kept[name]
+    return workload.replace(model=model, inputs=inputs)
+
+
+def _kept_in_fp32(model: torch.nn.Module, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    """Return the tensors that transformers leaves in fp32 when it loads a model in half precision, by name.
+
+    They are those of layers that overflow, and the frequencies of rotary embeddings, which rounding would put out of
+    phase in long texts.
+    """
+    kept = {}
+    for prefix, module in model.named_modules():
+        if dtype == torch.float32 or not hasattr(module, "_keep_in_fp32_modules"):
+            continue
+        patterns = [*(getattr(module, "_keep_in_fp32_modules_strict", None) or ()), r"\w*inv_freq"]
+        if dtype == torch.float16:
+            patterns += getattr(module, "_keep_in_fp32_modules", None) or ()
+        for name, tensor in (*module.named_parameters(prefix), *module.named_buffers(prefix)):
+            if re.search(rf"(^|\.)({'|'.join(patterns)})(\.|$)", name):
+                kept[name] = tensor
+    return kept
 
 
 def precision_of(workload: Workload) -> str:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from pipeline.core.cache import digest
 from pipeline.core.errors import ModelFault, UserError
 from pipeline.core.identity import Identity
 from pipeline.core.settings import Settings
+from pipeline.data.glimpse import glimpse_of
 from pipeline.data.model_inputs import inputs_for, sample_of_another_shape, with_lengths
 from pipeline.measure.machine.hardware import resolve_device
 from pipeline.models.build import build_model, is_hugging_face
@@ -38,8 +39,9 @@ def setup(workload: None, settings: Settings) -> Workload:
             bind_module(model, question_for(info))()
 
     feeds_it_data = bool(data.eval or data.evaluate or data.calibration) or "runtime" in settings.active_stages
+    glimpse = cache(partial(glimpse_of, data, project))
     with watching_sources(project) as sources:
-        model, info = build_model(settings, project, partial(task_for, settings.task), first_call)
+        model, info = build_model(settings, project, partial(task_for, settings.task, glimpse), first_call)
         timed = inputs_for(info, settings, data, project)
         question = question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
@@ -82,5 +84,6 @@ def _probed_where_it_runs(
         if device == CPU:
             raise
     moved = built.replace(model=built.model.to(device), inputs=to_device(built.inputs, device), device=device)
+    moved = moved.replace(source=replace(built.source, library_route=None))
     moved = moved.noting(f"The model fails on the CPU, so it was on {device} from the start.")
     return probed(moved, to_device(question, device), settings.seed, with_output_axes)

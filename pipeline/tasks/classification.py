@@ -1,5 +1,6 @@
 """The task of choosing one class for each sample."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from pipeline.core.errors import UserError
 from pipeline.core.results.metrics import Metric
 from pipeline.core.results.result import ClassCount, Finding, Measurement
 from pipeline.core.stats.proportions import is_chance_level
-from pipeline.data.dataset import NO_LABEL, Dataset, Labels
+from pipeline.data.dataset import NO_LABEL, Dataset
+from pipeline.data.labels import label_text
+from pipeline.data.subset import Subset
+from pipeline.tasks.common import class_order
 from pipeline.tasks.common.class_scores import find_class_scores
 from pipeline.tasks.common.evaluation import Scores
 from pipeline.tasks.common.probabilities import Probabilities
@@ -21,7 +25,8 @@ from pipeline.workload.model_info import Architecture
 
 # This fills the row of predicted classes for a sample that was not answered, such as one that cannot be read.
 UNREADABLE = -2
-_HEADS = ("ForSequenceClassification", "ForImageClassification", "ForAudioClassification", "ForSpeechClassification")
+# One score can decide between two classes if the labels are names, or numbers from one of these sets.
+_BINARY_LABELS = ({"0", "1"}, {"-1", "1"})
 # Each metric, with the function that scores the samples on it.
 _SCORERS = {
     Metric("top1", "top-1", "%", "higher", is_headline=True, is_share=True): top1,
@@ -39,18 +44,24 @@ class Classification(Task):
         self._scores = find_class_scores(model, dataset)
         super().__init__(dataset, model, cache, fit)
         self._classes = self._scores.classes
-        self._labels = dataset.labels(self._classes, model.source.classes)
+        labels = dataset.labels(self._classes, model.source.classes)
+        self._labels = labels and class_order.confirmed(labels, lambda: self._some_answers(model), self._classes)
         self._predicted: dict[Workload, NDArray[np.int32]] = {}
 
     @classmethod
     def recognises(cls, architecture: Architecture) -> bool:
-        config = architecture.config
-        chooses_one = config.num_labels > 1 and config.problem_type in (None, "single_label_classification")
-        return chooses_one and any(head in architecture.name for head in _HEADS)
+        problem = architecture.config.problem_type
+        if not architecture.scores_whole_samples or problem == "regression":
+            return False
+        if architecture.outputs > 1:
+            return problem != "multi_label_classification"
+        labels = {str(label_text(label)).lower() for label in architecture.data().labels if label_text(label)}
+        is_numeric = all(re.fullmatch(r"[-+.,\de]+", label) for label in labels)
+        return bool(labels) and (not is_numeric or any(labels <= pair for pair in _BINARY_LABELS))
 
     @classmethod
     def check_architecture(cls, architecture: Architecture) -> None:
-        if not any(head in architecture.name for head in _HEADS):
+        if not architecture.scores_whole_samples:
             raise UserError(
                 f"task=classification does not suit a {architecture.name}. "
                 "Drop task, or give a model with a classification head."
@@ -83,10 +94,9 @@ class Classification(Task):
             if len(set(before)) <= few_classes and has_enough_samples:
                 notes.append("The unoptimised model gives nearly every sample one class, so agreement says little.")
             return about.plus(Measurement(facts=facts, notes=notes))
-        labels = self._best_labels(reference)
         findings = _chance_findings(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
-        facts["labels"] = labels.mapped_by
-        return about.plus(Measurement(facts=facts, notes=[*notes, *labels.notes], findings=findings))
+        facts["labels"] = self._labels.mapped_by
+        return about.plus(Measurement(facts=facts, notes=notes, findings=findings))
 
     def _class_counts(self, answers: Answers, reference: Workload) -> list[ClassCount]:
         """Return how many samples of each class the unoptimised and the final model get right.
@@ -102,7 +112,7 @@ class Classification(Task):
         before, after = right_by_class(answers.reference_top), right_by_class(answers.top)
         names = dict(enumerate(reference.source.classes))
         if self._labels:
-            names |= self._best_labels(reference).names
+            names |= self._labels.names
         return [
             ClassCount(str(names.get(index, index)), int(before[index]), int(after[index]))
             for index in np.unique(truth[is_answer]).tolist()
@@ -112,27 +122,14 @@ class Classification(Task):
         """Return both models' likeliest classes and the labels, for the samples that can be scored."""
         usable = self._readable_and_usable(reference)[1]
         top = self._top_classes_of(reference if workload.does_same_work_as(reference) else workload)
-        labels = self._best_labels(reference).classes[usable] if self._labels else None
+        labels = self._labels.classes[usable] if self._labels else None
         return Answers(top[usable], self._top_classes_of(reference)[usable], labels, self._classes)
 
-    def _best_labels(self, reference: Workload) -> Labels:
-        """Return the labels. If they can be read in two ways, take the one that the unoptimised model has learnt."""
-        assert self._labels
-        if self._labels.other_reading is None:
-            return self._labels
-        usable = self._readable_and_usable(reference)[1]
-
-        def accuracy(labels: Labels) -> float:
-            return 100 * float((self._top_classes_of(reference)[usable, 0] == labels.classes[usable]).mean())
-
-        better, worse = sorted((self._labels, self._labels.other_reading), key=accuracy, reverse=True)
-        note = (
-            f"The class folders fit two orders. By {better.mapped_by} the unoptimised model's top-1 is "
-            f"{accuracy(better):.1f}, and by {worse.mapped_by} {accuracy(worse):.1f}; sorted order is ImageFolder's, "
-            "with 10 before 2. The first was used. "
-            "To choose, give data.classes a file with the folders' names in the order of the outputs."
-        )
-        return Labels(better.classes, better.mapped_by, [note], names=better.names)
+    def _some_answers(self, model: Workload) -> dict[int, int]:
+        """Return the model's class for a seeded choice of the samples, by their index."""
+        chosen = self.dataset.order(0)[: class_order.SAMPLES]
+        answers = self._answers_on(Subset(self.dataset, chosen), model)
+        return {chosen[index]: int(top[0]) for index, top in answers}
 
     def _readable_and_usable(self, reference: Workload) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Return a mask of the samples that can be read, and a mask of those that can also be scored."""

@@ -14,7 +14,7 @@ from pipeline.tasks.common.closeness import Closeness, closeness_metric, thinned
 from pipeline.tasks.common.predictions import Predictor
 from pipeline.tasks.common.task import Fit
 from pipeline.workload import Workload
-from pipeline.workload.model_info import USUAL_EMBEDDING_NAMES, Architecture, TaskTraits
+from pipeline.workload.model_info import SENTENCE_EMBEDDER, USUAL_EMBEDDING_NAMES, Architecture, TaskTraits
 from pipeline.workload.tensors import tensor_names, tensors_in
 
 
@@ -49,7 +49,8 @@ class Embedding(Closeness):
     @classmethod
     def recognises(cls, architecture: Architecture) -> bool:
         name = architecture.name
-        return name.endswith("Model") and "LMHead" not in name and not name.endswith("LMModel")
+        is_bare_encoder = name.endswith("Model") and "LMHead" not in name and not name.endswith("LMModel")
+        return name == SENTENCE_EMBEDDER or is_bare_encoder
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         facts = {"scored_output": str(self._index)} if self._index else {}

@@ -29,7 +29,7 @@ def write_model(result: Result, folder: Path, scratch: Path, faults: dict[str, s
     settings, _ = prepare_process(replace(stored, device=as_first_gpu(stored.device)))
     device = torch.device(settings.device)
     with device_to_itself(device):
-        workload = rebuild(result, settings.device)
+        workload = rebuild(result, settings.device, with_library=True)
         progress.report("writing the model")
         contents, expected = write_contents(
             workload, result, settings, target_of(settings, device), folder=folder, scratch=scratch, faults=faults

@@ -18,6 +18,8 @@ from pipeline.core.settings.keys import Affects
 from pipeline.core.settings.sections import PruningOptions
 from pipeline.core.settings.values import affecting, changed_values, values_in_effect
 from pipeline.data.calibration import open_calibration
+from pipeline.data.library_check import check_against_library
+from pipeline.data.model_inputs import timed_dataset
 from pipeline.data.synthetic import DEFAULT_SHAPE
 from pipeline.measure.machine.hardware import describe_hardware
 from pipeline.models import from_torchvision
@@ -107,6 +109,8 @@ def _check_model(settings: Settings, on_this_machine: bool) -> tuple[list[object
     setup = apply_stage("setup", None, settings)
     if on_this_machine:
         _check_it_fits(settings, size_bytes(tensors_in(setup.inputs)))
+    if setup.source.library_route and (samples := timed_dataset(setup, data, settings.project)):
+        check_against_library(setup, samples)
     identity = setup.source.identity
     content: list[object] = [workload_digest(setup), identity.hashes]
     # This is called only for the error that it raises if `exclude` is wrong.

@@ -1,6 +1,6 @@
 """What is known about a model, from its source and from calling it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,6 +11,21 @@ from pipeline.core.raw.processor import Processor
 USUAL_LABEL_COLUMNS = ("label", "labels", "gold_label", "target", "class", "category", "sentiment", "intent", "y")
 USUAL_SCORE_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
 USUAL_EMBEDDING_NAMES = ("embedding", "embeddings", "sentence_embedding", "pooler_output")
+SENTENCE_EMBEDDER = "SentenceTransformer"
+CROSS_ENCODER = "CrossEncoder"
+_HEADS_FOR_WHOLE_SAMPLES = (
+    "ForSequenceClassification",
+    "ForImageClassification",
+    "ForAudioClassification",
+    "ForSpeechClassification",
+)
+# Such a function returns the output tensors for one sample, as the model's own library computes them.
+LibraryRoute = Callable[[Any], list[Any]]
+
+
+def are_placeholders(classes: Sequence[str]) -> bool:
+    """Return whether the names are the defaults of a Hugging Face config: LABEL_0, LABEL_1 and so on."""
+    return all(name == f"LABEL_{index}" for index, name in enumerate(classes))
 
 
 @dataclass(frozen=True)
@@ -64,12 +79,37 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Architecture:
-    """What a Hugging Face model says of itself before it is loaded. A task recognises its models by this."""
+class DataGlimpse:
+    """What the first rows of the user's table, or the names of their class folders, show."""
 
-    # The class that its config names, such as BertForSequenceClassification.
+    # These are the names of its columns, in lower case and with only their letters and digits.
+    columns: frozenset[str] = frozenset()
+    # These are the values in its column of labels, as the file has them.
+    labels: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What a Hugging Face model says of itself, and what its data look like. A task recognises its models by this."""
+
+    # This is the class that its config names, such as BertForSequenceClassification.
+    # A model that sentence-transformers saved is SENTENCE_EMBEDDER or CROSS_ENCODER, whatever its config says.
     name: str
     config: Any
+    # If it has a head that gives scores, it gives this many.
+    outputs: int = 0
+    # This reads the first rows of the data, which few models need for their task to be known.
+    data: Callable[[], DataGlimpse] = DataGlimpse
+
+    @property
+    def scores_whole_samples(self) -> bool:
+        """Whether its head gives a row of scores for each sample."""
+        return self.name == CROSS_ENCODER or any(head in self.name for head in _HEADS_FOR_WHOLE_SAMPLES)
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether the names in its config are those of its outputs."""
+        return self.scores_whole_samples or "Classification" in self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +145,7 @@ class ModelInfo:
     classes: tuple[str, ...] = ()
     # A Hugging Face model's tokenizer or processor, which makes its inputs from raw samples.
     processor: Processor | None = None
+    library_route: LibraryRoute | None = None
     task: TaskTraits = TaskTraits()
     # The most tokens that the model takes, if it has a limit.
     longest_input: int | None = None

@@ -3,11 +3,12 @@ import unicodedata
 import pytest
 
 from pipeline.core.errors import UserError
-from pipeline.data.labels import map_folders
+from pipeline.core.stats.proportions import is_chance_level
+from pipeline.data.labels import ModelClasses, label_text, map_folders, map_labels
 
 
 def mapped(folders, outputs=1000, class_list=None, empty=()):
-    return map_folders(folders, [*folders, *empty], outputs, (), class_list)[0]
+    return map_folders(folders, [*folders, *empty], ModelClasses(outputs, (), class_list))[0]
 
 
 def test_a_subset_of_imagenet_keeps_imagenets_numbers():
@@ -96,3 +97,40 @@ def test_a_class_list_that_is_ambiguous_or_past_a_limit_says_why(tmp_path, name,
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=cause):
         mapped(["owl"], 3, tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "names_in_file", "outputs"),
+    [
+        (["-1", "1", "+1.0"], ("LABEL_0", "LABEL_1"), (), [0, 1, 1]),
+        (["-1", "1"], ("positive", "negative"), (), [1, 0]),
+        (["1", "-1", "0"], ("-1", "0", "1"), (), [2, 0, 1]),
+        (["5", "1", "3"], ("1", "2", "3", "4", "5"), (), [4, 0, 2]),
+        (["-1", "-1"], ("no", "yes"), (), None),
+        (["0", "2", "-1"], ("CONTRA", "NEUTRAL", "ENTAIL"), ("entail", "neutral", "contra"), [2, 0, -1]),
+        (["0", "1"], ("POSITIVE", "NEGATIVE"), ("neg", "pos"), [1, 0]),
+        (["0", "1"], ("LABEL_0", "LABEL_1"), ("spam", "ham"), [0, 1]),
+        (["None", "nan", "some"], ("some", "none"), (), [1, -1, 0]),
+    ],
+)
+def test_labels_follow_the_names_of_the_model_and_of_the_file(labels, classes, names_in_file, outputs):
+    found = map_labels(lambda: map(label_text, labels), ModelClasses(len(classes), classes), file_names=names_in_file)
+    assert (found and found.classes.tolist()) == outputs
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "names_in_file", "question"),
+    [
+        (["-1", "0", "1"], ("no", "yes"), (), "data.unlabelled=-1"),
+        (["-1", "0"], ("a", "b", "c"), (), "data.unlabelled=-1"),
+        (["0", "1"], ("cat", "dog"), ("spam", "ham"), "which is which cannot be told"),
+    ],
+)
+def test_a_mapping_that_would_be_a_guess_is_a_question(labels, classes, names_in_file, question):
+    with pytest.raises(UserError, match=question):
+        map_labels(lambda: labels, ModelClasses(len(classes), classes), file_names=names_in_file)
+
+
+@pytest.mark.parametrize(("right", "count", "classes"), [(5, 5, 2), (9, 9, 2), (3, 3, 3), (11, 12, 2)])
+def test_a_near_perfect_score_on_few_samples_is_not_called_guessing(right, count, classes):
+    assert not is_chance_level(right, count, classes)

@@ -144,3 +144,26 @@ def test_an_exports_image_transform_is_the_librarys(how, shape):
     for _ in range(25):
         image = Image.fromarray(rng.integers(256, size=(*rng.integers(15, 90, size=2), 3), dtype=np.uint8))
         np.testing.assert_allclose(ImageTransform(shape=shape, **asdict(wanted))(image), theirs(image), atol=1e-5)
+
+
+SEVERAL = """
+import torch
+from torchvision.transforms.functional import to_tensor
+
+class Net(torch.nn.Module):
+    input_shape = (3, 4, 4)
+
+    def forward(self, images):
+        return {"colour": images.mean(dim=(2, 3)), "logits": images[:, :2, 0, 0], "loss": images.mean()}
+
+def transform(image):
+    return to_tensor(image.resize((4, 4)))
+"""
+
+
+def test_raw_inputs_get_all_of_a_models_outputs(folder):
+    (folder / "net.py").write_text(SEVERAL)
+    _, manifest, loader = exported(settings_in(folder, "net.py:Net", {"transform": "net.py:transform"}), folder / "out")
+    answers = loader["load"](raw=True)([Image.new("RGB", (9, 5), (255, 0, 51))] * 3)
+    assert list(answers) == ["colour", "logits"] and "does not return loss" in manifest["limits"][0]
+    np.testing.assert_allclose(answers["colour"], [[1, 0, 0.2]] * 3, atol=1e-6)

@@ -42,8 +42,8 @@ def loaded(path, model=None):
 
 
 def notes_on_loading(path, model, key=None):
-    chosen, notes = choose(read_checkpoint(checkpoint_files(path), trusted=False), model, key, path.name)
-    return " ".join(notes + load_state(model, chosen, path.name))
+    chosen = choose(read_checkpoint(checkpoint_files(path), trusted=False), model, key, path.name)
+    return " ".join(load_state(model, chosen, path.name))
 
 
 SHAPES = {
@@ -79,13 +79,21 @@ def same(model, state):
         (lambda raw, ema: {"model": raw, "ema": {"module": ema, "decay": 0.9}}, "ema.module"),
     ],
 )
-def test_of_several_sets_the_usual_is_taken_with_a_note_and_weights_key_takes_another(tmp_path, together, key):
+def test_of_several_sets_the_user_must_choose_one(tmp_path, together, key):
     raw, ema, model = trained().state_dict(), small_net().state_dict(), small_net()
     torch.save(together(raw, ema), path := tmp_path / "a.pt")
-    assert key in notes_on_loading(path, model).partition("weights_key=")[2] and same(model, raw)
-    assert "several" not in notes_on_loading(path, model, key) and same(model, ema)
+    with pytest.raises(UserError, match=f"several sets of weights.*{key}.*weights_key="):
+        notes_on_loading(path, model)
+    notes_on_loading(path, model, key)
+    assert same(model, ema)
     with pytest.raises(UserError, match="no set of weights called emma"):
         notes_on_loading(path, model, "emma")
+
+
+def test_sets_that_hold_the_same_weights_need_no_choice(tmp_path):
+    state = trained().state_dict()
+    torch.save({"model": state, "best": state}, tmp_path / "a.pt")
+    assert same(loaded(tmp_path / "a.pt"), state)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +152,7 @@ def test_a_real_child_named_module_is_kept(tmp_path):
         ({k: v for k, v in small_net().state_dict().items() if k != "3.bias"}, "lacks 3.bias"),
         (small_net().state_dict() | {"9.weight": torch.zeros(1)}, "no use for 9.weight"),
         (small_net(classes=7).state_dict(), r"\+model_args.num_classes=7"),
-        ({"teacher": small_net().state_dict(), "student": small_net().state_dict()}, "teacher, student"),
+        ({"teacher": small_net().state_dict(), "student": trained().state_dict()}, "teacher, student"),
         ({"epoch": 3}, "holds no weights"),
     ],
 )

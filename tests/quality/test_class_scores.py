@@ -68,10 +68,10 @@ def test_scores_are_found(folder, form, batch_size):
     assert job(folder, form, 2 if form in ("logit", "probability") else 5, batch_size).figures["top1"] == 100
 
 
-def test_numbered_folders_that_fit_two_orders_get_a_note_with_both_scores(folder):
+def test_numbered_folders_that_fit_two_orders_follow_the_one_that_the_model_has_learnt(folder):
     found = job(folder, "trained_by_image_folder", 12)
     assert found.figures["top1"] == 100
-    assert any("100.0" in note and "16.7" in note and "data.classes" in note for note in found.notes)
+    assert found.facts["labels"] == "sorted order"
 
 
 def test_predict_joins_batches_along_their_own_axis(folder):

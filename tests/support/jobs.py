@@ -53,6 +53,19 @@ def measured(settings, folder=None):
         return run_job(settings, folder)
 
 
+def scored(settings):
+    """What checking and scoring a job come to, without its timing."""
+    from pipeline.worker.preflight import check_cell
+    from pipeline.worker.steps.chain import reference_of, run_stages
+    from pipeline.worker.steps.quality import quality
+
+    forget_imports()
+    with torch.no_grad():
+        check_cell(settings, False)
+        chain = dict(run_stages(settings))
+        return quality(chain["setup"], [*chain.values()][-1], reference_of(chain, settings), settings, "")
+
+
 def settings_in(folder, model, data=(), **changes):
     """Of a Hugging Face model's folder, or of a `model=` value, with paths that start from `folder`."""
     model = model if isinstance(model, str) else f"hf/{model}"

@@ -6,7 +6,7 @@ import json
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,24 @@ CODE = "code"
 TASK = "task.py"
 
 
+@dataclass(frozen=True)
+class Output:
+    """One of the model's outputs that has a row for each sample."""
+
+    # This is its place among all of the outputs.
+    index: int
+    # The samples lie along this axis.
+    axis: int
+    # It has this many axes, unless the model squeezes some away.
+    rank: int
+
+    def rows_in(self, outputs: Sequence[Any], samples: int) -> list[Any]:
+        """Return each sample's row of this output, from all the outputs for a batch of so many samples."""
+        output = outputs[self.index]
+        is_squeezed = output.ndim < self.rank and samples == 1
+        return [output] if is_squeezed else list(np.moveaxis(output, self.axis, 0))
+
+
 @dataclass(frozen=True, kw_only=True)
 class RawPredictor:
     """A model that takes texts or files, and preprocesses them just as its data were preprocessed for scoring."""
@@ -37,21 +55,19 @@ class RawPredictor:
     # Where there is no processor, this turns an image into an array.
     transform: Callable[[Any], Any] | None = None
     # This is the task's function that turns a row of the output into an answer.
-    decode: Callable[[Any, Any, Any], Any] | None = None
+    decode: Callable[..., Any] | None = None
     batch_size: int
     # If this is set, every sample is padded or cut to this length.
     length: int | None
-    # This is the index of the model's output that holds its answer.
-    output: int
-    # The samples lie along this axis of that output.
-    output_axis: int
-    # That output has this many axes, unless the model squeezes some away.
-    output_rank: int
+    outputs: Mapping[str, Output]
+    # This names the output that `decode` reads.
+    decoded_output: str
 
     @classmethod
     def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]]) -> "RawPredictor":
         """Return the predictor that an export's `raw` folder describes."""
         settings = json.loads((folder / SETTINGS).read_text())
+        settings["outputs"] = {name: Output(**output) for name, output in settings["outputs"].items()}
         if (folder / TASK).exists():
             settings["decode"] = runpy.run_path(str(folder / TASK))["decode"]
         if images := settings.pop("images", None):
@@ -61,29 +77,28 @@ class RawPredictor:
         return cls(on_arrays=on_arrays, processor=load_processor(folder / PROCESSOR), **settings)
 
     def __call__(self, items: Iterable[Any]) -> Any:
-        """Return the task's answer for each item, or else an array with a row for each. Short rows end in zeros."""
+        """Return the task's answer for each item, or else an array with a row for each. Short rows end in zeros.
+
+        A model with several outputs gives a dict of such arrays, by name.
+        """
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
             raise ValueError(f"predict takes a list, and got one {type(items).__name__}. Put it in a list.")
         items = list(items)
-        rows = []
+        answers = []
         for start in range(0, len(items), self.batch_size):
             samples = [self._read(item) for item in items[start : start + self.batch_size]]
-            rows += self._answers(samples)
+            for sample, row in zip(samples, self._rows(samples), strict=True):
+                answers.append(self.decode(row[self.decoded_output], sample, self.processor) if self.decode else row)
         if self.decode:
-            return rows
-        if not rows:
-            return np.empty(0, np.float32)
-        largest = np.max([row.shape for row in rows], axis=0)
-        return np.stack([_padded(row, largest) for row in rows])
+            return answers
+        by_name = {name: _stacked([row[name] for row in answers]) for name in self.outputs}
+        return by_name if len(by_name) > 1 else by_name[self.decoded_output]
 
-    def _answers(self, samples: Sequence[Any]) -> list[Any]:
-        """Run the model on one batch, and return each sample's decoded answer, or else its row of the output."""
-        output = self.on_arrays(self._input_arrays(samples))[self.output]
-        is_squeezed = output.ndim < self.output_rank and len(samples) == 1
-        rows = [output] if is_squeezed else list(np.moveaxis(output, self.output_axis, 0))
-        if self.decode is None:
-            return rows
-        return [self.decode(row, sample, self.processor) for row, sample in zip(rows, samples, strict=True)]
+    def _rows(self, samples: Sequence[Any]) -> list[dict[str, Any]]:
+        """Run the model on one batch, and return each sample's rows of the outputs, by name."""
+        outputs = self.on_arrays(self._input_arrays(samples))
+        columns = [output.rows_in(outputs, len(samples)) for output in self.outputs.values()]
+        return [dict(zip(self.outputs, rows, strict=True)) for rows in zip(*columns, strict=True)]
 
     def _read(self, item: Any) -> Any:
         """Return the sample that the item stands for. Raise ValueError if it cannot be read."""
@@ -106,11 +121,14 @@ class RawPredictor:
         return [np.stack([np.asarray(self.transform(image)) for image in samples])]
 
 
-def _padded(row: Any, shape: Any) -> Any:
-    """Return the row with zeros added at the end of each axis, up to `shape`. A scalar is returned as it is."""
-    if not row.ndim:
-        return row
-    return np.pad(row, [(0, missing) for missing in shape - row.shape])
+def _stacked(rows: Sequence[Any]) -> Any:
+    """Return the rows as one array. Those that are shorter along some axis get zeros at its end."""
+    if not rows:
+        return np.empty(0, np.float32)
+    if not rows[0].ndim:
+        return np.stack(rows)
+    largest = np.max([row.shape for row in rows], axis=0)
+    return np.stack([np.pad(row, [(0, missing) for missing in largest - row.shape]) for row in rows])
 
 
 def _own_transform(folder: Path, module: str, name: str, mode: str) -> Callable[[Any], Any]:

@@ -1,6 +1,7 @@
 """A Hugging Face model's own tokenizer or processor, behind one call. An export has a copy of this file."""
 
 import json
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -13,7 +14,12 @@ from .decoding import audio_sample, image_sample, text_sample
 
 # A speech model's first convolutions need 25 ms to work on.
 SHORTEST_CLIP_SECONDS = 0.025
+# Of a long text, at first this many characters are tokenised for each token that the model takes.
+CHARACTERS_PER_TOKEN = 32
 _SETTINGS_FILE = "pipeline_processor.json"
+# These fields are saved in files of their own.
+_NOT_PLAIN = ("library", "decoder", "model", "model_folder")
+_KINDS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +29,8 @@ class Processor(ABC):
     modality: ClassVar[str]
     # This class of transformers loads `library`.
     auto_class: ClassVar[str]
+    # An export needs these packages for it, besides those of its modality.
+    packages: ClassVar[tuple[str, ...]] = ()
 
     # This is the tokenizer, image processor or feature extractor from transformers.
     library: Any
@@ -33,6 +41,9 @@ class Processor(ABC):
     # This tokenizer turns a speech model's outputs into text.
     decoder: Any = None
     remote_code: bool = False
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.__name__] = cls
 
     @abstractmethod
     def read(self, item: Any) -> Any:
@@ -56,9 +67,18 @@ class Processor(ABC):
         self.library.save_pretrained(folder)
         if self.decoder:
             self.decoder.save_pretrained(folder / "decoder")
-        names = [member.name for member in fields(self) if member.name not in ("library", "decoder")]
-        plain = {name: getattr(self, name) for name in names}
-        (folder / _SETTINGS_FILE).write_text(json.dumps(plain | {"modality": self.modality}))
+        plain = {member.name: getattr(self, member.name) for member in fields(self) if member.name not in _NOT_PLAIN}
+        (folder / _SETTINGS_FILE).write_text(json.dumps(plain | {"kind": type(self).__name__}))
+
+    @classmethod
+    def load(cls, folder: Path, plain: dict[str, Any]) -> "Processor":
+        """Return the processor that `save` wrote, given its plain fields, without asking the hub."""
+        import transformers
+
+        options = {"local_files_only": True, "trust_remote_code": plain["remote_code"]}
+        if (folder / "decoder").exists():
+            plain = plain | {"decoder": transformers.AutoTokenizer.from_pretrained(folder / "decoder", **options)}
+        return cls(library=getattr(transformers, cls.auto_class).from_pretrained(folder, **options), **plain)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,39 +88,101 @@ class TextProcessor(Processor):
     modality = "text"
     auto_class = "AutoTokenizer"
 
-    # This goes before each text.
+    # This goes before each sample.
     prompt: str = ""
-    lower_case: bool = False
 
     def read(self, item: Any) -> Any:
         return text_sample(item)
 
     def length_of(self, sample: Any) -> int:
-        return len(self._tokens([sample], verbose=False)["input_ids"][0])
+        """Return how many tokens the sample has. For a text far past the limit, the count stops somewhere past it."""
+        return len(self._tokens([sample], padding=False, truncation=False, verbose=False)["input_ids"][0])
 
     def _arrays(self, samples: Sequence[Any], length: int | None) -> Any:
         padding = "max_length" if length else len(samples) > 1
         return self._tokens(samples, padding=padding, truncation=True, max_length=length or self.limit)
 
     def _tokens(self, samples: Sequence[Any], **options: Any) -> Any:
-        """Return the tokenizer's output for the samples, after adding the prompt and lowering the case if asked."""
-
-        def prepared(text: str) -> str:
-            return (self.prompt + text).lower() if self.lower_case else self.prompt + text
-
-        texts = [prepared(sample) if isinstance(sample, str) else tuple(map(prepared, sample)) for sample in samples]
+        """Return the tokenizer's output for the samples, with the prompt before each."""
+        texts = []
+        for sample in map(self._shortened, samples):
+            texts.append(self.prompt + sample if isinstance(sample, str) else (self.prompt + sample[0], sample[1]))
         return self.library(texts, **options)
+
+    def _shortened(self, sample: Any) -> Any:
+        """Return no more of a text or a pair than the model can read, since tokenising takes 500 bytes a character."""
+        if not isinstance(sample, str):
+            return tuple(map(self._shortened, sample))
+        size = CHARACTERS_PER_TOKEN * self.limit if self.limit else len(sample)
+        while size < len(sample):
+            part = sample[-size:] if self.library.truncation_side == "left" else sample[:size]
+            # The cut may split a word, so it must lie well past the last token that is kept.
+            if len(self.library(part, verbose=False)["input_ids"]) > 2 * (self.limit or 0):
+                return part
+            size *= 4
+        return sample
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentenceProcessor(TextProcessor):
+    """The preprocessing of a sentence-transformers model that does more than tokenise, as with a chat template."""
+
+    packages = ("sentence-transformers",)
+
+    # This is the model as its library loaded it, from the files in `model_folder`.
+    model: Any
+    model_folder: Path
+
+    def _arrays(self, samples: Sequence[Any], length: int | None) -> Any:
+        if length:
+            return self._tokens(samples, padding="max_length", truncation=True, max_length=length)
+        return self._tokens(samples)
+
+    def _tokens(self, samples: Sequence[Any], **options: Any) -> Any:
+        prompt = self.model.prompts.get(self.model.default_prompt_name) or None
+        options.pop("verbose", None)
+        shortened = [self._shortened(sample) for sample in samples]
+        return self.model.preprocess(shortened, prompt=prompt, processing_kwargs={"text": options})
+
+    def save(self, folder: Path) -> None:
+        """Write the model's files too. Its encoder's weights are left out, since preprocessing never reads them."""
+        from safetensors.numpy import save_file
+
+        super().save(folder)
+        for file in self.model_folder.rglob("*"):
+            place = file.relative_to(self.model_folder)
+            is_of_a_module = place.parts[0][0].isdecimal()
+            is_a_setting = len(place.parts) == 1 and file.suffix in (".json", ".txt", ".jinja", ".model", ".py")
+            if file.is_file() and (is_of_a_module or (is_a_setting and ".index." not in file.name)):
+                (folder / "model" / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, folder / "model" / place)
+        save_file({}, folder / "model/model.safetensors", metadata={"format": "pt"})
+
+    @classmethod
+    def load(cls, folder: Path, plain: dict[str, Any]) -> Processor:
+        import sentence_transformers
+        import transformers
+
+        about = json.loads((folder / "model/config_sentence_transformers.json").read_text(encoding="utf-8"))
+        kind = getattr(sentence_transformers, about.get("model_type", "SentenceTransformer"))
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()  # It would warn of the weights that were left out.
+        model = kind(str(folder / "model"), device="cpu", local_files_only=True, trust_remote_code=plain["remote_code"])
+        transformers.logging.set_verbosity(verbosity)
+        return cls(library=model.tokenizer, model=model, model_folder=folder / "model", **plain)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageProcessor(Processor):
-    """A processor for RGB images."""
+    """A processor for images."""
 
     modality = "image"
     auto_class = "AutoImageProcessor"
 
     # Images are first resized to this side, where their shape would otherwise vary.
     square: int | None = None
+    # This is Pillow's name for the channels that the model takes: RGB, or L for grey.
+    mode: str = "RGB"
 
     def read(self, item: Any) -> Any:
         return image_sample(item)
@@ -108,7 +190,7 @@ class ImageProcessor(Processor):
     def _arrays(self, samples: Sequence[Any], length: int | None) -> Any:
         if self.square:
             samples = [image.resize((self.square, self.square)) for image in samples]
-        return self.library(list(samples))
+        return self.library([image.convert(self.mode) for image in samples])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,13 +225,6 @@ class AudioProcessor(Processor):
 
 
 def load_processor(folder: Path) -> Processor:
-    """Return the processor that was saved in the folder, without asking the hub."""
-    import transformers
-
+    """Return the processor that was saved in the folder."""
     plain = json.loads((folder / _SETTINGS_FILE).read_text())
-    kinds: dict[str, Any] = {kind.modality: kind for kind in (TextProcessor, ImageProcessor, AudioProcessor)}
-    kind = kinds[plain.pop("modality")]
-    options = {"local_files_only": True, "trust_remote_code": plain["remote_code"]}
-    if (folder / "decoder").exists():
-        plain["decoder"] = transformers.AutoTokenizer.from_pretrained(folder / "decoder", **options)
-    return kind(library=getattr(transformers, kind.auto_class).from_pretrained(folder, **options), **plain)
+    return _KINDS[plain.pop("kind")].load(folder, plain)

@@ -149,7 +149,14 @@ def _score_in(figures: Mapping[str, float], metric: Metric) -> Score | None:
             change = Interval(*(figures[f"{name}_drop{end}"] for end in ("", "_low", "_high"))).times(sign)
     if before is None:
         return None
-    return Score(kind=metric, before=before, after=after, change=change, samples=int(samples) if samples else None)
+    return Score(
+        kind=metric,
+        before=before,
+        after=after,
+        change=change,
+        samples=int(samples) if samples else None,
+        left_out=int(figures.get("eval_skipped", 0)),
+    )
 
 
 def _was_scored_on_seen_samples(result: Result) -> bool:

@@ -22,6 +22,8 @@ class Score:
     # This is after minus before, with its 95% interval. It is None if the metric gives no interval.
     change: Interval | None = None
     samples: int | None = None
+    # This many further samples of the data were not scored.
+    left_out: int = 0
 
     @property
     def metric(self) -> str:

@@ -169,8 +169,16 @@ def _check_data(settings: Settings) -> None:
         raise UserError("data.label_column is a column of data.eval. Set that, without data.evaluate, or drop it.")
     if isinstance(data.text_column, tuple) and len(data.text_column) not in (1, 2):
         raise UserError("data.text_column takes one column, or two for pairs: 'data.text_column=[premise,hypothesis]'.")
-    for key in ("transform", "limit", "text_column"):
-        if getattr(data, key) and not (reads_eval or data.calibration):
+    if data.unlabelled is not None and not reads_eval:
+        raise UserError("data.unlabelled is a label of data.eval. Set that, without data.evaluate, or drop it.")
+    try:
+        "a".encode(data.encoding or "utf-8")
+    except LookupError:
+        raise UserError(
+            f"data.encoding={data.encoding} is no encoding. Give one such as cp1251 or shift_jis."
+        ) from None
+    for key in ("transform", "limit", "text_column", "encoding"):
+        if getattr(data, key) and not (data.eval or data.calibration):
             raise UserError(
                 f"data.{key} applies to the samples of data.eval and data.calibration. Set one, or drop it."
             )

@@ -42,6 +42,12 @@ class DataSettings:
         None, Affects.DATA, "A table's column of texts, or a list of two for pairs. `null` finds it by its usual name."
     )
     label_column: str | None = key(None, Affects.DATA, "A table's column of labels. `null` finds it by its usual name.")
+    unlabelled: int | str | None = key(
+        None, Affects.DATA, "A label that marks a row of `data.eval` as having none, such as `-1`."
+    )
+    encoding: str | None = key(
+        None, Affects.DATA, "The encoding of a text file that is not Unicode, such as `cp1251`. `null` detects it."
+    )
     holdout: Index = key(
         0,
         Affects.DATA,

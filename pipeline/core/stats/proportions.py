@@ -127,4 +127,7 @@ def is_chance_level(right: int, count: int, classes: int) -> bool:
     if right and (1 / classes) ** count > BY_LUCK:
         # With so few samples, even a perfect score would pass for luck.
         return False
+    if right / max(count, 1) > (1 + 1 / classes) / 2:
+        # Nearer to perfect than to chance is no cause for complaint, even where so few samples cannot prove it.
+        return False
     return right == 0 or bool(special.bdtrc(right - 1, count, 1 / classes) > BY_LUCK)

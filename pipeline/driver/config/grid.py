@@ -17,7 +17,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from pipeline.core.cache import digest
@@ -125,10 +125,11 @@ class Composer:
         for override in of_the_task:
             if override.input_line not in structural:
                 _set_value(override, config)
-        config.hydra.overrides.task = [override.input_line for override in of_the_task]
         naming = config.hydra.job.config.override_dirname
         named = sorted(str(one.input_line) for one in of_the_task if one.key_or_group not in naming.exclude_keys)
-        config.hydra.job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
+        with read_write(config.hydra):
+            config.hydra.overrides.task = [override.input_line for override in of_the_task]
+            config.hydra.job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
         return config
 
     def _with_listed_jobs(self, line: tuple[str, ...], base: DictConfig) -> Iterator[tuple[str, ...]]:

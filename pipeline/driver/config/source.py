@@ -17,8 +17,8 @@ from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
 
 from pipeline.core.errors import UserError
-from pipeline.core.files import read_text
 from pipeline.core.settings.schema import USER_KEYS, nested
+from pipeline.core.text_files import read_text
 from pipeline.driver.config.overrides import MAX_DEPTH
 from pipeline.driver.config.presets import as_hydra_config
 

@@ -100,7 +100,7 @@ def job_json(job: Judgement) -> dict[str, Any]:
     for name, score in (("top1", scores.get("top1")), ("quality", headline)):
         if score and not score.kind.is_own:
             figures |= {name: Interval(score.after, score.after, score.after), f"{name}_drop": score.drop}
-    described = {
+    described: dict[str, Any] = {
         "name": job.name,
         "status": job.status,
         "reason": why_words(job) or None,
@@ -111,6 +111,8 @@ def job_json(job: Judgement) -> dict[str, Any]:
         "raced": job.was_raced,
         "timed_again": job.is_confirmed,
     }
+    if headline:
+        described |= {"samples": headline.samples, "samples_left_out": headline.left_out}
     if job.load:
         described["server"] = load_json(job)
     return msgspec.to_builtins(described)

@@ -7,7 +7,7 @@ from pipeline.core.results.race import Race
 from pipeline.core.results.scores import Score
 from pipeline.driver.decision.limits import Limits
 from pipeline.driver.decision.record import Judgement, MachineDecision
-from pipeline.driver.report.figures import ratio_words
+from pipeline.driver.report.figures import ratio_words, samples_words
 from pipeline.driver.report.load import load_words
 from pipeline.driver.report.names import without_defaults
 from pipeline.driver.report.sentences import amount_words, doubt_sentence, first_of, why_words
@@ -86,7 +86,7 @@ def gain_words(on: MachineDecision, limits: Limits) -> str:
 def loss_words(job: Judgement) -> str:
     """Return what the job loses, or that this is unknown, as part of a sentence."""
     loss = job.loss
-    score = f", {loss.accuracy.kind.in_words(loss.accuracy.after)}" if loss.accuracy else ""
+    score = f", {score_words(loss.accuracy)}" if loss.accuracy else ""
     if not loss.changes:
         return f"with no loss (the model is unchanged{score})"
     if loss.is_exact:
@@ -94,6 +94,12 @@ def loss_words(job: Judgement) -> str:
     if not loss.headline:
         return "at an unknown loss"
     return f"with {' and '.join(map(_drop_words, loss.headline))}"
+
+
+def score_words(score: Score) -> str:
+    """Return a score with its name, and with its count of samples if any were left out."""
+    words = score.kind.in_words(score.after)
+    return f"{words} on {samples_words(score.samples or 0, score.left_out)}" if score.left_out else words
 
 
 def _drop_words(score: Score) -> str:
@@ -109,7 +115,7 @@ def drop_span_words(score: Score) -> str:
     if score.change is None:
         return "no interval"
     span = f"{amount_words(score, score.drop.low)} to {amount_words(score, score.drop.high)}"
-    return f"{span} on {score.samples:,} samples" if score.samples else span
+    return f"{span} on {samples_words(score.samples, score.left_out)}" if score.samples else span
 
 
 def certainty(on: MachineDecision) -> str:

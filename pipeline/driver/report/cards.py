@@ -18,6 +18,7 @@ from pipeline.driver.report.answer import (
     gain_words,
     lowest_latency,
     name_of,
+    score_words,
 )
 from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.figures import ratio_words
@@ -128,7 +129,7 @@ def _loss_tile(winner: Judgement) -> Tile:
     loss = winner.loss
     if loss.is_exact:
         why = "its outputs match within rounding" if loss.changes else "the model is unchanged"
-        score = f"; {loss.accuracy.kind.in_words(loss.accuracy.after)}" if loss.accuracy else ""
+        score = f"; {score_words(loss.accuracy)}" if loss.accuracy else ""
         return Tile("Loss", "none", why + score)
     if not loss.headline:
         return Tile("Loss", "unknown", "its accuracy was not measured")

@@ -108,6 +108,8 @@ def _quality_cell(row: Row, metric: Metric) -> Cell:
         change = amount_words(score, score.after - score.before)
         if not change.startswith("-"):
             change = f"+{change}"
+    if left_out := row.result.figures.get("eval_skipped"):
+        change = f"{change}, {left_out:,.0f} left out".removeprefix(", ")
     return Cell(metric.format(value), change, value)
 
 

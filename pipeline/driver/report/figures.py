@@ -42,3 +42,15 @@ def quality_metric(results: Sequence[Result]) -> Metric | None:
 def capitalised(text: str) -> str:
     """Return the text with a capital first letter, and the others as they are."""
     return text[:1].upper() + text[1:]
+
+
+def samples_words(scored: float, left_out: float) -> str:
+    """Return how many samples a score rests on, and how many more the data had, as part of a sentence."""
+    if left_out:
+        return f"{scored:,.0f} samples, with {left_out:,.0f} more left out"
+    return f"{scored:,.0f} samples"
+
+
+def samples_of(result: Result) -> str:
+    """Return `samples_words` for a job that was scored."""
+    return samples_words(result.figures["eval_images"], result.figures.get("eval_skipped", 0))

@@ -2,7 +2,7 @@
 
 from pipeline.core.results.formatting import number
 from pipeline.core.results.result import UNCHANGED, Result
-from pipeline.driver.report.figures import quality_metric
+from pipeline.driver.report.figures import quality_metric, samples_of
 
 
 def audit_words(result: Result) -> str | None:
@@ -45,12 +45,11 @@ def accuracy_words(result: Result) -> str | None:
             reference = number(figures.get(f"reference.{metric.name}"))
             scores.append(f"{metric.label} {figures[metric.name]:.4g} (unoptimised {reference})")
         return f"Your evaluation: {', '.join(scores)}."
-    samples = f"On {figures['eval_images']:,.0f} samples"
+    samples = f"On {samples_of(result)}"
     name = headline.name
     if headline.is_relative:
-        if headline.is_share:
-            samples += " without labels"
-        return f"{samples}, against the unoptimised model: {headline.in_words(figures[name])}."
+        without_labels = "without labels and " if headline.is_share else ""
+        return f"{samples}, {without_labels}against the unoptimised model: {headline.in_words(figures[name])}."
     scores = [metric.in_words(figures[metric.name]) for metric in measured if not metric.is_relative]
     words = f"{samples}: {', '.join(scores)}"
     is_changed = result.speedup != UNCHANGED or "length_changes_answers" in result.facts

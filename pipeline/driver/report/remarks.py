@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pipeline.core.results.result import Result
 from pipeline.driver.analysis.grouping import grouped
-from pipeline.driver.report.figures import quality_metric
+from pipeline.driver.report.figures import quality_metric, samples_of
 from pipeline.driver.report.names import full_name, machine, shared_settings
 
 # A remark lists at most this many jobs or scores, so that a large sweep does not flood the output.
@@ -21,18 +21,24 @@ def reference_words(results: Sequence[Result]) -> list[str]:
     by_score = grouped(scored, lambda result: metric.in_words(result.figures[key]))
     sentences = []
     for score, (first, *_) in by_score.items():
-        samples = f" on {first.figures['eval_images']:,.0f} samples" if "eval_images" in first.figures else ""
+        samples = f" on {samples_of(first)}" if "eval_images" in first.figures else ""
         job = f" [{full_name(first)}]" if len(by_score) > 1 else ""
         sentences.append(f"The unoptimised model has {score}{samples}{job}.")
     return sentences
 
 
 def context_words(results: Sequence[Result]) -> list[str]:
-    """Return sentences on what a table of these jobs does not show: shared settings and the unoptimised score."""
+    """Return sentences on what a table of these jobs does not show, such as the samples that were left out."""
     sentences = []
     if shared := shared_settings(results):
         sentences.append(f"All have {' '.join(shared)}.")
-    return sentences + reference_words(results)[:MAX_NAMES]
+    sentences += reference_words(results)[:MAX_NAMES]
+    incomplete = [result for result in results if result.figures.get("eval_skipped")]
+    for samples, alike in list(grouped(incomplete, samples_of).items())[:MAX_NAMES]:
+        if not any(samples in sentence for sentence in sentences):
+            jobs = which_jobs(alike, results) if len(alike) < len(results) else ""
+            sentences.append(f"The scores are on {samples}{jobs}.")
+    return sentences
 
 
 def unfinished_jobs(results: Sequence[Result]) -> list[tuple[str, str, str]]:

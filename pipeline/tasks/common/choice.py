@@ -1,18 +1,20 @@
 """Finding a model's task among those that are registered, and loading it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from pipeline.core import entry_points
 from pipeline.core.entry_points import Registered
 from pipeline.tasks.common.task import Task
-from pipeline.workload.model_info import Architecture, TaskTraits
+from pipeline.workload.model_info import Architecture, DataGlimpse, TaskTraits
 
 
-def task_for(asked: str, architecture: Architecture | None) -> TaskTraits:
+def task_for(asked: str, data: Callable[[], DataGlimpse], architecture: Architecture | None) -> TaskTraits:
     """Return the traits of the task that the key `task` names, or with `auto` the first built-in one that suits.
 
     Only a Hugging Face model has an architecture. The task of any other is found from its outputs, once it is scored.
     """
+    architecture = architecture and replace(architecture, data=data)
     if asked != "auto":
         registered = entry_points.find("task", asked)
         if architecture:

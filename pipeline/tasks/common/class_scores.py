@@ -59,7 +59,8 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
             continue
         lacks_batch_axis = bool(axes) and axes[index].axis is None
         # A single score can only decide between two classes.
-        if not lacks_batch_axis and (tensor.numel() > 1 or class_count == 2):
+        is_binary = class_count == 2 or (model.source.task.name and (class_count or 2) <= 2)
+        if not lacks_batch_axis and (tensor.numel() > 1 or is_binary):
             widths[index] = tensor.numel()
     if not widths:
         shapes = some([str(list(tensor.shape)) for tensor in tensors]) or f"a {type(outputs).__name__} without tensors"

@@ -109,6 +109,7 @@ def evaluate(evaluation: Evaluation, final: Workload, reference: Workload | None
             after=values.get(metric, math.nan),
             change=_change(evaluation, metric, final, unoptimised) if metric in after else None,
             samples=_sample_count(before[metric]) or int(remarks.figures.get("eval_images", 1)),
+            left_out=int(remarks.figures.get("eval_skipped", 0)),
         )
         figures |= score.figures(is_headline=metric == headline)
         if math.isfinite(score.before) and math.isfinite(score.after):

@@ -2,8 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,10 @@ from pipeline.core.results.metrics import Metric, own_metric
 from pipeline.core.results.result import Measurement
 from pipeline.core.settings.sections import DataSettings
 from pipeline.core.stats.bootstrap import Aggregate, StoredAggregate
-from pipeline.data.own_dataset import is_raw
+from pipeline.data.columns import Wanted
+from pipeline.data.excerpt import excerpt_of
+from pipeline.data.modalities import modality_of
+from pipeline.data.own_items import is_raw
 from pipeline.data.raw_samples import encoder_for
 from pipeline.models.code import load_callable
 from pipeline.models.identity import seeded, sketches, tensors_digest
@@ -117,13 +120,24 @@ class OwnEvaluation(Evaluation):
             return predictor(inputs)
 
         # An evaluation that draws its samples at random must draw the same ones for both models.
-        with self._folder.active(), seeded(self._seed):
-            returned = self._function(predict, *self._path_arguments)
+        with self._given_paths(workload) as paths, self._folder.active(), seeded(self._seed):
+            returned = self._function(predict, *paths)
             named = returned if isinstance(returned, Mapping) else {"score": returned}
             scores = {str(name): self._storable(value) for name, value in named.items()}
         (entry / "inputs.sha256").write_text(digest(input_digests))
         (entry / "samples").write_text(str(predictor.samples_answered))
         (entry / "scores.json").write_text(json.dumps(scores))
+
+    @contextmanager
+    def _given_paths(self, workload: Workload) -> Iterator[list[Path]]:
+        """Give the path that the function is to read, if it takes one: `data.eval`, or an excerpt by `data.limit`."""
+        data = self._data
+        wanted = Wanted(modality_of(workload.source.processor), workload.source.task, False, data.text_column, None)
+        with ExitStack() as excerpts:
+            yield [
+                excerpts.enter_context(excerpt_of(path, data.limit, wanted, data.encoding))
+                for path in self._path_arguments
+            ]
 
     def _encoded(self, items: list[Any], workload: Workload) -> Inputs:
         """Return a list of texts, paths or images as a batch of the model's inputs."""

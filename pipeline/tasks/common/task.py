@@ -52,7 +52,7 @@ class Task(Evaluation):
         self._fit = fit
         self._identity = dataset.identity("data.eval")
         self._one_by_one = model.source.probe.padding_matters or self.traits.answers_each_position
-        self._files: dict[Workload, Path] = {}
+        self._files: dict[tuple[Dataset, Workload], Path] = {}
 
     @classmethod
     def recognises(cls, architecture: Architecture) -> bool:
@@ -124,28 +124,32 @@ class Task(Evaluation):
 
     def answers_of(self, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yield the index and the reduced answer of each sample that can be read and is not left out."""
+        return (pair for pair in self._answers_on(self.dataset, workload) if pair[0] not in self._left_out)
+
+    def _answers_on(self, dataset: Dataset, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yield the index and the reduced answer of each readable sample. They are computed once, into the cache."""
 
         def fill(entry: Path) -> None:
-            dataset = self.dataset.at_length(workload.length)
-            predict = Predictor(workload, one_by_one=self._one_by_one)
             with seeded(0), (entry / "answers").open("wb") as file:
-                for batch in dataset.batches(1 if self._one_by_one else workload.batch_size):
-                    reduced = self.answers_in(predict(batch.inputs), len(batch.indices))
-                    for index, answer in zip(batch.indices, reduced, strict=True):
-                        np.save(file, index)
-                        np.save(file, answer)
-                    progress.report("evaluating", batch.indices[-1] + 1, len(dataset))
+                for index, answer in self._compute_answers(dataset.at_length(workload.length), workload):
+                    np.save(file, index)
+                    np.save(file, answer)
+                    progress.report("evaluating", index + 1, len(dataset))
 
-        if workload not in self._files:
-            key = (answers_key(workload), self.dataset.key, self._kind_of_answers())
+        if (dataset, workload) not in self._files:
+            key = (answers_key(workload), dataset.key, self._kind_of_answers())
             entry = self._cache.of(workload.source.identity | self._identity).entry("predictions", key, fill)
-            self._files[workload] = entry / "answers"
-        with self._files[workload].open("rb") as file:
+            self._files[dataset, workload] = entry / "answers"
+        with self._files[dataset, workload].open("rb") as file:
             while file.peek(1):
                 index = int(np.load(file))
-                answer = np.load(file)
-                if index not in self._left_out:
-                    yield index, answer
+                yield index, np.load(file)
+
+    def _compute_answers(self, dataset: Dataset, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Put the dataset through the workload, and yield the index and the reduced answer of each readable sample."""
+        predict = Predictor(workload, one_by_one=self._one_by_one)
+        for batch in dataset.batches(1 if self._one_by_one else workload.batch_size):
+            yield from zip(batch.indices, self.answers_in(predict(batch.inputs), len(batch.indices)), strict=True)
 
     def _readable(self, reference: Workload) -> NDArray[np.bool_]:
         """Return a mask of the samples that can be read and are not left out."""

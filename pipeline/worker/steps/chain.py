@@ -4,7 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.core import progress
@@ -20,18 +20,23 @@ from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs, tensors_in, to_device, with_tensors
 
 
-def run_stages(settings: Settings) -> Iterator[tuple[str, Workload]]:
-    """Run the active stages in order, and yield each one's name and workload."""
+def run_stages(settings: Settings, with_library: bool = False) -> Iterator[tuple[str, Workload]]:
+    """Run the active stages in order, and yield each one's name and workload.
+
+    The route through the model's own library holds the original in memory, so it stays only `with_library`.
+    """
     workload = None
     for name in settings.active_stages:
         progress.report(name)
         workload = apply_stage(name, workload, settings)
+        if workload.source.library_route and not with_library:
+            workload = workload.replace(source=replace(workload.source, library_route=None))
         yield name, workload
 
 
-def final_workload(settings: Settings) -> Workload:
+def final_workload(settings: Settings, with_library: bool = False) -> Workload:
     """Run the stages and return the last one's workload. Earlier ones are let go as it proceeds."""
-    _, workload = deque(run_stages(settings), maxlen=1).pop()
+    _, workload = deque(run_stages(settings, with_library), maxlen=1).pop()
     return workload
 
 

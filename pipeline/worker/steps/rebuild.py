@@ -16,6 +16,7 @@ from pipeline.core.settings.command import command_for
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers
 from pipeline.models.sources import forget_imports
+from pipeline.models.state import TOP_LEVEL
 from pipeline.worker.steps.chain import final_workload
 from pipeline.workload import Workload
 
@@ -35,7 +36,7 @@ def settings_of(result: Result) -> Settings:
     return replace(settings, start_folder=str(Path.cwd()))
 
 
-def rebuild(result: Result, device: str) -> Workload:
+def rebuild(result: Result, device: str, with_library: bool = False) -> Workload:
     """Return the result's final workload on this device. Raises UserError if it is not the one that was measured."""
     has_older_hashes = result.hash_version != HASH_VERSION
     why_not = older_formats.why_not_recognisable(result) if has_older_hashes else None
@@ -46,9 +47,13 @@ def rebuild(result: Result, device: str) -> Workload:
     if revision := result.facts.get("model_revision"):
         # The hub's main branch may have moved on.
         model_args |= {"revision": revision}
+    # What was found out when it was measured still holds, even if the data that showed it are gone.
+    found: dict[str, Any] = {name: result.facts[name] for name in ("task", "weights_key") if name in result.facts}
+    if "checkpoint_sha256" in result.facts:
+        found.setdefault("weights_key", TOP_LEVEL)
     forget_imports()
     try:
-        workload = final_workload(replace(stored, device=device, model_args=model_args))
+        workload = final_workload(replace(stored, device=device, model_args=model_args, **found), with_library)
     except Exception as error:
         if not missing_variables:
             raise

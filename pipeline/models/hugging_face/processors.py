@@ -1,14 +1,20 @@
 """Finding a Hugging Face model's tokenizer or processor, and how long an input the model takes."""
 
 import inspect
+import re
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from pipeline.core.errors import UserError, import_extra, one_line
 from pipeline.core.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
+from pipeline.models.hugging_face.source import Source
+from pipeline.workload.model_info import LibraryRoute, TaskTraits
+from pipeline.workload.tensors import tensors_in
 
 _BY_MAIN_INPUT: dict[str, Any] = {
     "input_ids": TextProcessor,
@@ -22,28 +28,51 @@ NO_LIMIT_ABOVE = 10**7
 USUAL_LIMIT = 512
 
 
-def processor_of(model: Any, source: str, options: dict[str, Any], with_decoder: bool) -> Processor:
-    """Return the tokenizer or processor that is saved with the model. `options` are passed to `from_pretrained`."""
+def processor_of(model: Any, source: Source, task: TaskTraits) -> Processor:
+    """Return the tokenizer or processor that is saved with the model."""
     import transformers
 
     kind = _BY_MAIN_INPUT.get(str(model.main_input_name))
     if kind is None:
         raise UserError(
-            f"{source} takes {model.main_input_name}, not text, images or audio. Set inputs=file.py:callable."
+            f"{source.name} takes {model.main_input_name}, not text, images or audio. Set inputs=file.py:callable."
         )
     try:
-        library = getattr(transformers, kind.auto_class).from_pretrained(source, **options)
-        decoder = transformers.AutoTokenizer.from_pretrained(source, **options) if with_decoder else None
+        library = getattr(transformers, kind.auto_class).from_pretrained(source.name, **source.options)
+        decoder = (
+            transformers.AutoTokenizer.from_pretrained(source.name, **source.options) if task.writes_text else None
+        )
     except (OSError, ValueError, TypeError, ImportError) as error:
         raise UserError(
-            f"The {'tokenizer' if kind is TextProcessor else 'processor'} of {source} cannot be loaded "
+            f"The {'tokenizer' if kind is TextProcessor else 'processor'} of {source.name} cannot be loaded "
             f"({one_line(error)}). "
             "Save it beside the model with save_pretrained, or set inputs=file.py:callable."
         ) from None
-    processor = kind(library=library, decoder=decoder, remote_code=options["trust_remote_code"])
+    processor = kind(library=library, decoder=decoder, remote_code=source.trusts_its_code)
     if kind is TextProcessor:
-        return for_texts(processor, model, source)
+        return for_texts(processor, model, source.name)
     return _for_audio(processor, model) if kind is AudioProcessor else _for_images(processor, model)
+
+
+def library_route(model: Any, processor: Processor, source: Source) -> LibraryRoute:
+    """Return a function that answers one sample as transformers' docs do: by a fresh processor, and then the model."""
+    import transformers
+
+    @cache
+    def fresh() -> Any:
+        return getattr(transformers, processor.auto_class).from_pretrained(source.name, **source.options)
+
+    def answer(sample: Any) -> list[torch.Tensor]:
+        if isinstance(processor, TextProcessor):
+            texts = [str(sample)] if isinstance(sample, str) else sample
+            inputs = fresh()(*texts, truncation=True, max_length=processor.limit, return_tensors="pt")
+        elif isinstance(processor, AudioProcessor):
+            inputs = fresh()(sample, sampling_rate=processor.sampling_rate, return_tensors="pt")
+        else:
+            inputs = fresh()(sample.convert(getattr(processor, "mode", "RGB")), return_tensors="pt")
+        return tensors_in(model(**{name: inputs[name] for name in processor.names if name in inputs}))
+
+    return answer
 
 
 def _for_audio(processor: AudioProcessor, model: Any) -> AudioProcessor:
@@ -58,11 +87,12 @@ def _for_audio(processor: AudioProcessor, model: Any) -> AudioProcessor:
 def _for_images(processor: ImageProcessor, model: Any) -> ImageProcessor:
     """Return the processor with the input names that the model takes, and a fixed square size if its shapes vary."""
     library = processor.library
-    square = library([Image.new("RGB", (64, 64))])
-    oblong = library([Image.new("RGB", (96, 64))])
+    mode = "L" if getattr(model.config, "num_channels", 3) == 1 else "RGB"
+    square = library([Image.new(mode, (64, 64))])
+    oblong = library([Image.new(mode, (96, 64))])
     shapes = [tuple(arrays["pixel_values"][0].shape) for arrays in (square, oblong)]
     side = None if shapes[0] == shapes[1] else shapes[0][-1]
-    return replace(processor, names=_input_names(square, model), square=side)
+    return replace(processor, names=_input_names(square, model), square=side, mode=mode)
 
 
 def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcessor:
@@ -71,9 +101,10 @@ def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcesso
     A tokenizer or a model config that has no padding token is given one in place.
     """
     tokenizer = processor.library
-    # transformers makes an empty tokenizer of the right class from a config alone.
-    if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
-        raise UserError(f"{source} has no tokenizer. Save it beside the model with save_pretrained.")
+    if not _knows_a_word(tokenizer):
+        raise UserError(
+            f"{source} has no tokenizer, or one that knows no word. Save it beside the model with save_pretrained."
+        )
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         tokenizer.padding_side = "right"
@@ -81,6 +112,13 @@ def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcesso
         model.config.pad_token_id = tokenizer.pad_token_id
     limits = [limit for limit in (tokenizer.model_max_length, positions_of(model)) if limit and limit < NO_LIMIT_ABOVE]
     return replace(processor, names=_input_names(tokenizer(["a"]), model), limit=min(limits, default=USUAL_LIMIT))
+
+
+def _knows_a_word(tokenizer: Any) -> bool:
+    """Return whether the tokenizer has any ordinary token. From a config alone, transformers makes one without."""
+    special = set(tokenizer.all_special_tokens)
+    tokens = (tokenizer.convert_ids_to_tokens(index) for index in range(len(tokenizer)))
+    return any(token and token not in special and re.match(r"[^<\[]*[^\W_]", token) for token in tokens)
 
 
 def positions_of(model: Any) -> int | None:
