@@ -35,7 +35,8 @@ class ClassFolders(RawDataset):
             raise UserError(f"{name} {modality.no_files_message}")
         super().__init__(name, workload, data, project)
         self._root = root
-        self._has_classes = any(file.parent != root for file in files)
+        # A folder's name cannot say where anything is in an image.
+        self._has_classes = any(file.parent != root for file in files) and not workload.source.task.finds_boxes
         self._files = [files[index] for index in limited(len(files), data.limit)]
         if name.startswith("data.eval") and not data.evaluate:
             self.notes = [*self.notes, *self._notes_on_unused_labels(workload.source.task)]
@@ -56,7 +57,7 @@ class ClassFolders(RawDataset):
         folders = [file.relative_to(self._root).parts[0] if file.parent != self._root else None for file in self._files]
         all_folders = self._class_folders()
         used = sorted({folder for folder in folders if folder})
-        mapping, how = map_folders(used, all_folders, self._model_classes(outputs, known_classes))
+        mapping, how = map_folders(used, all_folders, self.model_classes(outputs, known_classes))
 
         def labels_by(outputs_by_folder: dict[str, int], mapped_by: str) -> Labels:
             classes = np.array([outputs_by_folder[folder] if folder else NO_LABEL for folder in folders])
@@ -69,6 +70,10 @@ class ClassFolders(RawDataset):
         )
         other_reading = labels_by(text_order, "sorted order") if is_ambiguous else None
         return replace(labels_by(mapping, how), other_reading=other_reading)
+
+    def target(self, index: int) -> Any:
+        parts = self._files[index].relative_to(self._root).parts
+        return parts[0] if len(parts) > 1 and self._has_classes else None
 
     def class_count(self) -> int | None:
         return len(self._class_folders()) if self._has_classes else None
@@ -86,6 +91,12 @@ class ClassFolders(RawDataset):
         annotations = None if self._has_classes else next(files_under(self._root, _ANNOTATIONS), None)
         if annotations is None:
             return []
+        is_beside_an_image = annotations.stem in {file.stem for file in self._files} or annotations.suffix != ".txt"
+        if task.finds_boxes and task.table_form and is_beside_an_image and annotations.suffix != ".csv":
+            raise UserError(
+                f"{self.name} has annotations such as {annotations.name}, but not in COCO's format. Convert them, or "
+                f"move them away to do without labels. {task.table_form.advice(task)}"
+            )
         return [
             f"The file {annotations.name} in {self.name} was not read, so the samples count as unlabelled. "
             "For labels, give a table of file names and labels as data.eval, or set data.evaluate."

@@ -33,7 +33,10 @@ _FIX = "List every class, one a line, in the order of the outputs."
 
 
 def read_class_list(path: Path, outputs: int, if_not_unicode: str | None = None) -> Rows:
-    """Return the names that each output goes by. Raise UserError if the file could be read in two orders."""
+    """Return the names that each output goes by. Raise UserError if the file could be read in two orders.
+
+    With `outputs` of 0, the file tells how many there are.
+    """
     try:
         if path.suffix.lower() in (".json", ".yaml", ".yml"):
             rows = _nested_rows(_read_json_or_yaml(path, if_not_unicode), path)
@@ -43,6 +46,9 @@ def read_class_list(path: Path, outputs: int, if_not_unicode: str | None = None)
         raise UserError(f"data.classes: {path} cannot be read: {error.strerror}. Check the path.") from None
     except (csv.Error, yaml.YAMLError, RecursionError) as error:
         raise UserError(f"data.classes: {path.name} cannot be read ({one_line(error)}). {_FIX}") from None
+    if not outputs:
+        has_header = bool(rows) and any(_NAME_HEADERS.fullmatch(cell.casefold()) for cell in rows[0])
+        outputs = max(len(rows) - has_header, 1)
     header, rows = _split_header(rows, outputs, path)
     if len(rows) != outputs:
         raise UserError(

@@ -67,6 +67,7 @@ class Wanted:
     def header_names(self) -> set[str]:
         """The names by which a table's header is found."""
         named = (*self.text_columns, self.label_column or "label", *self.task.label_columns)
+        named += self.task.table_form.names if self.task.table_form else ()
         return {*_TEXTS, *_FILES, *_LABELS, *_NUMBERINGS, *chain.from_iterable(_PAIRS), *map(plain_name, named)}
 
 
@@ -78,6 +79,8 @@ class Columns:
     samples: tuple[str, ...]
     label: str | None
     notes: tuple[str, ...] = ()
+    # A table form may read these further columns, such as one for each class.
+    more: tuple[str, ...] = ()
 
 
 def choose_columns(header: Sequence[str], wanted: Wanted, table: str) -> Columns:

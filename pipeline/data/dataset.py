@@ -1,10 +1,12 @@
 """What evaluation, calibration, recovery and the check of a conversion all draw their samples from."""
 
 import copy
+import json
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +16,10 @@ from numpy.typing import NDArray
 from pipeline.core.cache import digest
 from pipeline.core.errors import UserError
 from pipeline.core.identity import Identity
+from pipeline.core.project import Project
+from pipeline.core.settings.sections import DataSettings
 from pipeline.data.loading import in_threads
+from pipeline.data.model_classes import ModelClasses
 from pipeline.models.identity import seeded, sketches
 from pipeline.workload.tensors import Inputs, concatenate, tensors_in
 
@@ -54,6 +59,11 @@ class Dataset(ABC):
     notes: Sequence[str] = ()
     # If this is set, every sample is padded or cut to it.
     length: int | None = None
+    # The data give these names to their class numbers.
+    class_names: Sequence[str] = ()
+    # This is the file of `data.classes`, and the encoding of `data.encoding`.
+    class_list: Path | None = None
+    encoding: str | None = None
 
     @property
     @abstractmethod
@@ -134,6 +144,18 @@ class Dataset(ABC):
     def label(self, index: int) -> str | None:
         """Return the sample's label as the data write it, such as a number or a transcript. None if it has none."""
         return None
+
+    def target(self, index: int) -> Any:
+        """Return the label of a sample whose task has a table form, as lists, dicts and numbers, or None."""
+        return json.loads(self.label(index) or "null")
+
+    def model_classes(self, outputs: int, known_classes: Sequence[str]) -> ModelClasses:
+        """Return the classes of a model with this many outputs and these names, with the user's class list."""
+        return ModelClasses(outputs, known_classes, self.class_list, self.encoding)
+
+    def _take_class_list(self, data: DataSettings, project: Project) -> None:
+        self.class_list = project.path(data.classes) if data.classes else None
+        self.encoding = data.encoding
 
     def sample_name(self, index: int) -> str:
         """Return a name by which the user can find the sample."""

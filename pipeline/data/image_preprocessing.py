@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -13,10 +13,13 @@ from torchvision.transforms import InterpolationMode
 
 from pipeline.core.errors import UserError, import_extra
 from pipeline.core.project import Project
+from pipeline.core.raw.images import ImageTransform
 from pipeline.models.code import load_callable
 from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), crop_fraction=0.875)
+# torchvision's detectors take the whole image from 0 to 1, and normalise it themselves.
+FOR_DETECTORS = ImagePreprocessing(mean=(0, 0, 0), std=(1, 1, 1), crop_fraction=1, crop_mode="squash")
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,17 @@ class Preprocessor:
 
 
 def preprocessor_for(info: ModelInfo, shape: tuple[int, ...], transform: str | None, project: Project) -> Preprocessor:
-    """Return the preprocessor for samples of this shape: `data.transform` if given, else what the weights ask for."""
+    """Return the preprocessor for samples of this shape: `data.transform` if given, else what the weights ask for.
+
+    A shape of only the channels stands for any height and width.
+    """
     function, key = _transform_and_key(info, shape, transform, project)
     mode = "L" if shape[:1] == (1,) else "RGB"
 
     def apply(image: Image.Image) -> torch.Tensor:
         tensor = function(image.convert(mode))
-        if not isinstance(tensor, torch.Tensor) or tuple(tensor.shape) != shape:
+        takes_any_size = len(shape) == 1 and getattr(tensor, "ndim", 0) == 3 and info.probe.width_axes
+        if not isinstance(tensor, torch.Tensor) or tuple(tensor.shape[: 1 if takes_any_size else None]) != shape:
             got = list(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
             raise UserError(
                 f"Preprocessing gives {got}, and the model is timed on {list(shape)}. "
@@ -48,7 +55,7 @@ def preprocessor_for(info: ModelInfo, shape: tuple[int, ...], transform: str | N
 def preprocessing_of(info: ModelInfo, transform: str | None) -> ImagePreprocessing | None:
     """Return the standard preprocessing that applies, or None if the user's code does it or nothing is known."""
     if transform is None:
-        return info.preprocessing
+        return FOR_DETECTORS if info.task.finds_boxes and not info.processor else info.preprocessing
     return IMAGENET if transform == "imagenet" else None
 
 
@@ -57,6 +64,9 @@ def _transform_and_key(
 ) -> tuple[Callable[..., Any], object]:
     """Return the function from an image to a tensor, and a cache key for it."""
     if preprocessing := preprocessing_of(info, spec):
+        if preprocessing is FOR_DETECTORS and shape[0] == len(preprocessing.mean):
+            as_array = ImageTransform(shape=shape, **asdict(preprocessing))
+            return lambda image: torch.from_numpy(as_array(image)).contiguous(), preprocessing
         if len(shape) != 3 or shape[0] != len(preprocessing.mean):
             raise UserError(f"The usual preprocessing cannot give {list(shape)}. Set data.transform=file.py:callable.")
         build = _timm_transform if preprocessing.library == "timm" else _torchvision_transform

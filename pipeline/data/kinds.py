@@ -8,6 +8,8 @@ from pipeline.core.settings.sections import DataSettings, names_code
 from pipeline.data.class_folders import ClassFolders
 from pipeline.data.dataset import Dataset
 from pipeline.data.own_dataset import OwnDataset
+from pipeline.data.own_items import Items
+from pipeline.data.own_table import OwnTable, holds_texts
 from pipeline.data.table_files import SUFFIXES, TEXT, format_of
 from pipeline.data.tables import Table
 from pipeline.workload import Workload
@@ -22,11 +24,18 @@ def open_dataset(key: str, text: str, workload: Workload, data: DataSettings, pr
     """Return the dataset that `key=text` names, with samples in the form that the workload takes."""
     name = f"{key}={text}"
     path = project.path(text)
+    form = workload.source.task.table_form
     try:
         # For a model without a processor, a folder is read by its class folders, whatever else lies in it.
-        table = table_in(path) if path.is_file() or workload.source.processor else None
+        table = table_in(path) if path.is_file() or workload.source.processor or form else None
+        if form and not table:
+            table = form.file_in(path)
         if table:
             return Table(name, table, workload, data, project)
+        if form and form.own_columns and workload.source.processor and is_own_dataset(text, project):
+            items = Items(name, text, None, project)
+            if holds_texts(items[0]):
+                return OwnTable(items, workload, data, project)
         if key == "data.eval" and (data.text_column or data.label_column):
             raise UserError(f"{name} is no table, so it has no columns. Drop data.text_column and data.label_column.")
         if path.is_dir():

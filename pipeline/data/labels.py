@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,8 @@ import numpy as np
 from torchvision.models import ResNet18_Weights
 
 from pipeline.core.errors import UserError, did_you_mean, some
-from pipeline.core.project import Project
-from pipeline.core.settings.sections import DataSettings
-from pipeline.data.class_list import read_class_list
 from pipeline.data.dataset import NO_LABEL, Labels
-from pipeline.workload.model_info import are_placeholders
+from pipeline.data.model_classes import ModelClasses
 
 IMAGENET_CLASSES = 1000
 # No classifier has more classes than this, so a table's summary keeps no more of its labels.
@@ -26,32 +22,6 @@ GIVE_A_LIST = "Give data.classes, a file with one class a line in the order of t
 _MISSING = ("nan", "na", "n/a", "#n/a", "null", "<na>")
 # Test splits, such as GLUE's, hide their labels behind this one. Other data use it for the negative class.
 _MINUS_ONE = "-1"
-
-
-@dataclass(frozen=True)
-class ModelClasses:
-    """How many outputs a classifier has, and what its own config and the user's class list call them."""
-
-    outputs: int
-    known: Sequence[str] = ()
-    class_list: Path | None = None
-    encoding: str | None = None
-
-    @classmethod
-    def of(cls, data: DataSettings, project: Project, outputs: int, known: Sequence[str]) -> "ModelClasses":
-        """Return the classes of a model, with the list that `data.classes` names."""
-        return cls(outputs, known, project.path(data.classes) if data.classes else None, data.encoding)
-
-    def names(self) -> list[list[str]]:
-        """Return the names that each output goes by. The list is empty if nothing names them."""
-        if self.class_list:
-            return read_class_list(self.class_list, self.outputs, self.encoding)
-        return _aliases(self.known) if len(self.known) == self.outputs else []
-
-    @property
-    def has_real_names(self) -> bool:
-        """Whether the outputs have names of their own, and not LABEL_0, LABEL_1 and so on."""
-        return bool(self.class_list) or (len(self.known) == self.outputs and not are_placeholders(self.known))
 
 
 def map_folders(used: Sequence[str], all_folders: Sequence[str], model: ModelClasses) -> tuple[dict[str, int], str]:
@@ -110,9 +80,9 @@ def map_labels(
     `file_names` are the names that the file gives to its class numbers. Raise UserError where it would take a guess.
     """
     names = model.names()
-    by_name = {_plain(alias): index for index, aliases in enumerate(names) for alias in aliases}
+    by_name = {plain_label(alias): index for index, aliases in enumerate(names) for alias in aliases}
     distinct = {label for label in (*in_all_rows, *set(labels())) if label is not None}
-    used = sorted(label for label in distinct if not is_missing(label) or _plain(label) in by_name)
+    used = sorted(label for label in distinct if not is_missing(label) or plain_label(label) in by_name)
     if file_names:
         # In a ClassLabel column, -1 always means that the label is hidden.
         used = [label for label in used if label != _MINUS_ONE]
@@ -132,8 +102,8 @@ def _outputs_of(used: Sequence[str], model: ModelClasses) -> tuple[dict[str, int
     """Return the output that each of these labels stands for, and how that was decided."""
     outputs = model.outputs
     names = model.names()
-    by_name = {_plain(alias): index for index, aliases in enumerate(names) for alias in aliases}
-    if all(_plain(label) in by_name for label in used):
+    by_name = {plain_label(alias): index for index, aliases in enumerate(names) for alias in aliases}
+    if all(plain_label(label) in by_name for label in used):
         return _by_name(used, names, "of the model", "label"), "data.classes" if model.class_list else "class name"
     if _MINUS_ONE in used:
         return _with_minus_one(used, model), "sign"
@@ -143,7 +113,7 @@ def _outputs_of(used: Sequence[str], model: ModelClasses) -> tuple[dict[str, int
     boolean_numbers = {"false": "0", "true": "1"} if outputs == 2 else {}
     for label in used:
         number = boolean_numbers.get(label.lower(), label)
-        mapping[label] = int(number) if number.isdecimal() else by_name.get(_plain(label), outputs)
+        mapping[label] = int(number) if number.isdecimal() else by_name.get(plain_label(label), outputs)
         if mapping[label] >= outputs:
             called = [aliases[0] for aliases in names if aliases]
             and_called = f" and called {some(called)}" if called else ""
@@ -157,7 +127,9 @@ def _outputs_of(used: Sequence[str], model: ModelClasses) -> tuple[dict[str, int
 def _with_minus_one(used: Sequence[str], model: ModelClasses) -> dict[str, int]:
     """Return the outputs of the labels -1 and 1, for a model of two classes. For any other use of -1, ask the user."""
     if set(used) == {_MINUS_ONE, "1"} and model.outputs == 2:
-        is_second_negative = any(_plain(name).startswith("neg") for aliases in model.names()[1:] for name in aliases)
+        is_second_negative = any(
+            plain_label(name).startswith("neg") for aliases in model.names()[1:] for name in aliases
+        )
         return {_MINUS_ONE: 1, "1": 0} if is_second_negative else {_MINUS_ONE: 0, "1": 1}
     raise UserError(
         f"data.eval has the labels {some(used)}, and -1 could be a class or mark a row without a label. "
@@ -175,8 +147,8 @@ def _by_the_files_names(
         return {label: int(label) for label in used}, "number"
     named = {label: file_names[int(label)] for label in used}
     names = model.names()
-    by_name = {_plain(alias) for aliases in names for alias in aliases}
-    if not all(_plain(name) in by_name for name in named.values()) and model.has_real_names:
+    by_name = {plain_label(alias) for aliases in names for alias in aliases}
+    if not all(plain_label(name) in by_name for name in named.values()) and model.has_real_names:
         if (shortened := _by_beginning(file_names, names)) is not None:
             return {label: shortened[int(label)] for label in used}, "class name"
         if model.outputs != IMAGENET_CLASSES and not all(name.lstrip("-").isdecimal() for name in file_names):
@@ -192,24 +164,15 @@ def _by_the_files_names(
 def _by_beginning(file_names: Sequence[str], names: Sequence[Sequence[str]]) -> list[int] | None:
     """Return each name's output where one side abbreviates the other, as in neg and NEGATIVE, or else None."""
     outputs: list[int] = []
-    for name in map(_plain, file_names):
+    for name in map(plain_label, file_names):
         matches = set()
         for index, aliases in enumerate(names):
-            if any(alias.startswith(name) or name.startswith(alias) for alias in map(_plain, aliases)):
+            if any(alias.startswith(name) or name.startswith(alias) for alias in map(plain_label, aliases)):
                 matches.add(index)
         if len(matches) != 1:
             return None
         outputs.extend(matches)
     return outputs if len(set(outputs)) == len(outputs) else None
-
-
-def _aliases(known: Sequence[str]) -> list[list[str]]:
-    """Return each class's name and its comma-separated parts, since a config may call it "tench, Tinca tinca"."""
-    aliases = []
-    for name in known:
-        parts = [part.strip() for part in name.split(",")] if "," in name else []
-        aliases.append([name, *parts])
-    return aliases
 
 
 def _are_names(used: Sequence[str], known: Sequence[str], outputs: int) -> bool:
@@ -228,8 +191,8 @@ def imagenet_names() -> list[list[str]]:
 
 def _look_like_imagenet(folders: Sequence[str]) -> bool:
     """Return whether more than half of the folders are named after ImageNet classes."""
-    names = {_plain(name) for aliases in imagenet_names() for name in aliases}
-    return sum(_plain(folder) in names for folder in folders) > len(folders) / 2
+    names = {plain_label(name) for aliases in imagenet_names() for name in aliases}
+    return sum(plain_label(folder) in names for folder in folders) > len(folders) / 2
 
 
 def _by_number(folders: Sequence[str], outputs: int) -> dict[str, int]:
@@ -253,10 +216,10 @@ def _by_name(
     for index, aliases in enumerate(names):
         for alias in aliases:
             exact[alias].add(index)
-            loose[_plain(alias)].add(index)
+            loose[plain_label(alias)].add(index)
     mapping = {}
     for folder in folders:
-        matches = exact.get(folder) or loose.get(_plain(folder))
+        matches = exact.get(folder) or loose.get(plain_label(folder))
         if not matches:
             hint = did_you_mean(folder, exact) or f" Rename the {kind}, or give data.classes with its name in it."
             raise UserError(f"data.eval has a {kind} {folder}, which is no class {whose}.{hint}")
@@ -269,7 +232,7 @@ def _by_name(
     return mapping
 
 
-def _plain(name: str) -> str:
+def plain_label(name: str) -> str:
     """Return a name without what keyboards and file systems change: letter case, separators, how accents are stored."""
     # A leading hyphen stays, since it is a minus sign.
     return re.sub(r"(?<=.)[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip()).strip().casefold()

@@ -73,7 +73,7 @@ class Texts(Modality):
     def random_sample(self, processor: Any, generator: np.random.Generator, length: int | None) -> Any:
         tokenizer = processor.library
         words = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
-        return tokenizer.decode(generator.choice(words, length or DEFAULT_TOKENS).tolist())
+        return processor.sample_of(tokenizer.decode(generator.choice(words, length or DEFAULT_TOKENS).tolist()))
 
     def sample_for_a_check(self, processor: Any, shape: tuple[int, ...], folder: Path) -> Any:
         return self.random_sample(processor, np.random.default_rng(0), 9)
@@ -102,6 +102,7 @@ class Images(Modality):
         {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".jfif", ".avif"}
     )
     no_files_message = "holds no images. Give a folder of JPEG or PNG files, or of folders of them."
+    length_unit = "pixels"
     packages = ("transformers", "pillow", "torch", "torchvision")
     example = '["a.jpg", "b.png"]'
 
@@ -117,6 +118,9 @@ class Images(Modality):
         pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(folder / "sample.png")
         return folder / "sample.png"
+
+    def least_length(self, processor: Any) -> int:
+        return 32
 
     def augmenter(self, model: torch.nn.Module, inputs: Inputs) -> Callable[[Inputs], Inputs]:
         if len(tensors_in(inputs)) > 1:

@@ -25,7 +25,7 @@ from pipeline.data.synthetic import (
 from pipeline.data.timed_batches import TimedBatches
 from pipeline.models.length_probe import with_effect_of_padding
 from pipeline.workload import Workload
-from pipeline.workload.lengths import length_of, repeated_to
+from pipeline.workload.lengths import repeated_to
 from pipeline.workload.model_info import ModelInfo
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
@@ -84,15 +84,17 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
                 "length is for a model that takes longer and shorter inputs, and this one does not. Drop it."
             )
         return workload
+    if length and workload.takes_any_image_size and not processor:
+        raise UserError("length would cut this model's images. Give their size as input_shape instead.")
     _check_length(length, workload.source)
     workload = with_effect_of_padding(workload, _alone_and_padded(workload)).replace(length=length)
     dataset = timed_dataset(workload, data, project)
-    batches = TimedBatches(dataset) if dataset else None
+    batches = TimedBatches(dataset, workload) if dataset else None
     make_random = workload.make_inputs
 
     def make_inputs(size: int) -> Inputs:
         if batches:
-            return repeated_to(make_random(size), axes, length_of(batches.batch(size, 0), axes) or 1)
+            return workload.at_sizes(make_random(size), workload.sizes_of(batches.batch(size, 0)))
         if processor:
             return processed_inputs(processor, settings.seed, length).example(size)
         return repeated_to(make_random(size), axes, length) if length else make_random(size)
@@ -102,7 +104,8 @@ def with_lengths(workload: Workload, settings: ModelKeys, data: DataSettings, pr
     if dataset:
         return workload.noting(facts={"timed_on": digest(dataset.key)[:16]})
     if processor and not length:
-        size = f"{length_of(workload.inputs, axes):,} {modality_of(processor).length_unit}"
+        size = "×".join(f"{size:,}" for size in workload.sizes_of(workload.inputs))
+        size += f" {modality_of(processor).length_unit}"
         if data.eval:
             fix = ", since only data.evaluate can read data.eval; data.text_column, data.calibration or length"
         else:
@@ -127,7 +130,7 @@ def _check_length(length: int | None, info: ModelInfo) -> None:
 def _alone_and_padded(workload: Workload) -> tuple[Inputs, Inputs] | None:
     """Return a short sample alone, and in a batch that pads it. Return None for a model without a processor."""
     processor = workload.source.processor
-    if processor is None:
+    if processor is None or workload.takes_any_image_size:
         return None
     modality = modality_of(processor)
     generator = np.random.default_rng(0)
@@ -155,7 +158,7 @@ def timed_dataset(workload: Workload, data: DataSettings, project: Project) -> D
     for key, text in _dataset_settings(data):
         is_own = is_own_dataset(text, project)
         # A path that was there when the job was checked may be gone when it is exported.
-        if is_own or (workload.source.processor and project.path(text).exists()):
+        if is_own or ((workload.source.processor or workload.takes_any_image_size) and project.path(text).exists()):
             try:
                 return open_dataset(key, text, workload, data, project)
             except UserError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,15 @@ from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
 from pipeline.data.columns import unused_labels_note
 from pipeline.data.dataset import Dataset, Labels
-from pipeline.data.labels import ModelClasses, count_classes, label_text, map_labels
+from pipeline.data.forms.form import label_as_json
+from pipeline.data.labels import count_classes, label_text, map_labels
 from pipeline.data.loading import in_processes
 from pipeline.data.modalities import AUDIO, modality_of
-from pipeline.data.own_items import Items, as_inputs, is_raw
+from pipeline.data.own_items import Items, as_inputs, is_raw, plain_value
 from pipeline.data.raw_samples import Encoder, encoder_for
 from pipeline.models.identity import tensors_digest
 from pipeline.workload import Workload
-from pipeline.workload.lengths import joined, length_of, padded_to
+from pipeline.workload.lengths import length_of
 from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
 
 
@@ -38,10 +39,11 @@ class OwnDataset(Dataset):
         self.length = workload.length
         self._workload = workload
         self._items = Items(name, spec, data.limit, project)
-        self._model_classes = partial(ModelClasses.of, data, project)
+        self._take_class_list(data, project)
         self._unlabelled = data.unlabelled
         first, label = self._split(0)
         task = workload.source.task
+        self.class_names = self._items.class_names(task.label_columns)
         if name.startswith("data.eval") and not data.evaluate and label is not None and not task.label_columns:
             self.notes = [unused_labels_note("the labels", name, task)]
         processor = workload.source.processor
@@ -69,10 +71,7 @@ class OwnDataset(Dataset):
     def collate(self, samples: Sequence[Any]) -> Inputs:
         if self._encoder:
             return self._encoder.encode(samples, self.length)
-        if axes := self._workload.length_axes:
-            longest = self.length or max(map(self.length_of, samples))
-            samples = [padded_to(sample, axes, longest) for sample in samples]
-        return joined(samples, self._workload.input_axes)
+        return self._workload.batch_of(samples, self.length)
 
     def length_of(self, sample: Any) -> int:
         if self._encoder:
@@ -85,17 +84,19 @@ class OwnDataset(Dataset):
         return sum(length > limit for _, _, length in self._survey) if limit else 0
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
-        model = self._model_classes(outputs, known_classes)
+        model = self.model_classes(outputs, known_classes)
 
         def labels() -> Iterator[str | None]:
             return (label for _, label, _ in self._survey)
 
         # Where the dataset's names do not match the model's, the numbers that the user's own code gives stand.
         with suppress(UserError):
-            return map_labels(labels, model, file_names=self._items.class_names)
+            return map_labels(labels, model, file_names=self.class_names)
         return map_labels(labels, model)
 
     def class_count(self) -> int | None:
+        if self._workload.source.task.table_form:
+            return None
         return count_classes(label for _, label, _ in self._survey)
 
     def label(self, index: int) -> str | None:
@@ -123,7 +124,7 @@ class OwnDataset(Dataset):
             else:
                 tensors = tensors_in(sample)
             content = tensors_digest(tensors) if tensors else digest(sample)
-            return content, _label_as_text(label, self._unlabelled), self.length_of(sample)
+            return content, self._label_as_text(label, index), self.length_of(sample)
 
         return list(in_processes(surveyed, range(len(self))))
 
@@ -131,7 +132,7 @@ class OwnDataset(Dataset):
         """Return an item's sample and label. If the processor is to encode a dict, only its raw values are kept."""
         has_processor = self._workload.source.processor is not None
         input_count = None if has_processor else len(tensors_in(self._workload.inputs))
-        sample, label = self._items.split(index, input_count)
+        sample, label = self._items.split(index, input_count, self._workload.source.task.label_columns)
         if has_processor and isinstance(sample, Mapping) and not set(sample) & set(self._workload.inputs):
             raw_values = [value for value in sample.values() if is_raw(value)]
             if len(raw_values) == 1:
@@ -170,10 +171,17 @@ class OwnDataset(Dataset):
             )
         return with_tensors(nesting, tensors)
 
+    def _label_as_text(self, label: Any, index: int) -> str | None:
+        """Return a class or a transcript as text, or the label of a task with a table form as JSON.
 
-def _label_as_text(label: Any, unlabelled: object) -> str | None:
-    """Return a class or a transcript as text. Return None for any other target, such as a mask or a measurement."""
-    if isinstance(label, torch.Tensor | np.ndarray):
-        label = label.item() if np.prod(label.shape) == 1 else None
-    is_whole = isinstance(label, int | str | np.integer) or (isinstance(label, float) and label.is_integer())
-    return label_text(label, unlabelled) if is_whole else None
+        Return None for any other, such as a mask.
+        """
+        task = self._workload.source.task
+        label = plain_value(label)
+        if task.table_form:
+            with task.table_form.explaining(task, lambda: f"Sample {index} of {self.name}"):
+                return label_as_json(task.table_form.target_of(label), self._unlabelled)
+        while isinstance(label, list) and len(label) == 1:
+            (label,) = label
+        is_whole = isinstance(label, int | str) or (isinstance(label, float) and label.is_integer())
+        return label_text(label, self._unlabelled) if is_whole else None

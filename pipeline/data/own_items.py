@@ -49,25 +49,27 @@ class Items:
     def __len__(self) -> int:
         return len(self._kept)
 
-    @property
-    def class_names(self) -> Sequence[str]:
-        """The names of the class numbers, as the datasets library or torchvision's ImageFolder has them."""
+    def __getitem__(self, index: int) -> Any:
+        return self._call(index, lambda: self._items[self._kept[index]])
+
+    def class_names(self, label_keys: Sequence[str]) -> Sequence[str]:
+        """Return the names of the class numbers, as the datasets library or torchvision's datasets have them."""
         features = getattr(self._items, "features", None)
         if isinstance(features, Mapping):
-            label = next((features[key] for key in _LABEL_KEYS if key in features), None)
-            return getattr(label, "names", ())
+            label = next((features[key] for key in (*label_keys, *_LABEL_KEYS) if key in features), None)
+            return getattr(getattr(label, "feature", label), "names", ())
         if isinstance(self._items, DatasetFolder) and self._items.target_transform is None:
             return self._items.classes
         return ()
 
-    def split(self, index: int, inputs: int | None = None) -> tuple[Any, Any]:
+    def split(self, index: int, inputs: int | None = None, label_keys: Sequence[str] = ()) -> tuple[Any, Any]:
         """Return an item's sample and its label, which is None if it has none.
 
         An item is a sample alone, a tuple that ends with its label, or a dict. The model takes `inputs` tensors.
         """
-        item = self._call(index, lambda: self._items[self._kept[index]])
+        item = self[index]
         if isinstance(item, Mapping):
-            label_key = next((key for key in _LABEL_KEYS if key in item), None)
+            label_key = next((key for key in (*label_keys, *_LABEL_KEYS) if key in item), None)
             sample = {key: value for key, value in item.items() if key != label_key}
             label = item[label_key] if label_key else None
             return sample, label
@@ -128,3 +130,14 @@ def is_raw(sample: Any) -> bool:
     """Return whether a sample is a text, a pair of texts, a file or an image, and not yet a model's input."""
     first = sample[0] if isinstance(sample, tuple | list) and sample else sample
     return isinstance(first, str | bytes | os.PathLike | Image.Image)
+
+
+def plain_value(label: Any) -> Any:
+    """Return a label with its tensors and arrays as lists and numbers. One as large as a mask becomes None."""
+    if isinstance(label, torch.Tensor | np.ndarray | np.generic):
+        return label.tolist() if label.ndim < 2 or (label.ndim == 2 and label.shape[-1:] <= (4,)) else None
+    if isinstance(label, Mapping):
+        return {str(key): plain_value(value) for key, value in label.items()}
+    if isinstance(label, list | tuple):
+        return list(map(plain_value, label))
+    return label if isinstance(label, str | int | float) else None

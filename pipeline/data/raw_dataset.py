@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ import torch
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
 from pipeline.data.dataset import Dataset
-from pipeline.data.labels import ModelClasses
 from pipeline.data.modalities import IMAGES
 from pipeline.data.raw_samples import encoder_for
 from pipeline.workload import Workload
@@ -28,8 +26,12 @@ class RawDataset(Dataset):
         self.gives_raw_samples = self._encoder.processor is not None
         self._nesting = workload.inputs
         self._cache = project.cache
-        self._model_classes = partial(ModelClasses.of, data, project)
-        if workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality is IMAGES:
+        self._take_class_list(data, project)
+        if workload.source.task.finds_boxes and not (data.transform or self._encoder.processor):
+            self.notes = [
+                "Images were given in RGB from 0 to 1, as for torchvision's detectors; data.transform overrides."
+            ]
+        elif workload.source.checkpoint_sha256 and not data.transform and self._encoder.modality is IMAGES:
             self.notes = ["Images were preprocessed as is usual for this architecture; data.transform overrides that."]
 
     def collate(self, samples: Sequence[Any]) -> Inputs:

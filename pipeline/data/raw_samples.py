@@ -14,9 +14,9 @@ from pipeline.core.project import Project
 from pipeline.core.raw.decoding import image_sample
 from pipeline.core.raw.processor import Processor, TextProcessor
 from pipeline.data.image_preprocessing import preprocessor_for
-from pipeline.data.modalities import IMAGES, TEXTS, Modality, modality_of
+from pipeline.data.modalities import IMAGES, Modality, modality_of
 from pipeline.workload import Workload
-from pipeline.workload.tensors import Inputs, tensors_in, with_tensors
+from pipeline.workload.tensors import Inputs, concatenate, tensors_in, with_tensors
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,28 @@ def encoder_for(name: str, workload: Workload, transform: str | None, project: P
             lambda *given: as_tensors(processor(*given)),
             _processor_digest(processor),
             processor,
-            takes_empty_text=modality is not TEXTS or processor.length_of(processor.read("")) > 0,
+            takes_empty_text=not isinstance(processor, TextProcessor)
+            or processor.in_pairs
+            or processor.length_of("") > 0,
         )
     if len(tensors) != 1:
         raise UserError(
             f"{name} gives one tensor, and the model takes {len(tensors)}. "
             "Give a torch dataset as file.py:callable, or use data.evaluate."
         )
-    images = preprocessor_for(workload.source, tuple(tensors[0].shape[1:]), transform, project)
-    return Encoder(
-        IMAGES,
-        image_sample,
-        lambda batch, _: with_tensors(workload.inputs, [torch.stack(list(map(images.apply, batch)))]),
-        images.key,
-    )
+    images = preprocessor_for(workload.source, image_shape(workload), transform, project)
+
+    def encode(batch: Sequence[Any], _: int | None) -> Inputs:
+        alone = [with_tensors(workload.inputs, [images.apply(image)[None]]) for image in batch]
+        return workload.batch_of(alone) if workload.takes_any_image_size else concatenate(alone)
+
+    return Encoder(IMAGES, image_sample, encode, images.key)
+
+
+def image_shape(workload: Workload) -> tuple[int, ...]:
+    """Return the shape of one image as the model takes it, or only its channels if it keeps its own size."""
+    shape = tuple(tensors_in(workload.inputs)[0].shape[1:])
+    return shape[:1] if workload.takes_any_image_size else shape
 
 
 def as_tensors(arrays: dict[str, Any]) -> Inputs:
@@ -92,7 +100,7 @@ def _processor_digest(processor: Processor) -> str:
     """
     if id(processor) not in _digests_by_id:
         if isinstance(processor, TextProcessor):
-            processor([processor.read("a")])
+            processor([processor.sample_of("a")])
         with TemporaryDirectory() as scratch:
             processor.save(Path(scratch))
             # The tokenizer's config is left out, since it also says how the tokenizer was fetched.

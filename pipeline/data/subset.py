@@ -1,4 +1,4 @@
-"""Some of a dataset's samples, without their labels."""
+"""Some of a dataset's samples, by default without their labels."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,15 +13,19 @@ from pipeline.workload.tensors import Inputs
 class Subset(Dataset):
     """The samples at these indices, in this order."""
 
-    def __init__(self, whole: Dataset, indices: Sequence[int]) -> None:
+    def __init__(self, whole: Dataset, indices: Sequence[int], with_labels: bool = False) -> None:
         self._whole = whole
         self._indices = indices
+        self._with_labels = with_labels
         self.name = whole.name
         self.length = whole.length
+        self.gives_raw_samples = whole.gives_raw_samples
+        self.class_list = whole.class_list
+        self.encoding = whole.encoding
 
     @property
     def key(self) -> tuple[object, ...]:
-        return *self._whole.key, digest(self._indices)
+        return *self._whole.key, digest(self._indices), self._with_labels
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -36,7 +40,10 @@ class Subset(Dataset):
         return self._whole.collate(samples)
 
     def at_length(self, length: int | None) -> Self:
-        return type(self)(self._whole.at_length(length), self._indices)
+        return type(self)(self._whole.at_length(length), self._indices, self._with_labels)
+
+    def label(self, index: int) -> str | None:
+        return self._whole.label(self._indices[index]) if self._with_labels else None
 
     def cut_count(self) -> int:
         """Return how many samples are cut short in the whole dataset, not only in this subset."""

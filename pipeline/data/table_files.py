@@ -60,21 +60,22 @@ def open_table(path: Path, names: Container[str], if_not_unicode: str | None = N
     if kind in PARQUET:
         return _open_parquet(path)
     if kind in SPREADSHEETS:
-        return _with_rows(_spreadsheet_rows(path, names))
+        return with_rows(_spreadsheet_rows(path, names))
     encoding = encoding_of(path, if_not_unicode)
     lines = partial(text_lines, path, encoding)
     if kind in JSON:
-        return _with_rows(_json_rows(path, lines, encoding), encoding=encoding)
+        return with_rows(_json_rows(path, lines, encoding), encoding=encoding)
     header = find_header(lines, names)
     # The first line of a plain text can hold a usual name and a comma by chance, but hardly two names or a tab.
     is_headed = header and (header.known > 1 or (header.known and header.separator == "\t" and header.line == 0))
     if header is None or (kind in TEXT and not is_headed):
         texts = ({"text": line.strip()} for line in lines() if line.strip())
-        return _with_rows(texts, encoding=encoding, is_plain_text=True)
-    return _with_rows(_by_column(header.cells, records_below(header, lines, path.name), path), encoding=encoding)
+        return with_rows(texts, encoding=encoding, is_plain_text=True)
+    return with_rows(_by_column(header.cells, records_below(header, lines, path.name), path), encoding=encoding)
 
 
-def _with_rows(rows: Iterator[Row], **about: Any) -> TableFile:
+def with_rows(rows: Iterator[Row], **about: Any) -> TableFile:
+    """Return a table of these rows, having read the first of them. `about` are its other fields."""
     first_rows = list(islice(rows, FIRST_ROWS))
     return TableFile(first_rows, chain(first_rows, rows), **about)
 
@@ -188,7 +189,7 @@ def _open_parquet(path: Path) -> TableFile:
         except (pyarrow.ArrowException, OSError) as error:
             raise UserError(f"{path.name} cannot be read as Parquet ({one_line(error)}). Write it again.") from None
 
-    return _with_rows(rows(), class_names=class_names)
+    return with_rows(rows(), class_names=class_names)
 
 
 def _class_names_in(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
@@ -198,6 +199,8 @@ def _class_names_in(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
     for column, feature in features.items():
         # A list's feature stands under `feature`, or in older files alone in a list.
         item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(item, dict) and "category" in item:  # This is a column of objects, each with a box and a class.
+            item = item["category"].get("feature", item["category"])
         if isinstance(item, dict) and item.get("_type") == "ClassLabel" and item.get("names"):
             names[column] = list(map(str, item["names"]))
     return names

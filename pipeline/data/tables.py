@@ -1,5 +1,6 @@
 """A table of texts, or of the names or contents of image and audio files, with or without labels."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from pipeline.core.errors import UserError
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import DataSettings
 from pipeline.core.text_files import is_unicode
-from pipeline.data.columns import Columns, Wanted, choose_columns
+from pipeline.data.columns import Columns, Wanted
 from pipeline.data.dataset import Labels
 from pipeline.data.folders import content_digests
+from pipeline.data.forms.form import TableForm, label_as_json
 from pipeline.data.labels import MOST_DISTINCT_LABELS, count_classes, label_text, map_labels
 from pipeline.data.raw_dataset import RawDataset, limited
 from pipeline.data.row_store import Row, RowStore, write_rows
-from pipeline.data.table_files import TableFile, open_table
+from pipeline.data.table_files import TableFile
 from pipeline.workload import Workload
 
 
@@ -40,7 +42,7 @@ class Table(RawDataset):
 
     def __init__(self, name: str, path: Path, workload: Workload, data: DataSettings, project: Project) -> None:
         info = workload.source
-        if not (info.processor or info.preprocessing or data.transform):
+        if not (info.processor or info.preprocessing or data.transform or info.task.finds_boxes):
             raise UserError(
                 f"{name} is a table, and nothing says how its rows become this model's inputs. Use model=hf/NAME, "
                 "or give a torch dataset as file.py:callable; for a table of images, set data.transform."
@@ -52,11 +54,13 @@ class Table(RawDataset):
         is_scored = name.startswith("data.eval") and not data.evaluate
         self._wanted = Wanted(self._encoder.modality, info.task, is_scored, data.text_column, data.label_column)
         how_it_is_read = (info.task.name, self._is_text, is_scored, data.text_column, data.label_column)
-        self._content = (file_digest(path), how_it_is_read, data.encoding, data.unlabelled)
+        self._form = info.task.table_form or TableForm("")
+        self._content = (self._digest(), how_it_is_read, repr(self._form), data.encoding, data.unlabelled)
         entry = self._cache.entry("tables", (self._content, name), self._read_into)
         self._rows = RowStore(entry / "rows")
         self._summary = msgspec.json.decode((entry / "summary.json").read_bytes(), type=_Summary)
-        self._kept = limited(len(self._rows), data.limit)
+        self.class_names = self._summary.class_names
+        self._kept = self._within_limit(data.limit)
         self.notes = [*self.notes, *self._summary.notes]
 
     @property
@@ -72,13 +76,13 @@ class Table(RawDataset):
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
         return map_labels(
             lambda: (label for _, label in self._kept_rows()),
-            self._model_classes(outputs, known_classes),
+            self.model_classes(outputs, known_classes),
             in_all_rows=self._summary.distinct_labels,
             file_names=self._summary.class_names,
         )
 
     def class_count(self) -> int | None:
-        return count_classes(self._summary.distinct_labels)
+        return None if self._wanted.task.table_form else count_classes(self._summary.distinct_labels)
 
     def label(self, index: int) -> str | None:
         return self._rows[self._kept[index]][1]
@@ -94,6 +98,22 @@ class Table(RawDataset):
             return map(digest, samples)
         by_file = iter(self._file_digests)
         return (next(by_file) if isinstance(sample, Path) else digest(sample) for sample in samples)
+
+    def _digest(self) -> str:
+        """Return a hash of all that the rows are read from."""
+        return file_digest(self.path)
+
+    def _open(self) -> TableFile:
+        return self._form.open(self.path, self._wanted.header_names, self._data.encoding)
+
+    def _within_limit(self, limit: int | None) -> Sequence[int]:
+        """Return the rows that `data.limit` keeps. Where the form groups them, as by query, it counts groups."""
+        if not (limit and self._wanted.task.table_form and self._form.group_of(json.loads(self._rows[0][1] or "null"))):
+            return limited(len(self._rows), limit)
+        groups = [self._form.group_of(json.loads(label or "null")) for _, label in self._rows]
+        distinct = list(dict.fromkeys(groups))
+        chosen = {distinct[index] for index in limited(len(distinct), limit)}
+        return [index for index, group in enumerate(groups) if group in chosen]
 
     def _kept_rows(self) -> Iterator[Row]:
         """Return an iterator over the rows that `data.limit` keeps."""
@@ -118,22 +138,28 @@ class Table(RawDataset):
 
     def _read_into(self, entry: Path) -> None:
         """Read the whole file, and write its rows and their summary into the cache entry."""
-        file = open_table(self.path, self._wanted.header_names, self._data.encoding)
-        if not file.first_rows:
-            raise UserError(f"{self.name} has no samples. Give it a row for each, below a line that names its columns.")
-        if file.is_plain_text:
-            columns = Columns(("text",), None)
-        else:
-            columns = choose_columns(file.columns, self._wanted, self.name)
+        task = self._wanted.task
+        with self._form.explaining(task, lambda: self.name):
+            file = self._open()
+            if not file.first_rows:
+                raise UserError(
+                    f"{self.name} has no samples. Give it a row for each, below a line that names its columns."
+                )
+            try:
+                columns = self._form.columns(file, self._wanted, self.name)
+            except UserError as error:
+                raise UserError(f"{error} {self._form.advice(task)}" if task.table_form else str(error)) from None
         distinct_labels: set[str] = set()
 
         def noting_labels(rows: Iterator[Row]) -> Iterator[Row]:
             for sample, label in rows:
-                if label is not None and len(distinct_labels) < MOST_DISTINCT_LABELS:
+                if label is not None and not task.table_form and len(distinct_labels) < MOST_DISTINCT_LABELS:
                     distinct_labels.add(label)
                 yield sample, label
 
         write_rows(entry / "rows", noting_labels(self._samples_and_labels(file, columns)))
+        if not RowStore(entry / "rows"):
+            raise UserError(f"{self.name} has rows, but no samples in them. {self._form.advice(task)}")
         notes = list(columns.notes)
         if file.encoding and not is_unicode(file.encoding) and not self._data.encoding:
             notes.append(f"{self.name} is not Unicode, and was read as {file.encoding}; data.encoding sets another.")
@@ -142,20 +168,30 @@ class Table(RawDataset):
 
     def _samples_and_labels(self, file: TableFile, columns: Columns) -> Iterator[Row]:
         """Yield the sample and the label of each row, taken from the chosen columns."""
-        for number, row in enumerate(file.rows, start=1):
-            values = [row.get(column) for column in columns.samples]
-            if isinstance(values[0], dict) and not self._is_text:  # The datasets library stores a file this way.
-                values = [values[0].get("bytes") or values[0].get("path")]
-            if any(isinstance(value, list | dict) for value in values):
-                raise UserError(
-                    f"Row {number} of {self.name} has a list or an object for its sample. Give it one value."
-                )
-            texts = [_blank_if_missing(value) for value in values]
-            label = label_text(row.get(columns.label or ""), self._data.unlabelled)
-            if self._is_text:
-                yield [str(text).replace("\r\n", "\n") for text in texts], label
-            else:
-                yield texts[0] if isinstance(texts[0], bytes) else str(texts[0]).strip(), label
+        task = self._wanted.task
+        number = 0
+
+        def counted() -> Iterator[Any]:
+            nonlocal number
+            for row in file.rows:
+                number += 1
+                yield row
+
+        with self._form.explaining(task, lambda: f"Row {number} of {self.name}"):
+            for values, target in self._form.entries(counted(), columns):
+                as_text = label_as_json if task.table_form else label_text
+                yield self._sample_of(values, number), as_text(target, self._data.unlabelled)
+
+    def _sample_of(self, values: list[Any], number: int) -> Any:
+        """Return a row's texts, or the name or the content of its file."""
+        if isinstance(values[0], dict) and not self._is_text:  # The datasets library stores a file this way.
+            values = [values[0].get("bytes") or values[0].get("path")]
+        if any(isinstance(value, list | dict) for value in values):
+            raise UserError(f"Row {number} of {self.name} has a list or an object for its sample. Give it one value.")
+        texts = [_blank_if_missing(value) for value in values]
+        if self._is_text:
+            return [str(text).replace("\r\n", "\n") for text in texts]
+        return texts[0] if isinstance(texts[0], bytes) else str(texts[0]).strip()
 
 
 def _blank_if_missing(value: Any) -> Any:

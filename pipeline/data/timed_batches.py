@@ -1,13 +1,17 @@
 """The real samples that are timed: a batch for each round, whose lengths soon cover those of the whole dataset."""
 
+import math
 from functools import lru_cache
 
 from pipeline.core.errors import UserError
 from pipeline.data.dataset import Dataset
+from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs
 
 # Batches are drawn from at most this many samples, so that a large dataset is not read in full.
 SAMPLES = 1024
+# An image shows its size only once it has been preprocessed, so fewer of those are drawn.
+IMAGES = 64
 # Rounds choose among this many batches of each size. At batch size 1, they choose among all the samples.
 BATCHES = 255
 # A round needs its own batch and the one before it, at the job's batch size and at 1.
@@ -17,21 +21,23 @@ KEPT_BATCHES = 6
 class TimedBatches:
     """Real batches for timing. They are drawn at random as requests would arrive, so they are padded as much."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, workload: Workload) -> None:
         # The draw is the same for every seed, since jobs are compared through the workloads that they share.
-        drawn = dataset.order(0)[:SAMPLES]
-        samples = zip(drawn, dataset.load(drawn), strict=True)
-        self._lengths = {index: dataset.length_of(sample) for index, sample in samples if sample is not None}
+        drawn = dataset.order(0)[: IMAGES if workload.takes_any_image_size else SAMPLES]
+        sizes = {}
+        for index, sample in zip(drawn, dataset.load(drawn), strict=True):
+            if sample is not None and workload.takes_any_image_size:
+                sizes[index] = workload.sizes_of(dataset.at_length(None).collate([sample]))
+            elif sample is not None:
+                sizes[index] = (dataset.length_of(sample),)
+        self._lengths = {index: math.prod(size) for index, size in sizes.items()}
+        # This says whether the samples are of more than one size.
+        self.vary = len(set(sizes.values())) > 1
         if not self._lengths:
             raise UserError(f"None of the samples in {dataset.name} can be read. Check the files.")
         self._dataset = dataset
         self._by_length = lru_cache(self._sorted_batches)
         self._collated = lru_cache(KEPT_BATCHES)(self._collate)
-
-    @property
-    def vary(self) -> bool:
-        """Whether the samples are of more than one length."""
-        return len(set(self._lengths.values())) > 1
 
     def batch(self, size: int, round_: int) -> Inputs:
         """Return the batch of that round, on the CPU. Round 0 gets a batch of the median length."""

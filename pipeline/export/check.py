@@ -132,7 +132,8 @@ def _find_fault(answers: Any, wanted: list[list[torch.Tensor]], allowed: float) 
         return answers
     for arrays, tensors in zip(answers, wanted, strict=True):
         # A model that squeezes loses its axes of size one.
-        got = [torch.as_tensor(array).squeeze() for array in arrays]
+        # A model that lists its samples may have been given copies of the one, to fill its batch.
+        got = [torch.as_tensor(array).squeeze() for array in arrays[: len(tensors)]]
         error = relative_error(got, [tensor.squeeze() for tensor in tensors]) or 0
         if error > allowed:
             return f"its outputs are off by {error:.3g}"

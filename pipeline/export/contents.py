@@ -20,7 +20,7 @@ from pipeline.export.check import RAW, Expected, as_array, expected_of
 from pipeline.export.loader import LOADER, axes_taken, write_loader
 from pipeline.export.manifest import Contents, RawSupport, TensorType
 from pipeline.export.raw_check import raw_call
-from pipeline.export.raw_inputs import RawInputs, write_raw_inputs
+from pipeline.export.raw_inputs import RawInputs, decoding_of, write_raw_inputs
 from pipeline.runtimes.pytorch.torch_engine import TorchEngine
 from pipeline.runtimes.runtime import Target
 from pipeline.workload import Workload
@@ -50,18 +50,19 @@ def write_contents(
     What `faults` names is left out, so that load.py refuses it and gives no wrong answer.
     """
     transform = settings.data.transform
-    project = settings.project
     inputs, outputs = _write_example(workload, folder)
-    raw: RawInputs | str
-    if RAW in faults:
-        raw = f"{_LIMITS[RAW]}: {faults[RAW]}."
-    else:
-        raw = write_raw_inputs(workload, transform, result.facts.get("scored_output"), project, folder)
-    with entry_points.find("runtime", settings.runtime).blamed():
+    runtime = entry_points.find("runtime", settings.runtime)
+    with runtime.blamed():
         engine = workload.engine or TorchEngine(workload.model, "eager")
         assert isinstance(engine, Engine)
         loader = engine.export(workload, folder)
         loader = replace(loader, free_axes=loader.free_axes - set(faults))
+    raw: RawInputs | str
+    if RAW in faults:
+        raw = f"{_LIMITS[RAW]}: {faults[RAW]}."
+    else:
+        raw = write_raw_inputs(workload, settings, result.facts, BATCH in loader.free_axes, folder)
+    with runtime.blamed():
         write_loader(loader, workload, target, raw, folder, served=result.server is not None)
     on_raw_inputs = None if isinstance(raw, str) else raw_call(workload, settings, scratch)
     expected = expected_of(workload, settings.precision, loader.free_axes, on_raw_inputs)
@@ -80,7 +81,7 @@ def write_contents(
         inputs=_types_of(inputs),
         free_axes=dict(zip(inputs, workload.named_axes(free), strict=True)),
         outputs=_types_of(outputs),
-        classes=list(workload.source.classes) or None,
+        classes=decoding_of(workload, result.facts).get("classes") or list(workload.source.classes) or None,
         preprocessing=_preprocessing(workload, transform),
         raw=None if isinstance(raw, str) else RawSupport(raw.modality.name, _pinned(raw.packages)),
         limits=limits,

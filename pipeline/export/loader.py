@@ -53,6 +53,7 @@ def write_loader(
         target=target,
         workload=workload,
         engine=workload.engine,
+        packages=loader.packages,
         shapes=dict(zip(tensor_names(workload.inputs, "input"), shapes, strict=True)),
         shapes_in_words=", ".join(f"[{shape}]" for shape in named_shapes),
         dtypes=[str(tensor.dtype) for tensor in tensors],

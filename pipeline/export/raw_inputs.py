@@ -4,7 +4,7 @@ import inspect
 import json
 import shutil
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,22 @@ from typing import Any
 import pipeline.core.raw
 from pipeline.core.project import Project
 from pipeline.core.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK, Output
+from pipeline.core.raw.windows import WindowProcessor
+from pipeline.core.results.scores import DECODING
+from pipeline.core.settings import Settings
 from pipeline.data.image_preprocessing import preprocessing_of
 from pipeline.data.modalities import TEXTS, Modality, modality_of
+from pipeline.data.raw_samples import image_shape
 from pipeline.models.code import load_callable
 from pipeline.tasks.common.choice import task_type
 from pipeline.tasks.common.predictions import output_axes
 from pipeline.tasks.common.task import Task
 from pipeline.workload import Workload
 from pipeline.workload.runner import LENGTH
-from pipeline.workload.tensors import tensor_names, tensors_in
+from pipeline.workload.tensors import is_listed, tensor_names, tensors_in
 
 FOLDER = "raw"
+PAIRS_EXAMPLE = '[("a question", "a passage")]'
 _NO_PREPROCESSING = (
     "This export knows no preprocessing, so it takes tensors only. "
     "For images, measure the model with data.transform; for text or audio, as model=hf/NAME."
@@ -35,16 +40,22 @@ class RawInputs:
 
     modality: Modality
     packages: tuple[str, ...]
+    # This is a list of items as Python code, for the docstring of load.py.
+    example: str
     is_decoded: bool  # If set, the task turns each row into an answer, such as a text.
     # These outputs have no row for each sample, so `load(raw=True)` cannot return them.
     left_out: tuple[str, ...]
 
 
 def write_raw_inputs(
-    workload: Workload, transform: str | None, scored_output: str | None, project: Project, export: Path
+    workload: Workload, settings: Settings, facts: Mapping[str, str], takes_any_batch: bool, export: Path
 ) -> RawInputs | str:
-    """Fill the export's `raw` folder and return what it takes, or return why the model takes no raw inputs."""
+    """Fill the export's `raw` folder and return what it takes, or return why the model takes no raw inputs.
+
+    `facts` are the result's. `takes_any_batch` says whether the engine's files take other batch sizes.
+    """
     info = workload.source
+    transform = settings.data.transform
     tensors = tensors_in(workload.inputs)
     folder = export / FOLDER
     processor = None if transform else info.processor
@@ -55,20 +66,18 @@ def write_raw_inputs(
     with workload.active():
         outputs = workload.bind()()
     names = tensor_names(outputs, "output")
-    axes = output_axes(workload, outputs) or ()
-    with_rows = [index for index, known in enumerate(axes) if known.rows == 1]
+    with_rows = _outputs_with_rows(workload, outputs)
     if not with_rows:
         return "This model's outputs have no row for each sample, so it takes tensors only."
-    usual = [index for index in with_rows if names[index].lower() in info.task.output_names]
-    output = int(scored_output) if scored_output else (usual or with_rows)[0]
+    is_listing = any(output.listed for output in with_rows.values())
     one_by_one = info.probe.padding_matters or (workload.length_axes and info.task.answers_each_position)
-    settings: dict[str, Any] = {
-        "batch_size": 1 if one_by_one else workload.batch_size,
+    if isinstance(processor, WindowProcessor):  # It knows where each window's padding begins.
+        one_by_one = info.probe.padding_matters
+    plain: dict[str, Any] = {
+        "batch_size": 1 if one_by_one or is_listing else workload.batch_size,
+        "filled_to": workload.batch_size if is_listing and not takes_any_batch else None,
         "length": fixed_length(workload),
-        "outputs": {
-            names[index]: asdict(Output(index, axes[index].axis or 0, len(axes[index].shape))) for index in with_rows
-        },
-        "decoded_output": names[output],
+        "outputs": {name: asdict(output) for name, output in with_rows.items()},
     }
     shutil.copytree(Path(pipeline.core.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
     packages: tuple[str, ...] = ("pillow",)
@@ -76,18 +85,44 @@ def write_raw_inputs(
         processor.save(folder / PROCESSOR)
         packages = (*modality_of(processor).packages, *processor.packages)
     elif images:
-        settings["images"] = asdict(images) | {"shape": list(tensors[0].shape[1:])}
+        plain["images"] = asdict(images) | {"shape": image_shape(workload)}
     elif transform:
         mode = "L" if tensors[0].shape[1:2] == (1,) else "RGB"
-        settings["own_transform"] = _copy_code(transform, project, folder / CODE) | {"mode": mode}
+        plain["own_transform"] = _copy_code(transform, settings.project, folder / CODE) | {"mode": mode}
         packages = ("pillow", "torch", "torchvision")
-    (folder / SETTINGS).write_text(json.dumps(settings, indent=2))
+    usual = [name for name in with_rows if name.lower() in info.task.output_names]
+    scored = names[int(facts["scored_output"])] if "scored_output" in facts else (usual or list(with_rows))[0]
     task = task_type(info.task) or Task
     is_decoded = task.decode is not Task.decode
-    if is_decoded:
+    plain |= {"decoded_output": scored, "options": {}}
+    package, _, module = task.decode.__module__.rpartition(".")
+    if package == pipeline.core.raw.__name__:
+        plain |= {"decoder": module, "decoded_output": None, "options": decoding_of(workload, facts)}
+    elif is_decoded:
         (folder / TASK).write_text(_source_of(task.decode), encoding="utf-8")
-    left_out = () if is_decoded else tuple(name for name in names if name not in settings["outputs"])
-    return RawInputs(modality_of(processor), packages, is_decoded, left_out)
+    (folder / SETTINGS).write_text(json.dumps(plain, indent=2))
+    left_out = () if is_decoded else tuple(name for name in names if name not in with_rows)
+    example = PAIRS_EXAMPLE if info.task.needs_pairs else modality_of(processor).example
+    return RawInputs(modality_of(processor), packages, example, is_decoded, left_out)
+
+
+def decoding_of(workload: Workload, facts: Mapping[str, str]) -> dict[str, Any]:
+    """Return the further arguments of the task's `decode`: the model's own, and any that its data have shown."""
+    task = task_type(workload.source.task) or Task
+    return task.decoding_of(workload) | json.loads(facts.get(DECODING, "{}"))
+
+
+def _outputs_with_rows(workload: Workload, outputs: Any) -> dict[str, Output]:
+    """Return those of a batch's outputs that have a part for each sample, by name."""
+    if workload.source.task.finds_boxes and is_listed(outputs):
+        names = tensor_names(outputs[0], "output")
+        return {name: Output(index, 0, 0, listed=len(names)) for index, name in enumerate(names)}
+    pairs = zip(tensor_names(outputs, "output"), output_axes(workload, outputs) or (), strict=False)
+    return {
+        name: Output(index, known.axis or 0, len(known.shape))
+        for index, (name, known) in enumerate(pairs)
+        if known.rows == 1
+    }
 
 
 def _source_of(decode: Callable[..., Any]) -> str:

@@ -38,7 +38,7 @@ def _outputs_behind_the_answer(predictor: Any, item: Any) -> list[Any]:
         calls.append(predictor.on_arrays(arrays))
         return calls[-1]
 
-    replace(predictor, on_arrays=recording)([item])
+    replace(predictor, on_arrays=recording, batch_size=1)([item])
     return calls[0]
 
 

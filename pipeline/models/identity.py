@@ -5,7 +5,6 @@ import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import torch
 from pipeline.core.cache import digest
 from pipeline.core.identity import Identity, Sketch
 from pipeline.workload import Workload
+from pipeline.workload.runner import LENGTH
 from pipeline.workload.tensors import tensors_in
 
 _PLAIN = (bool, int, float, str, type(None))
@@ -28,9 +28,9 @@ COARSE_ROUNDING = 1e-2
 def workload_digest(workload: Workload) -> str:
     """Return a hash of all that decides a workload's outputs for one sample. Stored runs are checked against it."""
     shapes = []
-    for tensor, length_axis in zip_longest(tensors_in(workload.inputs), workload.length_axes):
+    for tensor, free in zip(tensors_in(workload.inputs), workload.named_axes([LENGTH]), strict=True):
         # The length and the leading batch size are left out, so that the hash is the same for any of them.
-        shape = tuple(None if axis == length_axis else size for axis, size in enumerate(tensor.shape))
+        shape = tuple(None if axis in free else size for axis, size in enumerate(tensor.shape))
         shapes.append((shape[1:], tensor.dtype, tensor.is_contiguous()))
     engine = workload.engine and workload.engine.identity
     return digest(model_digest(workload.model), workload.source.code_digest, workload.flags.tf32, shapes, engine)

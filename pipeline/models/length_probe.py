@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pipeline.core.errors import ModelFault
+from pipeline.core.raw.processor import ImageProcessor
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
 from pipeline.workload import Workload
@@ -18,15 +19,21 @@ from pipeline.workload.tensors import Inputs, relative_error, tensors_in
 SHORTEST = 4
 # Tensors of more axes are images, unless the data show otherwise.
 MOST_AXES = 3
+IMAGE_AXES = 4
+# This height, and a third more as the width, suit any usual stride.
+ANOTHER_HEIGHT = 192
 # The kernels for another length round differently, which moves the outputs by less than this.
 ROUNDING = 1e-3
 
 
-def with_length_axes(workload: Workload, other_shape: Inputs | None) -> Workload:
+def with_length_axes(workload: Workload, other_shape: Inputs | None, is_sized: bool) -> Workload:
     """Return the workload with its length axes in its probe, if the model takes other lengths.
 
-    `other_shape` is a real sample whose shape differs from that of the workload's inputs.
+    `other_shape` is a real sample whose shape differs from that of the workload's inputs. `is_sized` says that the
+    user or the model has named the inputs' shape.
     """
+    if _may_take_any_image_size(workload, other_shape, is_sized):
+        return _with_image_axes(workload)
     for axes in _possible_length_axes(workload, other_shape):
         if length := length_of(workload.inputs, axes):
             with suppress(ModelFault), seeded(0):
@@ -43,7 +50,7 @@ def with_effect_of_padding(workload: Workload, alone_and_padded: tuple[Inputs, I
     shortened and then padded with zeros.
     """
     length = length_of(workload.inputs, workload.length_axes)
-    if not length:
+    if not length or workload.takes_any_image_size:
         return workload
     if alone_and_padded is None:
         shorter = repeated_to(workload.inputs, workload.length_axes, length // 2 + 1)
@@ -52,6 +59,35 @@ def with_effect_of_padding(workload: Workload, alone_and_padded: tuple[Inputs, I
         alone, padded = (tensors_in(call_model(workload, inputs)) for inputs in alone_and_padded)
     error = relative_error([_without_padding(*pair) for pair in zip(padded, alone, strict=False)], alone)
     return _with_probe(workload, padding_matters=(error or 0) > ROUNDING)
+
+
+def _may_take_any_image_size(workload: Workload, other_shape: Inputs | None, is_sized: bool) -> bool:
+    """Return whether the model's processor, its task or its data suggest that images keep their own size."""
+    info = workload.source
+    first = tensors_in(workload.inputs)[0]
+    if first.ndim != IMAGE_AXES or info.probe.input_axes is None:
+        return False
+    if info.processor:
+        return isinstance(info.processor, ImageProcessor) and info.processor.sizes_vary
+    if other_shape is not None:
+        differing = _differing_axes(first, tensors_in(other_shape)[0])
+        return differing == [2, 3] or (info.task.finds_boxes and min(differing, default=0) >= 2)
+    return info.task.finds_boxes and not is_sized
+
+
+def _with_image_axes(workload: Workload) -> Workload:
+    """Return the workload with the axes of its images' height and width, if the model takes another size."""
+    tensors = tensors_in(workload.inputs)
+    sides = tensors[0].shape[-2:]
+    heights = tuple(tensor.ndim - 2 if tensor.shape[-2:] == sides else None for tensor in tensors)
+    widths = tuple(None if axis is None else axis + 1 for axis in heights)
+    # Padding always counts, since convolutions see it even where attention is masked.
+    free = _with_probe(workload, length_axes=heights, width_axes=widths, padding_matters=True)
+    with suppress(ModelFault), seeded(0):
+        if not workload.source.processor:
+            call_model(free, free.resized(length=ANOTHER_HEIGHT))
+        return free
+    return workload
 
 
 def _possible_length_axes(workload: Workload, other_shape: Inputs | None) -> Iterator[tuple[int | None, ...]]:

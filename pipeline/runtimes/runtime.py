@@ -92,7 +92,13 @@ def need_one_length(workload: Workload, target: Target) -> None:
     """Skip the job if it is timed at the data's own lengths."""
     if workload.lengths_vary:
         what = "A CUDA graph" if target.cuda_graph else f"runtime={target.runtime}"
-        raise Unsupported(f"{what} is built for one length, and the data have many. Set length=N.")
+        raise Unsupported(f"{what} is built for one length, and the data have many. {how_to_fix_the_size(workload)}")
+
+
+def how_to_fix_the_size(workload: Workload) -> str:
+    """Return the sentence that says which key gives all of the workload's samples one size."""
+    is_by_shape = workload.takes_any_image_size and not workload.source.processor
+    return "Set input_shape." if is_by_shape else "Set length=N."
 
 
 def describe_cuda() -> str:

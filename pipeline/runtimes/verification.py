@@ -12,11 +12,11 @@ from pipeline.data.dataset import Dataset
 from pipeline.models.identity import seeded
 from pipeline.models.probe import call_model
 from pipeline.runtimes.conversion import converting
-from pipeline.runtimes.damage import damage
+from pipeline.runtimes.damage import FEWEST_SAMPLES, damage
 from pipeline.runtimes.runtime import Target
 from pipeline.tasks.common.predictions import Predictor, output_axes
 from pipeline.workload import Workload
-from pipeline.workload.lengths import joined, length_of, padded_to
+from pipeline.workload.lengths import joined, padded_to
 from pipeline.workload.tensors import Inputs, relative_error, tensor_names, tensors_in
 
 # Relative errors that rounding in each precision stays well below. A wrong answer is off by about 1.
@@ -65,20 +65,25 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
         if not evaluation:
             notes.append("data.calibration has too few samples to keep any back for checking the conversion.")
     else:
-        inputs = source.make_inputs(SAMPLES) if source.source.probe.output_axes else None
+        inputs = source.make_inputs(_sample_count(source)) if source.source.probe.output_axes else None
     outputs = dict(zip(tensor_names(timed, "output"), _answers(source, inputs), strict=True))
     batch_axes = [known.axis if known.rows == 1 and inputs is not None else None for known in axes]
     return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes))
 
 
+def _sample_count(source: Workload) -> int:
+    """Return how many samples check a conversion. Images at their own size are large, so fewer of them do."""
+    return FEWEST_SAMPLES if source.takes_any_image_size else SAMPLES
+
+
 def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
     """Return one batch of the dataset's inputs, cut to the shortest sample if padding would affect the answers."""
-    batch = next(dataset.batches(SAMPLES, None if among else 0, among))
+    batch = next(dataset.batches(_sample_count(source), None if among else 0, among))
     # Answers at padded positions mean nothing, and calibration has seen none.
     if source.lengths_vary and (source.source.probe.padding_matters or source.source.task.answers_each_position):
-        samples = list(dataset.load(batch.indices))
-        shortest = min(length_of(dataset.collate([sample]), source.length_axes) or 1 for sample in samples)
-        alone = [padded_to(dataset.collate([sample]), source.length_axes, shortest) for sample in samples]
+        alone = [dataset.collate([sample]) for sample in dataset.load(batch.indices)]
+        smallest = [min(sizes) for sizes in zip(*map(source.sizes_of, alone), strict=True)]
+        alone = [source.at_sizes(inputs, smallest, padded_to) for inputs in alone]
         return joined(alone, source.input_axes)
     return batch.inputs
 

@@ -19,7 +19,7 @@ from pipeline.models.identity import sketches, with_identity
 from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
 from pipeline.models.sources import watching_sources
-from pipeline.tasks.common.choice import task_for
+from pipeline.tasks.common.choice import task_by_outputs, task_for
 from pipeline.workload import CPU, Workload
 from pipeline.workload.model_info import ModelInfo
 from pipeline.workload.tensors import Inputs, bind_module, plain_values_in, to_device
@@ -46,7 +46,10 @@ def setup(workload: None, settings: Settings) -> Workload:
         question = question_for(info)
         built = Workload(model=model, inputs=timed.example(1), make_inputs=timed.example, source=info, notes=info.notes)
         built, answer = _probed_where_it_runs(built, question, settings, feeds_it_data)
-    built = with_length_axes(built, sample_of_another_shape(built, data, project))
+    if not info.task.name:
+        built = built.replace(source=replace(built.source, task=task_by_outputs(answer, glimpse)))
+    is_sized = bool(settings.input_shape or settings.inputs or info.input_shape)
+    built = with_length_axes(built, sample_of_another_shape(built, data, project), is_sized)
     built = with_lengths(built, settings, data, project)
     built = built.replace(inputs=to_device(built.inputs, built.device))
     hashes = {
@@ -61,7 +64,7 @@ def setup(workload: None, settings: Settings) -> Workload:
         "code_sha256": info.code_digest,
         "model_input_shape": info.input_shape and str(list(info.input_shape)),
         "model_revision": info.revision,
-        "task": info.task.name,
+        "task": built.source.task.name,
     }
     built = with_identity(built, Identity(hashes, {"model": sketches(answer)}))
     return built.noting(facts={name: str(value) for name, value in facts.items() if value})

@@ -85,18 +85,17 @@ class Classification(Task):
         readable, usable = self._readable_and_usable(reference)
         about = self._on_samples(final, readable, usable, "class")
         about = about.plus(Measurement(classes=self._class_counts(answers, reference)))
-        notes = list(self._scores.notes)
+        about = about.plus(self._scores.remarks())
+        notes = []
         before = answers.reference_top[:, 0]
-        facts = {"scored_output": str(self._scores.index)} if self._scores.index else {}
         if self._labels is None:
             few_classes = min(2, self._classes - 1)
             has_enough_samples = len(before) / 10 > few_classes
             if len(set(before)) <= few_classes and has_enough_samples:
                 notes.append("The unoptimised model gives nearly every sample one class, so agreement says little.")
-            return about.plus(Measurement(facts=facts, notes=notes))
+            return about.plus(Measurement(notes=notes))
         findings = _chance_findings(before == answers.labels, answers.top[:, 0] == answers.labels, self._classes)
-        facts["labels"] = self._labels.mapped_by
-        return about.plus(Measurement(facts=facts, notes=notes, findings=findings))
+        return about.plus(Measurement(facts={"labels": self._labels.mapped_by}, findings=findings))
 
     def _class_counts(self, answers: Answers, reference: Workload) -> list[ClassCount]:
         """Return how many samples of each class the unoptimised and the final model get right.

@@ -85,8 +85,7 @@ def _metrics_of(workload: Workload, settings: Settings, sweep: str, has_samples:
         assert evaluation
         if not isinstance(evaluation, Task):
             return list(evaluation.score(workload, workload))
-        has_labels = evaluation.dataset.class_count() is not None
-        return [metric for metric in evaluation.metrics if has_labels or metric.is_relative]
+        return [metric for metric in evaluation.metrics if evaluation.has_labels or metric.is_relative]
     # The search has yet to say how many calibration samples it holds out, and any number shows the task.
     evaluation = evaluation_of(workload, replace(settings, data=replace(data, holdout=1))) if has_samples else None
     return [metric for metric in evaluation.metrics if metric.is_relative] if evaluation else []

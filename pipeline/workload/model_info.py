@@ -1,14 +1,18 @@
 """What is known about a model, from its source and from calling it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pipeline.core.identity import Identity
 from pipeline.core.raw.processor import Processor
 
+if TYPE_CHECKING:
+    from pipeline.data.forms.form import TableForm
+
 USUAL_LABEL_COLUMNS = ("label", "labels", "gold_label", "target", "class", "category", "sentiment", "intent", "y")
+NUMBER_COLUMNS = ("score", "rating", "value", "similarity", "similarity_score", "relatedness_score")
 USUAL_SCORE_NAMES = ("logits", "logit", "scores", "probs", "probabilities", "predictions")
 USUAL_EMBEDDING_NAMES = ("embedding", "embeddings", "sentence_embedding", "pooler_output")
 SENTENCE_EMBEDDER = "SentenceTransformer"
@@ -72,6 +76,8 @@ class Probe:
     squeezes: bool = False
     # Each input tensor's axis along which samples may be longer or shorter. It is empty if the model takes one length.
     length_axes: tuple[int | None, ...] = ()
+    # For images of any size, the length axes are those of the height, and these are those of the width.
+    width_axes: tuple[int | None, ...] = ()
     # A sample's answer changes when it is padded to the length of another.
     padding_matters: bool = False
     # The relative difference between the outputs of two calls on the same input.
@@ -80,12 +86,14 @@ class Probe:
 
 @dataclass(frozen=True)
 class DataGlimpse:
-    """What the first rows of the user's table, or the names of their class folders, show."""
+    """What the first rows of the user's table or dataset, or the names of their class folders, show."""
 
     # These are the names of its columns, in lower case and with only their letters and digits.
     columns: frozenset[str] = frozenset()
     # These are the values in its column of labels, as the file has them.
     labels: tuple[Any, ...] = ()
+    # These are the first rows, with their columns named as in `columns`.
+    rows: tuple[Mapping[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,7 @@ class Architecture:
     @property
     def has_classes(self) -> bool:
         """Whether the names in its config are those of its outputs."""
-        return self.scores_whole_samples or "Classification" in self.name
+        return self.scores_whole_samples or "Classification" in self.name or "ForObjectDetection" in self.name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +136,14 @@ class TaskTraits:
     pools_to_a_vector: bool = False
     # Whether the model's outputs are spelt as text, by a tokenizer that is saved with it.
     writes_text: bool = False
+    # Whether a single text would mean nothing to the model, so that each sample must be a pair.
+    needs_pairs: bool = False
+    # If this is set, a long text is not cut but answered in overlapping windows, of at most so many tokens.
+    window_tokens: float | None = None
+    # Whether the model finds boxes in an image, which must therefore not be cropped.
+    finds_boxes: bool = False
+    # How a table's rows hold its samples and labels, if a label is more than one class or text.
+    table_form: "TableForm | None" = None
     # Its value of the key `task`, which its entry point gives. It is empty while the task is not known.
     name: str = ""
 
@@ -151,6 +167,8 @@ class ModelInfo:
     longest_input: int | None = None
     # The model's commit on Hugging Face's hub.
     revision: str | None = None
+    # An embedder compares its vectors by this function: cosine, dot, euclidean or manhattan.
+    similarity: str = "cosine"
     # The user's modules can be imported inside the context that this returns.
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     code_digest: str = ""

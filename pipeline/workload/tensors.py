@@ -94,6 +94,18 @@ def tensor_names(tree: Any, prefix: str) -> list[str]:
     return [key if isinstance(key, str) else f"{prefix}_{index}" for index, key in enumerate(keys)]
 
 
+def arrays_by_name(outputs: Any) -> dict[str, Any]:
+    """Return the tensors of some outputs as NumPy arrays, under the names that `tensor_names` gives them."""
+    tensors = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor for tensor in tensors_in(outputs))
+    arrays = (tensor.to_dense().numpy(force=True) for tensor in tensors)
+    return dict(zip(tensor_names(outputs, "output"), arrays, strict=True))
+
+
+def is_listed(outputs: Any) -> bool:
+    """Return whether the outputs are a list with a dict or a tuple for each sample, as torchvision's detectors give."""
+    return isinstance(outputs, list | tuple) and bool(outputs) and not any(map(torch.is_tensor, outputs))
+
+
 def plain_values_in(tree: Any) -> list[object]:
     """Return the leaves that are not tensors: numbers, text and None as they are, and others by their type's name."""
     leaves = (leaf for leaf in pytree.tree_leaves(tree) if not isinstance(leaf, torch.Tensor))

@@ -4,13 +4,12 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import zip_longest
 from typing import Any, Protocol
 
 import torch
 
 from pipeline.workload.flags import Flags
-from pipeline.workload.lengths import length_of, repeated_to
+from pipeline.workload.lengths import Axes, joined, length_of, padded_to, repeated_to
 from pipeline.workload.model_info import ModelInfo
 from pipeline.workload.runner import BATCH, LENGTH, Runner, Session
 from pipeline.workload.tensors import Inputs, bind_module, layout_of, tensors_in, with_tensors
@@ -87,6 +86,37 @@ class Workload:
         ranks = [tensor.ndim for tensor in tensors_in(self.inputs)]
         return probe.length_axes if ranks == probed_ranks else ()
 
+    @cached_property
+    def size_axes(self) -> dict[str, Axes]:
+        """The axes along which samples differ in size, by name: none, the length, or an image's height and width."""
+        if not self.length_axes:
+            return {}
+        if width_axes := self.source.probe.width_axes:
+            return {"height": self.length_axes, "width": width_axes}
+        return {LENGTH: self.length_axes}
+
+    @property
+    def takes_any_image_size(self) -> bool:
+        """Whether its samples are images that keep their own height and width."""
+        return len(self.size_axes) > 1
+
+    def sizes_of(self, inputs: Inputs) -> tuple[int, ...]:
+        """Return the batch's size along each of `size_axes`."""
+        return tuple(length_of(inputs, axes) or 0 for axes in self.size_axes.values())
+
+    def at_sizes(
+        self, inputs: Inputs, sizes: Sequence[int], resize: Callable[[Inputs, Axes, int], Inputs] = repeated_to
+    ) -> Inputs:
+        """Return the inputs at these sizes along `size_axes`, by repeating or cutting them, or as `resize` does."""
+        for axes, size in zip(self.size_axes.values(), sizes, strict=False):
+            inputs = resize(inputs, axes, size)
+        return inputs
+
+    def batch_of(self, samples: Sequence[Inputs], length: int | None = None) -> Inputs:
+        """Return batches of one as one batch, padded with zeros to the largest, or padded and cut to `length`."""
+        largest = [length or max(sizes) for sizes in zip(*map(self.sizes_of, samples), strict=True)]
+        return joined([self.at_sizes(sample, largest, padded_to) for sample in samples], self.input_axes)
+
     @property
     def lengths_vary(self) -> bool:
         """Whether it is timed at another length in each round."""
@@ -103,15 +133,18 @@ class Workload:
         return frozenset(free & self.engine.free_axes if self.engine else free)
 
     def named_axes(self, names: Container[str]) -> list[dict[int, str]]:
-        """Return for each input tensor a dict from axis index to BATCH or LENGTH, for those that are among `names`."""
-        axes_by_tensor = []
-        for batch_axis, length_axis in zip_longest(self.input_axes, self.length_axes):
-            axes = {}
-            if batch_axis is not None and BATCH in names:
-                axes[batch_axis] = BATCH
-            if length_axis is not None and LENGTH in names:
-                axes[length_axis] = LENGTH
-            axes_by_tensor.append(axes)
+        """Return for each input tensor a dict from axis index to name, for those of BATCH and LENGTH in `names`.
+
+        For images, LENGTH stands for both the height and the width.
+        """
+        wanted: dict[str, Axes] = {BATCH: self.input_axes} if BATCH in names else {}
+        if LENGTH in names:
+            wanted |= self.size_axes
+        axes_by_tensor: list[dict[int, str]] = [{} for _ in self.input_axes]
+        for name, axes in wanted.items():
+            for named, axis in zip(axes_by_tensor, axes, strict=True):
+                if axis is not None:
+                    named[axis] = name
         return axes_by_tensor
 
     def fits(self, tensors: Sequence[torch.Tensor], free: Container[str] = (BATCH, LENGTH)) -> bool:
@@ -132,10 +165,9 @@ class Workload:
     @property
     def timed_sizes(self) -> dict[str, int]:
         """The sizes that an engine may take to be fixed: the batch size, and the length unless that varies."""
-        length = None if self.lengths_vary else length_of(self.inputs, self.length_axes)
         sizes = {BATCH: self.batch_size}
-        if length:
-            sizes[LENGTH] = length
+        if not self.lengths_vary:
+            sizes |= dict(zip(self.size_axes, self.sizes_of(self.inputs), strict=True))
         return sizes
 
     def is_timed_shape(self, inputs: Inputs) -> bool:
@@ -143,9 +175,12 @@ class Workload:
         return self.fits(tensors_in(inputs), (LENGTH,) if self.lengths_vary else ())
 
     def resized(self, batch_size: int | None = None, length: int | None = None) -> Inputs:
-        """Return the workload's inputs at this batch size and length, by repeating or cutting them."""
+        """Return the workload's inputs at this batch size and length, by repeating or cutting them.
+
+        An image gets the length as its height and is a third wider, so that no tracer takes the two for one size.
+        """
         inputs = repeated_to(self.inputs, self.input_axes, batch_size) if batch_size else self.inputs
-        return self.conformed(repeated_to(inputs, self.length_axes, length) if length else inputs)
+        return self.conformed(self.at_sizes(inputs, (length, length * 4 // 3)) if length else inputs)
 
     def conformed(self, inputs: Inputs) -> Inputs:
         """Return copies of the inputs, with the devices, types and layouts of the workload's own."""

@@ -4,7 +4,8 @@ import pytest
 
 from pipeline.core.errors import UserError
 from pipeline.core.stats.proportions import is_chance_level
-from pipeline.data.labels import ModelClasses, label_text, map_folders, map_labels
+from pipeline.data.labels import label_text, map_folders, map_labels
+from pipeline.data.model_classes import ModelClasses
 
 
 def mapped(folders, outputs=1000, class_list=None, empty=()):

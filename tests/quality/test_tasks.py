@@ -92,15 +92,14 @@ def test_word_errors_are_counted_over_all_clips_whatever_their_sample_rate(tiny,
     assert resampled.facts["quality.metric"] == "word_agreement" and resampled.figures["quality_drop"] > 0
 
 
-@pytest.mark.parametrize("name", ["gpt2", "tagger"])
-def test_any_other_model_is_compared_with_the_unoptimised_one(tiny, folder, name):
+def test_any_other_model_is_compared_with_the_unoptimised_one(tiny, folder):
     (folder / "texts.txt").write_text("\n".join(sentences(12)))
     same, pruned = (
-        measured(settings_in(folder, tiny(name), {"eval": "texts.txt"}, **changes))
+        measured(settings_in(folder, tiny("gpt2"), {"eval": "texts.txt"}, **changes))
         for changes in ({"runtime": "onnxruntime"}, {"prune": 0.7})
     )
     assert pruned.figures["output_match"] < 99 < 99.99 < same.figures["output_match"]
-    assert any("one forward pass" in note for note in same.notes) == (name == "gpt2")
+    assert "one forward pass" in str(same.notes) and "cannot tell whether its answers changed" in str(same.notes)
 
 
 def test_your_evaluation_may_give_texts_of_any_length(tiny, folder):

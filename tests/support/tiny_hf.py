@@ -26,10 +26,13 @@ WORDS = [
 LIMIT = 24
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 RATE = 16000
+TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+TOPICS = ["comedy", "film noir", "drama", "war"]
+OBJECTS = ["N/A", "cat", "dog", "traffic light"]
 
 
 def tokenizer(kind=hf.BertTokenizer):
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, '"', ",", "é"]
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS, '"', ",", "##s"]
     return kind(vocab={token: index for index, token in enumerate(tokens)}, model_max_length=LIMIT)
 
 
@@ -72,6 +75,22 @@ def _vit():
     return hf.ViTForImageClassification(config), hf.ViTImageProcessor(size={"height": 16, "width": 16})
 
 
+def _detr():
+    backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic", out_indices=[1])
+    sizes = {f"{side}_{size}": n for side in ("encoder", "decoder") for size, n in (("layers", 1), ("ffn_dim", 16))}
+    config = hf.DetrConfig(
+        backbone_config=backbone, d_model=16, num_queries=12, init_std=0.3, id2label=dict(enumerate(OBJECTS)), **sizes
+    )
+    return hf.DetrForObjectDetection(config), hf.DetrImageProcessor(size={"shortest_edge": 32, "longest_edge": 64})
+
+
+def _yolos():
+    config = hf.YolosConfig(
+        image_size=[32, 64], num_detection_tokens=12, initializer_range=0.1, id2label=dict(enumerate(OBJECTS)), **SIZES
+    )
+    return hf.YolosForObjectDetection(config), hf.YolosImageProcessor(size={"shortest_edge": 32, "longest_edge": 96})
+
+
 def _gpt2():
     config = hf.GPT2Config(vocab_size=23, n_positions=LIMIT, n_embd=32, n_layer=1, n_head=2)
     return hf.GPT2LMHeadModel(config), tokenizer()
@@ -83,7 +102,16 @@ def save(name, folder):
     parts = {
         "sentiment": _sentiment,
         "pairs": lambda: _bert(hf.BertForSequenceClassification, num_labels=3),
-        "tagger": lambda: _bert(hf.BertForTokenClassification, num_labels=3),
+        "tagger": lambda: _bert(hf.BertForTokenClassification, id2label=dict(enumerate(TAGS))),
+        "answerer": lambda: _bert(hf.BertForQuestionAnswering),
+        "scorer": lambda: _bert(hf.BertForSequenceClassification, num_labels=1),
+        "topics": lambda: _bert(
+            hf.BertForSequenceClassification,
+            id2label=dict(enumerate(TOPICS)),
+            problem_type="multi_label_classification",
+        ),
+        "detr": _detr,
+        "yolos": _yolos,
         "encoder": lambda: _bert(hf.BertModel),
         "embedder": lambda: _bert(hf.BertModel),
         "speech": lambda: _speech(hf.Wav2Vec2ForCTC, folder),
@@ -113,6 +141,11 @@ def is_positive(text):
 
 def write_table(file, header, rows):
     Path(file).write_text("".join("\t".join(map(str, row)) + "\n" for row in [header, *rows]))
+    return str(file)
+
+
+def write_lines(file, rows):
+    Path(file).write_text("".join(json.dumps(row) + "\n" for row in rows))
     return str(file)
 
 

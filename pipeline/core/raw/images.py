@@ -12,6 +12,7 @@ import numpy as np
 class ImageTransform:
     """A transform from an image to an array of `shape`. The other fields are the manifest's `preprocessing`."""
 
+    # With only the number of channels, an image keeps its own size.
     shape: Sequence[int]
     mean: Sequence[float]
     std: Sequence[float]
@@ -24,9 +25,10 @@ class ImageTransform:
         """Return the image resized, cropped or padded around its centre, and normalised, with its channels first."""
         from PIL import Image
 
-        channels, height, width = self.shape
+        channels, height, width = (*self.shape, image.height, image.width)[:3]
         image = image.convert("L" if channels == 1 else "RGB")
-        image = image.resize(self._resized_size(*image.size), Image.Resampling[self.interpolation.upper()])
+        if len(self.shape) > 1:
+            image = image.resize(self._resized_size(*image.size), Image.Resampling[self.interpolation.upper()])
         canvas = Image.new(image.mode, (width, height), tuple(round(255 * mean) for mean in self.mean))
         left = _centring_offset(image.width, width)
         top = _centring_offset(image.height, height)
@@ -47,6 +49,12 @@ class ImageTransform:
         # With a border the whole image must fit inside the target. Otherwise it must cover the target.
         ratio = max(ratios) if self.crop_mode == "border" else min(ratios)
         return round(width / ratio), round(height / ratio)
+
+
+def padded_image(array: Any, sides: Sequence[int]) -> Any:
+    """Return an array whose last two axes are an image's, with zeros below and to the right up to these sides."""
+    missing = [(0, max(side - own, 0)) for side, own in zip(sides, array.shape[-2:], strict=True)]
+    return np.pad(array, [(0, 0)] * (array.ndim - 2) + missing)
 
 
 def _centring_offset(side: int, wanted: int) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 from .decoding import image_sample
 from .images import ImageTransform
 from .processor import Processor, load_processor
+from .windows import WindowProcessor
 
 # In an export's `raw` folder, this file holds the predictor's plain fields and how it preprocesses.
 SETTINGS = "settings.json"
@@ -23,7 +24,7 @@ SETTINGS = "settings.json"
 PROCESSOR = "processor"
 # This folder holds copies of the modules that the user's own transform needs.
 CODE = "code"
-# This file holds the task's `decode` function.
+# This file holds the task's `decode` function, unless that is in a module of this folder.
 TASK = "task.py"
 
 
@@ -37,9 +38,13 @@ class Output:
     axis: int
     # It has this many axes, unless the model squeezes some away.
     rank: int
+    # If the model lists its outputs sample by sample, as torchvision's detectors do, each sample has this many.
+    listed: int = 0
 
     def rows_in(self, outputs: Sequence[Any], samples: int) -> list[Any]:
         """Return each sample's row of this output, from all the outputs for a batch of so many samples."""
+        if self.listed:
+            return list(outputs[self.index :: self.listed])
         output = outputs[self.index]
         is_squeezed = output.ndim < self.rank and samples == 1
         return [output] if is_squeezed else list(np.moveaxis(output, self.axis, 0))
@@ -60,15 +65,21 @@ class RawPredictor:
     # If this is set, every sample is padded or cut to this length.
     length: int | None
     outputs: Mapping[str, Output]
-    # This names the output that `decode` reads.
-    decoded_output: str
+    # This names the output that `decode` reads. With None, it gets all of them by name.
+    decoded_output: str | None
+    # These are further arguments of `decode`, such as the names of the classes.
+    options: Mapping[str, Any]
+    # If this is set, the model takes only batches of this size, and a lone sample is repeated to fill one.
+    filled_to: int | None
 
     @classmethod
     def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]]) -> "RawPredictor":
         """Return the predictor that an export's `raw` folder describes."""
         settings = json.loads((folder / SETTINGS).read_text())
         settings["outputs"] = {name: Output(**output) for name, output in settings["outputs"].items()}
-        if (folder / TASK).exists():
+        if decoder := settings.pop("decoder", None):
+            settings["decode"] = importlib.import_module(f".{decoder}", __package__).decode
+        elif (folder / TASK).exists():
             settings["decode"] = runpy.run_path(str(folder / TASK))["decode"]
         if images := settings.pop("images", None):
             return cls(on_arrays=on_arrays, transform=ImageTransform(**images), **settings)
@@ -76,28 +87,44 @@ class RawPredictor:
             return cls(on_arrays=on_arrays, transform=_own_transform(folder / CODE, **own), **settings)
         return cls(on_arrays=on_arrays, processor=load_processor(folder / PROCESSOR), **settings)
 
-    def __call__(self, items: Iterable[Any]) -> Any:
+    def __call__(self, items: Iterable[Any], **options: Any) -> Any:
         """Return the task's answer for each item, or else an array with a row for each. Short rows end in zeros.
 
-        A model with several outputs gives a dict of such arrays, by name.
+        A model with several outputs gives a dict of such arrays, by name. A detector takes the option `threshold`.
         """
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
             raise ValueError(f"predict takes a list, and got one {type(items).__name__}. Put it in a list.")
+        if options and not self.decode:
+            raise ValueError(f"predict takes no {', '.join(options)} for this model.")
         items = list(items)
         answers = []
         for start in range(0, len(items), self.batch_size):
             samples = [self._read(item) for item in items[start : start + self.batch_size]]
-            for sample, row in zip(samples, self._rows(samples), strict=True):
-                answers.append(self.decode(row[self.decoded_output], sample, self.processor) if self.decode else row)
+            answers += self._answers(samples, {**self.options, **options})
         if self.decode:
             return answers
         by_name = {name: _stacked([row[name] for row in answers]) for name in self.outputs}
-        return by_name if len(by_name) > 1 else by_name[self.decoded_output]
+        return by_name if len(by_name) > 1 else by_name.popitem()[1]
+
+    def _answers(self, samples: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
+        """Return each sample's decoded answer, or else its rows of the outputs by name."""
+        rows: list[Any]
+        if isinstance(self.processor, WindowProcessor):
+            rows = self.processor.answered(samples, self._rows, self.batch_size, self.length)
+        else:
+            rows = self._rows(samples)
+            if self.decode and self.decoded_output:
+                rows = [row[self.decoded_output] for row in rows]
+        if self.decode is None:
+            return rows
+        pairs = zip(rows, samples, strict=True)
+        return [self.decode(row, sample, self.processor or self.transform, **options) for row, sample in pairs]
 
     def _rows(self, samples: Sequence[Any]) -> list[dict[str, Any]]:
         """Run the model on one batch, and return each sample's rows of the outputs, by name."""
-        outputs = self.on_arrays(self._input_arrays(samples))
-        columns = [output.rows_in(outputs, len(samples)) for output in self.outputs.values()]
+        batch = [*samples] * (self.filled_to or 1)
+        outputs = self.on_arrays(self._input_arrays(batch))
+        columns = [output.rows_in(outputs, len(batch))[: len(samples)] for output in self.outputs.values()]
         return [dict(zip(self.outputs, rows, strict=True)) for rows in zip(*columns, strict=True)]
 
     def _read(self, item: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .decoding import audio_sample, image_sample, text_sample
+from .images import padded_image
 
 # A speech model's first convolutions need 25 ms to work on.
 SHORTEST_CLIP_SECONDS = 0.025
@@ -90,9 +91,18 @@ class TextProcessor(Processor):
 
     # This goes before each sample.
     prompt: str = ""
+    # The model's answer to a single text would mean nothing, as with a reranker.
+    in_pairs: bool = False
 
     def read(self, item: Any) -> Any:
-        return text_sample(item)
+        sample = text_sample(item)
+        if self.in_pairs and isinstance(sample, str):
+            raise ValueError('predict takes a pair of texts for each sample, such as ("a question", "a passage").')
+        return sample
+
+    def sample_of(self, text: str) -> Any:
+        """Return a sample that holds this text, after a short question if the model takes pairs."""
+        return ("a", text) if self.in_pairs else text
 
     def length_of(self, sample: Any) -> int:
         """Return how many tokens the sample has. For a text far past the limit, the count stops somewhere past it."""
@@ -179,8 +189,8 @@ class ImageProcessor(Processor):
     modality = "image"
     auto_class = "AutoImageProcessor"
 
-    # Images are first resized to this side, where their shape would otherwise vary.
-    square: int | None = None
+    # The library keeps an image's aspect, so its arrays have another height and width for each image.
+    sizes_vary: bool = False
     # This is Pillow's name for the channels that the model takes: RGB, or L for grey.
     mode: str = "RGB"
 
@@ -188,9 +198,20 @@ class ImageProcessor(Processor):
         return image_sample(item)
 
     def _arrays(self, samples: Sequence[Any], length: int | None) -> Any:
-        if self.square:
-            samples = [image.resize((self.square, self.square)) for image in samples]
-        return self.library([image.convert(self.mode) for image in samples])
+        """Return the arrays, padded below and to the right. With `length`, each image is fitted into that square."""
+        images = [image.convert(self.mode) for image in samples]
+        if not self.sizes_vary:
+            return self.library(images)
+        if length:
+            alone = [self.library([_fitted(image, length)], do_resize=False) for image in images]
+        else:
+            alone = [self.library([image]) for image in images]
+        sides = np.max([tuple(arrays["pixel_values"][0].shape[-2:]) for arrays in alone], axis=0)
+        batch = {}
+        for name in self.names:
+            rows = [np.asarray(arrays[name][0]) for arrays in alone]
+            batch[name] = [padded_image(row, (length, length) if length else sides) for row in rows]
+        return batch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,6 +243,11 @@ class AudioProcessor(Processor):
             shortest = length
         clips = [np.pad(clip[:length], (0, max(shortest - len(clip), 0))) for clip in samples]
         return self.library(clips, sampling_rate=self.sampling_rate, **options)
+
+
+def _fitted(image: Any, side: int) -> Any:
+    """Return the image resized so that its longer side has this many pixels."""
+    return image.resize([max(round(side * own / max(image.size)), 1) for own in image.size])
 
 
 def load_processor(folder: Path) -> Processor:

@@ -21,7 +21,7 @@ class Metric:
     better: Literal["higher", "lower"] | None = None
     # The first headline metric that a job has is the one that tables show and that limits apply to.
     is_headline: bool = False
-    # It is scored against the unoptimised model's answers, so that model has 100%.
+    # It is scored against the unoptimised model's answers, so that model has 100%, or an error of 0.
     is_relative: bool = False
     # It is a share of samples that are each right or wrong.
     is_share: bool = False

@@ -8,6 +8,8 @@ from pipeline.core.results.metrics import Metric
 
 # This names a fact of a job that has no score, because its model was fitted to every sample.
 SEEN_BY_FIT = "seen_by_fit"
+# This names a fact that holds, as JSON, what the data told about decoding answers, such as the names of the classes.
+DECODING = "decoding"
 # This names the figure that counts the samples which were not scored, because the model was fitted to them.
 LEFT_OUT_AS_SEEN = "eval_seen"
 

@@ -52,7 +52,10 @@ class ModelKeys:
     )
     task: str = key("auto", Affects.MODEL, "What the model is for, and so how it is scored. `auto` asks the model.")
     length: Length | None = key(
-        None, Affects.INPUT_SIZE, "A fixed number of tokens or audio samples. `null` is the data's own lengths."
+        None,
+        Affects.INPUT_SIZE,
+        "A fixed number of tokens or audio samples, or the side of a square for images that keep their aspect. "
+        "`null` is the data's own sizes.",
     )
     seed: Index = key(0, Affects.MODEL, "The seed of random weights, random inputs and fine-tuning.")
 

@@ -9,6 +9,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.core.results.interval import Interval
 
@@ -27,7 +28,7 @@ class Aggregate:
     samples that are drawn with replacement. The draws are seeded, so two models are resampled alike.
     """
 
-    def __init__(self, function: Callable[..., Any], *columns: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *columns: Sequence[Any] | NDArray[Any]) -> None:
         lengths = {len(column) for column in columns}
         if len(lengths) != 1 or 0 in lengths:
             raise ValueError("An Aggregate needs one or more columns, each with one item for every sample.")
@@ -65,12 +66,16 @@ class StoredAggregate:
 
 
 def paired_bootstrap(
-    before: Aggregate | StoredAggregate, after: Aggregate | StoredAggregate, full_scale: float
+    before: Aggregate | StoredAggregate,
+    after: Aggregate | StoredAggregate,
+    full_scale: float,
+    telling: int | None = None,
 ) -> Interval | None:
     """Return the change from one score to the other, with its 95% interval, or None if they cannot be paired.
 
     Where no sample differs, every draw gives the same change, which would pass for certainty. So the interval also
     allows for one sample that is lost and one that is gained, as top-1's does. `full_scale` is what all samples weigh.
+    If only some samples bear on the score, as those with an entity do on F1, `telling` counts them.
     """
     if before.samples != after.samples:
         return None
@@ -80,7 +85,7 @@ def paired_bootstrap(
     if len(usable) < len(changes) / 2 or not math.isfinite(change):
         return None
     low, high = np.quantile(usable, [0.025, 0.975])
-    one_sample_error = full_scale * _Z * math.sqrt(2) / (before.samples + 2)
+    one_sample_error = full_scale * _Z * math.sqrt(2) / ((before.samples if telling is None else telling) + 2)
     below = math.hypot(max(change - low, 0), one_sample_error)
     above = math.hypot(max(high - change, 0), one_sample_error)
     return Interval(change, change - below, change + above)

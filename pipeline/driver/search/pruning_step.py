@@ -36,7 +36,7 @@ POINTS_FOR_CHANNELS = 5
 # Pruning will not make a model this many times as fast.
 OUT_OF_REACH = 5
 # These losses are squares of an error, so those of two changes add up. The others add as errors do.
-_ADDITIVE = ("cosine", "word_agreement")
+_ADDITIVE = ("cosine", "word_agreement", "value_match")
 
 
 def given_pruning(trials: Trials) -> list[dict[str, Any]]:

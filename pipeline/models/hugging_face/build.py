@@ -93,11 +93,11 @@ def _from_sentence_transformers(
     # Its pooling never reads the encoder's own pooler.
     missing = [key for key in loading["missing_keys"] if "pooler" not in key or hasattr(encoder, "classifier")]
     _check_weights(encoder, missing, loading["unexpected_keys"], source, task, settings)
-    processor = saved.processor()
+    processor = replace(saved.processor(), in_pairs=task.needs_pairs)
     whole = saved.in_one_call()
     info = _info_of(encoder, whole, saved.architecture, source, task, processor)
     code = digest(info.code_digest, whole.constants)
-    return whole, replace(info, library_route=saved.library_route(), code_digest=code)
+    return whole, replace(info, library_route=saved.library_route(), code_digest=code, similarity=saved.similarity)
 
 
 def _from_transformers(
@@ -217,6 +217,4 @@ def _notes(model: Any, task: TaskTraits, processor: Processor | None) -> list[st
         notes.append(_ONE_PASS_NOTE)
     if task.pools_to_a_vector and processor and not isinstance(processor, ImageProcessor):
         notes.append("The model names no pooling, so its embedding is the mean over positions.")
-    if isinstance(processor, ImageProcessor) and processor.square:
-        notes.append(f"Images were resized to {processor.square}×{processor.square}, since a batch has one shape.")
     return notes

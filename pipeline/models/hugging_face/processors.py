@@ -12,6 +12,7 @@ from PIL import Image
 
 from pipeline.core.errors import UserError, import_extra, one_line
 from pipeline.core.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
+from pipeline.core.raw.windows import WindowProcessor
 from pipeline.models.hugging_face.source import Source
 from pipeline.workload.model_info import LibraryRoute, TaskTraits
 from pipeline.workload.tensors import tensors_in
@@ -50,7 +51,7 @@ def processor_of(model: Any, source: Source, task: TaskTraits) -> Processor:
         ) from None
     processor = kind(library=library, decoder=decoder, remote_code=source.trusts_its_code)
     if kind is TextProcessor:
-        return for_texts(processor, model, source.name)
+        return _for_task(for_texts(processor, model, source.name), task, source.name)
     return _for_audio(processor, model) if kind is AudioProcessor else _for_images(processor, model)
 
 
@@ -65,7 +66,12 @@ def library_route(model: Any, processor: Processor, source: Source) -> LibraryRo
     def answer(sample: Any) -> list[torch.Tensor]:
         if isinstance(processor, TextProcessor):
             texts = [str(sample)] if isinstance(sample, str) else sample
-            inputs = fresh()(*texts, truncation=True, max_length=processor.limit, return_tensors="pt")
+            # Of a pair, the first window keeps the whole question.
+            is_question = isinstance(processor, WindowProcessor) and processor.in_pairs
+            if is_question and len(fresh()(texts[0], verbose=False)["input_ids"]) > (processor.limit or 0) // 2:
+                raise ValueError("The library has no rule for so long a question.")
+            truncation = "only_second" if is_question else True
+            inputs = fresh()(*texts, truncation=truncation, max_length=processor.limit, return_tensors="pt")
         elif isinstance(processor, AudioProcessor):
             inputs = fresh()(sample, sampling_rate=processor.sampling_rate, return_tensors="pt")
         else:
@@ -85,14 +91,13 @@ def _for_audio(processor: AudioProcessor, model: Any) -> AudioProcessor:
 
 
 def _for_images(processor: ImageProcessor, model: Any) -> ImageProcessor:
-    """Return the processor with the input names that the model takes, and a fixed square size if its shapes vary."""
+    """Return the processor with the input names that the model takes, and with whether its shapes vary."""
     library = processor.library
     mode = "L" if getattr(model.config, "num_channels", 3) == 1 else "RGB"
     square = library([Image.new(mode, (64, 64))])
     oblong = library([Image.new(mode, (96, 64))])
     shapes = [tuple(arrays["pixel_values"][0].shape) for arrays in (square, oblong)]
-    side = None if shapes[0] == shapes[1] else shapes[0][-1]
-    return replace(processor, names=_input_names(square, model), square=side, mode=mode)
+    return replace(processor, names=_input_names(square, model), sizes_vary=shapes[0] != shapes[1], mode=mode)
 
 
 def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcessor:
@@ -112,6 +117,20 @@ def for_texts(processor: TextProcessor, model: Any, source: str) -> TextProcesso
         model.config.pad_token_id = tokenizer.pad_token_id
     limits = [limit for limit in (tokenizer.model_max_length, positions_of(model)) if limit and limit < NO_LIMIT_ABOVE]
     return replace(processor, names=_input_names(tokenizer(["a"]), model), limit=min(limits, default=USUAL_LIMIT))
+
+
+def _for_task(processor: TextProcessor, task: TaskTraits, source: str) -> TextProcessor:
+    """Return the processor that takes pairs, or reads in windows, where the task asks for that."""
+    processor = replace(processor, in_pairs=task.needs_pairs)
+    if not task.window_tokens:
+        return processor
+    if not processor.library.is_fast:
+        raise UserError(
+            f"task={task.name} needs to know where each token lies in the text, and the tokenizer of {source} does not "
+            "tell. Save one that has a tokenizer.json, or set task=other."
+        )
+    assert processor.limit
+    return replace(WindowProcessor(**vars(processor)), limit=int(min(processor.limit, task.window_tokens)))
 
 
 def _knows_a_word(tokenizer: Any) -> bool:

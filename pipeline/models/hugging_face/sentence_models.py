@@ -51,6 +51,7 @@ class SentenceModel:
                 f"{source.name} begins with a {type(self._loaded[0]).__name__} and not with a transformer of texts. "
                 "Build it in model=file.py:callable, and set inputs."
             )
+        self.similarity = str(getattr(self._loaded, "similarity_fn_name", "cosine"))
         outputs = self._loaded.num_labels if self._takes_pairs else 0
         self.architecture = Architecture(_ARCHITECTURES[kind], self.encoder.config, outputs)
 

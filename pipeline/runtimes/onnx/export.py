@@ -19,6 +19,7 @@ from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
+from pipeline.runtimes.runtime import how_to_fix_the_size
 from pipeline.workload import Workload
 from pipeline.workload.lengths import length_of, repeated_to
 from pipeline.workload.runner import BATCH, LENGTH
@@ -63,7 +64,7 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
         if file.exists():
             break
     if workload.lengths_vary and LENGTH not in free:
-        raise Unsupported("This model can be exported to ONNX at one length only. Set length=N.")
+        raise Unsupported(f"This model can be exported to ONNX at one size only. {how_to_fix_the_size(workload)}")
     return OnnxModel(file, workload, free, Buffers.like(workload.inputs, nested))
 
 

@@ -35,6 +35,11 @@ class TorchEngine(Engine):
         weights = workload.model.state_dict()
         weights.update({name: value.cpu() for name, value in weights.items() if isinstance(value, torch.Tensor)})
         torch.save(weights, folder / "weights.pt")
+        template = LOADERS / f"{self._loader}.py.jinja"
+        if workload.source.task.finds_boxes and _is_of_torchvision(self.module):
+            # No tracer can follow how many boxes such a detector keeps, and torchvision has all of its code.
+            torch.save(self.module, folder / "model.pt")
+            return Loader("torch", template, ("torch", "torchvision"), workload.free_axes)
         for free in choices_of(workload):
             try:
                 with readable_switches(), workload.active():
@@ -47,7 +52,7 @@ class TorchEngine(Engine):
                     raise UserError(
                         f"torch.export cannot follow this model ({one_line(error)}). Export another runtime's run."
                     ) from error
-        return Loader("torch", LOADERS / f"{self._loader}.py.jinja", ("torch",), free)
+        return Loader("torch", template, ("torch",), free)
 
     def _trace_program(self, workload: Workload, free: frozenset[str]) -> torch.export.ExportedProgram:
         """Return the module as torch.export traces it with these axes free. Raises if it cannot be traced so."""
@@ -61,6 +66,12 @@ class TorchEngine(Engine):
             if program_shapes != model_shapes:
                 raise ValueError("The program's outputs have other shapes than the model's.")
         return program
+
+
+def _is_of_torchvision(module: torch.nn.Module) -> bool:
+    """Return whether the module is one of torchvision's, with no layer from anywhere but there and torch."""
+    packages = [type(part).__module__.partition(".")[0] for part in module.modules()]
+    return packages[0] == "torchvision" and set(packages) <= {"torch", "torchvision"}
 
 
 def module_of(workload: Workload) -> torch.nn.Module:

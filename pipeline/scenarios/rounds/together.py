@@ -1,5 +1,6 @@
 """Timing several workloads together, one device at a time, and comparing them."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -20,7 +21,6 @@ from pipeline.measure.machine.host import CpuUse
 from pipeline.measure.streams import Streams
 from pipeline.scenarios.rounds.rounds import TimingRecord, run_rounds
 from pipeline.workload import Workload
-from pipeline.workload.lengths import length_of
 
 # Workloads on another device than the final one get this share of the time budget.
 OTHER_DEVICE_SHARE = 0.1
@@ -166,11 +166,11 @@ class Rounds:
 
 
 def _calls_by_round(workload: Workload) -> Callable[[int], tuple[int, Call]]:
-    """Return a function that gives the length of a round's batch, and the call on that batch."""
+    """Return a function that gives the length of a round's batch, or its pixels, and the call on that batch."""
     streams = Streams(workload)
 
     def of_round(round_index: int) -> tuple[int, Call]:
         inputs = workload.inputs_of_round(round_index)
-        return length_of(inputs, workload.length_axes) or 0, streams.bind(inputs)
+        return math.prod(workload.sizes_of(inputs)), streams.bind(inputs)
 
     return of_round

@@ -1,13 +1,13 @@
 """From some requests to an answer for each: joining, copying to the device, the call, and copying back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
 from pipeline.measure.streams import Streams
 from pipeline.tasks.common.predictions import output_axes
 from pipeline.workload import Workload
-from pipeline.workload.runner import BATCH
+from pipeline.workload.runner import BATCH, LENGTH
 from pipeline.workload.tensors import Inputs, layout_of, nesting_of, tensors_in
 
 Answer = list[torch.Tensor]
@@ -28,7 +28,7 @@ class ModelServer:
         self._nest = nesting_of(workload.inputs)
         self._timed_inputs = tensors_in(workload.inputs)
         self._batch_axes = workload.input_axes
-        self._length_axes = workload.length_axes or (None,) * len(self._timed_inputs)
+        self._size_axes = workload.named_axes([LENGTH])
         self._needs_full_batch = BATCH not in workload.free_axes
         # An engine writes each call's outputs to the same place.
         self._copies_outputs = workload.engine is not None or workload.device.type != "cpu"
@@ -51,7 +51,7 @@ class ModelServer:
             batch = self._ready_samples[rows[0]]
         else:
             by_input = zip(*(self._samples[index] for index in rows), strict=True)
-            batch = self._nest(map(_joined, by_input, self._timed_inputs, self._batch_axes, self._length_axes))
+            batch = self._nest(map(_joined, by_input, self._timed_inputs, self._batch_axes, self._size_axes))
         outputs = tensors_in(self.streams.sessions[stream](batch)())
         if self._copies_outputs:
             # The copy also waits for the device.
@@ -71,13 +71,13 @@ class ModelServer:
 
 
 def _joined(
-    parts: Sequence[torch.Tensor], like: torch.Tensor, batch_axis: int | None, length_axis: int | None
+    parts: Sequence[torch.Tensor], like: torch.Tensor, batch_axis: int | None, size_axes: Iterable[int]
 ) -> torch.Tensor:
     """Return the parts as one batch, with the device, type and layout of `like`.
 
     Shorter parts are padded with zeros, which for an attention mask means padding.
     """
-    if length_axis is not None and len(parts) > 1:
+    for length_axis in size_axes if len(parts) > 1 else ():
         longest = max(part.shape[length_axis] for part in parts)
         no_padding_of_later_axes = (0, 0) * (like.ndim - 1 - length_axis)
         parts = [

@@ -1,4 +1,4 @@
-"""Checking the order of class folders against the unoptimised model's answers, where no name settles it."""
+"""Checking the order of classes against the unoptimised model's answers, where no name settles it."""
 
 from collections.abc import Callable
 
@@ -40,14 +40,21 @@ def confirmed(labels: Labels, answers: Callable[[], dict[int, int]], classes: in
             "The class folders of data.eval could be numbered by their names, or as ImageFolder sorts them, with 10 "
             f"before 2, and the model's answers do not show which. {GIVE_A_LIST}"
         )
-    if len(indices) >= SAMPLES_PER_CLASS * classes and predicted.min() >= 0:
+    if indices and predicted.min() >= 0 and fits_another_order(labels.classes[indices], predicted, classes):
         at_best = _right_in_the_best_order(labels.classes[indices], predicted, classes)
-        if at_best.mean() >= CONVINCING_ACCURACY and _surely_better(at_best, is_right):
-            raise UserError(
-                f"With the class folders of data.eval in sorted order the model gets {is_right.mean():.0%} right, and "
-                f"in another order {at_best.mean():.0%}, so it was trained with that one. {GIVE_A_LIST}"
-            )
+        raise UserError(
+            f"With the class folders of data.eval in sorted order the model gets {is_right.mean():.0%} right, and "
+            f"in another order {at_best.mean():.0%}, so it was trained with that one. {GIVE_A_LIST}"
+        )
     return labels
+
+
+def fits_another_order(truth: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> bool:
+    """Return whether the answers are mostly right, and surely more often, if the classes are numbered otherwise."""
+    if len(truth) < SAMPLES_PER_CLASS * classes:
+        return False
+    at_best = _right_in_the_best_order(truth, predicted, classes)
+    return bool(at_best.mean() >= CONVINCING_ACCURACY) and _surely_better(at_best, truth == predicted)
 
 
 def _right_in_the_best_order(truth: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> NDArray[np.bool_]:

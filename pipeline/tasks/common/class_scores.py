@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from pipeline.core.errors import UserError, some
+from pipeline.core.results.result import Measurement
 from pipeline.data.dataset import Dataset
 from pipeline.models.probe import call_model
 from pipeline.tasks.common.predictions import Predictor
@@ -33,6 +34,10 @@ class ClassScores:
     notes: tuple[str, ...] = ()
     batch_axis: int = 0
 
+    def remarks(self) -> Measurement:
+        """Return the notes on the choice of the output, and which it is if it is not the first."""
+        return Measurement(facts={"scored_output": str(self.index)} if self.index else {}, notes=list(self.notes))
+
     def of(self, outputs: Any, samples: int) -> torch.Tensor:
         """Return a row per sample, with a score for each class."""
         scores = tensors_in(outputs)[self.index].movedim(self.batch_axis, 0).reshape(samples, -1)
@@ -41,10 +46,11 @@ class ClassScores:
         return torch.cat([torch.full_like(scores, self.threshold), scores], dim=1)
 
 
-def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
+def find_class_scores(model: Workload, dataset: Dataset, as_they_are: bool = False) -> ClassScores:
     """Return which output holds the class scores, judged by its name or else by the number of classes in the data.
 
     A note says so wherever there was a choice. Raise NoClassifier if no output is a row of scores.
+    A single score is taken to decide between two classes, unless the scores are wanted `as_they_are`.
     """
     sample = dataset.at_length(model.length).example(1)
     class_count = dataset.class_count()
@@ -59,7 +65,7 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
             continue
         lacks_batch_axis = bool(axes) and axes[index].axis is None
         # A single score can only decide between two classes.
-        is_binary = class_count == 2 or (model.source.task.name and (class_count or 2) <= 2)
+        is_binary = as_they_are or class_count == 2 or (model.source.task.name and (class_count or 2) <= 2)
         if not lacks_batch_axis and (tensor.numel() > 1 or is_binary):
             widths[index] = tensor.numel()
     if not widths:
@@ -78,10 +84,10 @@ def find_class_scores(model: Workload, dataset: Dataset) -> ClassScores:
         notes.append(
             f"Of the model's outputs, {names[index]} ({widths[index]} values) was scored; data.evaluate can choose."
         )
-    if widths[index] > 1:
+    if widths[index] > 1 or as_they_are:
         batch_axis = (axes[index].axis or 0) if axes else 0
         return ClassScores(index, widths[index], None, tuple(notes), batch_axis)
-    threshold = 0.5 if _is_a_sigmoid(model, sample, index) else 0.0
+    threshold = threshold_of(model, sample, index)
     notes.append(
         f"The model gives one score, which was taken to mean the second class where it is above {threshold:g}."
     )
@@ -102,11 +108,18 @@ class _SigmoidRecorder(TorchFunctionMode):
         return result
 
 
-def _is_a_sigmoid(model: Workload, sample: Inputs, index: int) -> bool:
-    """Return whether this output is the result of a sigmoid.
+def threshold_of(model: Workload, sample: Inputs, index: int) -> float:
+    """Return the value above which this output means yes: 0.5 if it is the result of a sigmoid, and otherwise 0.
 
     Its values do not tell, since a logit can lie between 0 and 1 too.
     """
     with _SigmoidRecorder() as seen:
         score = tensors_in(call_model(model, sample))[index]
-    return any(torch.equal(result.flatten(), score.flatten()) for result in seen.results)
+    is_a_sigmoid = any(torch.equal(result.flatten(), score.flatten()) for result in seen.results)
+    return 0.5 if is_a_sigmoid else 0.0
+
+
+def row_widths(outputs: Any) -> set[int]:
+    """Return the sizes of those of a model's outputs for one sample that are a row of floats."""
+    tensors = (tensor for tensor in tensors_in(outputs) if tensor.is_floating_point())
+    return {tensor.numel() for tensor in tensors if tensor.numel() == max(tensor.shape, default=1)}

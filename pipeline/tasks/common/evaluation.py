@@ -66,7 +66,12 @@ class Evaluation(ABC):
             return None
         if isinstance(before, np.ndarray) or isinstance(after, np.ndarray):
             return None
-        return paired_bootstrap(before, after, full_scale=1 if metric.is_percent else abs(before.value))
+        full_scale = 1 if metric.is_percent else abs(before.value)
+        return paired_bootstrap(before, after, full_scale, self.telling_samples(metric, reference))
+
+    def telling_samples(self, metric: Metric, reference: Workload) -> int | None:
+        """Return how many samples bear on an aggregate metric, or None if all of them do."""
+        return None
 
     def has_unseen_samples(self, reference: Workload) -> bool:
         """Return whether any sample is left to score, once those that the job was fitted to are left out."""
@@ -105,7 +110,7 @@ def evaluate(evaluation: Evaluation, final: Workload, reference: Workload | None
     for metric in compared:
         score = Score(
             kind=metric,
-            before=100.0 if metric.is_relative else value_of(metric, before[metric]),
+            before=100.0 if metric.is_relative and metric.is_percent else value_of(metric, before[metric]),
             after=values.get(metric, math.nan),
             change=_change(evaluation, metric, final, unoptimised) if metric in after else None,
             samples=_sample_count(before[metric]) or int(remarks.figures.get("eval_images", 1)),
@@ -130,8 +135,9 @@ def _change(evaluation: Evaluation, metric: Metric, final: Workload, reference: 
     if change is None or not math.isfinite(change.high - change.low):
         return None
     # Nothing can be closer to the original's answers than they are themselves.
-    highest = min(change.high, 0) if metric.is_relative else change.high
-    return Interval(float(change.estimate), float(change.low), float(highest)).times(_scale(metric))
+    lowest = max(change.low, 0) if metric.is_relative and metric.better == "lower" else change.low
+    highest = min(change.high, 0) if metric.is_relative and metric.better != "lower" else change.high
+    return Interval(float(change.estimate), float(lowest), float(highest)).times(_scale(metric))
 
 
 def _sample_count(scores: Scores) -> int | None:

@@ -1,7 +1,7 @@
 """What every task offers: which models it is for, what it keeps of their answers, and how it scores those."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline.core import progress
 from pipeline.core.cache import Cache, digest
 from pipeline.core.identity import Identity
+from pipeline.core.raw.windows import WindowProcessor
 from pipeline.core.results.result import Finding, Measurement
 from pipeline.core.results.scores import LEFT_OUT_AS_SEEN
 from pipeline.data.calibration import Calibration
@@ -21,7 +22,7 @@ from pipeline.models.identity import seeded
 from pipeline.tasks.common.evaluation import Evaluation
 from pipeline.tasks.common.predictions import Predictor, answers_key
 from pipeline.workload import Workload
-from pipeline.workload.model_info import Architecture, TaskTraits
+from pipeline.workload.model_info import Architecture, DataGlimpse, TaskTraits
 
 _PADDING = (
     "Padding changes this model's answers, so its samples were scored one at a time. "
@@ -45,6 +46,8 @@ class Task(Evaluation):
     """
 
     traits: ClassVar[TaskTraits] = TaskTraits()
+    # Of the built-in tasks that recognise a model, `task=auto` takes the one with the highest precedence.
+    precedence: ClassVar[int] = 0
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         self.dataset = dataset
@@ -58,6 +61,26 @@ class Task(Evaluation):
     def recognises(cls, architecture: Architecture) -> bool:
         """Return whether `task=auto` means this task for such a model. Only the built-in tasks are asked."""
         return False
+
+    @classmethod
+    def recognises_outputs(cls, outputs: Any, data: Callable[[], DataGlimpse]) -> bool:
+        """Return whether `task=auto` means this task for a model that has no config, by its outputs for one sample."""
+        return False
+
+    @classmethod
+    def traits_for(cls, architecture: Architecture | None) -> TaskTraits:
+        """Return the traits for such a model, in a task that serves several kinds."""
+        return cls.traits
+
+    @classmethod
+    def for_dataset(cls, dataset: Dataset, model: Workload) -> "type[Task]":
+        """Return this task, or another that takes its place where these data leave it nothing to score."""
+        return cls
+
+    @classmethod
+    def decoding_of(cls, model: Workload) -> dict[str, Any]:
+        """Return the further arguments of `decode` that the model itself gives, such as the names of its classes."""
+        return {}
 
     @classmethod
     def check_architecture(cls, architecture: Architecture) -> None:
@@ -87,6 +110,11 @@ class Task(Evaluation):
     def key(self) -> list[object]:
         count = len(self.dataset) if self.traits.label_columns else 0
         return [*self.dataset.key, digest([self.dataset.label(index) for index in range(count)])]
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the data have labels that this task scores by."""
+        return self.dataset.class_count() is not None
 
     def remarks(self, final: Workload, reference: Workload) -> Measurement:
         readable = self._readable(reference)
@@ -177,8 +205,11 @@ class Task(Evaluation):
                 notes.append(f"Skipped {skipped.sum()} of the samples in data.eval that {reason}, such as {example}.")
         if final.length_axes or (final.source.processor and final.source.processor.limit):
             cut = self.dataset.at_length(final.length).cut_count()
-            figures["eval_cut"] = cut
-            if cut:
+            has_windows = isinstance(final.source.processor, WindowProcessor)
+            figures["eval_cut"] = 0 if has_windows else cut
+            if cut and has_windows:
+                notes.append(f"{cut:,} of the samples in data.eval took several windows, and the times are for one.")
+            elif cut:
                 where = f"length={final.length}" if final.length else "the model's limit"
                 notes.append(f"{cut:,} of the samples in data.eval were cut at {where}.")
         if final.lengths_vary and final.source.probe.padding_matters and final.batch_size > 1:

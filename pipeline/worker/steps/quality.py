@@ -93,7 +93,7 @@ def _task_on(kind: type[Task], setup: Workload, cache: Cache, fit: Fit | None, d
     its outputs are compared instead.
     """
     try:
-        return kind(dataset, setup, cache, fit)
+        return kind.for_dataset(dataset, setup)(dataset, setup, cache, fit)
     except NoClassifier:
         if setup.source.task.name or dataset.class_count():
             raise
