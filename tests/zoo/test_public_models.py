@@ -102,3 +102,26 @@ def test_a_speech_recogniser(folder):
     name, files = "facebook/wav2vec2-base-960h", write_clips("clips", 3)
     said = by_pipeline(name, "automatic-speech-recognition", [soundfile.read(f, dtype="float32")[0] for f in files])
     assert raw_answers(folder, name, files, "clips") == [answer["text"] for answer in said]
+
+
+def test_a_tagger(folder):
+    name, items = "dslim/bert-base-NER", ["Wolfgang Müller flew from São Paulo to the United Nations.", "Nobody came."]
+    wanted = by_pipeline(name, "token-classification", items, aggregation_strategy="first")
+    assert raw_answers(folder, name, *texts(items)) == [
+        [entity | {"score": pytest.approx(entity["score"], abs=1e-3)} for entity in entities] for entities in wanted
+    ]
+
+
+def test_a_question_answerer(folder):
+    name, question = "distilbert/distilbert-base-cased-distilled-squad", "Where does the tower stand?"
+    items = [(question, PAIRS[0][1]), (question, f"{PAIRS[1][1]} " * 120 + PAIRS[0][1])]
+    found = raw_answers(folder, name, *pairs(items, ["question", "context"]))
+    assert [(one["answer"], one["end"]) for one in found] == [("Paris", len(context) - 1) for _, context in items]
+
+
+def test_a_detector(folder):
+    name, files = "facebook/detr-resnet-50", write_images("photos", 2)
+    wanted = by_pipeline(name, "object-detection", files, threshold=0)
+    for ours, theirs in zip(raw_answers(folder, name, files, "photos"), wanted, strict=True):
+        best = max(theirs, key=lambda box: box["score"])
+        assert (ours[0]["label"], ours[0]["box"]) == (best["label"], pytest.approx(best["box"], abs=1.01))
