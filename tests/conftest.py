@@ -10,7 +10,8 @@ import pipeline  # noqa: F401  (switches telemetry off before anything imports M
 # A test is slow if it uses one of these fixtures, or lies under one of these paths. `make test-quick` runs the rest.
 SLOW_FIXTURES = {"cli", "warm_server", "digits", "tiny", "store", "written", "installed"}
 SLOW_PATHS = """cli export machine models/test_models report runtimes search serving/test_server study tracking
-quality/test_tasks tasks models/test_hugging_face models/test_hub test_conformance test_packaging test_plugins test_safety"""
+quality/test_tasks tasks models/test_hugging_face models/test_hub
+test_conformance test_packaging test_plugins test_safety"""
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -42,9 +42,15 @@ def _of_items(items: Items, data: DataSettings) -> DataGlimpse:
     if all(isinstance(item, Mapping) for item in first):
         return _of_rows(list(map(plain_value, first)), data)
     with_labels = [item for item in first if isinstance(item, tuple | list) and len(item) > 1]
-    # The second of two texts is no label.
-    labels = [item[-1] for item in with_labels if not (isinstance(item[-1], str) and isinstance(item[0], str))]
-    return DataGlimpse(labels=tuple(map(plain_value, labels)))
+    return DataGlimpse(labels=tuple(plain_value(item[-1]) for item in with_labels if not _ends_in_an_input(item)))
+
+
+def _ends_in_an_input(item: Sequence[Any]) -> bool:
+    """Return whether an item ends in the second of two texts, or in a value for each token, such as their mask."""
+    first, last = plain_value(item[0]), plain_value(item[-1])
+    are_tokens = isinstance(first, list) and all(isinstance(token, int) for token in first)
+    is_alike = are_tokens and isinstance(last, list) and len(last) == len(first)
+    return is_alike or (isinstance(first, str) and isinstance(last, str))
 
 
 def _of_rows(rows: Sequence[Mapping[str, Any]], data: DataSettings) -> DataGlimpse:

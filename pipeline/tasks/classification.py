@@ -12,7 +12,7 @@ from pipeline.core.results.metrics import Metric
 from pipeline.core.results.result import ClassCount, Finding, Measurement
 from pipeline.core.stats.proportions import is_chance_level
 from pipeline.data.dataset import NO_LABEL, Dataset
-from pipeline.data.labels import label_text
+from pipeline.data.labels import is_missing, label_text
 from pipeline.data.subset import Subset
 from pipeline.tasks.common import class_order
 from pipeline.tasks.common.class_scores import find_class_scores
@@ -55,9 +55,11 @@ class Classification(Task):
             return False
         if architecture.outputs > 1:
             return problem != "multi_label_classification"
-        labels = {str(label_text(label)).lower() for label in architecture.data().labels if label_text(label)}
+        labels = {str(text).lower() for text in map(label_text, architecture.data().labels) if not is_missing(text)}
         is_numeric = all(re.fullmatch(r"[-+.,\de]+", label) for label in labels)
-        return bool(labels) and (not is_numeric or any(labels <= pair for pair in _BINARY_LABELS))
+        # A test split hides its labels behind -1, whatever the task.
+        are_two = len(labels) <= 2 and labels not in (set(), {"-1"})
+        return are_two and (not is_numeric or any(labels <= pair for pair in _BINARY_LABELS))
 
     @classmethod
     def check_architecture(cls, architecture: Architecture) -> None:

@@ -17,6 +17,7 @@ from pipeline.core.results.metrics import Metric
 from pipeline.core.results.result import ClassCount, Measurement
 from pipeline.data.dataset import Dataset
 from pipeline.data.forms.boxes import Boxes
+from pipeline.tasks.common.annotations import check_boxes, scales_to_annotations
 from pipeline.tasks.common.average_precision import CROWD, Matches, matched
 from pipeline.tasks.common.class_names import matched_names
 from pipeline.tasks.common.closeness import Closeness, closeness_metric
@@ -37,8 +38,6 @@ CONFIDENT = 0.5
 MOST_BOXES = 1000
 # A detector with a lower mAP than this has found next to nothing.
 CHANCE_MAP = 0.01
-# An image whose aspect is this near to that of its annotations is the same image, resized.
-SAME_ASPECT = 0.02
 # The categories that the model has no class for are numbered from here.
 _UNKNOWN = 1_000_000
 
@@ -79,7 +78,7 @@ class _Detector(Task):
             preprocessing = (workload.source.processor or transform) if is_image else None
             found = detections_in(outputs, sample, preprocessing, is_on_a_square)[:MOST_BOXES]
             if is_image:
-                found[:, :SCORE] *= np.tile(_scales_to_annotations(sample, dataset, index), 2)
+                found[:, :SCORE] *= np.tile(scales_to_annotations(sample, dataset, index), 2)
             yield index, found
 
 
@@ -92,6 +91,7 @@ class Detection(_Detector, TargetTask):
         table_form=Boxes('{"file_name": "a.jpg", "objects": {"bbox": [[10, 20, 64, 48]], "category": ["cat"]}}'),
     )
     metrics = (MAP, MAP_50)
+    precedence = 2
     label_word = "annotations"
     what_to_check = "the weights, data.classes and data.transform, and that boxes are corners in the input's pixels"
     decode = staticmethod(boxes.decode)  # type: ignore[assignment]
@@ -104,6 +104,7 @@ class Detection(_Detector, TargetTask):
                 "detectors do. Return a dict of those, or score it with data.evaluate."
             )
         super().__init__(dataset, model, cache, fit)
+        check_boxes(dataset)
         self._matches: dict[tuple[Workload, bool], Matches] = {}
         known = () if are_placeholders(model.source.classes) else model.source.classes
         names = dataset.model_classes(len(model.source.classes), known).names()
@@ -113,6 +114,9 @@ class Detection(_Detector, TargetTask):
             self._categories.update(zip(target["labels"], self._names_in(target), strict=True))
         self._is_by_name = bool(names) and all(self._categories.values())
         self._classes = self._classes_by_name(names) if self._is_by_name else self._classes_by_number()
+        # Outputs of one name are one class, as where a dataset's first category repeats the name of another.
+        listed = [aliases[0] for aliases in names] if self._is_by_name else []
+        self._twins = {number: listed.index(name) for number, name in enumerate(listed) if listed.index(name) < number}
         if names or self._classes:
             self._decoding["classes"] = [aliases[0] for aliases in names] or self._names_by_number()
 
@@ -168,6 +172,10 @@ class Detection(_Detector, TargetTask):
         rows[:, 2:4] += rows[:, :2]
         return rows
 
+    def _without_twins(self, detections: NDArray[Any]) -> NDArray[Any]:
+        detections[:, LABEL] = [self._twins.get(int(label), label) for label in detections[:, LABEL]]
+        return detections
+
     def _least_confident_score(self, workload: Workload, reference: Workload) -> float:
         answers = self._answer_pairs(workload, reference)
         return CONFIDENT * max(float(got[:, SCORE].max(initial=0)) for _, got, _ in answers)
@@ -177,7 +185,9 @@ class Detection(_Detector, TargetTask):
         if (workload, by_labels) not in self._matches:
             least = self._least_confident_score(reference, reference)
             self._matches[workload, by_labels] = matched(
-                (got, self._true_boxes(index)) if by_labels else (_with_area(got), _as_truth(before, least))
+                (self._without_twins(got), self._true_boxes(index))
+                if by_labels
+                else (_with_area(got), _as_truth(before, least))
                 for index, got, before in self._answer_pairs(workload, reference)
             )
         return self._matches[workload, by_labels]
@@ -229,21 +239,6 @@ def _first_image_in(outputs: Any) -> dict[str, NDArray[Any]]:
     if is_listed(outputs):
         return arrays_by_name(outputs[0])
     return {name: array[0] for name, array in arrays_by_name(outputs).items() if array.ndim and len(array)}
-
-
-def _scales_to_annotations(image: Image.Image, dataset: Dataset, index: int) -> NDArray[np.float64]:
-    """Return the factors from the image's pixels to those of its annotations, which may be of a larger copy."""
-    size = (dataset.target(index) or {}).get("size")
-    if not (size and all(size)):
-        return np.ones(2)
-    scales = np.divide(np.array(size, dtype=float), image.size)
-    if abs(scales[0] / scales[1] - 1) > SAME_ASPECT:
-        raise UserError(
-            f"The image of {dataset.sample_name(index)} in {dataset.name} has {image.width}×{image.height} pixels when "
-            f"upright, and its annotations are for {size[0]}×{size[1]}. "
-            "Save it as it was annotated, without EXIF rotation."
-        )
-    return scales
 
 
 def _with_area(detections: NDArray[Any]) -> NDArray[Any]:

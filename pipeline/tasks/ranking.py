@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pipeline.core.results.metrics import Metric
 from pipeline.core.results.result import Measurement
 from pipeline.core.stats.bootstrap import Aggregate
 from pipeline.data.dataset import Dataset
-from pipeline.data.forms.queries import PASSAGES, POSITIVES, QUERIES, Queries
+from pipeline.data.forms.queries import NEGATIVES, PASSAGES, POSITIVES, QUERIES, Queries
 from pipeline.tasks.common.closeness import closeness_metric
 from pipeline.tasks.common.evaluation import Scores
 from pipeline.tasks.common.rankings import (
@@ -53,7 +54,7 @@ class Ranking(ScoreRows, TargetTask):
         relevances = {about.get("relevance") for about in _abouts(dataset)}
         self._has_relevance = any(relevance and relevance > 0 for relevance in relevances)
         # An embedder can rank the passages of other queries too, where the data list only the right ones.
-        self._is_pooled = bool(self._similarity) and relevances - {None} == {1}
+        self._is_pooled = bool(self._similarity) and (relevances - {None} == {1} or not _has_rivals(dataset))
         super().__init__(dataset, model, cache, fit)
 
     @classmethod
@@ -63,11 +64,13 @@ class Ranking(ScoreRows, TargetTask):
             return False
         data = architecture.data()
         query = next((name for name in QUERIES if name in data.columns), None)
-        if query and data.columns & set(POSITIVES):
+        if query and (data.columns & set(POSITIVES) or any(map(NEGATIVES.fullmatch, data.columns))):
             return True
         queries = [str(row.get(query or "")) for row in data.rows]
         has_lists = any(isinstance(row.get(name), list) for row in data.rows for name in PASSAGES)
         has_groups = bool(query and data.columns & set(PASSAGES)) and (has_lists or len(set(queries)) < len(queries))
+        # The first rows of a shuffled file repeat no query, so the column's name counts too.
+        has_groups = has_groups or (query == "query" and bool(data.columns & set(PASSAGES)))
         if is_embedder:
             return has_groups and bool(data.columns & {*cls.traits.label_columns})
         is_cross_encoder = architecture.name == CROSS_ENCODER or any(
@@ -97,14 +100,11 @@ class Ranking(ScoreRows, TargetTask):
 
     @classmethod
     def for_dataset(cls, dataset: Dataset, model: Workload) -> type[Task]:
-        is_embedder = model.source.task.pools_to_a_vector
-        first_passages: dict[str, str] = {}
-        for about in _abouts(dataset):
-            passage = about.get("passage")
-            has_another = passage and first_passages.setdefault(about["query"], passage) != passage
-            if has_another or (is_embedder and about.get("relevance")):
-                return cls
-        return Embedding if is_embedder else LonePairs
+        if _has_rivals(dataset):
+            return cls
+        if not model.source.task.pools_to_a_vector:
+            return LonePairs
+        return cls if any(about.get("relevance") for about in _abouts(dataset)) else Embedding
 
     @classmethod
     def screening_task(cls) -> type[Task]:
@@ -153,7 +153,7 @@ class Ranking(ScoreRows, TargetTask):
                 f"Skipped {skipped} of the queries in data.eval, for want of a relevant passage or another one."
             )
         if self._is_pooled:
-            notes.append("data.eval lists only relevant passages, so each query was ranked against the others' too.")
+            notes.append("data.eval lists no rival passages, so each query was ranked against the others' too.")
         return about.plus(Measurement(figures={"eval_images": scored, "eval_skipped": skipped}, notes=notes))
 
 
@@ -161,10 +161,16 @@ class LonePairs(Regression):
     """Takes the place of ranking where no query has two passages, and compares the order of all pairs instead."""
 
     def _target(self, index: int) -> Any:
-        return None
+        about = self.dataset.target(index)
+        return about["relevance"] if self._has_degrees and isinstance(about, dict) else None
+
+    @cached_property
+    def _has_degrees(self) -> bool:
+        """Whether some pairs are more relevant than others."""
+        return len({about["relevance"] for about in _abouts(self.dataset)} - {None}) > 1
 
     def _more_remarks(self, final: Workload, reference: Workload) -> Measurement:
-        note = "No query has several passages to rank, so the scores of all pairs were compared with the original's."
+        note = "No query has several passages to rank, so the order of all pairs was scored instead."
         return self._output.remarks().plus(Measurement(notes=[note]))
 
 
@@ -181,6 +187,13 @@ class OrderMatch(ScoresAmongOthers):
         ours, theirs = relevance_in(got), relevance_in(wanted)
         alike = (np.sign(ours - own) == np.sign(theirs - before) for own, before in zip(ours, theirs, strict=True))
         return np.array([sides.mean() for sides in alike])
+
+
+def _has_rivals(dataset: Dataset) -> bool:
+    """Return whether any query has two different passages."""
+    first_passages: dict[str, str] = {}
+    of_passages = (about for about in _abouts(dataset) if "passage" in about)
+    return any(first_passages.setdefault(one["query"], one["passage"]) != one["passage"] for one in of_passages)
 
 
 def _abouts(dataset: Dataset) -> Iterator[dict[str, Any]]:

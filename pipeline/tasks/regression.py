@@ -46,6 +46,8 @@ class Regression(ScoreRows, TargetTask):
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         self._task = model.source.task
+        # A test split hides its labels behind -1.
+        self._are_hidden = all(dataset.target(index) in (-1, None) for index in range(len(dataset)))
         super().__init__(dataset, model, cache, fit)
         if odd := next((size for size in map(np.size, self._targets()) if size != self._output.classes), None):
             raise UserError(
@@ -67,7 +69,9 @@ class Regression(ScoreRows, TargetTask):
             numbers = np.array([np.ravel(target) for target in targets if target is not None], dtype=float)
             # Whole numbers are classes, unless the model has only one output and there are more than two of them.
             are_measures = bool((numbers % 1).any()) or (len(np.unique(numbers)) > 2 and widths == {1})
-            return are_measures and numbers.shape[1] in widths
+            if are_measures and numbers.shape[1] in widths:
+                are_soft_classes = numbers.shape[1] > 1 and numbers.min() >= 0 and np.allclose(numbers.sum(axis=1), 1)
+                return not are_soft_classes
         return False
 
     @classmethod
@@ -83,7 +87,7 @@ class Regression(ScoreRows, TargetTask):
 
     def _target(self, index: int) -> Any:
         with _FORM.explaining(self._task, lambda: f"{self.dataset.sample_name(index)} of {self.dataset.name}"):
-            return _FORM.target_of(self.dataset.target(index))
+            return None if self._are_hidden else _FORM.target_of(self.dataset.target(index))
 
     def _score_by(self, workload: Workload, reference: Workload, by_labels: bool) -> Sequence[Scores]:
         answers = []

@@ -108,7 +108,7 @@ class Tagging(Windowed, FoundSets):
         truth: list[str] = []
         answered: list[int] = []
         for place, answer in self._answers_on(Subset(self.dataset, chosen, with_labels=True), model):
-            truth += self._target(chosen[place])["tags"]
+            truth += self._tags_of(chosen[place])
             answered += answer.tolist()
         pairs = [(int(tag), got) for tag, got in zip(truth, answered, strict=True) if tag.isdecimal() and got >= 0]
         if pairs and class_order.fits_another_order(
@@ -124,13 +124,19 @@ class Tagging(Windowed, FoundSets):
             ends = np.cumsum(np.add(target["lengths"], 1)) - 1
             spans = np.stack([ends - target["lengths"], ends], axis=1)
         probabilities = word_probabilities(windows, sample, spans)[1]
+        if target:
+            probabilities = probabilities[[tag != _IGNORED for tag in target["tags"]]]
         return np.where(probabilities.sum(axis=1) > 0, probabilities.argmax(axis=1), NO_CLASS).astype(np.int16)
+
+    def _tags_of(self, index: int) -> list[str]:
+        """Return the tags of a sample's words, as the data write them, but for the words that are to be ignored."""
+        return [str(tag) for tag in self._target(index)["tags"] if tag != _IGNORED]
 
     def _found_in(self, answer: NDArray[Any]) -> Found:
         return set(entities_in([None if index == NO_CLASS else self._model_tags[index] for index in answer]))
 
     def _true_in(self, index: int) -> Found:
-        return set(entities_in([self._data_tags.get(tag) for tag in self._target(index)["tags"]]))
+        return set(entities_in([self._data_tags.get(tag) for tag in self._tags_of(index)]))
 
     def _is_at_chance(self, workload: Workload, reference: Workload) -> bool:
         return self._headline(workload, reference) < CHANCE_F1

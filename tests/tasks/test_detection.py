@@ -1,7 +1,7 @@
 """Detection. The right figures come from pycocotools, and the right boxes from transformers and torchvision."""
 
 import json
-import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -111,24 +111,26 @@ def test_map_is_pycocotools_also_on_a_draw_of_the_images(seed):
     )
 
 
-@pytest.mark.parametrize("layout", ["folder", "file", "beside", "objects"])
+@pytest.mark.parametrize("layout", ["folder", "file", "beside", "objects", "list of objects"])
 def test_categories_are_mapped_by_name_wherever_the_annotations_lie(tiny, photos, folder, layout):
     found = detected(tiny, "detr", photos)
     true = some_true_boxes(found)
     coco = as_coco(true, "iscrowd", [name.title() for name in OBJECTS], first_id=7)
     place = Path("annotations/val.json" if layout == "beside" else "photos/_annotations.coco.json")
     place.parent.mkdir(exist_ok=True)
-    if layout == "objects":
+    if "objects" in layout:
         by_image = [[one for one in coco["annotations"] if one["image_id"] == image] for image in range(6)]
         objects = [
             {key: [one[key] for one in some] for key in ("bbox", "iscrowd")}
             | {"category": [OBJECTS[one["category_id"] - 7] for one in some]}
             for some in by_image
         ]
+        if layout == "list of objects":
+            objects = [[dict(zip(one, row, strict=True)) for row in zip(*one.values(), strict=True)] for one in objects]
         write_lines("photos/metadata.jsonl", [{"file_name": f"{n}.png", "objects": o} for n, o in enumerate(objects)])
     else:
         place.write_text(json.dumps(coco), encoding="utf-8-sig")
-    data = {"eval": "photos" if layout in ("folder", "objects") else str(place)}
+    data = {"eval": str(place) if layout in ("file", "beside") else "photos"}
     figures = scored(settings_in(folder, tiny("detr"), data)).figures
     assert [figures["map"], figures["map50"]] == by_pycocotools(found, true) and figures["map"] > 5
 
@@ -179,6 +181,27 @@ def test_a_detector_of_torchvision_is_scored_and_exported(photos, folder):
         np.testing.assert_allclose(ours, surest_first(theirs), atol=1e-3)
 
 
+def test_a_detector_that_finds_nothing_in_noise_is_a_detector_and_is_not_distilled(photos, folder):
+    arguments = {"num_classes": 4, "min_size": 64, "max_size": 96, "box_score_thresh": 0.999}
+    settings = settings_in(
+        folder, "fasterrcnn_mobilenet_v3_large_320_fpn", {"calibration": "photos"}, model_args=arguments
+    )
+    assert final_workload(settings).facts["task"] == "detection"
+    with pytest.raises(UserError, match="recovery=refit"):
+        final_workload(replace(settings, prune=0.5, recovery="finetune"))
+
+
+def test_outputs_of_one_name_are_one_class(tiny, photos, folder):
+    found = detected(tiny, "detr", photos)
+    true = some_true_boxes(found)
+    Path("photos/coco.json").write_text(json.dumps(as_coco(true, "iscrowd", ["cat"] * 4)))
+    Path("classes.txt").write_text("cat\n" * 4)
+    figures = scored(settings_in(folder, tiny("detr"), {"eval": "photos", "classes": "classes.txt"})).figures
+    assert [figures["map"], figures["map50"]] == by_pycocotools(
+        *([rows * [1, 1, 1, 1, 1, 0] for rows in by] for by in (found, true))
+    )
+
+
 OWN = """
 import torch
 from PIL import Image, ImageOps
@@ -208,7 +231,7 @@ def letterbox(image):
 @pytest.mark.parametrize("listed", [True, False])
 def test_your_own_detectors_boxes_come_back_in_the_images_pixels(folder, listed):
     (folder / "own.py").write_text(OWN)
-    os.mkdir("photos")  # noqa: PTH102
+    Path("photos").mkdir()
     true = [np.array([[40 + 8 * n, 48, 160, 120 + 8 * n, 0, 1]]) for n in range(4)]
     for n, size in enumerate([(384, 192), (192, 384), (192, 192), (384, 288)]):
         image = Image.new("RGB", size)
@@ -239,9 +262,11 @@ def test_where_a_transform_puts_an_image_is_measured(change, scales, offsets):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
+        ("metadata.jsonl", '{"file_name": "0.png", "objects": {"bbox": [[50, 50, 58, 58]], "label": [1]}}', "runs out"),
+        ("metadata.jsonl", '{"file_name": "0.png", "objects": {"bbox": [[0, 0, 0.5, 1]], "label": [1]}}', "shares"),
         ("0.xml", "<annotation/>", "not in COCO's format"),
         ("a.json", '{"images": [{"id": 1}], "annotations": []}', "lacks 'file_name'.* takes rows such as"),
-        ("a.json", json.dumps(as_coco([[0, 0, 1, 1, 0, 0]], "iscrowd", ["cats"])), "cats, and the model has cat"),
+        ("a.json", json.dumps(as_coco([[0, 0, 2, 2, 0, 0]], "iscrowd", ["cats"])), "cats, and the model has cat"),
     ],
 )
 def test_annotations_that_do_not_fit_get_a_message(tiny, photos, folder, name, content, cause):

@@ -45,6 +45,8 @@ LABEL_SETS = {
     "numbers": lambda: in_lines(lambda row: np.flatnonzero(row).tolist()),
     "flags": lambda: in_lines(lambda row: row.astype(float).tolist()),
     "joined": lambda: in_a_column(lambda row: "|".join(names(row)).upper()),
+    "joined flags": lambda: in_a_column(lambda row: ",".join(map(str, row))),
+    "joined numbers": lambda: in_a_column(lambda row: ",".join(map(str, np.flatnonzero(row)[::-1]))),
     "printed": lambda: in_a_column(names),
     "columns": lambda: write_table(
         "eval.tsv", ["id", *TOPICS[::-1], "comment_text"], ((n, *FLAGS[n, ::-1], text) for n, text in enumerate(TEXTS))
@@ -104,6 +106,14 @@ def test_labels_that_do_not_fit_get_a_message(tiny, folder, name, label, cause):
         scored(settings_in(folder, tiny(name), data, task="regression" if name == "scorer" else "auto"))
 
 
+def test_a_regressors_hidden_labels_are_none_and_other_columns_are_not_its_labels(tiny, folder):
+    hidden = write_table("test.tsv", ["text", "label"], [(text, -1.0) for text in TEXTS])
+    assert scored(settings_in(folder, tiny("scorer"), {"eval": hidden})).figures["mae"] == 0
+    rated = write_table("a.tsv", ["text", "category", "rating"], zip(TEXTS, TOPICS * 10, NUMBERS, strict=True))
+    mae = mean_absolute_error(NUMBERS, logits_of(tiny("scorer")))
+    assert scored(settings_in(folder, tiny("scorer"), {"eval": rated})).figures["mae"] == pytest.approx(mae, 1e-5)
+
+
 OWN = """
 import torch
 
@@ -120,6 +130,9 @@ def flags():
 
 def numbers():
     return [(x, x + 0.25) for x in X]
+
+def soft_classes():
+    return [(x, x.softmax(0)) for x in X]
 """
 
 
@@ -131,3 +144,4 @@ def test_your_own_module_is_known_by_its_labels(folder, model):
     assert figures["f1"] == pytest.approx(100 * f1_score(samples > 0.5, samples > 0, average="micro"))
     figures = scored(settings_in(folder, "own.py:logits", {"eval": "own.py:numbers"})).figures
     assert (figures["spearman"], figures["mae"]) == pytest.approx((100, 0.25))
+    assert "task" not in final_workload(settings_in(folder, "own.py:logits", {"eval": "own.py:soft_classes"})).facts

@@ -1,6 +1,7 @@
 """Question answering. The right answers come from the tokenizer's own windows."""
 
 import json
+from pathlib import Path
 from statistics import harmonic_mean
 
 import numpy as np
@@ -66,8 +67,7 @@ def as_squad(answers):
         {"context": context, "qas": [{"question": QUESTION, "answers": [{"text": text} for text in texts]}]}
         for context, texts in zip(CONTEXTS, answers, strict=True)
     ]
-    with open("eval.json", "w") as file:  # noqa: PTH123
-        json.dump({"version": "2", "data": [{"title": "a", "paragraphs": paragraphs}]}, file)
+    Path("eval.json").write_text(json.dumps({"version": "2", "data": [{"title": "a", "paragraphs": paragraphs}]}))
     return "eval.json"
 
 

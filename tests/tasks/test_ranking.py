@@ -50,6 +50,18 @@ def as_lists(_):
     return write_lines("eval.jsonl", [{"query": q, "positive": p[:2], "negative": p[2:]} for q, p in PASSAGES.items()])
 
 
+def as_candidates(_):
+    return write_lines("eval.jsonl", [{"query": q, "positive": p[:2], "documents": p} for q, p in PASSAGES.items()])
+
+
+def as_mined(_):
+    rows = [
+        {"query": q, "answer": p[:2]} | {f"negative_{n}": text for n, text in enumerate(p[2:])}
+        for q, p in PASSAGES.items()
+    ]
+    return write_lines("eval.jsonl", rows)
+
+
 def as_triplets(_):
     rows = [(query, texts[n % 2], other) for query, texts in PASSAGES.items() for n, other in enumerate(texts[2:])]
     return write_table("eval.tsv", ["anchor", "positive", "negative"], rows)
@@ -61,7 +73,10 @@ def reranker(tiny):
 
 
 @pytest.mark.parametrize("name", ["scorer", "embedder"])
-@pytest.mark.parametrize(("form", "relevances"), [(as_lists, FIRST_TWO), (as_triplets, FIRST_TWO), (as_pairs, GRADED)])
+@pytest.mark.parametrize(
+    ("form", "relevances"),
+    [*((form, FIRST_TWO) for form in (as_lists, as_triplets, as_candidates, as_mined)), (as_pairs, GRADED)],
+)
 def test_scores_are_trecs(tiny, folder, reranker, name, form, relevances):
     figures = scored(settings_in(folder, tiny(name), {"eval": form(relevances)}, batch_size=8)).figures
     scores = reranked(reranker) if name == "scorer" else embedded(tiny(name), PASSAGES)
@@ -111,3 +126,9 @@ def test_a_reranker_is_never_measured_on_queries_alone(tiny, folder):
 def test_a_model_that_gives_every_passage_one_score_gains_nothing_from_the_files_order():
     tied = Ranked(np.zeros(4), np.array([1.0, 0, 0, 0]))
     assert (reciprocal_rank(tied), ndcg_at_10(tied)) == (0.25, pytest.approx(1 / np.log2(5)))
+
+
+def test_the_task_does_not_depend_on_the_order_of_the_rows(tiny, folder):
+    rows = [(f"film {n}", passage, int(passage == "good")) for passage in ("good", "bad") for n in range(120)]
+    data = {"eval": write_table("eval.tsv", ["query", "passage", "label"], rows)}
+    assert final_workload(settings_in(folder, tiny("scorer"), data)).facts["task"] == "ranking"

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 from pipeline.core.errors import UserError
 from pipeline.core.raw.entities import entities_in, parsed_tags
+from pipeline.data.forms.conll import conll_rows
 from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import exported, scored, settings_in
 from tests.support.tiny_hf import LIMIT, TAGS, sentences, tokenizer, write_lines, write_table
@@ -49,14 +51,21 @@ def as_conll(name, line, tags, head=""):
         "".join(line.format(n + 1, *pair) for n, pair in enumerate(zip(*row, strict=True)))
         for row in zip(SENTENCES, tags, strict=True)
     ]
-    with open(name, "w", encoding="utf-8-sig", newline="\r\n") as file:  # noqa: PTH123
-        file.write(head + "\n\n".join(blocks))
+    Path(name).write_text(head + "\n\n".join(blocks), encoding="utf-8-sig", newline="\r\n")
     return name
 
 
+def as_word_table(tags):
+    rows = ["Sentence #,Word,POS,Tag"]
+    for number, sentence in enumerate(zip(SENTENCES, tags, strict=True)):
+        for place, (word, tag) in enumerate(zip(*sentence, strict=True)):
+            rows.append(f"{'' if place else f'Sentence: {number}'},{word},NN,{tag}")
+    Path("eval.csv").write_text("\n".join(rows))
+    return "eval.csv"
+
+
 def as_own_dataset(tags):
-    with open("own.py", "w") as file:  # noqa: PTH123
-        file.write(f"def data():\n    return {list(zip(SENTENCES, tags, strict=True))}")
+    Path("own.py").write_text(f"def data():\n    return {list(zip(SENTENCES, tags, strict=True))}")
     return "own.py:data"
 
 
@@ -72,6 +81,9 @@ FORMS = {
         ([str(np.array(x)).replace("\n", "") for x in row] for row in zip(SENTENCES, tags, strict=True)),
     ),
     "own dataset": as_own_dataset,
+    "with a header": lambda tags: as_conll("eval.tsv", "{1}\t{2}\n", tags, "word\ttag\n"),
+    "with inner entities": lambda tags: as_conll("eval.tsv", "{0}\t{1}\t{2}\tO\n", tags),
+    "word by word": as_word_table,
 }
 
 
@@ -142,3 +154,22 @@ def test_entities_are_seqevals_in_any_sequence_of_tags(seed):
     names = ["O", *(f"{position}-{kind}" for position in "BIES" for kind in ("A", "B-C"))]
     places = random.Random(seed).choices(range(len(names)), k=25)
     assert entities_in([parsed_tags(names)[n] for n in places]) == get_entities([names[n] for n in places])
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "tags"),
+    [
+        ("in\tO\n\xa0\tO\nOslo\tB-LOC\n", ["in", "\xa0", "Oslo"], ["O", "O", "B-LOC"]),
+        ("in O\n O\nOslo B-LOC\n", ["in", " ", "Oslo"], ["O", "O", "B-LOC"]),
+        ("# O\nin O\nOslo LOC\n", ["#", "in", "Oslo"], ["O", "O", "LOC"]),
+        ("a DT\nb NN\nc NN\n\n" * 3, ["a", "b", "c"], ["DT", "NN", "NN"]),
+    ],
+)
+def test_a_text_file_of_words_keeps_its_tags(text, words, tags):
+    row = next(conll_rows(text.splitlines(), Path("a.txt"), is_conll=False))
+    assert (row["tokens"], row["ner_tags"]) == (words, tags)
+
+
+def test_words_that_are_to_be_ignored_do_not_count(tiny, folder, said):
+    numbers = [[-100, *map(TAGS.index, tags[1:])] for tags in said]
+    assert scored(settings_in(folder, tiny("tagger"), {"eval": as_lines(numbers)})).figures["f1"] == 100

@@ -14,6 +14,8 @@ from pipeline.data.forms.form import Misfit, TableForm, unquoted
 from pipeline.data.modalities import IMAGES
 from pipeline.data.table_files import MAX_JSON_MB, Row, TableFile, format_of, with_rows
 
+_CATEGORY_KEYS = ("category_id", "category", "categories", "labels", "label", "class")
+
 
 class Boxes(TableForm):
     """A form whose targets have `boxes` as x, y, width and height, and for each its `labels` and whether it is `crowd`.
@@ -40,13 +42,16 @@ class Boxes(TableForm):
         if label is None or label == "":
             return None
         try:
-            if isinstance(label, list):  # These are COCO's annotations of one image.
-                label = {key: [one.get(key, 0) for one in label] for key in ("bbox", "category_id", "iscrowd")}
+            if label == []:
+                label = {"bbox": [], "labels": []}
+            elif isinstance(label, list):  # There is an object for each box, as in COCO's annotations.
+                columns = {key: [one[key] for one in label] for key in ("bbox", *_CATEGORY_KEYS) if key in label[0]}
+                label = columns | {"iscrowd": [one.get("iscrowd") or 0 for one in label]}
             if "boxes" in label:  # torchvision gives corners.
                 boxes = [[x, y, right - x, bottom - y] for x, y, right, bottom in label["boxes"]]
             else:
                 boxes = [[float(x), float(y), float(width), float(height)] for x, y, width, height in label["bbox"]]
-            labels = next(label[key] for key in ("category_id", "category", "categories", "labels") if key in label)
+            labels = next(label[key] for key in _CATEGORY_KEYS if key in label)
             crowd = label.get("iscrowd") or [0] * len(boxes)
             rows = list(zip(boxes, map(str, labels), map(int, crowd), strict=True))
         except (KeyError, TypeError, ValueError, AttributeError, StopIteration):

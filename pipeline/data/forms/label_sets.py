@@ -42,7 +42,7 @@ class LabelSets(TableForm):
     def target_of(self, label: Any) -> Any:
         label = unquoted(label)
         if isinstance(label, str):
-            label = label.split() if re.fullmatch(r"[\d\s]*", label) else [label]
+            label = re.split(r"[\s,;|]+", label) if re.fullmatch(r"[\d\s,;|]*", label) else [label]
         if label is None or isinstance(label, dict):
             return label
         return [text for text in map(label_text, label if isinstance(label, list) else [label]) if text]

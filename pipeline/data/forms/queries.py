@@ -13,8 +13,9 @@ from pipeline.data.table_files import Row, TableFile
 
 QUERIES = ("query", "question", "anchor")
 POSITIVES = ("positive", "positives", "pos", "positivepassages")
-PASSAGES = ("passage", "document", "doc", "passages", "documents", "docs", "text", "context", "answer", "sentence")
-_NEGATIVES = re.compile(r"(hard)?(negatives?|neg|negativepassages)\d*")
+_CANDIDATES = ("passages", "documents", "docs", "candidates")
+PASSAGES = ("passage", "document", "doc", *_CANDIDATES, "text", "context", "answer", "sentence")
+NEGATIVES = re.compile(r"(hard)?(negatives?|neg|negativepassages)\d*")
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -42,9 +43,12 @@ class Queries(TableForm):
                 )
             # Any texts will do for calibrating an embedder.
             return super().columns(file, wanted, table)
-        if positive:
-            negatives = [column for column in file.columns if _NEGATIVES.fullmatch(plain_name(column))]
-            return Columns((query, positive), None, more=(positive, *negatives))
+        negatives = [column for column in file.columns if NEGATIVES.fullmatch(plain_name(column))]
+        if positive or negatives:
+            # A list of candidates may hold the right passage too, which then counts once.
+            candidates = positive and column_among(file, _CANDIDATES)
+            others = [*negatives, candidates] if candidates else negatives
+            return Columns((query, passage), None, more=(passage, *others))
         label = column_among(file, wanted.task.label_columns, wanted.label_column) if wanted.with_labels else None
         return Columns((query, passage), label)
 

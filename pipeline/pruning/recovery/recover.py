@@ -9,6 +9,7 @@ import msgspec
 import torch
 
 from pipeline.core.cache import Cache, digest
+from pipeline.core.errors import Unsupported
 from pipeline.core.project import Project
 from pipeline.core.settings.sections import FinetuneOptions
 from pipeline.data.calibration import Calibration
@@ -38,6 +39,11 @@ def prune_and_recover(
     """
     options = replace(method.options, finetune=FinetuneOptions()) if recovery == "batchnorm" else method.options
     own_train = options.finetune.train
+    if recovery == "finetune" and not own_train and dense.source.probe.lists_its_samples:
+        raise Unsupported(
+            "This model returns a list of what it finds, which cannot be matched with the original's for distilling. "
+            f"Use recovery=refit, or give your own training as {_TRAIN_KEY}."
+        )
     # The device counts, since in the same seconds a GPU takes far more steps.
     source = (workload_digest(dense), calibration.key, dense.device.type)
     train_digest = own_train and code_digest(_TRAIN_KEY, own_train, project)

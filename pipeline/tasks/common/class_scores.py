@@ -121,5 +121,5 @@ def threshold_of(model: Workload, sample: Inputs, index: int) -> float:
 
 def row_widths(outputs: Any) -> set[int]:
     """Return the sizes of those of a model's outputs for one sample that are a row of floats."""
-    tensors = (tensor for tensor in tensors_in(outputs) if tensor.is_floating_point())
+    tensors = (tensor for tensor in tensors_in(outputs) if tensor.is_floating_point() and tensor.numel())
     return {tensor.numel() for tensor in tensors if tensor.numel() == max(tensor.shape, default=1)}

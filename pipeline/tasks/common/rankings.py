@@ -60,7 +60,7 @@ def by_own_passages(answers: Answers, similarity: str | None) -> Iterator[Ranked
 
 
 def by_pooled_passages(answers: Answers, similarity: str) -> Iterator[Ranked]:
-    """Yield each query's ranking of its own passages, which are the relevant ones, among those of its neighbours."""
+    """Yield each query's ranking of its own relevant passages among all those of its neighbours."""
     queries: dict[str, NDArray[Any]] = {}
     passages: dict[str, NDArray[Any]] = {}
     relevant: defaultdict[str, set[str]] = defaultdict(set)
@@ -75,7 +75,8 @@ def by_pooled_passages(answers: Answers, similarity: str) -> Iterator[Ranked]:
     for about, answer in answers:
         if "passage" in about:
             passages[about["passage"]] = answer
-            relevant[about["query"]].add(about["passage"])
+            if about["relevance"]:
+                relevant[about["query"]].add(about["passage"])
             continue
         if len(queries) == POOLED_QUERIES:
             yield from rankings()
