@@ -33,8 +33,9 @@ MODELS = {
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("in_full", [False, pytest.param(True, marks=pytest.mark.zoo)])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_agrees_with_plain_pytorch_or_is_refused_for_its_true_cause(name, tmp_path):
+def test_a_model_agrees_with_plain_pytorch_or_is_refused_for_its_true_cause(name, in_full, tmp_path):
     torch.manual_seed(1)
     plain = getattr(awkward, name)().eval()
     own_inputs = getattr(plain, "inputs", None)
@@ -50,10 +51,14 @@ def test_a_model_agrees_with_plain_pytorch_or_is_refused_for_its_true_cause(name
         start_folder=str(tmp_path),  # from the repository's root, the tests' own modules would count as the model's
         data=DataSettings(evaluate=f"{tmp_path}/score.py:score"),
     )
-    # Compiling and exporting take seconds, so the models take turns at them.
     turn = list(MODELS).index(name)
     steps = [step for step in STEPS if step != "compile" or turn % 4 == 1]
     exported = [] if name in ("Branching", "AsArray") else [("eager", *ENGINES, "prune", *ENGINES)[turn % 6]]
+    if not in_full:
+        # Converting, compiling and exporting take seconds, so the models take turns at them.
+        idle = {ENGINES[turn % 2], *(() if turn % 12 == 1 else ("compile",))} - set(MODELS[name])
+        steps = [step for step in steps if step not in idle]
+        exported = [step for step in exported if turn % 5 < 3]
     found = refusals(settings, plain, tmp_path, steps, exported, compare=name != "Noisy")
     expected = {step: reason for step, reason in MODELS[name].items() if step in steps}
     assert set(found) == set(expected), found

@@ -71,7 +71,7 @@ def installed(tmp_path_factory):
     return root / "site"
 
 
-def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, store, tiny, installed, cli):
+def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, store, tiny, installed, cli, monkeypatch):
     model = tiny("pairs")
     texts = [" ".join(random.Random(n).choices(WORDS, k=6)) for n in range(60)]
     logits = (
@@ -83,8 +83,9 @@ def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, st
     )
     labels = (logits + logits.std() * torch.randn(60, generator=torch.Generator().manual_seed(0))).tolist()
     (folder / "eval.csv").write_text("text,score\n" + "".join(f"{t},{s}\n" for t, s in zip(texts, labels, strict=True)))
-    environment = os.environ | {"PYTHONPATH": str(installed)}
-    done = run(f"model=hf/{model}", "task=example", "data.eval=eval.csv", "prune=0.3", *SMALL, env=environment)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(installed)
+        done = cli(f"model=hf/{model}", "task=example", "data.eval=eval.csv", "prune=0.3", *SMALL)
     assert done.returncode == 0, done.stdout + done.stderr
     figures = results_in(folder)[0].figures
     assert figures["reference.pearson"] == pytest.approx(100 * pearsonr(labels, logits).statistic, abs=0.01)
@@ -96,17 +97,18 @@ def test_the_example_task_is_scored_limited_and_decoded_in_its_export(folder, st
     assert "Pearson" in cli("recommend", "--max-drop", "pearson=100").stdout
     assert "Did you mean pearson?" in cli("recommend", "--max-drop", "persaon=1").stderr
 
-    done = run("export", store.search({"kind": "job"})[0].info.run_id, "--output", "out", env=environment)
+    monkeypatch.syspath_prepend(installed)
+    done = cli("export", store.search({"kind": "job"})[0].info.run_id, "--output", "out")
     assert done.returncode == 0, done.stderr
     answers = runpy.run_path("out/load.py")["load"](raw=True)(texts)
     assert 100 * pearsonr(labels, answers).statistic == pytest.approx(figures["pearson"], abs=0.01)
 
 
-def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digits, installed):
+def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digits, installed, cli, monkeypatch):
     site = shutil.copytree(installed, folder / "site")
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    monkeypatch.syspath_prepend(site)
     sweep = ("-m", *digits.arguments, "batch_size=4", "runtime=example", "prune_method=example", "prune=0,0.5")
-    done = run(*sweep, "repeat=0,1", env=environment)
+    done = cli(*sweep, "repeat=0,1")
     assert done.returncode == 0, done.stdout + done.stderr
     dense, _, pruned, _ = results_in(folder)
     assert dense.figures["top1"] == pytest.approx(digits.top1, abs=0.01)
@@ -114,18 +116,18 @@ def test_the_example_is_verified_cached_resumed_and_exported(folder, store, digi
     assert pruned.stages[-1].sparsity == pytest.approx(0.5, abs=0.01)
     assert len(list(folder.glob(".pipeline_cache/example/*/folded.pt2"))) == 2
 
-    assert "2 of 2 jobs are finished" in run(*sweep, "resume=true", env=environment).stderr
+    assert "2 of 2 jobs are finished" in cli(*sweep, "resume=true").stderr
     run_id = store.search({"result_id": dense.id})[0].info.run_id
-    done = run("export", run_id, "--output", "out", env=environment)
+    done = cli("export", run_id, "--output", "out")
     assert done.returncode == 0, done.stderr
     assert "batch_norm" not in str(torch.export.load("out/folded.pt2").graph)
     assert json.loads(subprocess.check_output([sys.executable, "out/load.py"]))["relative_error"] < 1e-4
 
     with (site / "example_plugin/runtime.py").open("a") as source:
         source.write("# a new version\n")
-    assert "0 of 1 jobs are finished" in run(*sweep, "prune=0.5", "resume=true", env=environment).stderr
+    assert "0 of 1 jobs are finished" in cli(*sweep, "prune=0.5", "resume=true").stderr
     assert len(list(folder.glob(".pipeline_cache/example/*/folded.pt2"))) == 3
-    assert "no longer the one that was measured" in run("export", run_id, env=environment).stderr
+    assert "no longer the one that was measured" in cli("export", run_id).stderr
 
 
 def test_a_broken_plug_in_costs_only_its_own_jobs(folder):

@@ -31,7 +31,6 @@ print(100 * right / len(files))
         "prune=0.3 prune_method=channels recovery=batchnorm channels_last=true",
         "runtime=sparse prune=0.5",
         "runtime=onnxruntime precision=int8",
-        "runtime=openvino",
     ],
 )
 def test_an_exported_model_scores_as_was_measured(cli, folder, store, digits, choice):

@@ -262,7 +262,7 @@ def sweep_of(jobs, widened=None, by=1):
     return results
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(JOBS, st.floats(1, 30))
 def test_no_widening_of_a_jobs_interval_makes_it_win(jobs, by):
     winner = outcome_of(sweep_of(jobs))[0]

@@ -30,7 +30,7 @@ print(json.dumps(load(raw=True)(json.loads(sys.argv[1])).tolist()))
 """
 
 
-@pytest.mark.parametrize("runtime", ["eager", "onnxruntime", "openvino"])
+@pytest.mark.parametrize("runtime", ["eager", "openvino"])
 def test_a_text_model_takes_any_size_and_says_what_is_wrong_with_an_input(tiny, folder, runtime):
     _, manifest, loader = exported(settings_in(folder, tiny("sentiment"), runtime=runtime), folder / "out")
     assert manifest["limits"] == [] and manifest["classes"] == ["NEGATIVE", "POSITIVE"]

@@ -131,7 +131,7 @@ def test_an_engine_that_is_tied_to_its_buffers_answers_and_exports(digits, tmp_p
         digits.settings(tmp_path, runtime="onnxruntime", cuda_graph=True), tmp_path / "out"
     )
     assert job.figures["top1"] == pytest.approx(digits.top1) and manifest["check"]["relative_error"] < 1e-5
-    assert job.facts["runtime.cuda_graph"] == "true"
+    assert "runtime.cuda_graph" not in job.facts  # The tag is read back from the provider.
     images, predict = torch.rand(5, *loader["INPUTS"]["input_0"][1:]).numpy(), loader["load"]()
     torch.testing.assert_close(predict(images)[0][3:], predict(images[3:])[0])
 
