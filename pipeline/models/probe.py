@@ -9,6 +9,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from pipeline.core.errors import ModelFault, UserError, is_out_of_memory, one_line, some
+from pipeline.core.raw.processor import ImageProcessor
 from pipeline.models.build import frozen
 from pipeline.models.identity import seeded
 from pipeline.workload import Workload
@@ -25,6 +26,8 @@ from pipeline.workload.tensors import (
 
 # The probe compares these two batch sizes, since no model squeezes them away.
 SIZES = (2, 3)
+# An image of this side suits any usual stride, and has enough places for a detector that picks its best few hundred.
+SMALL_SIDE = 256
 # Threads that add in another order move the outputs by less than this.
 LEAST_VARIATION = 1e-5
 
@@ -74,12 +77,20 @@ def probed(workload: Workload, inputs: Inputs, seed: int, with_output_axes: bool
     probe = Probe(variation=variation if variation > LEAST_VARIATION else 0.0)
     # The axes stay unknown if the model takes only one batch size, or if no more than one sample fits in memory.
     with suppress(UserError, MemoryError, RuntimeError):
-        batches = [workload.make_inputs(size) for size in SIZES]
+        batches = [_with_small_images(workload, workload.make_inputs(size)) for size in SIZES]
         probe = replace(probe, input_axes=_batch_axes(*map(tensors_in, batches)))
         if with_output_axes:
             batch_outputs = [map_tensors(torch.clone, call_model(workload, batch)) for batch in batches]
             probe = _with_output_axes(probe, first, batch_outputs)
     return workload.replace(source=replace(workload.source, probe=probe)).noting(*notes), first
+
+
+def _with_small_images(workload: Workload, inputs: Inputs) -> Inputs:
+    """Return a corner of the images if the model takes any size, since a detector needs seconds for each whole one."""
+    processor = workload.source.processor
+    if isinstance(processor, ImageProcessor) and processor.sizes_vary:
+        return map_tensors(lambda tensor: tensor[..., :SMALL_SIDE, :SMALL_SIDE].contiguous(), inputs)
+    return inputs
 
 
 def _was_written_to(given: Inputs, original: Inputs) -> bool:

@@ -59,7 +59,7 @@ class Machine:
         values, in_float = trial.values, trial.values.get("int8.float_share", 0)
         gain, changed = self.gain_and_loss(values)
         figures = {"runtime.relative_error": 0.05 if "precision" in values else 1e-6}
-        if gain != 1 and gain >= self.trials.cutoffs(trial).least_speedup:
+        if self.trials.budget.holdout and gain != 1 and gain >= self.trials.cutoffs(trial).least_speedup:
             figures |= {"holdout.loss": changed, "holdout.samples": 500}
         if trial.is_scored:
             figures |= {"top1": 90 - changed / 4, "reference.top1": 90, "agreement": 100 - changed, "eval_images": 1000}
@@ -174,3 +174,13 @@ def test_a_search_whose_first_trial_is_skipped_on_a_gpu_is_still_a_gpus():
     assert not trials.on_cpu
     assert trials.is_new_conversion(Trial("any", {"batch_size": 1, "runtime": "compile"}))
     assert not trials.is_new_conversion(Trial("any", {"batch_size": 8}))
+
+
+def test_int8_is_repaired_without_calibration_samples_too():
+    machine = Machine(int8_loss=8, profile=replace(TRANSFORMER, calibration_samples=0))
+    assert (machine.best["quantization"], machine.best["int8.float_share"]) == ("dynamic", 0.1)
+
+
+def test_no_time_is_kept_for_scoring_an_exact_conversion():
+    machine = Machine(seconds=200, profile=replace(TRANSFORMER, sample_seconds=0.2))
+    assert machine.best["runtime"] == "onnxruntime"

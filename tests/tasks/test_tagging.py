@@ -147,6 +147,7 @@ def test_the_export_gives_the_pipelines_entities_and_reads_a_long_text_to_its_en
     assert ours == [[one | {"score": pytest.approx(one["score"], abs=1e-4)} for one in found] for found in theirs]
     assert empty == [] and long[-1]["end"] > 3 * len(" ".join(texts)) - 2 * LIMIT
     assert (manifest["classes"], manifest["limits"]) == (TAGS, [])
+    assert b"IsNaN" not in (folder / "out/model.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -163,8 +163,6 @@ def _check_data(settings: Settings) -> None:
         raise UserError("data.classes names the classes of data.eval. Set that, without data.evaluate, or drop it.")
     if data.holdout and not data.calibration:
         raise UserError("data.holdout keeps samples of data.calibration back. Set that, or drop it.")
-    if settings.precision == "int8" and settings.int8.float_share and not data.calibration:
-        raise UserError("int8.float_share needs samples to find the sensitive layers. Set data.calibration.")
     if data.label_column and not reads_eval:
         raise UserError("data.label_column is a column of data.eval. Set that, without data.evaluate, or drop it.")
     if isinstance(data.text_column, tuple) and len(data.text_column) not in (1, 2):

@@ -86,15 +86,17 @@ def decide_among(
         for configuration in against
     }
     in_order = sorted(jobs.values(), key=lambda job: _STATUS_ORDER.index(job.status))
-    out_of_time: list[Doubt] = []
+    untried: list[Doubt] = []
     if search and search.short_of_time:
-        out_of_time.append(reasons.OutOfTime(search.short_of_time))
+        untried.append(reasons.OutOfTime(search.short_of_time))
+    if search and search.lacked_calibration:
+        untried.append(reasons.NoCalibration())
     if winner is None:
         rejected = [configuration for configuration, job in jobs.items() if job.status == "rejected"]
         return MachineDecision(
             machine=machine,
             jobs=in_order,
-            doubts=out_of_time,
+            doubts=untried,
             nearest_miss=_nearest_miss(rejected, limits),
             keep_original=_original_would_do(configurations, limits),
         )
@@ -114,7 +116,7 @@ def decide_among(
         order=order,
         rivals=[rival.name for rival in rivals],
         race_rounds=checks[-1].rounds if checks else None,
-        doubts=[*doubts, *out_of_time, *doubts_about(winner, configurations, limits, search)],
+        doubts=[*doubts, *untried, *doubts_about(winner, configurations, limits, search)],
         lowest_latency=None if search else _lowest_latency(winner, qualified, ranking),
     )
 

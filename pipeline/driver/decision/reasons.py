@@ -207,6 +207,10 @@ class NotRaced(_Coded, frozen=True):
     """A search ended without timing its winner again."""
 
 
+class NoCalibration(_Coded, frozen=True):
+    """A search had no samples for the steps that learn from some."""
+
+
 class OutOfTime(_Coded, frozen=True):
     """A search had no time for some trials of these steps."""
 
@@ -249,4 +253,5 @@ Doubt = (
     | RivalsUnmeasured
     | NotRaced
     | OutOfTime
+    | NoCalibration
 )

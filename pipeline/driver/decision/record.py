@@ -100,6 +100,8 @@ class Search:
     steps: dict[str, str]
     # These steps had a trial stopped or left out for lack of time.
     short_of_time: list[str]
+    # The search had data to score by, but none to calibrate on.
+    lacked_calibration: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

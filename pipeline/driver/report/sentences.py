@@ -131,6 +131,8 @@ def doubt_sentence(doubt: Doubt) -> str:
             )
         case reasons.NotRaced():
             return "The best jobs were not timed again side by side, so these are each job's own brief times."
+        case reasons.NoCalibration():
+            return "Static int8 and pruning were not tried. They need unlabelled samples, as data.calibration."
         case reasons.OutOfTime(steps):
             return f"There was no time for some trials ({', '.join(steps)}); more --minutes may find a better answer."
         case _:

@@ -86,13 +86,13 @@ class Budget:
         calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
         return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
 
-    def scoring(self, batch_size: int, speedup: float, with_reference: bool) -> float:
+    def scoring(self, batch_size: int, speedup: float, with_reference: bool, sample_seconds: float) -> float:
         """Return the seconds that it takes to time a trial and to score it on the evaluation data.
 
-        `with_reference` says that the unoptimised model has not been scored yet.
+        `with_reference` says that the unoptimised model has not been scored yet. It takes `sample_seconds` a sample.
         """
         profile = self.profile
-        unoptimised_seconds = profile.own_evaluation_seconds or 1.2 * profile.sample_seconds * profile.eval_samples
+        unoptimised_seconds = profile.own_evaluation_seconds or 1.2 * sample_seconds * profile.eval_samples
         unoptimised_passes = 1.2 / speedup
         if with_reference and not profile.own_evaluation_seconds:
             unoptimised_passes += 1

@@ -51,7 +51,8 @@ def _cpu_conversions(trials: Trials, start: Values, engines: list[Values]) -> It
     yield from new_trials(trials, "narrow precisions", [start | engine for engine in narrow])
     yield from trials_to_score(trials)
     yield from _repair_int8(trials)
-    if not (trials.leader and is_narrow(trials.leader.values)):
+    is_short_of_time = any(trial.was_out_of_time for trial in trials.ended)
+    if not (trials.leader and (is_narrow(trials.leader.values) or is_short_of_time)):
         yield from new_trials(trials, "PyTorch's runtimes", [start | engine for engine in last])
         yield from trials_to_score(trials)
 
@@ -97,14 +98,20 @@ def _repair_int8(trials: Trials) -> Iterator[list[Trial]]:
     They try other calibration ranges first, and then keep more and more of the sensitive layers in float.
     """
     int8 = [trial for trial in trials.ended if trial.values.get("precision") == "int8" and not trial.is_scored]
-    screened = [trial for trial in int8 if trial in trials.configurations and trial.holdout_loss is not None]
+    # Without held-out samples, only its score can show that a trial lost too much.
+    screened = [
+        trial
+        for trial in int8
+        if trial in trials.configurations
+        and (trial.holdout_loss is not None or trials.find(trial.values, is_scored=True) in trials.configurations)
+    ]
     not_passed = [trial for trial in screened if trials.find(trial.values, is_scored=True) not in trials.accurate]
     fast_but_lossy = [trial for trial in not_passed if trials.beats(trial, trials.leader, by=1.1)]
     damaged = [trial for trial in int8 if trial.result and trial.result.cause == "wrong_answers"]
     if trials.leader and trials.leader.values.get("precision") == "int8":
         damaged = []
     broken = [*sorted(fast_but_lossy, key=trials.rank), *damaged]
-    if not broken or not trials.budget.profile.calibration_samples:
+    if not broken or not trials.budget.profile.metrics:
         return
     values = dict(broken[0].values)
     unrepaired_loss = broken[0].holdout_loss or math.inf

@@ -204,7 +204,14 @@ class Trials:
     def scoring_seconds(self, trial: Trial) -> float:
         """Return the seconds that it would take to score the trial on the evaluation data."""
         is_first = not any(other.is_scored for other in self.configurations)
-        return self.budget.scoring(trial.batch_size, trial.speedup, with_reference=is_first)
+        # The profile's two calls were cold, so the original's own trial knows better once it has run.
+        measured = [
+            configuration.rough_latency_ms() / 1000 / other.batch_size
+            for other, configuration in self.configurations.items()
+            if configuration.is_original
+        ]
+        sample_seconds = min([self.budget.profile.sample_seconds, *measured])
+        return self.budget.scoring(trial.batch_size, trial.speedup, is_first, sample_seconds)
 
     def converting_seconds(self, like: Trial) -> float:
         """Return the seconds that it would take to convert another model like this one, judging by earlier trials."""
@@ -218,7 +225,9 @@ class Trials:
         spare = self.budget.left - self.budget.export(best.batch_size)
         if "scenario" in trial.values or (trial.is_scored and self.find(trial.values)):
             return spare  # Such a trial is worth more than the race.
-        needs_scoring = not best.is_scored or trial.values.get("prune")
+        # An exact conversion can win without a score, so only a lossy trial keeps time for one.
+        is_lossy = any(is_narrow(one.values) or one.values.get("prune") for one in (best, trial))
+        needs_scoring = is_lossy and (not best.is_scored or trial.values.get("prune"))
         if self.budget.profile.metrics and not trial.is_scored and needs_scoring:
             spare -= self.scoring_seconds(best)
         return spare - self.budget.race(best.batch_size)

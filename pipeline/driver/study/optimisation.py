@@ -124,7 +124,11 @@ class Optimisation(Study):
         ended = self._trials.ended
         steps = {trial.result.id: trial.step for trial in ended if trial.result}
         short_of_time = list(dict.fromkeys(trial.step for trial in ended if trial.was_out_of_time))
-        return decide(self.results, self.races, self._limits, Search(steps=steps, short_of_time=short_of_time))
+        profile = self._budget.profile
+        is_narrowed = {"precision", "quantization", "prune"} & self.composer.space.given.keys()
+        lacked_calibration = bool(profile.metrics) and not (profile.calibration_samples or is_narrowed)
+        about = Search(steps=steps, short_of_time=short_of_time, lacked_calibration=lacked_calibration)
+        return decide(self.results, self.races, self._limits, about)
 
     def _kept(self, result: Result) -> Result:
         """Return the whole result, since a search has few jobs and a limit on a percentile needs all their calls."""

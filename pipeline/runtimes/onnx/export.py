@@ -19,6 +19,7 @@ from pipeline.runtimes.buffers import Buffers
 from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
+from pipeline.runtimes.onnx.attention import remove_idle_nan_guards
 from pipeline.runtimes.runtime import how_to_fix_the_size
 from pipeline.workload import Workload
 from pipeline.workload.lengths import length_of, repeated_to
@@ -93,6 +94,7 @@ def _write_onnx(workload: Workload, free: frozenset[str], entry: Path) -> None:
         for value, axes in zip(program.model.graph.inputs, named, strict=False):
             if any(str(value.shape and value.shape[at]) != name for at, name in axes.items()):
                 raise Unsupported("The model fixes the size of an axis.")
+        remove_idle_nan_guards(program.model.graph)
         program.save(entry / FILE, external_data=True)
         if LENGTH in free and any(isinstance(module, torch.nn.RNNBase) for module in workload.model.modules()):
             _call_at_another_length(workload, free, entry / FILE)

@@ -44,11 +44,13 @@ class Sensitive:
 
 
 def sensitive_nodes(exported: OnnxModel, target: Target, calibration: Calibration) -> Sensitive:
-    """Return the nodes that int8 would harm most. None are found without real calibration samples.
+    """Return the nodes that int8 would harm most.
 
     A layer is judged by how far its output moves, at a typical position, when only its input is rounded to 8 bits.
+    Without calibration samples, the layers of `int8.float_share` are chosen on random inputs. A network's outsized
+    channels are much the same for any input.
     """
-    if not (calibration.is_real and target.reads_calibration):
+    if not (target.reads_calibration and (calibration.is_real or target.int8.float_share)):
         return Sensitive([], {})
     workload = exported.source
     size = 1 if BATCH in exported.free_axes else workload.batch_size
