@@ -29,7 +29,7 @@ CASES = {
     "tagging": Case("dslim/bert-base-NER", "entities/eval.jsonl", "entities/calibration.jsonl", 62.85, 0.1, 10),
     "ranking": Case("cross-encoder/ms-marco-MiniLM-L6-v2", "questions/ranking.jsonl", None, 99.30, 0.1, 5),
     "answering": Case("distilbert/distilbert-base-cased-distilled-squad", "questions/eval.json", None, 83.2, 0.5, 8),
-    "detection": Case("facebook/detr-resnet-50", "boxes/eval", "boxes/calibration", 46.59, 0.5, 20),
+    "detection": Case("facebook/detr-resnet-50", "boxes/eval", "boxes/calibration", 46.59, 0.5, 12),
 }
 
 

@@ -155,3 +155,16 @@ def test_a_machine_is_its_cpu_features_cores_and_gpu(one, other, machines):
     results = [paired("job", load=load, cpu="AMD EPYC", hardware=own) for load, own in ((1, one), (2, other))]
     assert len(decided(results).decision.machines) == machines
     assert adjusted(results) == pytest.approx([15, 30] if machines == 2 else [15 * 2**0.5] * 2)
+
+
+def test_a_few_rounds_of_many_lengths_neither_hide_a_gain_nor_make_one():
+    def on_texts(name, gain, mean_over_median):
+        result = paired(name, gain=gain, settings={"runtime": name}, figures=EXACT)
+        timings = {}
+        for stage, timing in result.timings.items():
+            rate = timing.throughput.estimate / mean_over_median
+            timings[stage] = replace(timing, lengths=[*range(30)], throughput=Interval(rate, rate / 1.4, rate * 1.4))
+        return replace(result, timings=timings)
+
+    winner, ties, _ = outcome_of([on_texts("onnxruntime", 1.5, 1.3), on_texts("openvino", 1.25, 1.0)])
+    assert (winner, ties) == ("onnxruntime", [])

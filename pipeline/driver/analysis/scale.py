@@ -25,6 +25,8 @@ STANDARD_DEVIATIONS = 2
 STALLS = 1.15
 # Paired ratios may put a workload's time this far below its fastest call, since its process may have met a slow spell.
 LEAST_SHARE_OF_FASTEST_CALL = 0.6
+# A workload's own factor from latency to throughput is too rough to compare by if it is known no better than this.
+ROUGH_RATE = 0.05
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Scale:
                 self._timings.setdefault(workload, []).append(timing)
         self._network = Network(chain.from_iterable(process.timings for process in processes), links)
         self._rates = {workload: _rate(timings) for workload, timings in self._timings.items()}
+        self._share_rough_rates()
         groups = grouped(processes, lambda process: self._network.group(next(iter(process.timings))))
         self._levels = {group: self._level(linked) for group, linked in groups.items()}
         self._source_ids = {process.source_id for process in processes}
@@ -117,8 +120,26 @@ class Scale:
         if in_throughput and workload != other:
             one, two = self._rates[workload], self._rates[other]
             log_ratio += math.log(one.estimate / two.estimate)
-            error = math.hypot(error, half_width(one), half_width(two))
+            if one is not two:
+                error = math.hypot(error, half_width(one), half_width(two))
         return around(log_ratio, error)
+
+    def _share_rough_rates(self) -> None:
+        """Give linked workloads one factor from latency to throughput, where their samples' lengths leave it rough.
+
+        That factor is mostly the data's: their mean length over their median. With a few rounds each job has seen other
+        lengths, and its own factor would blur a comparison that the paired times settle.
+        """
+        alike: dict[Hashable, list[Hashable]] = {}
+        for workload, timings in self._timings.items():
+            if len(set(timings[0].lengths)) > 1 and not timings[0].bursts_ms:
+                key = self._network.group(workload), timings[0].batch_size, timings[0].streams
+                alike.setdefault(key, []).append(workload)
+        for workloads in alike.values():
+            surest = min((self._rates[workload] for workload in workloads), key=half_width)
+            self._rates |= {
+                workload: surest for workload in workloads if half_width(self._rates[workload]) > ROUGH_RATE
+            }
 
     def _level(self, processes: Sequence[Process]) -> _Level:
         """Return the level of the workloads that these linked processes timed."""
