@@ -17,7 +17,7 @@ from pipeline.tasks.regression import spearman
 
 TRIALS = 500
 # The true drop is taken from this many times a trial's samples.
-POPULATION = 150
+POPULATION = 100
 # A simulation returns, for the original and for a worse model, the scores of some metrics on so many samples.
 Simulation = Callable[[np.random.Generator, int], list[list[Any]]]
 
@@ -39,7 +39,7 @@ def numbers(generator: np.random.Generator, count: int) -> list[list[Any]]:
     true = generator.normal(size=(count, 1))
     before = true + 0.6 * generator.normal(size=(count, 1))
     after = before + 0.5 * generator.normal(size=(count, 1))
-    return [[Aggregate(spearman, said, true), Aggregate(np.mean, np.abs(said - true))] for said in (before, after)]
+    return [[spearman(said, true), Aggregate(np.mean, np.abs(said - true))] for said in (before, after)]
 
 
 def rankings(generator: np.random.Generator, count: int) -> list[list[Any]]:

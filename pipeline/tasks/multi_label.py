@@ -46,7 +46,7 @@ class MultiLabel(_LabelScores, FoundSets):
         table_form=LabelSets('{"text": "A funny, sad film.", "labels": ["comedy", "drama"]}'),
     )
     precedence = 1
-    what_to_check = "the weights, and the order of the classes in data.classes"
+    what_to_check = "the weights, that the labels are in the order of its outputs, and that task=multi_label is right"
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
         # Where no sample has any label, they are hidden.

@@ -96,7 +96,7 @@ class Regression(ScoreRows, TargetTask):
             answers.append(got.tolist())
             right.append(np.ravel(self._target(index) if by_labels else before).tolist())
         errors = np.abs(np.subtract(answers, right)).mean(axis=1)
-        return Aggregate(spearman, np.array(answers), np.array(right)), Aggregate(np.mean, errors)
+        return spearman(np.array(answers), np.array(right)), Aggregate(np.mean, errors)
 
     def _is_at_chance(self, workload: Workload, reference: Workload) -> bool:
         samples = int(self._is_labelled.sum())
@@ -126,12 +126,30 @@ class ValueMatch(ScoresAmongOthers):
         return 1 - np.nan_to_num(lost.mean(axis=1), nan=1).clip(max=1)
 
 
-def spearman(answers: NDArray[Any], right: NDArray[Any]) -> float:
-    """Return the mean over the columns of Spearman's correlation. It is 0 for a column whose values are all equal."""
-    from scipy.stats import rankdata
+def spearman(answers: NDArray[Any], right: NDArray[Any]) -> Aggregate:
+    """Return the mean over the columns of Spearman's correlation. It is 0 for a column whose values are all equal.
 
+    The values are sorted once, so that each draw of the bootstrap has only to count them.
+    """
+    if np.isnan(answers).any():
+        return Aggregate(np.mean, answers[:, 0] * math.nan)
+    places = (
+        np.array([np.unique(column, return_inverse=True)[1] for column in values.T]).T for values in (answers, right)
+    )
+    return Aggregate(_correlation_of_places, *places)
+
+
+def _correlation_of_places(answers: NDArray[Any], right: NDArray[Any]) -> float:
+    """Return Spearman's correlation from each value's place among the distinct values of its column."""
     if np.array_equal(answers, right):
         return 1.0
-    ours, theirs = (rankdata(values, axis=0) - (len(values) + 1) / 2 for values in (answers, right))
-    norms = np.linalg.norm(ours, axis=0) * np.linalg.norm(theirs, axis=0)
-    return float(((ours * theirs).sum(axis=0) / np.maximum(norms, 1e-12)).mean())
+    total = 0.0
+    for ours, theirs in zip(map(_centred_ranks, answers.T), map(_centred_ranks, right.T), strict=True):
+        total += ours @ theirs / max(math.sqrt((ours @ ours) * (theirs @ theirs)), 1e-12)
+    return float(total / answers.shape[1])
+
+
+def _centred_ranks(places: NDArray[Any]) -> NDArray[np.float64]:
+    """Return each value's rank less the mean rank. Equal values share the mean of their ranks."""
+    counts = np.bincount(places)
+    return np.asarray((counts.cumsum() - counts / 2 - len(places) / 2)[places])

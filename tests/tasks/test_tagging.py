@@ -11,7 +11,8 @@ from seqeval.metrics import f1_score
 from seqeval.metrics.sequence_labeling import get_entities
 
 from pipeline.core.errors import UserError
-from pipeline.core.raw.entities import entities_in, parsed_tags
+from pipeline.core.raw.entities import decode, entities_in, parsed_tags
+from pipeline.core.raw.windows import Window
 from pipeline.data.forms.conll import conll_rows
 from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import exported, scored, settings_in
@@ -174,3 +175,11 @@ def test_a_text_file_of_words_keeps_its_tags(text, words, tags):
 def test_words_that_are_to_be_ignored_do_not_count(tiny, folder, said):
     numbers = [[-100, *map(TAGS.index, tags[1:])] for tags in said]
     assert scored(settings_in(folder, tiny("tagger"), {"eval": as_lines(numbers)})).figures["f1"] == 100
+
+
+def test_tokens_of_white_space_are_no_words():
+    text = "Ada \n  Oslo"
+    spans = np.array([[0, 3], [3, 5], [5, 6], [6, 11]])
+    window = Window({}, slice(0, 4), 0, spans, np.arange(4), {"logits": np.eye(5)[[1, 2, 3, 3]]})
+    found = decode([window], text, None, TAGS)
+    assert [(one["word"], one["start"], one["end"]) for one in found] == [("Ada", 0, 3), ("Oslo", 7, 11)]

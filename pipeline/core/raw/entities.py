@@ -59,7 +59,10 @@ def word_probabilities(windows: Sequence[Window], text: str, word_spans: Any = N
     if word_spans is None:
         firsts = np.array([place for place in range(len(spans)) if _starts_a_word(text, spans, words, place)], int)
         lasts = np.append(firsts[1:], len(spans))[: len(firsts)] - 1
-        return np.stack([spans[firsts, 0], spans[lasts, 1]], axis=1), softmax(logits[firsts])
+        found = np.stack([spans[firsts, 0], spans[lasts, 1]], axis=1)
+        # Some tokenizers make tokens of line breaks and of further spaces, which are no words.
+        is_a_word = np.array([bool(text[start:end].strip()) for start, end in found], bool)
+        return found[is_a_word], softmax(logits[firsts[is_a_word]])
     # A word's first token is the first that ends after the word before it, since it may hold only the space.
     firsts = np.searchsorted(spans[:, 1], np.append(-1, word_spans[:, 1])[:-1], side="right")
     has_token = np.append(spans[:, 0], len(text))[firsts] < word_spans[:, 1]
@@ -74,7 +77,7 @@ def decode(windows: Sequence[Window], text: str, processor: Any, classes: Sequen
     tags = parsed_tags(classes)
     found = []
     for kind, first, last in entities_in([tags[index] for index in probabilities.argmax(axis=1)]):
-        end = int(spans[last, 1])
+        end = int(spans[first, 0]) + len(text[spans[first, 0] : spans[last, 1]].rstrip())
         word = text[spans[first, 0] : end].lstrip()
         score = float(probabilities[first : last + 1].max(axis=1).mean())
         found.append({"entity_group": kind, "word": word, "start": end - len(word), "end": end, "score": score})

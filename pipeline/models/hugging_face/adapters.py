@@ -50,6 +50,7 @@ class Adapter:
         labels = min(map(len, heads), default=config.num_labels)
         if labels != config.num_labels:
             config.num_labels = labels
+            config.problem_type = None  # That was of the base model's own head.
         task_type = getattr(self.config.task_type, "value", self.config.task_type)
         if task_type in _AUTO_CLASSES:
             classes = getattr(transformers, _AUTO_CLASSES[task_type])._model_mapping
