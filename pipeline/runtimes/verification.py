@@ -39,7 +39,7 @@ class Expected:
     inputs: Inputs | None  # None stands for the timed inputs.
     is_real: bool
     outputs: dict[str, torch.Tensor]
-    # This holds each output's batch axis, or None if the output has no row per sample.
+    # This holds each output's batch axis, or None if the output is not to be searched for damage sample by sample.
     batch_axes: list[int | None]
     notes: tuple[str, ...] = ()
 
@@ -68,6 +68,9 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
         inputs = source.make_inputs(_sample_count(source)) if source.source.probe.output_axes else None
     outputs = dict(zip(tensor_names(timed, "output"), _answers(source, inputs), strict=True))
     batch_axes = [known.axis if known.rows == 1 and inputs is not None else None for known in axes]
+    if source.source.task.finds_boxes:
+        # A detector also returns states that its later layers read. int8 rounds those, and no answer is made of them.
+        batch_axes = [None if "hidden_state" in name else axis for name, axis in zip(outputs, batch_axes, strict=True)]
     return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes))
 
 
