@@ -58,7 +58,8 @@ def accuracy_words(result: Result) -> str | None:
         before = headline.format(figures[f"reference.{name}"])
         direction = "drop" if headline.better == "higher" else "rise"
         points = " points" if headline.is_percent else ""
-        words += f". The original's {headline.label} is {before}{headline.unit}, so that is a {direction} of {drop}{points} ({low} to {high})"
+        words += f". The original's {headline.label} is {before}{headline.unit}, "
+        words += f"so that is a {direction} of {drop}{points} ({low} to {high})"
     return f"{words}."
 
 
