@@ -48,8 +48,11 @@ class ClassFolders(RawDataset):
     def __len__(self) -> int:
         return len(self._files)
 
+    def item(self, index: int) -> Any:
+        return self._files[index]
+
     def sample(self, index: int) -> Any:
-        return self._encoder.decode(self._files[index])
+        return self._encoder.decode(self.item(index))
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
         if not self._has_classes:

@@ -77,6 +77,10 @@ class Dataset(ABC):
     def sample(self, index: int) -> Any:
         """Return one sample as `collate` takes it, or None if it cannot be read. Several threads call this at once."""
 
+    def item(self, index: int) -> Any:
+        """Return a sample as a user would give it to an export, such as a file's path, or None if it cannot be."""
+        return self.sample(index) if self.gives_raw_samples else None
+
     def collate(self, samples: Sequence[Any]) -> Inputs:
         """Return one batch on the CPU, nested as the model's inputs are. By default each sample is a batch of one."""
         return concatenate(samples)

@@ -14,7 +14,7 @@ from torchvision.transforms import InterpolationMode
 from pipeline.core.errors import UserError, import_extra
 from pipeline.core.project import Project
 from pipeline.core.raw.images import ImageTransform
-from pipeline.models.code import load_callable
+from pipeline.models.code import CodeFolder, load_callable
 from pipeline.workload.model_info import ImagePreprocessing, ModelInfo
 
 IMAGENET = ImagePreprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), crop_fraction=0.875)
@@ -76,11 +76,23 @@ def _transform_and_key(
             "Nothing says how to preprocess images for this model. Set data.transform=file.py:callable, "
             "from an image to a tensor, or data.transform=imagenet for the usual resize, crop and normalisation."
         )
+    transform, folder = _loaded_transform(spec, project)
+    return folder.wrap(transform), (spec.rpartition(":")[2], folder.digest(transform))
+
+
+def own_transform(spec: str, project: Project) -> Callable[..., Any]:
+    """Return the user's own transform, as it is."""
+    transform, folder = _loaded_transform(spec, project)
+    return folder.wrap(transform)
+
+
+def _loaded_transform(spec: str, project: Project) -> tuple[Callable[..., Any], CodeFolder]:
+    """Return the transform that `data.transform` names, or that it builds if it takes no argument, and its folder."""
     transform, folder = load_callable("data.transform", spec, project)
     if inspect.isfunction(transform) and not inspect.signature(transform).parameters:
         with folder.active():
             transform = transform()
-    return folder.wrap(transform), (spec.rpartition(":")[2], folder.digest(transform))
+    return transform, folder
 
 
 def _timm_transform(wanted: ImagePreprocessing, shape: tuple[int, ...]) -> Callable[..., Any]:

@@ -30,8 +30,10 @@ class Modality(ABC):
     no_files_message: str
     # What `length` counts.
     length_unit = ""
-    # What an export needs for `load(raw=True)`, and an example of what that takes.
+    # What an export needs for `load(raw=True)`: with a processor of transformers, and with a light one.
     packages: tuple[str, ...]
+    light_packages: tuple[str, ...]
+    # This is an example of what `load(raw=True)` takes.
     example: str
 
     @abstractmethod
@@ -68,6 +70,7 @@ class Texts(Modality):
     no_files_message = "is a folder, and this model takes text. Give a CSV, TSV, JSON Lines, Parquet or text file."
     length_unit = "tokens"
     packages = ("transformers",)
+    light_packages = ("tokenizers",)
     example = '["a text", "another"]'
 
     def random_sample(self, processor: Any, generator: np.random.Generator, length: int | None) -> Any:
@@ -104,6 +107,7 @@ class Images(Modality):
     no_files_message = "holds no images. Give a folder of JPEG or PNG files, or of folders of them."
     length_unit = "pixels"
     packages = ("transformers", "pillow", "torch", "torchvision")
+    light_packages = ("pillow",)
     example = '["a.jpg", "b.png"]'
 
     def random_sample(self, processor: Any, generator: np.random.Generator, length: int | None) -> Any:
@@ -137,6 +141,7 @@ class Audio(Modality):
     no_files_message = "holds no audio. Give a folder of WAV, FLAC, MP3 or Ogg files, or of folders of them."
     length_unit = "audio samples"
     packages = ("transformers", "soundfile", "soxr")
+    light_packages = ("soundfile", "soxr")
     example = '["a.wav", "b.flac"]'
 
     def random_sample(self, processor: Any, generator: np.random.Generator, length: int | None) -> Any:

@@ -70,8 +70,11 @@ class Table(RawDataset):
     def __len__(self) -> int:
         return len(self._kept)
 
+    def item(self, index: int) -> Any:
+        return self._located(self._rows[self._kept[index]][0])
+
     def sample(self, index: int) -> Any:
-        return self._encoder.decode(self._located(self._rows[self._kept[index]][0]))
+        return self._encoder.decode(self.item(index))
 
     def labels(self, outputs: int, known_classes: Sequence[str]) -> Labels | None:
         return map_labels(
@@ -184,6 +187,8 @@ class Table(RawDataset):
 
     def _sample_of(self, values: list[Any], number: int) -> Any:
         """Return a row's texts, or the name or the content of its file."""
+        if isinstance(values[0], dict) and self._form.takes_conversations:
+            return values
         if isinstance(values[0], dict) and not self._is_text:  # The datasets library stores a file this way.
             values = [values[0].get("bytes") or values[0].get("path")]
         if any(isinstance(value, list | dict) for value in values):

@@ -5,7 +5,6 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +35,7 @@ class Expected:
     error_when_timed: float  # This is the largest relative error that is allowed on the timed inputs.
     error_otherwise: float  # This is the largest that is allowed on the other calls.
     varies: bool  # If set, the model answers differently on each call.
+    error_from_raw: float = 0.0  # From raw inputs, this much more is allowed.
 
 
 def as_array(tensor: torch.Tensor) -> Any:
@@ -74,14 +74,12 @@ def expected_of(workload: Workload, precision: str, free_axes: frozenset[str], r
     )
 
 
-def check_export(
-    folder: Path, expected: Expected, environment: Mapping[str, str], scratch: Path
-) -> tuple[dict[str, float], dict[str, str]]:
+def check_export(folder: Path, expected: Expected, scratch: Path) -> tuple[dict[str, float], dict[str, str]]:
     """Run the export, and return the figures that load.py printed and what was wrong with each faulty call.
 
     Raises UserError if it does not run, or is wrong on the timed inputs.
     """
-    figures, answers = _run_in_new_process(folder, expected.calls, environment, scratch / "calls")
+    figures, answers = _run_in_new_process(folder, expected.calls, scratch / "calls")
     if not figures["relative_error"] <= expected.error_when_timed:
         fix = (
             "The model answers differently on each call; mend that."
@@ -89,9 +87,10 @@ def check_export(
             else "Export another runtime's run."
         )
         raise UserError(f"The written model's outputs are off by {figures['relative_error']:.3g}. {fix}")
-    faults = {
-        name: _find_fault(answers[name], wanted, expected.error_otherwise) for name, wanted in expected.answers.items()
-    }
+    faults = {}
+    for name, wanted in expected.answers.items():
+        allowed = expected.error_otherwise + (expected.error_from_raw if name == RAW else 0)
+        faults[name] = _find_fault(answers[name], wanted, allowed)
     return figures, {name: fault for name, fault in faults.items() if fault}
 
 
@@ -107,15 +106,13 @@ def _another_size(workload: Workload, axis: str) -> dict[str, int]:
     return {"length": min(longer, workload.source.longest_input or longer)}
 
 
-def _run_in_new_process(
-    folder: Path, calls: dict[str, Any], environment: Mapping[str, str], file: Path
-) -> tuple[dict[str, float], dict[str, Any]]:
+def _run_in_new_process(folder: Path, calls: dict[str, Any], file: Path) -> tuple[dict[str, float], dict[str, Any]]:
     """Run the export's own check and these calls in a new process. Return its figures and the answers."""
     file.write_bytes(pickle.dumps(calls))
     done = subprocess.run(
         [sys.executable, "-B", "-P", trial.__file__, file],
         cwd=folder,
-        env={**os.environ, **environment, "HF_HUB_OFFLINE": "1"},
+        env={**os.environ, "HF_HUB_OFFLINE": "1"},
         capture_output=True,
         text=True,
     )

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
@@ -28,28 +29,27 @@ def axes_taken(loader: Loader, workload: Workload) -> frozenset[str]:
 
 
 def write_loader(
-    loader: Loader, workload: Workload, target: Target, raw: RawInputs | str, folder: Path, served: bool
+    loader: Loader,
+    workload: Workload,
+    target: Target,
+    raw: RawInputs | str,
+    folder: Path,
+    served: bool,
+    keeps_memory: bool,
 ) -> None:
     """Write load.py into the folder.
 
     `raw` is what `load(raw=True)` takes, or else the reason why that is not available. `served` says whether the job
-    was measured under a server's load.
+    was measured under a server's load, and `keeps_memory` whether it was with the pinned allocator.
     """
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader([loader.template.parent, LOADERS]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    templates.filters |= {"repr": repr, "identifier": lambda name: re.sub(r"\W", "_", name)}
     tensors = tensors_in(workload.inputs)
     free_axes = workload.named_axes(axes_taken(loader, workload))
     shapes = [list(tensor.shape) for tensor in tensors]
     named_shapes = []
     for shape, free in zip(shapes, free_axes, strict=True):
         named_shapes.append(", ".join(str(free.get(axis, size)) for axis, size in enumerate(shape)))
-    text = templates.get_template(loader.template.name).render(
+    text = rendered(
+        loader.template,
         target=target,
         workload=workload,
         engine=workload.engine,
@@ -63,8 +63,23 @@ def write_loader(
         raw=raw if isinstance(raw, RawInputs) else None,
         why_not_raw=raw,
         served=served,
+        keeps_memory=keeps_memory,
     )
     (folder / LOADER).write_text(text, encoding="utf-8")
+
+
+def rendered(template: Path, **values: Any) -> str:
+    """Return the text of a template, which may extend or include those of this package."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, LOADERS]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters |= {"repr": repr, "identifier": lambda name: re.sub(r"\W", "_", name)}
+    templates.tests["using_threads"] = lambda code: re.search(r"\bthreads\b", code) is not None
+    return templates.get_template(template.name).render(**values)
 
 
 def _batch_pieces(loader: Loader, workload: Workload) -> Pieces | None:

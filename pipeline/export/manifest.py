@@ -1,6 +1,6 @@
 """An export's manifest.json: what the folder holds, and what it promises. docs/deciding.md describes the fields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -23,6 +23,31 @@ class RawSupport:
 
     takes: str
     requirements: list[str]
+    # It is `arrays`, `texts`, or `answers` that JSON can hold.
+    returns: str = "arrays"
+    takes_pairs: bool = False
+    generates: bool = False
+    # Each says which names of which of the user's files are in the export.
+    own_code: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndToEnd:
+    """The export against the original, in paired rounds in a new process with the system's allocator."""
+
+    # Both sides began with `raw` texts or files, or with `tensors` if the export takes nothing else.
+    inputs: str
+    batch_size: int
+    rounds: int
+    latency_ms: float
+    original_latency_ms: float
+    speedup: float
+    speedup_low: float
+    speedup_high: float
+    # These are of `load()` on tensors, in the same rounds.
+    model_latency_ms: float | None = None
+    model_speedup: float | None = None
+    model_speedup_high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +94,18 @@ class Manifest:
     promises: Promises
     contents: Contents
     check: dict[str, float]
+    # This is None if the machine was too busy to time it.
+    end_to_end: EndToEnd | None = None
+
+    @property
+    def requirements(self) -> list[str]:
+        """All packages that the export needs, for tensors and for raw inputs."""
+        of_raw = self.contents.raw.requirements if self.contents.raw else []
+        return list(dict.fromkeys([*self.contents.requirements, *of_raw]))
 
     def plain(self) -> dict[str, Any]:
         """Return it as manifest.json holds it: one mapping, with the fields that identify the export first."""
         promises, contents = (msgspec.to_builtins(part, str_keys=True) for part in (self.promises, self.contents))
         first = {name: promises[name] for name in ("run_id", "name", "fit_to_ship", "decision")}
-        return {"format_version": MANIFEST_FORMAT, **first, **contents, "check": self.check, **promises}
+        measured = {"check": self.check, "end_to_end": msgspec.to_builtins(self.end_to_end)}
+        return {"format_version": MANIFEST_FORMAT, **first, **contents, **measured, **promises}

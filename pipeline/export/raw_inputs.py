@@ -5,20 +5,22 @@ import json
 import shutil
 import textwrap
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pipeline.core.raw
-from pipeline.core.project import Project
+from pipeline.core.raw.light.text import Tokenizer
 from pipeline.core.raw.predictor import CODE, PROCESSOR, SETTINGS, TASK, Output
 from pipeline.core.raw.windows import WindowProcessor
 from pipeline.core.results.scores import DECODING
 from pipeline.core.settings import Settings
-from pipeline.data.image_preprocessing import preprocessing_of
+from pipeline.data.image_preprocessing import own_transform, preprocessing_of
 from pipeline.data.modalities import TEXTS, Modality, modality_of
 from pipeline.data.raw_samples import image_shape
-from pipeline.models.code import load_callable
+from pipeline.export.light import NotLight, light_processor, light_transform
+from pipeline.export.own_code import copy_needed_code
+from pipeline.export.samples import user_samples
 from pipeline.tasks.common.choice import task_type
 from pipeline.tasks.common.predictions import output_axes
 from pipeline.tasks.common.task import Task
@@ -44,7 +46,11 @@ class RawInputs:
     example: str
     is_decoded: bool  # If set, the task turns each row into an answer, such as a text.
     # These outputs have no row for each sample, so `load(raw=True)` cannot return them.
-    left_out: tuple[str, ...]
+    left_out: tuple[str, ...] = ()
+    # If the preprocessing needs its original library, this says why.
+    why_not_light: str | None = None
+    # Each says which names of which of the user's files were copied.
+    own_code: tuple[str, ...] = ()
 
 
 def write_raw_inputs(
@@ -79,17 +85,23 @@ def write_raw_inputs(
         "length": fixed_length(workload),
         "outputs": {name: asdict(output) for name, output in with_rows.items()},
     }
-    shutil.copytree(Path(pipeline.core.raw.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
-    packages: tuple[str, ...] = ("pillow",)
+    copy_raw_code(folder, generates=False)
+    modality = modality_of(processor)
+    example = PAIRS_EXAMPLE if info.task.needs_pairs else modality.example
+    raw = RawInputs(modality, modality.light_packages, example, is_decoded=False)
     if processor:
-        processor.save(folder / PROCESSOR)
-        packages = (*modality_of(processor).packages, *processor.packages)
+        raw = with_saved_processor(raw, workload, settings, folder)
     elif images:
         plain["images"] = asdict(images) | {"shape": image_shape(workload)}
     elif transform:
         mode = "L" if tensors[0].shape[1:2] == (1,) else "RGB"
-        plain["own_transform"] = _copy_code(transform, settings.project, folder / CODE) | {"mode": mode}
-        packages = ("pillow", "torch", "torchvision")
+        try:
+            steps = light_transform(own_transform(transform, settings.project), mode, user_samples(workload, settings))
+            plain["image_steps"] = asdict(steps)
+        except NotLight as reason:
+            code = copy_needed_code(transform, settings.project, folder / CODE)
+            plain["own_transform"] = {"module": code.module, "name": code.name, "mode": mode}
+            raw = replace(raw, packages=(*raw.packages, *code.packages), why_not_light=str(reason), own_code=code.parts)
     usual = [name for name in with_rows if name.lower() in info.task.output_names]
     scored = names[int(facts["scored_output"])] if "scored_output" in facts else (usual or list(with_rows))[0]
     task = task_type(info.task) or Task
@@ -102,8 +114,31 @@ def write_raw_inputs(
         (folder / TASK).write_text(_source_of(task.decode), encoding="utf-8")
     (folder / SETTINGS).write_text(json.dumps(plain, indent=2))
     left_out = () if is_decoded else tuple(name for name in names if name not in with_rows)
-    example = PAIRS_EXAMPLE if info.task.needs_pairs else modality_of(processor).example
-    return RawInputs(modality_of(processor), packages, example, is_decoded, left_out)
+    return replace(raw, is_decoded=is_decoded, left_out=left_out)
+
+
+def copy_raw_code(folder: Path, generates: bool) -> None:
+    """Copy this package's own code for raw inputs into a new folder."""
+    unneeded = ["__pycache__"] if generates else ["__pycache__", "generation"]
+    shutil.copytree(Path(pipeline.core.raw.__file__).parent, folder, ignore=shutil.ignore_patterns(*unneeded))
+
+
+def with_saved_processor(raw: RawInputs, workload: Workload, settings: Settings, folder: Path) -> RawInputs:
+    """Save the model's processor, as a light one if that can be done, and return `raw` with what it needs."""
+    processor = workload.source.processor
+    assert processor
+    try:
+        light = light_processor(processor, user_samples(workload, settings), workload.source.task.finds_boxes)
+    except NotLight as reason:
+        processor.save(folder / PROCESSOR)
+        return replace(raw, packages=(*raw.modality.packages, *processor.packages), why_not_light=str(reason))
+    light.save(folder / PROCESSOR)
+    packages = list(raw.modality.light_packages)
+    if isinstance(light.decoder, Tokenizer):
+        packages.append("tokenizers")
+    if getattr(light, "has_chat_template", False):
+        packages.append("jinja2")
+    return replace(raw, packages=tuple(packages))
 
 
 def decoding_of(workload: Workload, facts: Mapping[str, str]) -> dict[str, Any]:
@@ -138,19 +173,3 @@ def fixed_length(workload: Workload) -> int | None:
     """
     takes_one = modality_of(workload.source.processor) is TEXTS and LENGTH not in workload.free_axes
     return workload.length or (workload.timed_sizes.get(LENGTH) if takes_one else None)
-
-
-def _copy_code(spec: str, project: Project, target: Path) -> dict[str, str]:
-    """Copy the modules that were imported from the transform's folder. Return the transform's module and name."""
-    where, _, name = spec.rpartition(":" if ":" in spec else ".")
-    target.mkdir()
-    code = load_callable("data.transform", spec, project)[1]
-    for module_name, module in code.modules.items():
-        if file := module.__dict__.get("__file__"):
-            place = target.joinpath(*module_name.split("."))
-            place = place / "__init__.py" if Path(file).stem == "__init__" else place.with_suffix(Path(file).suffix)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, place)
-            if where.endswith(".py") and Path(file) == project.path(where).resolve():
-                where = module_name
-    return {"module": where, "name": name}

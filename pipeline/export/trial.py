@@ -32,6 +32,10 @@ def _outputs_behind_the_answer(predictor: Any, item: Any) -> list[Any]:
 
     Those are compared and not the answer, since a decoded answer can turn on rounding.
     """
+    if hasattr(predictor, "prompts_of"):
+        # A model that generates is checked by its prompt and its first new token.
+        prompt = predictor.prompts_of(item)[0]
+        return [prompt, predictor.answers([prompt], 1)[0]]
     calls = []
 
     def recording(arrays: list[Any]) -> list[Any]:

@@ -3,7 +3,7 @@
 import gc
 import operator
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import accumulate
 from typing import Any
 
@@ -15,6 +15,8 @@ from pipeline.models.layers import BYTES_PER_MB, size_bytes
 from pipeline.workload import Workload
 from pipeline.workload.tensors import Inputs, tensors_in
 
+# Memory is looked at this often while a call runs.
+SAMPLING_SECONDS = 0.005
 # These are raised when a version of torch has changed its private profiler.
 _CHANGED_API = (ImportError, AttributeError, TypeError, RuntimeError)
 
@@ -50,22 +52,42 @@ def footprint_bytes(load: Callable[[], list[Callable[[], Any]]], device: torch.d
     `load` builds the copy and returns a call for each stream. Engines keep their peak in an arena, so it is still held
     after the calls.
     """
-
-    def used() -> int:
-        gc.collect()
-        if device.type == "cuda":
-            # Only differences matter, so the free memory with its sign turned will do.
-            return -torch.cuda.mem_get_info(device)[0]
-        release_freed_memory()
-        return psutil.Process().memory_info().rss
-
-    before = used()
+    before = _settled_bytes(device)
     calls = load()
     with ThreadPoolExecutor(len(calls)) as threads:
         for _ in range(2):  # ONNX Runtime plans its memory on the first call.
             list(threads.map(operator.call, calls))
-    growth = used() - before
+    growth = _settled_bytes(device) - before
     return growth if growth > 0 else None
+
+
+def peak_growth_bytes(load: Callable[[], Callable[[], Any]], device: torch.device) -> int | None:
+    """Return the most memory that a second copy of an engine takes during a call, or None if none was seen.
+
+    It is for an engine that frees its cache of keys and values when the call ends, so it looks while the call runs.
+    """
+    before = _settled_bytes(device)
+    call = load()
+    peak = _settled_bytes(device)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(call)
+        while wait([running], SAMPLING_SECONDS).not_done:
+            peak = max(peak, _used_bytes(device))
+        running.result()
+    growth = max(peak, _used_bytes(device)) - before
+    return growth if growth > 0 else None
+
+
+def _settled_bytes(device: torch.device) -> int:
+    """Return `_used_bytes` once all that is free has been given back."""
+    gc.collect()
+    release_freed_memory()
+    return _used_bytes(device)
+
+
+def _used_bytes(device: torch.device) -> int:
+    """Return a number that grows with the memory in use. For a GPU, that is the free memory with its sign turned."""
+    return -torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.Process().memory_info().rss
 
 
 def _peak_allocated_on_cuda(call: Callable[[], Any], device: torch.device) -> tuple[int | None, Any]:

@@ -52,7 +52,7 @@ class Runtime(ABC):
 
     # The versions of these packages are logged, and a job is not resumed once one of them has changed.
     packages: tuple[str, ...] = ()
-    # This lists which of `autocast` and `cuda_graph` the runtime supports. A job that asks for another is skipped.
+    # This lists the opt-in keys that the runtime supports, such as `autocast`. A job that asks for another is skipped.
     options: tuple[str, ...] = ()
 
     def describe(self) -> str:
@@ -77,7 +77,7 @@ def refuse_unheeded_options(runtime: Runtime, target: Target) -> None:
     """Skip the job if it asks for an option that the runtime would ignore, or the device lacks."""
     for option, key in JOB_KEYS.items():
         if key.is_opt_in and getattr(target, option) != key.default and option not in runtime.options:
-            raise Unsupported(f"runtime={target.runtime} has no {option}. Drop that, or use runtime=compile.")
+            raise Unsupported(f"runtime={target.runtime} has no {option} for this model. Drop that.")
     if target.cuda_graph and target.device.type != "cuda":
         raise Unsupported(f"cuda_graph=true needs a CUDA device, and this job runs on {target.device}.")
 

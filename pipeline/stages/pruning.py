@@ -10,7 +10,7 @@ import msgspec
 from pipeline.core import entry_points
 from pipeline.core.errors import Unsupported, some
 from pipeline.core.settings import Settings
-from pipeline.core.settings.rules import timed_settings
+from pipeline.core.settings.rules import STRUCTURE_METHODS, timed_settings
 from pipeline.core.settings.sections import PruningOptions
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.models.recurrent import with_flat_weights
@@ -30,6 +30,13 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
     if settings.prune == 0:
         return workload
     registered = entry_points.find("prune_method", settings.prune_method)
+    if workload.new_tokens and (
+        settings.recovery != "none" or settings.prune_method in (*STRUCTURE_METHODS, "channels")
+    ):
+        raise Unsupported(
+            "A model that generates can only have weights set to zero, without recovery. Use prune_method=magnitude, "
+            "or set task=other to prune and time one forward pass."
+        )
     model = copy.deepcopy(workload.model)
     folded = fold_parametrizations(model)
     # The workload's flags must apply already, since cuDNN keeps the plan of a shape's first call.

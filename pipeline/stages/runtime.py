@@ -8,15 +8,19 @@ import torch
 
 from pipeline.core import entry_points
 from pipeline.core.cache import digest
-from pipeline.core.errors import UserError
+from pipeline.core.errors import Unsupported, UserError
+from pipeline.core.results.scores import BATCH_MATES
 from pipeline.core.settings import Settings
 from pipeline.core.settings.groups import RuntimeKeys
 from pipeline.core.settings.values import without_idle_keys
-from pipeline.data.calibration import calibrated_on, open_calibration
+from pipeline.data.calibration import Calibration, calibrated_on, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
 from pipeline.models.identity import state_of, with_code
+from pipeline.runtimes.batch_mates import batch_mates
 from pipeline.runtimes.conversion import FIRST_CALL, converting, with_first_call
+from pipeline.runtimes.generation.choice import generating_runtime
+from pipeline.runtimes.generation.verification import verified_decoder
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_unheeded_options
 from pipeline.runtimes.stream_check import check_streams
 from pipeline.runtimes.verification import SAMPLES, expected_of, verified
@@ -28,8 +32,10 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
     """Convert the workload as `runtime`, `precision` and their options ask. Wrong answers fail the job."""
     registered = entry_points.find("runtime", settings.runtime)
     target = target_of(settings, workload.device)
-    chosen = checked_runtime(settings, workload.device)
+    chosen = checked_runtime(settings, workload.device, generates=bool(workload.new_tokens))
     calibration = open_calibration(workload, settings.data, settings.seed, settings.project).holding_out(SAMPLES)
+    if workload.new_tokens:
+        return _for_generation(chosen, workload, target, calibration, settings)
     if target.reads_calibration or registered.package:
         workload = calibrated_on(workload, calibration)
     expected = expected_of(workload, calibration, _evaluation_set(workload, settings))
@@ -60,7 +66,24 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
                 converted = with_first_call(converted)
         converted = verified(converted, expected, target, calibration.is_real)
         check_streams(converted)
+        is_dynamic = target.precision == "int8" and target.quantization == "dynamic"
+        if is_dynamic and expected.inputs is not None and (mates := batch_mates(converted, expected.inputs)):
+            figures = {"batch_mates.relative_error": mates.relative_error, "batch_mates.cosine": mates.cosine}
+            return converted.noting(figures=figures, facts={BATCH_MATES: mates.words})
         return converted
+
+
+def _for_generation(
+    chosen: Runtime, workload: Workload, target: Target, calibration: Calibration, settings: Settings
+) -> Workload:
+    """Convert a workload that generates. No engine calibrates for that, since each quantises only the weights ahead."""
+    start = time.monotonic()
+    converted = chosen.build(workload, target, calibration, settings.project.cache.of(workload.source.identity))
+    if converted.does_same_work_as(workload):
+        return converted
+    converted = converted.noting(figures={"runtime.prepare_seconds": time.monotonic() - start})
+    samples = _evaluation_set(workload, settings) or (calibration.dataset if calibration.is_real else None)
+    return verified_decoder(converted, workload, target, samples)
 
 
 def _with_threads_of_a_stream(workload: Workload, target: Target) -> Workload:
@@ -107,12 +130,14 @@ def target_of(settings: Settings, device: torch.device) -> Target:
     )
 
 
-def checked_runtime(settings: Settings, device: torch.device) -> Runtime:
+def checked_runtime(settings: Settings, device: torch.device, generates: bool = False) -> Runtime:
     """Return the runtime that the settings name. Raises Unsupported if it cannot do what they ask on this device."""
     registered = entry_points.find("runtime", settings.runtime)
     with registered.blamed():
-        chosen: Runtime = registered.load(Runtime)()
+        chosen: Runtime = generating_runtime(settings.runtime) if generates else registered.load(Runtime)()
         target = target_of(settings, device)
+        if target.precision == "int4" and not generates:
+            raise Unsupported("precision=int4 is for models that generate. Use precision=int8.")
         refuse_unheeded_options(chosen, target)
         chosen.check(target)
     return chosen

@@ -145,7 +145,7 @@ def _correlation_of_places(answers: NDArray[Any], right: NDArray[Any]) -> float:
         return 1.0
     total = 0.0
     for ours, theirs in zip(map(_centred_ranks, answers.T), map(_centred_ranks, right.T), strict=True):
-        total += ours @ theirs / max(math.sqrt((ours @ ours) * (theirs @ theirs)), 1e-12)
+        total += float(ours @ theirs) / max(math.sqrt((ours @ ours) * (theirs @ theirs)), 1e-12)
     return float(total / answers.shape[1])
 
 

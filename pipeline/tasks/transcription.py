@@ -1,7 +1,8 @@
-"""The task of writing down speech, for a model that was trained with CTC."""
+"""The task of writing down speech, for Whisper and for models that were trained with CTC."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.tasks.common.closeness import closeness_metric
 from pipeline.tasks.common.evaluation import Scores, value_of
 from pipeline.tasks.common.task import Fit, Task
+from pipeline.tasks.common.written_answers import writer_of, written_answers
 from pipeline.workload import Workload
 from pipeline.workload.model_info import Architecture, TaskTraits
 from pipeline.workload.tensors import tensors_in
@@ -25,6 +27,10 @@ WER = Metric("wer", "WER", "%", "lower", is_headline=True, digits=2)
 AGREEMENT = closeness_metric("word_agreement", "word agreement")
 # A model that gets this share of the words wrong has understood next to nothing.
 CHANCE_ERROR_RATE = 0.9
+# These make a fifth of any English text, and next to nothing of a text in another language.
+_COMMON_ENGLISH = frozenset(["the", "and", "of", "to", "that", "it", "you", "with", "this", "for", "not", "have"])
+ENGLISH_SHARE = 0.06
+WHISPER = "WhisperForConditionalGeneration"
 
 
 class Transcription(Task):
@@ -41,7 +47,7 @@ class Transcription(Task):
         processor = model.source.processor
         if not processor or not processor.decoder:
             raise UserError(
-                "task=transcription needs a CTC model with its tokenizer. Give one as model=hf/NAME, "
+                "task=transcription needs Whisper or a CTC model, with its tokenizer. Give one as model=hf/NAME, "
                 "or score this one with data.evaluate."
             )
         super().__init__(dataset, model, cache, fit)
@@ -51,13 +57,17 @@ class Transcription(Task):
 
     @classmethod
     def recognises(cls, architecture: Architecture) -> bool:
-        return architecture.name.endswith("ForCTC")
+        return architecture.name.endswith("ForCTC") or architecture.name == WHISPER
+
+    @classmethod
+    def traits_for(cls, architecture: Architecture | None) -> TaskTraits:
+        return replace(cls.traits, generates=architecture is not None and architecture.name == WHISPER)
 
     @classmethod
     def check_architecture(cls, architecture: Architecture) -> None:
         if not cls.recognises(architecture):
             raise UserError(
-                f"task=transcription does not suit a {architecture.name}. Drop task, or give a model with a CTC head."
+                f"task=transcription does not suit a {architecture.name}. Drop task, or give Whisper or a CTC model."
             )
 
     @classmethod
@@ -102,19 +112,46 @@ class Transcription(Task):
     def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:
         return (np.array(self.decode(row, None, self._processor)) for row in tensors_in(outputs)[0].numpy())
 
+    def _compute_answers(self, dataset: Dataset, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
+        if not workload.new_tokens:
+            yield from super()._compute_answers(dataset, workload)
+            return
+        writer = writer_of(workload)
+        for index, pieces in written_answers(dataset, workload):
+            yield index, np.array("".join(map(writer.text_of, pieces)))
+
+    def _normaliser(self, reference: Workload) -> Callable[[str], str]:
+        """Return what makes two spellings of the same words equal. Whisper has its own rules for English."""
+        if not reference.new_tokens:
+            return _plain
+        from transformers.models.whisper import english_normalizer
+
+        texts = [self.dataset.label(index) or str(text) for index, text in self.answers_of(reference)]
+        if _is_english(" ".join(texts)):
+            spellings = getattr(self._processor.decoder, "english_spelling_normalizer", None)
+            return english_normalizer.EnglishTextNormalizer(spellings or {})
+        return english_normalizer.BasicTextNormalizer()
+
     def _errors(self, metric: Metric, workload: Workload, reference: Workload) -> tuple[NDArray[Any], ...]:
         """Return, for each sample, how many words were wrong, left out or added, and how many there should be."""
         counts = []
+        normalised = self._normaliser(reference)
         has_labels = self._is_labelled.any()
         for (index, got), (_, before) in zip(self.answers_of(workload), self.answers_of(reference), strict=True):
             if self._is_labelled[index] or not has_labels:
-                truth = _plain(str(self.dataset.label(index) if metric is WER else before))
-                found = self._jiwer.process_words(truth, _plain(str(got)))
+                truth = normalised(str(self.dataset.label(index) if metric is WER else before))
+                found = self._jiwer.process_words(truth, normalised(str(got)))
                 counts.append((found.substitutions + found.deletions + found.insertions, len(truth.split())))
         if not counts:
             raise UserError(f"None of the clips in {self.dataset.name} that have a transcript can be read. Check them.")
         errors, words = np.array(counts, dtype=float).T
         return errors, words
+
+
+def _is_english(text: str) -> bool:
+    """Return whether the text has about as many of the commonest English words as English does."""
+    words = _plain(text).split()
+    return sum(word in _COMMON_ENGLISH for word in words) > ENGLISH_SHARE * len(words)
 
 
 def _plain(text: str) -> str:

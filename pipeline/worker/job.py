@@ -19,6 +19,7 @@ from pipeline.core.settings import Settings
 from pipeline.measure.machine.device_lock import device_to_itself
 from pipeline.measure.profiling import save_profile
 from pipeline.models.layers import count_layers
+from pipeline.stages.runtime import checked_runtime
 from pipeline.worker.steps.chain import final_workload, run_stages
 from pipeline.worker.steps.environment import prepare_process
 from pipeline.worker.steps.measurement import measure_alone, measure_together
@@ -51,6 +52,7 @@ def run_job(
         deadline = time.monotonic() + 0.9 * min(settings.timeout_seconds or math.inf, cutoffs.seconds)
         for name, workload in run_stages(settings):
             if name == "setup":
+                checked_runtime(settings, device, generates=bool(workload.new_tokens))
                 if weights and workload.source.identity.hashes.get("weights") != weights:
                     raise UserError(
                         f"{settings.weights} has changed since the sweep began. Sweep a copy that stays as it is."

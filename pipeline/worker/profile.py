@@ -38,7 +38,7 @@ def profile(settings: Settings, sweep: str) -> Profile:
     build_seconds = time.monotonic() - start
     clock = clock_for(workload.device, own_streams=True, cold_cache=False)
     with device_to_itself(workload.device), workload.active():
-        sample_ms = min(clock.time_ms(workload.bind()) for _ in range(2))
+        sample_ms = min(clock.time_ms(workload.bind()) for _ in range(1 if workload.new_tokens else 2))
     calibration = open_calibration(workload, data, settings.seed, settings.project)
     evaluation = None
     if data.eval and not data.evaluate:
@@ -60,17 +60,18 @@ def profile(settings: Settings, sweep: str) -> Profile:
         convolution_share=convolution_weights / max(all_weights, 1),
         feedforward_share=feedforward_share,
         block_share=block_share,
+        generates=bool(workload.new_tokens),
     )
 
 
-def refusals(jobs: list[Settings]) -> list[Refusal | None]:
+def refusals(jobs: list[Settings], generates: bool) -> list[Refusal | None]:
     """Return for each job why its runtime cannot do what it asks on this machine, or None if it can."""
     resolved, _ = prepare_process(jobs[0])
     device = torch.device(resolved.device)
     found: list[Refusal | None] = []
     for settings in jobs:
         try:
-            checked_runtime(settings, device)
+            checked_runtime(settings, device, generates)
             found.append(None)
         except UserError as error:
             found.append(Refusal(str(error), is_not_installed=isinstance(error, NotInstalled)))
@@ -94,7 +95,7 @@ def _metrics_of(workload: Workload, settings: Settings, sweep: str, has_samples:
 def _shares_of_structures(workload: Workload, settings: Settings) -> tuple[float, float]:
     """Return the shares of the weights in feed-forward layers and in blocks, or zeros if it cannot be pruned."""
     options = msgspec.convert(settings.options("pruning"), PruningOptions)
-    if "pruning" not in settings.stages:
+    if "pruning" not in settings.stages or workload.new_tokens:
         return 0, 0
     # A model whose structure cannot be followed is not pruned.
     with suppress(UserError, RuntimeError), workload.active():

@@ -136,6 +136,8 @@ class TaskTraits:
     pools_to_a_vector: bool = False
     # Whether the model's outputs are spelt as text, by a tokenizer that is saved with it.
     writes_text: bool = False
+    # Whether the model writes its answer token by token, so that a call is a whole answer.
+    generates: bool = False
     # Whether a single text would mean nothing to the model, so that each sample must be a pair.
     needs_pairs: bool = False
     # If this is set, a long text is not cut but answered in overlapping windows, of at most so many tokens.

@@ -8,7 +8,9 @@ from typing import Any, Protocol
 
 import torch
 
+from pipeline.core.raw.generation.decoder import Decoder
 from pipeline.workload.flags import Flags
+from pipeline.workload.generation import bind_answer
 from pipeline.workload.lengths import Axes, joined, length_of, padded_to, repeated_to
 from pipeline.workload.model_info import ModelInfo
 from pipeline.workload.runner import BATCH, LENGTH, Runner, Session
@@ -41,6 +43,8 @@ class Workload:
     engine: Runner | None = None
     # If this is set, every sample is padded or cut to it.
     length: int | None = None
+    # If the model generates, a call is one answer of this many tokens. The model's own `forward` is its first step.
+    new_tokens: int = 0
     # These are timed in place of `inputs`, which then have their median length.
     real_batches: RealBatches | None = None
     # What the stages so far have to say about their work; it goes into the result.
@@ -64,9 +68,10 @@ class Workload:
         )
 
     def does_same_work_as(self, other: "Workload") -> bool:
-        """Return whether both call the very same model, inputs and engine, with equal flags, length and streams."""
+        """Return whether both call the very same model, inputs and engine, with equal flags and sizes."""
         same_parts = self.model is other.model and self.inputs is other.inputs and self.engine is other.engine
-        return same_parts and (self.flags, self.length, self.streams) == (other.flags, other.length, other.streams)
+        values = ("flags", "length", "streams", "new_tokens")
+        return same_parts and all(getattr(self, name) == getattr(other, name) for name in values)
 
     @cached_property
     def input_axes(self) -> list[int | None]:
@@ -212,8 +217,16 @@ class Workload:
         """The module that PyTorch runs, or None if an engine outside PyTorch does the work."""
         return self.engine.module if self.engine else self.model
 
+    @property
+    def decoder(self) -> Decoder:
+        """What writes the answers of a workload that generates."""
+        runner: Any = self.engine or self.model
+        return runner.decoder
+
     def session(self) -> Session:
         """Return a session, which calls the workload on one batch after another. Make it inside `active()`."""
+        if self.new_tokens:
+            return partial(bind_answer, self.decoder, self.new_tokens)
         return self.engine.session() if self.engine else partial(bind_module, self.model)
 
     def bind(self, inputs: Inputs | None = None) -> Callable[[], Any]:

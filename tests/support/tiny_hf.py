@@ -11,6 +11,8 @@ import torch
 import transformers as hf
 from PIL import Image
 
+from tests.support.tiny_generators import BUILDERS
+
 WORDS = [
     *("good", "fine", "great", "bad", "dull", "poor"),
     "the",
@@ -118,6 +120,7 @@ def save(name, folder):
         "keywords": lambda: _speech(hf.Wav2Vec2ForSequenceClassification, folder)[:2],
         "vit": _vit,
         "gpt2": _gpt2,
+        **BUILDERS,
     }[name]()
     for part in parts:
         part.save_pretrained(folder)

@@ -92,6 +92,8 @@ def placement(transform: Callable[[Any], Any], size: tuple[int, int]) -> tuple[A
 
 def _post_processed(outputs: Mapping[str, Any], library: Any, sides: tuple[int, ...]) -> tuple[Any, Any, Any]:
     """Return the boxes, scores and labels that a processor of transformers finds in one image's outputs."""
+    if hasattr(library, "boxes_in"):
+        return library.boxes_in(outputs, sides)
     import torch
 
     batch = SimpleNamespace(**{name: torch.tensor(row)[None].float() for name, row in outputs.items()})

@@ -66,9 +66,11 @@ def _as_file(item: Any, kind: str) -> Any:
 
 def _upright_rgb(image: Any) -> Any:
     """Return the image in 8-bit RGB, rotated as its EXIF data say."""
-    from PIL import ImageOps
+    from PIL import ExifTags, ImageOps
 
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):
         # Converting a 16-bit image straight to RGB would clip it to white.
         image = image.convert("I").point(lambda value: value / 257)

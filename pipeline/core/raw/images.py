@@ -26,15 +26,20 @@ class ImageTransform:
         from PIL import Image
 
         channels, height, width = (*self.shape, image.height, image.width)[:3]
-        image = image.convert("L" if channels == 1 else "RGB")
+        mode = "L" if channels == 1 else "RGB"
+        if image.mode != mode:
+            image = image.convert(mode)
         if len(self.shape) > 1:
             image = image.resize(self._resized_size(*image.size), Image.Resampling[self.interpolation.upper()])
         canvas = Image.new(image.mode, (width, height), tuple(round(255 * mean) for mean in self.mean))
         left = _centring_offset(image.width, width)
         top = _centring_offset(image.height, height)
         canvas.paste(image, (left, top))
-        pixels = np.asarray(canvas, np.float32).reshape(height, width, channels) / 255
-        return ((pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)).transpose(2, 0, 1)
+        pixels = np.asarray(canvas).reshape(height, width, channels).transpose(2, 0, 1).astype(np.float32, order="C")
+        pixels /= 255
+        pixels -= np.array(self.mean, np.float32)[:, None, None]
+        pixels /= np.array(self.std, np.float32)[:, None, None]
+        return pixels
 
     def _resized_size(self, width: int, height: int) -> tuple[int, int]:
         """Return the width and height that an image of this size is resized to, before it is cropped or padded."""

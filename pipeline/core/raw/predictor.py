@@ -7,7 +7,9 @@ import os
 import runpy
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import numpy as np
 
 from .decoding import image_sample
 from .images import ImageTransform
+from .light.pictures import ImageSteps
 from .processor import Processor, load_processor
 from .windows import WindowProcessor
 
@@ -72,10 +75,13 @@ class RawPredictor:
     # If this is set, the model takes only batches of this size, and a lone sample is repeated to fill one.
     filled_to: int | None
 
+    # The files of a batch are read and preprocessed in this many threads.
+    threads: int = 1
+
     @classmethod
-    def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]]) -> "RawPredictor":
+    def load(cls, folder: Path, on_arrays: Callable[[list[Any]], list[Any]], threads: int = 1) -> "RawPredictor":
         """Return the predictor that an export's `raw` folder describes."""
-        settings = json.loads((folder / SETTINGS).read_text())
+        settings = json.loads((folder / SETTINGS).read_text()) | {"threads": threads}
         settings["outputs"] = {name: Output(**output) for name, output in settings["outputs"].items()}
         if decoder := settings.pop("decoder", None):
             settings["decode"] = importlib.import_module(f".{decoder}", __package__).decode
@@ -83,6 +89,8 @@ class RawPredictor:
             settings["decode"] = runpy.run_path(str(folder / TASK))["decode"]
         if images := settings.pop("images", None):
             return cls(on_arrays=on_arrays, transform=ImageTransform(**images), **settings)
+        if steps := settings.pop("image_steps", None):
+            return cls(on_arrays=on_arrays, transform=ImageSteps(**steps), **settings)
         if own := settings.pop("own_transform", None):
             return cls(on_arrays=on_arrays, transform=_own_transform(folder / CODE, **own), **settings)
         return cls(on_arrays=on_arrays, processor=load_processor(folder / PROCESSOR), **settings)
@@ -97,14 +105,31 @@ class RawPredictor:
         if options and not self.decode:
             raise ValueError(f"predict takes no {', '.join(options)} for this model.")
         items = list(items)
-        answers = []
+        # Texts of like length share a batch, so that little of it is padding.
+        order = sorted(range(len(items)), key=lambda index: _characters_in(items[index]) if self._takes_texts else 0)
+        answers: list[Any] = [None] * len(items)
         for start in range(0, len(items), self.batch_size):
-            samples = [self._read(item) for item in items[start : start + self.batch_size]]
-            answers += self._answers(samples, {**self.options, **options})
+            indices = order[start : start + self.batch_size]
+            samples = self._each(self._read, [items[index] for index in indices])
+            for index, answer in zip(indices, self._answers(samples, {**self.options, **options}), strict=True):
+                answers[index] = answer
         if self.decode:
             return answers
         by_name = {name: _stacked([row[name] for row in answers]) for name in self.outputs}
         return by_name if len(by_name) > 1 else by_name.popitem()[1]
+
+    @property
+    def _takes_texts(self) -> bool:
+        return self.processor is not None and self.processor.modality == "text"
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.threads)
+
+    def _each(self, work: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+        """Do the work on each value. Pillow and soundfile let other threads run meanwhile."""
+        is_worth_threads = self.threads > 1 and len(values) > 1 and not self._takes_texts
+        return list(self._pool.map(work, values) if is_worth_threads else map(work, values))
 
     def _answers(self, samples: Sequence[Any], options: Mapping[str, Any]) -> list[Any]:
         """Return each sample's decoded answer, or else its rows of the outputs by name."""
@@ -145,7 +170,14 @@ class RawPredictor:
             arrays = self.processor(samples, self.length).values()
             return [array.astype(np.float32 if array.dtype.kind == "f" else np.int64, copy=False) for array in arrays]
         assert self.transform
-        return [np.stack([np.asarray(self.transform(image)) for image in samples])]
+        # The user's own code may not be safe to run in threads.
+        is_ours = isinstance(self.transform, ImageTransform | ImageSteps)
+        return [np.stack(self._each(self.transform, samples) if is_ours else list(map(self.transform, samples)))]
+
+
+def _characters_in(item: Any) -> int:
+    """Return the length of a text or of several. Anything else is refused when it is read."""
+    return sum(len(text) for text in (item if isinstance(item, list | tuple) else [item]) if isinstance(text, str))
 
 
 def _stacked(rows: Sequence[Any]) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .decoding import audio_sample, image_sample, text_sample
 from .images import padded_image
+from .light import LIGHT_FILE, load_light
 
 # A speech model's first convolutions need 25 ms to work on.
 SHORTEST_CLIP_SECONDS = 0.025
@@ -74,6 +75,9 @@ class Processor(ABC):
     @classmethod
     def load(cls, folder: Path, plain: dict[str, Any]) -> "Processor":
         """Return the processor that `save` wrote, given its plain fields, without asking the hub."""
+        if (folder / LIGHT_FILE).exists():
+            decoder = load_light(folder / "decoder") if (folder / "decoder").exists() else None
+            return cls(library=load_light(folder), decoder=decoder, **plain)
         import transformers
 
         options = {"local_files_only": True, "trust_remote_code": plain["remote_code"]}
@@ -199,7 +203,7 @@ class ImageProcessor(Processor):
 
     def _arrays(self, samples: Sequence[Any], length: int | None) -> Any:
         """Return the arrays, padded below and to the right. With `length`, each image is fitted into that square."""
-        images = [image.convert(self.mode) for image in samples]
+        images = [image if image.mode == self.mode else image.convert(self.mode) for image in samples]
         if not self.sizes_vary:
             return self.library(images)
         if length:

@@ -34,6 +34,16 @@ class Metric:
         return self.unit == "%"
 
     @property
+    def is_agreement(self) -> bool:
+        """Whether it is the share of the unoptimised model's answers that is kept, so that this model has 100%."""
+        return self.is_relative and self.is_percent and not self.is_a_loss
+
+    @property
+    def is_a_loss(self) -> bool:
+        """Whether it is itself a loss in percent against the unoptimised model, which has 0%."""
+        return self.is_relative and self.is_percent and self.better == "lower"
+
+    @property
     def is_own(self) -> bool:
         """Whether `data.evaluate` returned it."""
         return self.name.startswith(OWN)
@@ -55,6 +65,9 @@ class Metric:
 
 # A single job prints these figures below its table.
 COSTS = (
+    Metric("first_token_ms", "first token", "ms", "lower"),
+    Metric("token_ms", "each later token", "ms", "lower"),
+    Metric("kv_cache_bytes_per_token", "keys and values", "bytes per token", "lower"),
     Metric("first_call_ms", "first call", "ms", "lower"),
     Metric("latency_p90_ms", "p90", "ms", "lower"),
     Metric("latency_p99_ms", "p99", "ms", "lower"),
@@ -65,6 +78,7 @@ COSTS = (
     Metric("size_mb", "size", "MB", "lower"),
     Metric("sparse_size_mb", "size in a sparse format", "MB", "lower"),
     Metric("gmacs", "arithmetic", "GMACs per sample", "lower"),
+    Metric("cost_per_million", "cost", "per million", "lower"),
     Metric("energy_per_sample_mj", "energy", "mJ per sample", "lower"),
 )
 

@@ -23,6 +23,8 @@ class Profile:
     convolution_share: float
     feedforward_share: float
     block_share: float
+    # A sample is then a whole answer.
+    generates: bool = False
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,9 @@ class Timing:
     bursts_ms: list[float] = field(default_factory=list)
     # Where real samples were timed, this has the length of each round's batch.
     lengths: list[int] = field(default_factory=list)
+    # For a model that generates, a call is an answer of this many tokens, and each round also times its first alone.
+    new_tokens: int = 0
+    first_tokens_ms: list[float] = field(default_factory=list)
     # These rounds are set aside because other processes held them up. It is None where the system cannot tell.
     disturbed_rounds: list[int] | None = None
     # Where slowed rounds had to be kept, this is the typical share of a turn that its threads spent waiting for a core.
@@ -62,7 +65,10 @@ class Timing:
     def is_whole(self) -> bool:
         """Whether the timing is plausible. Only a damaged file has no calls, or a time that is not above zero."""
         figures = (self.samples_at_once, *astuple(self.latency_ms), *astuple(self.throughput), *self.calls_ms)
-        return bool(self.turns_ms) and all(self.turns_ms) and min(figures) > 0 and 0 <= self.waiting_share < 1
+        if len(self.first_tokens_ms) != (len(self.turns_ms) if self.new_tokens else 0):
+            return False
+        has_calls = bool(self.turns_ms) and all(self.turns_ms)
+        return has_calls and min(*figures, *self.first_tokens_ms) > 0 and 0 <= self.waiting_share < 1
 
     @property
     def was_too_busy(self) -> bool:

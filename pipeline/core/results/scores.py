@@ -10,6 +10,8 @@ from pipeline.core.results.metrics import Metric
 SEEN_BY_FIT = "seen_by_fit"
 # This names a fact that holds, as JSON, what the data told about decoding answers, such as the names of the classes.
 DECODING = "decoding"
+# This names a fact that says how much a sample's answer depends on the others in its batch, if it does.
+BATCH_MATES = "batch_mates"
 # This names the figure that counts the samples which were not scored, because the model was fitted to them.
 LEFT_OUT_AS_SEEN = "eval_seen"
 

@@ -11,6 +11,7 @@ from pipeline.core.settings.ranges import BatchSize, Index, Length, Share, Strea
 from pipeline.core.settings.sections import PRUNED, Int8Settings
 
 HALF_PRECISIONS = ("fp16", "bf16")
+INTEGER_PRECISIONS = ("int8", "int4")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,10 @@ class ModelKeys:
         None,
         Affects.INPUT_SIZE,
         "A fixed number of tokens or audio samples, or the side of a square for images that keep their aspect. "
-        "`null` is the data's own sizes.",
+        "`null` is the data's own sizes. A language model is timed on so many random tokens.",
+    )
+    max_new_tokens: Length = key(
+        64, Affects.MODEL, "How many tokens a model that generates writes in each timed answer."
     )
     seed: Index = key(0, Affects.MODEL, "The seed of random weights, random inputs and fine-tuning.")
 
@@ -122,8 +126,10 @@ class RuntimeKeys:
     """The runtime and its precision."""
 
     runtime: str = _conversion_key("eager", "The engine that runs the model.", is_self_explanatory=True)
-    precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8"] = _conversion_key(
-        "default", "The number format. `default` is as PyTorch runs the model.", is_self_explanatory=True
+    precision: Literal["default", "fp32", "tf32", "fp16", "bf16", "int8", "int4"] = _conversion_key(
+        "default",
+        "The number format. `default` is as PyTorch runs the model, and `int4` is only for generation.",
+        is_self_explanatory=True,
     )
     quantization: Literal["static", "dynamic"] = _conversion_key(
         "static",
@@ -132,6 +138,18 @@ class RuntimeKeys:
         is_self_explanatory=True,
     )
     int8: Int8Settings = Int8Settings()
+    block_size: Literal[16, 32, 64, 128, 256] = _conversion_key(
+        32,
+        "How many weights share a scale, in ONNX Runtime GenAI. Smaller blocks lose less.",
+        needs=Needs("precision", INTEGER_PRECISIONS),
+        is_opt_in=True,
+    )
+    sensitive_in_int8: bool = _conversion_key(
+        False,
+        "Keep the layers that lose most in 4 bits at 8 bits, in ONNX Runtime GenAI.",
+        needs=Needs("precision", ("int4",)),
+        is_opt_in=True,
+    )
     autocast: bool = _conversion_key(
         False,
         "Use mixed precision, in place of casting the whole model.",

@@ -16,3 +16,4 @@ Threads = Annotated[int, Meta(gt=0, le=1024, description="above 0, up to the lim
 Length = Annotated[int, Meta(gt=1, le=2**24, description="above 1, up to the limit of 16,777,216", examples=[128])]
 Streams = Annotated[int, Meta(gt=0, le=256, description="above 0, up to the limit of 256", examples=[2])]
 Milliseconds = Annotated[float, Meta(gt=0, le=3.6e6, description="above 0, up to the limit of an hour", examples=[100])]
+Price = Annotated[float, Meta(gt=0, le=1e12, description="a number above 0", examples=[0.35])]

@@ -89,6 +89,21 @@ class Server(Scenario):
             raise UserError("measure.cold_cache is for single calls, and a server's caches are as they come. Drop it.")
 
 
+class Generation(Scenario):
+    """Whole answers in paired rounds, each beside a call for its first token alone. docs/generation.md has the method.
+
+    No key chooses it. It is the scenario of every model whose task generates.
+    """
+
+    def check(self, keys: ScenarioKeys, measure: MeasureSettings, timeout_seconds: float | None) -> None:
+        """Raise UserError if the keys ask for another scenario."""
+        if keys.scenario != ScenarioKeys.scenario:
+            raise UserError(
+                f"scenario={keys.scenario} does not take a model that generates, since its requests need continuous "
+                "batching, which is a server's job. Drop scenario and rate, and sweep batch_size instead."
+            )
+
+
 SCENARIOS = {"rounds": Scenario(), "server": Server()}
 
 

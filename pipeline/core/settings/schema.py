@@ -10,7 +10,7 @@ import msgspec
 from pipeline.core.project import Project
 from pipeline.core.settings.groups import ModelKeys, PlacingKeys, PruningKeys, RuntimeKeys
 from pipeline.core.settings.keys import Affects, declared_keys, key
-from pipeline.core.settings.ranges import Index, Seconds
+from pipeline.core.settings.ranges import Index, Price, Seconds
 from pipeline.core.settings.scenarios import SCENARIOS, Scenario, ScenarioKeys
 from pipeline.core.settings.sections import (
     AuditOptions,
@@ -43,6 +43,9 @@ class Settings(ScenarioKeys, RuntimeKeys, PruningKeys, PlacingKeys, ModelKeys):
     )
     profile: bool = key(False, Affects.MEASURING, "Save a `torch.profiler` trace and the costliest operators.")
     repeat: Index = key(0, Affects.MEASURING, "`repeat=range(5)` runs each job five times, in separate processes.")
+    price_per_hour: Price | None = key(
+        None, Affects.MEASURING, "What this machine costs, in any currency. It gives `cost_per_million`."
+    )
     resume: bool = key(False, Affects.NOTHING, "Run only the jobs that have no finished result.")
     timeout_seconds: Seconds | None = key(
         7200.0, Affects.NOTHING, "A job is stopped after this long, or never with `null`. Waiting does not count."

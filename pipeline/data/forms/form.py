@@ -37,6 +37,9 @@ class TableForm:
     # If the user's own dataset gives texts, its items are read as rows, and a tuple's values get these columns.
     own_columns: ClassVar[tuple[str, ...]] = ()
 
+    # A sample may be a list of messages, in place of one or two texts.
+    takes_conversations: ClassVar[bool] = False
+
     def file_in(self, path: Path) -> Path | None:
         """Return the file of a format of the task's own that the path is or holds, or None."""
         return None

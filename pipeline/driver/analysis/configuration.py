@@ -15,6 +15,7 @@ from pipeline.core.stats.location import percentile
 from pipeline.driver.analysis.links import Workloads
 from pipeline.driver.analysis.loss import Loss
 from pipeline.driver.analysis.scale import Scale
+from pipeline.driver.analysis.tokens import TokenTimes, token_times
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -91,6 +92,17 @@ class Configuration:
         if len(own) == 1 and not self.races and self.workloads.reference == original:
             return own[0]
         return self.scale.advantage(final, original, in_throughput=False).times(self.result.final.streams)
+
+    @cached_property
+    def tokens(self) -> TokenTimes | None:
+        """The times of its first and later tokens, or None if it does not generate or was not measured."""
+        if not (self.result.final.new_tokens and self.is_measured):
+            return None
+        counted = [result for result in self.results if self.scale.rests_on(result.id)]
+        timings = [result.final for result in counted]
+        for race in self.races:
+            timings += [race.timings[result.id] for result in self.results if result.id in race.timings]
+        return token_times(counted, timings, self.latency_ms) if timings else None
 
     def rough_latency_ms(self, percent: float | None = None) -> float:
         """Return a guess at the latency, or at its percentile, that serves to plan and is never shown."""

@@ -1,6 +1,7 @@
 """Write the model that a run measured, with a manifest and a few lines that run it without this package."""
 
 import argparse
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from pipeline.driver.report.lookup import result_named
 from pipeline.driver.report.sentences import reasons_words
 from pipeline.driver.tracking.reading import Reader, newest_sweep_with
 from pipeline.driver.tracking.registry import register
+from pipeline.export.folder import export_in
 from pipeline.export.manifest import Manifest
 
 
@@ -49,21 +51,20 @@ def main(arguments: list[str]) -> int:
         _check_done(result)
         run_id = reader.run_ids[result.id]
         folder = (args.output or Path("exports", run_id)).expanduser().absolute()
-        manifest = export_job(decided, result.id, run_id, folder)
+        manifest = export_job(decided, result.id, run_id, folder, args.target)
     job, on = decided.judgement_of(result.id)
     _warn_of(job, manifest)
     uri = None
     if args.register:
-        promises = manifest.promises
-        tags = {"fit_to_ship": str(promises.fit_to_ship).lower(), "decision": promises.decision["status"]}
-        uri = register(reader.store, run_id, folder, args.register, manifest.contents.requirements, tags)
-
+        uri = register(reader.store, run_id, export_in(folder, args.target), args.register, manifest)
     if args.json:
         options.print_json({"folder": str(folder), "registered": uri, "manifest": manifest.plain()})
         return exit_codes.DONE
     if job.status == "ship":
         out.print("\n".join([answer(on, decided.decision.limits), *doubts(on), ""]))
     print_export(job, folder, manifest)
+    if args.target:
+        out.print(f"To serve it: tritonserver --model-repository {shlex.quote(str(folder))}", soft_wrap=True)
     if uri:
         out.print(f"Registered as {uri}", soft_wrap=True)
     return exit_codes.DONE
@@ -76,6 +77,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="a new or empty one; default: exports/RUN")
     parser.add_argument("--register", metavar="NAME", help="also log it to MLflow's registry under this name")
+    parser.add_argument("--target", choices=["triton"], help="write a model repository for that server")
     options.add_reading_flags(parser)
     add_limit_flags(parser)
     args = parser.parse_args(arguments)

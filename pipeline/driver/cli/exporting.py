@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from pipeline.core.files import relative
-from pipeline.core.results.formatting import number
 from pipeline.driver.cli.display import Display, out
 from pipeline.driver.decision.record import Judgement
 from pipeline.driver.processes.workers import call_in_worker
@@ -16,16 +15,17 @@ from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.load import manifest_entry
 from pipeline.export.folder import write_export
 from pipeline.export.manifest import MANIFEST_FILE, Manifest, Promises
+from pipeline.export.readme import speed_words
 
 
-def export_job(decided: Decided, result_id: str, run_id: str, folder: Path) -> Manifest:
+def export_job(decided: Decided, result_id: str, run_id: str, folder: Path, target: str | None = None) -> Manifest:
     """Export one finished job of a decision into the folder, and return its manifest."""
     result = decided.result(result_id)
     display = Display()
     timeout = result.settings["timeout_seconds"]
     call = partial(call_in_worker, log=Path(os.devnull), on_message=display.message, timeout_seconds=timeout)
     try:
-        return write_export(result, _promises(decided, result_id, run_id), folder, call)
+        return write_export(result, _promises(decided, result_id, run_id), folder, call, target)
     finally:
         display.clear()
 
@@ -37,13 +37,12 @@ def print_export(job: Judgement, folder: Path, manifest: Manifest) -> None:
     check = manifest.check
     # The files of a folder are listed once, as the folder's name with its slash.
     top_level = dict.fromkeys("".join(name.partition("/")[:2]) for name in contents.files)
-    as_measured = f" ({number(job.latency_ms.estimate)} ms as measured)" if job.latency_ms else ""
     out.print(f"Wrote {name_of(job)} to {relative(folder)}", soft_wrap=True)
     out.print(
-        f"It holds {', '.join(top_level)} and {MANIFEST_FILE}, and needs {' and '.join(contents.requirements)}. "
-        f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}, and a "
-        f"batch takes {number(check['latency_ms'])} ms{as_measured}."
+        f"It holds {', '.join(top_level)} and {MANIFEST_FILE}, and needs {', '.join(manifest.requirements)}. "
+        f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}."
     )
+    out.print(" ".join(speed_words(manifest)))
     if promises.server:
         threads = "1 thread" if promises.streams == 1 else f"{promises.streams} threads"
         out.print(f"Serve it from {threads}, each taking the requests that wait, up to {job.batch_size}.")
@@ -51,7 +50,9 @@ def print_export(job: Judgement, folder: Path, manifest: Manifest) -> None:
         out.print(f"For the measured throughput, call it from {promises.streams} threads at once.")
     if contents.raw:
         takes = "texts" if contents.raw.takes == "text" else f"{contents.raw.takes} files"
-        out.print(f"load(raw=True) takes {takes}, and also needs {', '.join(contents.raw.requirements)}.")
+        out.print(f"load(raw=True) takes {takes}; README.md shows how to call it.")
+        if contents.raw.own_code:
+            out.print(f"Of your own code, it holds only {'; '.join(contents.raw.own_code)}.")
 
 
 def _promises(decided: Decided, result_id: str, run_id: str) -> Promises:

@@ -20,6 +20,8 @@ def add_limit_flags(parser: argparse.ArgumentParser) -> None:
         ("--percentile", "P", f"limit and rank this percentile of the latency, from 50 to {HIGHEST_PERCENTILE}"),
         ("--max-memory-mb", "MB", "at the peak of a call"),
         ("--min-throughput", "RATE", "samples per second"),
+        ("--max-first-token-ms", "MS", "of a model that generates: the median time to an answer's first token"),
+        ("--min-tokens-per-second", "RATE", "of a model that generates: the later tokens of a whole batch"),
         ("--max-top1-drop", "POINTS", "the same as --max-drop top1=POINTS"),
     ):
         parser.add_argument(flag, metavar=metavar, type=options.not_negative, help=words)
@@ -73,7 +75,8 @@ def check_objective(limits: Limits) -> None:
 def has_limits(args: argparse.Namespace) -> bool:
     """Return whether any limit was given. `--strict` and `--objective` do not count, as they only modify limits."""
     numbers = (args.max_latency_ms, args.percentile, args.max_memory_mb, args.min_throughput, args.max_top1_drop)
-    return any(number is not None for number in numbers) or bool(args.rate or args.max_drop)
+    of_tokens = (args.max_first_token_ms, args.min_tokens_per_second)
+    return any(number is not None for number in (*numbers, *of_tokens)) or bool(args.rate or args.max_drop)
 
 
 def with_modifiers(limits: Limits, args: argparse.Namespace) -> Limits:
@@ -88,6 +91,8 @@ def limit_words(limits: Limits) -> list[str]:
         "--percentile": limits.percentile,
         "--max-memory-mb": limits.max_memory_mb,
         "--min-throughput": limits.min_throughput,
+        "--max-first-token-ms": limits.max_first_token_ms,
+        "--min-tokens-per-second": limits.min_tokens_per_second,
         "--rate": limits.rate,
     }
     words = []
@@ -146,6 +151,8 @@ def limits_of(args: argparse.Namespace, metrics: Iterable[Metric]) -> Limits:
         percentile=None if args.rate else args.percentile,
         max_memory_mb=args.max_memory_mb,
         min_throughput=args.min_throughput,
+        max_first_token_ms=args.max_first_token_ms,
+        min_tokens_per_second=args.min_tokens_per_second,
         max_drop=max_drop,
         rate=args.rate,
         strict=args.strict,

@@ -2,11 +2,12 @@
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pipeline.core.errors import UserError
-from pipeline.core.results.metrics import Metric
+from pipeline.core.results.profile import Profile
 from pipeline.core.settings.scenarios import Server
 from pipeline.driver.cli import exit_codes, options
 from pipeline.driver.cli.display import Display, out, warn
@@ -61,7 +62,7 @@ def main(arguments: list[str]) -> int:
             grid, launcher, writer, display, grid.sweep, composer=trial_composer, seconds=seconds, started=started
         )
         try:
-            search.aim_at(_checked_limits(args, search.prepare().metrics))
+            search.aim_at(_checked_limits(args, search.prepare(), "batch_size" in trial_composer.space.given))
             search.run()
         except DiskTrouble as error:
             raise Crash(
@@ -108,9 +109,18 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return args
 
 
-def _checked_limits(args: argparse.Namespace, metrics: list[Metric]) -> Limits:
+def _checked_limits(args: argparse.Namespace, profile: Profile, chooses_a_batch: bool) -> Limits:
     """Return the limits that the flags give. Raise UserError if one is for a metric that the task does not have."""
+    metrics = profile.metrics
     limits = limits_of(args, metrics)
+    if limits.bounds_tokens and not profile.generates:
+        raise UserError("--max-first-token-ms and --min-tokens-per-second are for a model that generates. Drop them.")
+    if profile.generates and limits.rate:
+        raise UserError(
+            "--rate is not for a model that generates, since continuous batching is a server's job. Drop it."
+        )
+    if profile.generates and not (limits.objective or chooses_a_batch):
+        limits = replace(limits, objective="latency")
     names = [metric.name for metric in metrics]
     for name in limits.max_drop.keys() - {HEADLINE, *names}:
         fix = f"Choose from {', '.join(names)}." if names else "Set data.eval."

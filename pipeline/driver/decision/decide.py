@@ -149,6 +149,7 @@ def _judgement(
         speedup=judged(configuration.speedup, ranking.threshold) if configuration.speedup else None,
         peak_memory_mb=configuration.peak_memory_mb,
         load=load if is_measured else None,
+        tokens=configuration.tokens,
         loss=configuration.loss,
         is_original=configuration.is_original,
         was_raced=bool(configuration.races),

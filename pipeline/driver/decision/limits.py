@@ -29,6 +29,8 @@ class Limits:
     percentile: float | None = None
     max_memory_mb: float | None = None
     min_throughput: float | None = None
+    max_first_token_ms: float | None = None
+    min_tokens_per_second: float | None = None
     # The keys are metrics or HEADLINE. A value of None lifts that limit.
     max_drop: Mapping[str, float | None] = field(default_factory=dict)
     # This is in requests per second, or `max` for as many as possible.
@@ -55,7 +57,13 @@ class Limits:
     @property
     def bounds_speed(self) -> bool:
         """Whether a job must have been timed to meet these limits."""
-        return any(limit is not None for limit in (self.max_latency_ms, self.min_throughput, self.rate))
+        of_calls = (self.max_latency_ms, self.min_throughput, self.rate)
+        return self.bounds_tokens or any(limit is not None for limit in of_calls)
+
+    @property
+    def bounds_tokens(self) -> bool:
+        """Whether there is a limit that only a model that generates can meet."""
+        return self.max_first_token_ms is not None or self.min_tokens_per_second is not None
 
     @property
     def allows_any_loss(self) -> bool:

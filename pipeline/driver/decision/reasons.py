@@ -15,7 +15,7 @@ from pipeline.core.results.result import ClassCount, Finding
 from pipeline.core.results.scores import Score
 from pipeline.driver.decision.limits import Objective, Rate
 
-Figure = Literal["latency", "percentile", "memory", "throughput"]
+Figure = Literal["latency", "percentile", "memory", "throughput", "first_token", "token_rate"]
 
 
 def _code(class_name: str) -> str:

@@ -11,6 +11,7 @@ from pipeline.core.files import write_atomically
 from pipeline.core.results.interval import Interval
 from pipeline.core.results.result import FORMAT_VERSION, Speedup
 from pipeline.driver.analysis.loss import Loss
+from pipeline.driver.analysis.tokens import TokenTimes
 from pipeline.driver.decision.limits import Limits
 from pipeline.driver.decision.load import LoadFigures
 from pipeline.driver.decision.reasons import Doubt, Reason
@@ -47,6 +48,7 @@ class Judgement:
     speedup: Speedup | None
     peak_memory_mb: Interval | None
     load: LoadFigures | None
+    tokens: TokenTimes | None = None
     loss: Loss
     is_original: bool
     was_raced: bool

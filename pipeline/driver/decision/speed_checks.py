@@ -34,6 +34,16 @@ def speed_reasons(configuration: Configuration, limits: Limits) -> Iterator[Reas
         yield reasons.LimitMissed(
             "throughput", configuration.throughput, limits.min_throughput, None, configuration.is_confirmed
         )
+    tokens = configuration.tokens
+    if limits.max_first_token_ms is not None:
+        first = tokens.first_token_ms if tokens else None
+        yield from _upper_limit_reasons("first_token", first, limits.max_first_token_ms, configuration)
+    if (least := limits.min_tokens_per_second) is not None:
+        rate = tokens.tokens_per_second if tokens else None
+        if rate is None:
+            yield reasons.FigureUnknown("token_rate")
+        elif rate.low < least:
+            yield reasons.LimitMissed("token_rate", rate, least, None, configuration.is_confirmed)
 
 
 def _upper_limit_reasons(
@@ -57,6 +67,11 @@ def is_surely_too_slow(configuration: Configuration, limits: Limits) -> bool:
     latency = configuration.percentile_ms(limits.percentile) or configuration.latency_ms
     if limits.max_latency_ms is not None and latency.low > limits.max_latency_ms:
         return True
+    if tokens := configuration.tokens:
+        if limits.max_first_token_ms is not None and tokens.first_token_ms.low > limits.max_first_token_ms:
+            return True
+        if tokens.tokens_per_second and tokens.tokens_per_second.high < (limits.min_tokens_per_second or 0):
+            return True
     return limits.min_throughput is not None and configuration.throughput.high < limits.min_throughput
 
 
@@ -75,12 +90,17 @@ def overshoot(configuration: Configuration, limits: Limits) -> float:
         ratios.append(configuration.peak_memory_mb.estimate / max(limits.max_memory_mb, _TINY))
     if limits.min_throughput is not None:
         ratios.append(limits.min_throughput / configuration.rough_throughput)
+    if tokens := configuration.tokens:
+        if limits.max_first_token_ms is not None:
+            ratios.append(tokens.first_token_ms.estimate / max(limits.max_first_token_ms, _TINY))
+        if limits.min_tokens_per_second is not None and tokens.tokens_per_second:
+            ratios.append(limits.min_tokens_per_second / tokens.tokens_per_second.estimate)
     return max(ratios)
 
 
 def original_meets(configuration: Configuration, limits: Limits) -> bool:
     """Return whether the original, as it was timed beside this configuration, is known to meet the limits."""
-    if limits.rate or limits.percentile or limits.max_memory_mb is not None:
+    if limits.rate or limits.percentile or limits.max_memory_mb is not None or limits.bounds_tokens:
         return False
     if not limits.bounds_speed:
         return True

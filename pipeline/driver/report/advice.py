@@ -63,6 +63,8 @@ def _machine_json(decided: Decided, on: MachineDecision, run_ids: Mapping[str, s
     others = []
     for row in decided.rows(on):
         described = job_json(row.job) | {"run_id": run_ids[row.result.id]}
+        if row.cost:
+            described["cost_per_million"] = msgspec.to_builtins(row.cost)
         if row.job.status == "ship":
             best = described | {"settings": row.result.settings}
         elif row.job.status == "tie":
@@ -113,6 +115,8 @@ def job_json(job: Judgement) -> dict[str, Any]:
     }
     if headline:
         described |= {"samples": headline.samples, "samples_left_out": headline.left_out}
+    if job.tokens:
+        described |= {name: figure for name, figure in vars(job.tokens).items() if figure}
     if job.load:
         described["server"] = load_json(job)
     return msgspec.to_builtins(described)
@@ -143,9 +147,13 @@ def print_advice(console: Console, decided: Decided, on: MachineDecision) -> Non
     losers = [row for row in decided.rows(on) if row.job is not winner]
     if shown := losers[:MAX_LOSERS_SHOWN]:
         times = [columns.speed(decided)] if decided.is_under_load else [columns.LATENCY, columns.speed(decided)]
+        if any(row.job.tokens for row in shown):
+            times = [columns.LATENCY, *columns.TOKENS]
         names = columns.name("job", lambda row: row.label, _timing_marks)
         console.print()
-        print_table(console, Table.of([names, *times, replace(columns.STATUS, terminal_heading="why not")], shown))
+        print_table(
+            console, Table.of([names, *times, columns.COST, replace(columns.STATUS, terminal_heading="why not")], shown)
+        )
         for line in legend("".join(map(_timing_marks, shown))):
             console.print(line)
     if len(losers) > len(shown):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.core.results.formatting import number
+from pipeline.core.results.interval import Interval
 from pipeline.core.results.race import Race
 from pipeline.core.results.scores import Score
 from pipeline.driver.decision.limits import Limits
@@ -44,7 +45,22 @@ def answer(on: MachineDecision, limits: Limits) -> str:
             speed += f" (p{limits.percentile:g} {number(winner.percentile_ms.estimate)} ms)"
         if on.gain:
             speed += f", {ratio_words(on.gain.ratio)} {gain_words(on, limits)}"
-    return f"Ship {name_of(winner)}: {speed}, {loss_words(winner)}; {certainty(on)}."
+    return f"Ship {name_of(winner)}: {speed}, {loss_words(winner)}; {certainty(on)}.{token_words(winner)}"
+
+
+def token_words(job: Judgement) -> str:
+    """Return a sentence on the first and the later tokens, with a leading space. It is empty for other models."""
+    if job.tokens is None:
+        return ""
+
+    def time_words(time_ms: Interval, speedup: Interval | None) -> str:
+        gain = f", {ratio_words(speedup)} as fast" if speedup and not job.is_original else ""
+        return f"{number(time_ms.estimate)} ms{gain}"
+
+    words = f" The first token takes {time_words(job.tokens.first_token_ms, job.tokens.first_token_speedup)}"
+    if job.tokens.token_ms:
+        words += f"; each later one takes {time_words(job.tokens.token_ms, job.tokens.token_speedup)}"
+    return f"{words}."
 
 
 def doubts(on: MachineDecision) -> list[str]:
@@ -72,6 +88,9 @@ def _no_answer(on: MachineDecision) -> str:
 def pace_words(job: Judgement) -> str:
     """Return a measured job's adjusted throughput and latency, as part of a sentence."""
     assert job.throughput and job.latency_ms
+    if job.tokens:
+        answers = "answer" if job.batch_size == 1 else f"batch of {job.batch_size} answers"
+        return f"{number(job.latency_ms.estimate)} ms per {answers}"
     return f"{number(job.throughput.estimate)} samples/s and {number(job.latency_ms.estimate)} ms per batch"
 
 
@@ -104,6 +123,8 @@ def score_words(score: Score) -> str:
 
 def _drop_words(score: Score) -> str:
     """Return a score with its drop and the drop's interval, as part of a sentence."""
+    if score.kind.is_a_loss:
+        return f"a {score.kind.label} of {score.kind.format(score.after)}% ({drop_span_words(score)})"
     size = f"a {'drop' if score.better else 'change'} of {amount_words(score, score.drop.estimate)}"
     if not score.kind.is_percent:
         return f"{score.kind.label} at {score.after:.4g} against {score.before:.4g}, {size} ({drop_span_words(score)})"

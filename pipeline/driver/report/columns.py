@@ -36,6 +36,8 @@ def quality(rows: Sequence[Row]) -> list[Column[Row]]:
     heading = metric.name if metric.is_own else capitalised(metric.heading)
     last_word = metric.label[:9] if metric.is_own else metric.label.split()[-1]
     terminal_heading = f"{last_word}\n{metric.unit}".strip()
+    if metric.is_a_loss:
+        terminal_heading = metric.label.replace(" ", "\n") + f" {metric.unit}"
     return [Column(heading, lambda row: _quality_cell(row, metric), terminal_heading=terminal_heading)]
 
 
@@ -101,7 +103,10 @@ def _quality_cell(row: Row, metric: Metric) -> Cell:
     value = row.result.figures.get(metric.name)
     loss = row.job.loss
     if value is None:
-        return Cell()
+        screened = row.result.figures.get("holdout.loss") if metric.is_a_loss else None
+        if screened is None:
+            return Cell()
+        return Cell(f"~{number(screened)}", f"on {row.result.figures['holdout.samples']:.0f} samples", screened)
     change = ""
     if metric.name in loss.scores and loss.changes and not metric.is_relative:
         score = loss.scores[metric.name]
@@ -132,6 +137,16 @@ def _request_latency_cell(row: Row, figure: str) -> Cell:
     return replace(Cell.of(getattr(run, figure)), detail=f"at least, {at_rate}" if run.overloaded else at_rate)
 
 
+def _token_cell(row: Row, time: str, speedup: str) -> Cell:
+    """Return the cell of one part of an answer's time, with its speed-up as the detail."""
+    tokens = row.job.tokens if row.is_measured else None
+    time_ms = tokens and getattr(tokens, time)
+    if not time_ms:
+        return Cell()
+    gain = None if row.job.is_original else getattr(tokens, speedup)
+    return replace(Cell.of(time_ms), detail=ratio_words(gain) if gain else "")
+
+
 def _highest_rate_words(row: Row) -> str:
     """Return the highest rate that holds the job's latency limit, or a dash if there is no such rate or limit."""
     return rate_words(row.job.load if row.result.settings["latency_limit_ms"] else None)
@@ -151,6 +166,19 @@ SPEEDUP = Column[Row](
     terminal_form="{text} ({detail})",
 )
 VERDICT = Column[Row]("verdict", lambda row: verdict_cell(_speedup_of(row)), "word", drop_order=3)
+TOKENS = [
+    Column[Row](
+        "First token, ms",
+        lambda row: _token_cell(row, "first_token_ms", "first_token_speedup"),
+        terminal_heading="first\ntoken\nms",
+    ),
+    Column[Row](
+        "Later tokens, ms",
+        lambda row: _token_cell(row, "token_ms", "token_speedup"),
+        terminal_heading="later\ntokens\nms",
+    ),
+]
+COST = Column[Row]("Cost per million", lambda row: Cell.of(row.cost), terminal_heading="cost per\nmillion")
 PRUNED = Column("Pruned, %", _pruned_cell)
 MEMORY = Column("Memory, MB", _memory_cell)
 STATUS = Column[Row](

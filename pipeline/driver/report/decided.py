@@ -10,6 +10,7 @@ from pipeline.driver.analysis.machines import machine_names
 from pipeline.driver.analysis.standings import races_of
 from pipeline.driver.decision.record import Decision, Judgement, MachineDecision, Status
 from pipeline.driver.report.answer import answer
+from pipeline.driver.report.cost import cost_per_million
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.sentences import TOO_BUSY, why_words
 
@@ -35,6 +36,11 @@ class Row:
     def is_measured(self) -> bool:
         """Whether the row's times count. One repeat can have met a busy machine although another was measured."""
         return "adjusted.latency_ms" in self.result.figures
+
+    @property
+    def cost(self) -> Interval | None:
+        """The cost of a million samples or tokens, if the machine has a price."""
+        return cost_per_million(self.result, self.job) if self.is_measured else None
 
     @property
     def speed(self) -> Interval | None:
@@ -122,6 +128,8 @@ def decision_figures(result: Result, job: Judgement) -> dict[str, float]:
         for name, figure in (("latency_ms", job.latency_ms), ("throughput", job.throughput), ("speedup", job.speedup)):
             if figure:
                 figures |= figure.figures(f"adjusted.{name}")
+        if cost := cost_per_million(result, job):
+            figures |= cost.figures("cost_per_million")
     if job.loss.is_resized and not result.settings["screening"]:
         for score in job.loss.scores.values():
             figures |= score.figures(is_headline=score in job.loss.headline[:1])

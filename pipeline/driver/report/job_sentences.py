@@ -49,7 +49,13 @@ def accuracy_words(result: Result) -> str | None:
     name = headline.name
     if headline.is_relative:
         without_labels = "without labels and " if headline.is_share else ""
-        return f"{samples}, {without_labels}against the unoptimised model: {headline.in_words(figures[name])}."
+        shown = measured if headline.is_a_loss else [headline]
+        scores = [metric.in_words(figures[metric.name]) for metric in shown if metric.is_relative]
+        words = f"{samples}, {without_labels}against the unoptimised model: {', '.join(scores)}."
+        for metric in (metric for metric in shown if not metric.is_relative):
+            before = metric.format(figures[f"reference.{metric.name}"])
+            words += f" Against the references: {metric.in_words(figures[metric.name])}, and the original {before}%."
+        return words
     scores = [metric.in_words(figures[metric.name]) for metric in measured if not metric.is_relative]
     words = f"{samples}: {', '.join(scores)}"
     is_changed = result.speedup != UNCHANGED or "length_changes_answers" in result.facts

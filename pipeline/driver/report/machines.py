@@ -4,6 +4,7 @@ from pipeline.core.results.formatting import number
 from pipeline.core.results.interval import Interval
 from pipeline.core.settings.naming import name_by
 from pipeline.driver.analysis.grouping import configuration_values, grouped, keys_that_tell_apart
+from pipeline.driver.report.cost import costed_unit
 from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.figures import capitalised
 from pipeline.driver.report.names import brief
@@ -11,7 +12,7 @@ from pipeline.driver.report.table import Cell, Column, Table
 
 
 def fastest_machine(decided: Decided) -> str | None:
-    """Return one sentence on how the machines' own winners compare, or None if fewer than two have one."""
+    """Return how the machines' own winners compare in speed and cost, or None if fewer than two have one."""
     winners = [(row.machine, row.speed) for row in decided.rows() if row.job.status == "ship" and row.speed]
     if len(winners) < 2:
         return None
@@ -21,7 +22,26 @@ def fastest_machine(decided: Decided) -> str | None:
     measure = "highest rate" if decided.is_under_load else "throughput"
     is_clear = best.low > second_best.high
     lead = f"{first} is the fastest" if is_clear else f"No machine is surely the fastest. {first} is ahead"
-    return f"{lead}: with the best configuration on each, its {measure} is {ratios} (unpaired)."
+    return f"{lead}: with the best configuration on each, its {measure} is {ratios} (unpaired).{_cheapest(decided)}"
+
+
+def _cheapest(decided: Decided) -> str:
+    """Return a sentence, with a leading space, on which machine costs least within the limits. It may be empty."""
+    priced = [(row.cost, row) for row in decided.rows() if row.cost and row.job.is_fit]
+    by_machine = grouped(sorted(priced, key=lambda pair: pair[0].estimate), lambda pair: pair[1].machine)
+    if len(by_machine) < 2:
+        return ""
+    (cost, best), *others = (cheapest for cheapest, *_ in by_machine.values())
+    is_clear = cost.high < others[0][0].low
+    lead = (
+        f"{best.machine} is the cheapest" if is_clear else f"No machine is surely the cheapest. {best.machine} is ahead"
+    )
+    rest = " and ".join(f"{number(other.estimate)} on {row.machine}" for other, row in others)
+    unpriced = [on.machine for on in decided.decision.machines if on.winner and on.machine not in by_machine]
+    return (
+        f" {lead} within the limits: a million {costed_unit(best.result)} cost {number(cost.estimate)} with "
+        f"{best.label}, against {rest}.{''.join(f' {name} has no price_per_hour.' for name in unpriced)}"
+    )
 
 
 def machines_table(decided: Decided) -> Table:

@@ -43,8 +43,9 @@ def print_search(console: Console, decided: Decided) -> None:
     if rows:
         speedup = replace(columns.SPEEDUP, terminal_heading="speed-\nup", terminal_form="{text}")
         names = columns.name("trial", lambda row: row.label, _disturbed_mark)
+        times = columns.TOKENS if any(row.job.tokens for row in rows) else [columns.LATENCY]
         status = replace(columns.STATUS, terminal_heading="decision")
-        print_table(console, Table.of([names, columns.LATENCY, speedup, *columns.quality(rows), status], rows))
+        print_table(console, Table.of([names, *times, speedup, *columns.quality(rows), columns.COST, status], rows))
         for line in (*legend("".join(map(_disturbed_mark, rows))), *reference_words(decided.done), _HOW_TO_READ):
             console.print(Text(line))
     for result in decided.results:

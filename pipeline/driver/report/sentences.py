@@ -15,7 +15,15 @@ from pipeline.driver.decision.record import Judgement
 from pipeline.driver.report.names import without_defaults
 
 TOO_BUSY = "the machine was too busy to time it"
-_UNITS = {"latency": "ms", "percentile": "ms", "memory": "MB", "throughput": "samples/s"}
+_UNITS = {
+    "latency": "ms",
+    "percentile": "ms",
+    "memory": "MB",
+    "throughput": "samples/s",
+    "first_token": "ms",
+    "token_rate": "tokens/s",
+}
+_FIGURE_NAMES = {"memory": "peak memory", "first_token": "the time to the first token", "token_rate": "the token rate"}
 
 
 def why_words(job: Judgement) -> str:
@@ -45,7 +53,7 @@ def reason_words(reason: Reason) -> str:
         case reasons.NotScored(points, samples):
             if points is None:
                 return "it was timed, but not scored"
-            return f"it was not scored; on {samples} held-out samples it is {number(points)} points from the original"
+            return f"it was not scored in full; on {samples} samples it is {number(points)} points from the original"
         case reasons.LossUnknown(metric):
             if metric:
                 return f"its {metric.removeprefix(OWN)} was not measured"
@@ -155,6 +163,8 @@ def amount_words(score: Score, amount: float) -> str:
 
 def _over_limit_words(score: Score, limit: float) -> str:
     """Return how far a score moved and what its limit allows, as part of a sentence."""
+    if score.kind.is_a_loss:
+        return f"{score.kind.label} is {number(score.drop.estimate)}%, over {limit:g}"
     if score.kind.is_percent:
         return f"{score.kind.label} drop is {number(score.drop.estimate)} points, over {limit:g}"
     change = f"{score.kind.label} went from {score.before:.4g} to {score.after:.4g}"
@@ -190,7 +200,7 @@ def _figure_name(figure: reasons.Figure, percent: float | None) -> str:
     """Return what sentences call a figure that can be limited."""
     if percent:
         return f"p{percent:g} latency"
-    return "peak memory" if figure == "memory" else figure
+    return _FIGURE_NAMES.get(figure, figure)
 
 
 def _missed_limit_words(reason: reasons.LimitMissed) -> str:
@@ -198,7 +208,7 @@ def _missed_limit_words(reason: reasons.LimitMissed) -> str:
     name = _figure_name(reason.figure, reason.percentile)
     unit = _UNITS[reason.figure]
     value = reason.value
-    if reason.figure == "throughput":
+    if reason.figure in ("throughput", "token_rate"):
         side = "under"
         worst = value.low
         estimate_misses = value.estimate < reason.limit

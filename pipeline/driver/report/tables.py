@@ -24,8 +24,9 @@ def results_table(decided: Decided, rows: Sequence[Row]) -> Table:
         return Cell(words, row.machine if has_several_machines else "")
 
     latencies = [columns.REQUEST_P50, columns.REQUEST_P99] if decided.is_under_load else [columns.LATENCY]
-    first = [Column("Configuration", name, "name"), *columns.quality(rows), columns.speed(decided)]
-    return Table.of([*first, *latencies, columns.SPEEDUP, columns.PRUNED, columns.MEMORY, columns.STATUS], rows)
+    first = [Column("Configuration", name, "name"), *columns.quality(rows), *columns.TOKENS, columns.speed(decided)]
+    last = [columns.SPEEDUP, columns.COST, columns.PRUNED, columns.MEMORY, columns.STATUS]
+    return Table.of([*first, *latencies, *last], rows)
 
 
 def gate_table(done: Sequence[Result]) -> Table:

@@ -103,9 +103,13 @@ def _sweep_table(rows: Sequence[Row]) -> Table:
     names = columns.name("job", lambda row: short_name(row.result), _marks)
     has_zeros = any(row.result.stages[-1].sparsity and row.result.settings["prune"] for row in rows)
     shown = [columns.BATCH, names, columns.LATENCY, columns.TIME_PER_SAMPLE, columns.THROUGHPUT]
-    if has_zeros or not quality:
+    if any(row.job.tokens for row in rows):
+        shown = [columns.BATCH, names, columns.LATENCY, *columns.TOKENS]
+        if has_zeros:
+            shown.append(columns.SPARSITY)
+    elif has_zeros or not quality:
         shown.append(columns.SPARSITY)
-    return Table.of([*shown, columns.SPEEDUP, columns.VERDICT, *quality], rows)
+    return Table.of([*shown, columns.SPEEDUP, columns.VERDICT, *quality, columns.COST], rows)
 
 
 def _server_table(rows: Sequence[Row]) -> Table:
@@ -113,7 +117,7 @@ def _server_table(rows: Sequence[Row]) -> Table:
     batch = replace(columns.BATCH, terminal_heading="batch\nup to")
     names = columns.name("job", lambda row: shortened(row.job.name), _marks)
     figures = [*columns.of_scenarios(rows), columns.HOLDS, columns.HIGHEST_RATE, *columns.quality(rows)]
-    return Table.of([batch, names, *figures], rows)
+    return Table.of([batch, names, *figures, columns.COST], rows)
 
 
 def _sweep_lines(results: Sequence[Result]) -> list[str]:

@@ -16,6 +16,10 @@ SHORTEST_ROUNDS = 1.0
 LONGEST_ROUNDS = 6.0
 # Rounds and their warm-up call a workload at least this often.
 FEWEST_CALLS = 10
+# Among others in a batch, an answer takes about this share of its time alone.
+BATCHED_ANSWER = 0.3
+# Each answer has many tokens, so this many give a narrow interval.
+FEWEST_ANSWERS = 50
 # It takes about this long to start a job and to store its result.
 JOB_SECONDS = 1.5
 # An export's check starts Python and imports an engine, and perhaps transformers.
@@ -79,11 +83,16 @@ class Budget:
     @property
     def most_eval_samples(self) -> int:
         """The number of evaluation samples that there is time to score, but at least enough to tell something."""
-        return max(int(EVALUATION_SHARE * self.seconds / self.profile.sample_seconds), 300)
+        fewest = FEWEST_ANSWERS if self.profile.generates else 300
+        return max(int(EVALUATION_SHARE * self.seconds / self.profile.sample_seconds), fewest)
 
     def timing(self, batch_size: int = 1) -> float:
         """Return the seconds that it takes to time a trial whose conversion is in the cache."""
         calls = FEWEST_CALLS * 1.5 * (1 + batch_size) * self.profile.sample_seconds
+        if self.profile.generates:
+            calls = (
+                FEWEST_CALLS * (1 + BATCHED_ANSWER * (batch_size - 1) + (batch_size > 1)) * self.profile.sample_seconds
+            )
         return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
 
     def scoring(self, batch_size: int, speedup: float, with_reference: bool, sample_seconds: float) -> float:
@@ -95,16 +104,19 @@ class Budget:
         unoptimised_seconds = profile.own_evaluation_seconds or 1.2 * sample_seconds * profile.eval_samples
         unoptimised_passes = 1.2 / speedup
         if with_reference and not profile.own_evaluation_seconds:
-            unoptimised_passes += 1
+            unoptimised_passes += BATCHED_ANSWER if profile.generates else 1
         return self.timing(batch_size) + unoptimised_seconds * unoptimised_passes
 
     def race(self, batch_size: int) -> float:
         """Return the seconds for a race of two jobs and the unoptimised model, or for the trials under load."""
         if self.load_seconds:
             return self.load_seconds
-        calls = FEWEST_CALLS * 1.5 * batch_size * self.profile.sample_seconds
+        calls = FEWEST_CALLS * (1 if self.profile.generates else 1.5) * batch_size * self.profile.sample_seconds
         return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 
     def export(self, batch_size: int) -> float:
         """Return the seconds that it takes to export and check the winner, and to write the report."""
-        return CHECK_SECONDS + 3 * self.profile.build_seconds + FEWEST_CALLS * batch_size * self.profile.sample_seconds
+        calls = FEWEST_CALLS * batch_size * self.profile.sample_seconds
+        # The export is checked, and then timed against the original.
+        timing = calls if self.profile.generates else calls + max(2 * calls, self.rounds_seconds)
+        return CHECK_SECONDS + 4 * self.profile.build_seconds + timing

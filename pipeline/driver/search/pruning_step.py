@@ -64,7 +64,7 @@ def pruning_trials(trials: Trials) -> Iterator[list[Trial]]:
             trials, "pruning", [_with_pruning(unpruned, pruning) for pruning in given_pruning(trials)]
         )
         yield from trials_to_score(trials)
-    elif trials.budget.holdout:
+    elif trials.budget.holdout and not trials.budget.profile.generates:
         for method in _methods(trials):
             yield from _Levels(trials, base, method).search()
 

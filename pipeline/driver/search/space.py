@@ -57,15 +57,18 @@ class Space:
         runtimes = self.values("runtime", [name for name in entry_points.names("runtime") if name != "sparse"])
         precisions = self.values("precision", ["default", "int8", "fp16", "bf16", "tf32"])
         kinds = []
+        if profile.generates:
+            precisions = self.values("precision", [*precisions, "int4"])
         if profile.calibration_samples:
             kinds.append("static")
         if profile.convolution_share < MOSTLY_CONVOLUTIONS:
             kinds.append("dynamic")
-        layouts = self.values("channels_last", [False, True] if profile.convolution_share > 0.5 else [False])
+        has_layouts = profile.convolution_share > 0.5 and not profile.generates
+        layouts = self.values("channels_last", [False, True] if has_layouts else [False])
         engines: list[Values] = []
         for precision, runtime, layout in product(precisions, runtimes, layouts):
             engine = {"runtime": runtime, "precision": precision, "channels_last": layout}
-            if precision == "int8":
+            if precision == "int8" and not (profile.generates and "quantization" not in self.given):
                 engines += [engine | self._int8_values(kind) for kind in self.values("quantization", kinds)]
             else:
                 engines.append(engine)

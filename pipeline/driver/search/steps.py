@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeline.core.settings.values import is_idle
+from pipeline.driver.search.generation_step import generation_conversions
 from pipeline.driver.search.gpu_step import gpu_conversions
 from pipeline.driver.search.pruning_step import given_pruning, pruning_trials
 from pipeline.driver.search.scoring import last_trials_to_score, new_trials, trials_to_score
@@ -27,6 +28,17 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     `engines` are those that this machine can run, as far as that is known.
     """
     start = _start_values(trials)
+    if trials.budget.profile.generates:
+        yield from generation_conversions(trials, start, engines)
+    else:
+        yield from _conversions(trials, start, engines)
+    yield from _tune(trials)
+    yield from pruning_trials(trials)
+    yield from last_trials_to_score(trials)
+
+
+def _conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterator[list[Trial]]:
+    """Yield the first trial, which shows the device, and then the conversions that suit that device."""
     exact = [engine for engine in engines if not is_narrow(engine)]
     first = next((engine for engine in exact if engine["runtime"] == "eager"), (exact or engines)[0])
     yield from new_trials(trials, "start", [start | first])
@@ -36,9 +48,6 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     else:
         yield from gpu_conversions(trials, [start | engine for engine in engines])
         yield from _repair_int8(trials)
-    yield from _tune(trials)
-    yield from pruning_trials(trials)
-    yield from last_trials_to_score(trials)
 
 
 def _cpu_conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterator[list[Trial]]:
@@ -143,7 +152,7 @@ def _tune(trials: Trials) -> Iterator[list[Trial]]:
     yield from new_trials(trials, "batch sizes", resized)
 
     thread_counts: list[int | None] = [None]
-    if trials.on_cpu and trials.budget.profile.threads > 1:
+    if trials.on_cpu and trials.budget.profile.threads > 1 and not trials.budget.profile.generates:
         thread_counts.append(trials.budget.profile.threads // 2)
     own: dict[str, Any] = {"threads": thread_counts}
     others = {key: values for key, values in trials.space.given.items() if key not in (*ENGINE, *PRUNING, "batch_size")}

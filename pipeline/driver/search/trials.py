@@ -174,7 +174,7 @@ class Trials:
     @property
     def passing_loss(self) -> float:
         """An estimate of how much a model may lose on the held-out samples and still pass."""
-        has_labels = any(not metric.is_relative for metric in self.budget.profile.metrics)
+        has_labels = any(metric.is_headline and not metric.is_relative for metric in self.budget.profile.metrics)
         return self.points * (CHANGES_PER_POINT if has_labels else 1)
 
     @property

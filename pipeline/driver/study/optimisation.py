@@ -126,7 +126,9 @@ class Optimisation(Study):
         short_of_time = list(dict.fromkeys(trial.step for trial in ended if trial.was_out_of_time))
         profile = self._budget.profile
         is_narrowed = {"precision", "quantization", "prune"} & self.composer.space.given.keys()
-        lacked_calibration = bool(profile.metrics) and not (profile.calibration_samples or is_narrowed)
+        lacked_calibration = bool(profile.metrics) and not (
+            profile.calibration_samples or is_narrowed or profile.generates
+        )
         about = Search(steps=steps, short_of_time=short_of_time, lacked_calibration=lacked_calibration)
         return decide(self.results, self.races, self._limits, about)
 
@@ -160,7 +162,8 @@ class Optimisation(Study):
             for engine in engines:
                 top_level = {key: value for key, value in engine.items() if "." not in key}
                 all_settings.append(replace(base, **top_level))
-            refusals = call_in_worker("pipeline.worker.profile:refusals", all_settings, log=Path(os.devnull))
+            generates = self._budget.profile.generates
+            refusals = call_in_worker("pipeline.worker.profile:refusals", all_settings, generates, log=Path(os.devnull))
         usable = [engine for engine, refusal in zip(engines, refusals, strict=True) if refusal is None]
         refused = {engine["runtime"]: refusal for engine, refusal in zip(engines, refusals, strict=True) if refusal}
         if not usable:

@@ -11,12 +11,14 @@ import torch
 from pipeline.core.cache import digest, file_digest
 from pipeline.core.errors import UserError, did_you_mean, import_extra, is_out_of_memory, one_line, some
 from pipeline.core.project import Project
-from pipeline.core.raw.processor import ImageProcessor, Processor
+from pipeline.core.raw.processor import ImageProcessor, Processor, TextProcessor
 from pipeline.core.settings.groups import ModelKeys
 from pipeline.models.hugging_face.adapters import adapter_in
 from pipeline.models.hugging_face.completeness import check_nothing_is_random, check_nothing_is_unused
+from pipeline.models.hugging_face.generating import Generating, check_room, for_prompts, notes_on_decoding, rules_of
 from pipeline.models.hugging_face.heads import FirstStep, PooledEmbedding, SentenceModules
 from pipeline.models.hugging_face.processors import library_route, positions_of, processor_of
+from pipeline.models.hugging_face.room import check_weights_fit
 from pipeline.models.hugging_face.sentence_models import SentenceModel
 from pipeline.models.hugging_face.source import FETCH_ARGUMENTS, Source, find_source
 from pipeline.workload.model_info import (
@@ -68,9 +70,11 @@ def build(settings: ModelKeys, project: Project, task_for: TaskFinder) -> tuple[
 
 
 def as_one_call(model: Any, info: ModelInfo) -> torch.nn.Module:
-    """Return the model wrapped with what it lacks to answer in one call: pooling, or its decoder's first token."""
+    """Return the model wrapped with what it lacks to answer in one call: pooling, or its decoder's start."""
     if isinstance(model, SentenceModules) or info.processor is None:
         return model
+    if info.task.generates:
+        return Generating(model, rules_of(model, info.processor.decoder or info.processor.library))
     is_encoder_decoder = getattr(model.config, "is_encoder_decoder", False)
     if info.task.pools_to_a_vector:
         encoder = model.get_encoder() if is_encoder_decoder else model
@@ -127,6 +131,7 @@ def _from_transformers(
     home = adapter.base if adapter else source
     if adapter:  # Its head replaces the base model's, which may have another size.
         others["ignore_mismatched_sizes"] = True
+    check_weights_fit(model_class, config, arguments["dtype"], settings.model)
     model, loading = model_class.from_pretrained(
         home.name, config=config, output_loading_info=True, **home.options, **others
     )
@@ -140,6 +145,10 @@ def _from_transformers(
     _check_weights(model, missing - set(resized), unexpected, source, task, settings)
     processor_source = adapter.processor_source if adapter else source
     processor = None if settings.inputs else processor_of(model, processor_source, task)
+    if task.generates:
+        check_room(model, settings.max_new_tokens)
+        if isinstance(processor, TextProcessor):
+            processor = for_prompts(processor, model, settings.max_new_tokens)
     info = _info_of(model, model, architecture, source, task, processor)
     notes = _notes(model, task, processor)
     if resized and not settings.weights:
@@ -213,7 +222,9 @@ def _code_digest(model: Any, task: TaskTraits, remote_code: bool) -> str:
 def _notes(model: Any, task: TaskTraits, processor: Processor | None) -> list[str]:
     """Return the notes that tell the user how a model of transformers was run."""
     notes = []
-    if not task.pools_to_a_vector and model.can_generate():
+    if task.generates:
+        notes += notes_on_decoding(model)
+    elif not task.pools_to_a_vector and model.can_generate():
         notes.append(_ONE_PASS_NOTE)
     if task.pools_to_a_vector and processor and not isinstance(processor, ImageProcessor):
         notes.append("The model names no pooling, so its embedding is the mean over positions.")

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from pipeline.core.errors import UserError, import_extra, one_line
+from pipeline.core.raw.generation.prompts import PromptProcessor
 from pipeline.core.raw.processor import AudioProcessor, ImageProcessor, Processor, TextProcessor
 from pipeline.core.raw.windows import WindowProcessor
 from pipeline.models.hugging_face.source import Source
@@ -64,7 +65,12 @@ def library_route(model: Any, processor: Processor, source: Source) -> LibraryRo
         return getattr(transformers, processor.auto_class).from_pretrained(source.name, **source.options)
 
     def answer(sample: Any) -> list[torch.Tensor]:
-        if isinstance(processor, TextProcessor):
+        if isinstance(processor, PromptProcessor):
+            if messages := processor.read(sample).messages:
+                inputs = fresh().apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+            else:
+                inputs = fresh()(str(sample), return_tensors="pt")
+        elif isinstance(processor, TextProcessor):
             texts = [str(sample)] if isinstance(sample, str) else sample
             # Of a pair, the first window keeps the whole question.
             is_question = isinstance(processor, WindowProcessor) and processor.in_pairs

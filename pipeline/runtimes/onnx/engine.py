@@ -12,7 +12,7 @@ import torch
 from pipeline.core.errors import UserError, import_extra
 from pipeline.measure.memory import footprint_bytes
 from pipeline.runtimes.buffers import Buffers, by_shape, through_buffers
-from pipeline.runtimes.onnx.export import OnnxModel, files_of
+from pipeline.runtimes.onnx.export import OnnxModel, copy_without_sources, files_of
 from pipeline.runtimes.onnx.layers import int8_share
 from pipeline.runtimes.runtime import LOADERS, Target
 from pipeline.workload import Workload
@@ -58,7 +58,8 @@ class OnnxEngine(Engine):
         return by_shape(self._source, fixed, self._bind_at_own_shape)
 
     def export(self, workload: Workload, folder: Path) -> Loader:
-        for file in self.files:
+        copy_without_sources(self.files[0], folder)
+        for file in self.files[1:]:
             shutil.copy(file, folder)
         package = "onnxruntime-gpu[cuda,cudnn]" if self._target.device.type == "cuda" else "onnxruntime"
         return Loader("onnxruntime", LOADERS / "onnxruntime.py.jinja", (package,), self.free_axes)

@@ -116,6 +116,23 @@ def _call_at_another_length(workload: Workload, free: frozenset[str], file: Path
     session.run(None, {value.name: feed[value.name] for value in session.get_inputs()})
 
 
+def copy_without_sources(file: Path, folder: Path) -> None:
+    """Copy a graph without the exporter's notes on it, which quote the model's source and name its files."""
+    import onnx
+
+    def clear_notes(message: Any) -> None:
+        for field, value in message.ListFields():
+            if field.name in ("metadata_props", "doc_string"):
+                message.ClearField(field.name)
+            elif field.message_type:
+                for part in [value] if hasattr(value, "ListFields") else value:
+                    clear_notes(part)
+
+    model = onnx.load(file, load_external_data=False)
+    clear_notes(model)
+    (folder / file.name).write_bytes(model.SerializeToString())
+
+
 def files_of(main: Path) -> tuple[Path, ...]:
     """Return a model's main file, followed by the files of weights that lie beside it."""
     return (main, *sorted(set(main.parent.iterdir()) - {main}))

@@ -21,7 +21,7 @@ _PRECISIONS = {"tensor(float)": "fp32", "tensor(float16)": "fp16", "tensor(doubl
 class OnnxRuntime(Runtime):
     """The runtime that runs the ONNX export. A job fails if another provider runs than the one asked for."""
 
-    packages: tuple[str, ...] = ("onnxscript", "onnxruntime", "onnxruntime-gpu")
+    packages: tuple[str, ...] = ("onnxscript", "onnxruntime", "onnxruntime-gpu", "onnxruntime-genai")
     options = ("cuda_graph",)
 
     def describe(self) -> str:

@@ -65,6 +65,10 @@ class TorchEngine(Engine):
             model_shapes = [output.shape for output in model(*timed)]
             if program_shapes != model_shapes:
                 raise ValueError("The program's outputs have other shapes than the model's.")
+        # A stack trace quotes the model's source, and names its files.
+        for graph in (part.graph for part in program.graph_module.modules() if hasattr(part, "graph")):
+            for node in graph.nodes:
+                node.meta.pop("stack_trace", None)
         return program
 
 

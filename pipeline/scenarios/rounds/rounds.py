@@ -31,6 +31,8 @@ ALIKE_WITHIN = 3.0
 COLD_CACHES_MATTER_BELOW_MS = 5.0
 # A longer call waits its lead-in out, since waking the cores again is lost in it.
 TOO_LONG_TO_DISCARD_MS = 150.0
+# An answer that takes longer than this is its own warm-up.
+LONG_ANSWER_MS = 500.0
 # The warm-ups of all records together get this share of the time budget.
 WARMUP_SHARE = 0.25
 # If the threads waited for cores this much of a warm-up, its times may be far too long.
@@ -57,6 +59,11 @@ class TimingRecord:
     of_round: Callable[[int], tuple[int, Call]] | None = None
     # This is set if calls can overlap. Each turn then ends with a burst, which measures the throughput.
     overlaps: bool = False
+    # Its call is the whole answer of a model that generates.
+    is_an_answer: bool = False
+    # For such a model, this returns the call that answers a round's batch with one token.
+    first_token_of_round: Callable[[int], Call] | None = None
+    first_tokens_ms: list[float] = field(default_factory=list)
     bursts_ms: list[float] = field(default_factory=list)
     # This holds the length of each round's batch.
     lengths: list[int] = field(default_factory=list)
@@ -140,6 +147,10 @@ def _warm_up(record: TimingRecord, clock: Clock, disturbances: Disturbances, max
     times = record.warmup_ms
     with record.active():
         times.append(clock.time_ms(record.call))
+        if record.is_an_answer and times[0] > max(1000 * max_seconds, LONG_ANSWER_MS):
+            # An answer is many steps, of which the first few have warmed all up.
+            record.typical_ms = times[0]
+            return
         deadline = perf_counter() + max_seconds
         waits = disturbances.waits()
         while True:
@@ -222,6 +233,9 @@ def _take_turn(record: TimingRecord, clock: Clock, disturbances: Disturbances) -
         faults_before = page_faults()
         record.turns_ms.append([clock.time_ms(record.call) for _ in range(record.calls_per_turn)])
         record.page_faults += page_faults() - faults_before
+        if record.first_token_of_round:
+            first_token = record.first_token_of_round(round_index)
+            record.first_tokens_ms.append(median(clock.time_ms(first_token) for _ in range(record.calls_per_turn)))
         whole_ms = 1000 * (perf_counter() - start)
         record.waiting_shares.append(disturbances.turn_ended(waits, sum(record.turns_ms[-1]), whole_ms))
         if record.overlaps:

@@ -19,6 +19,7 @@ from pipeline.measure.clocks import Call, Clock, clock_for
 from pipeline.measure.disturbance import Disturbances, was_starved
 from pipeline.measure.machine.host import CpuUse
 from pipeline.measure.streams import Streams
+from pipeline.scenarios.rounds.answers import as_answers
 from pipeline.scenarios.rounds.rounds import TimingRecord, run_rounds
 from pipeline.workload import Workload
 
@@ -79,6 +80,8 @@ class Rounds:
         warms_caches = threads_change or (workload.lengths_vary and workload.device.type != "cpu")
         overlaps = workload.device.type != "cpu" or workload.streams > 1
         record = TimingRecord(call, workload.active, lead_in_ms, warms_caches, of_round, overlaps)
+        if workload.new_tokens:
+            record = as_answers(record, workload)
         return self._records.setdefault(workload, record)
 
     def _any_has_own_threads(self, device: torch.device) -> bool:
@@ -123,6 +126,8 @@ class Rounds:
             turns_ms=record.turns_ms,
             bursts_ms=bursts,
             lengths=record.lengths,
+            new_tokens=workload.new_tokens,
+            first_tokens_ms=record.first_tokens_ms,
             disturbed_rounds=disturbed,
             waiting_share=self._disturbances[workload.device].waiting_share(record.waiting_shares),
             undisturbed_latency_ms=quantile_interval(quiet_rounds) if quiet_rounds else None,

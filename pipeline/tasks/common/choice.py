@@ -23,7 +23,7 @@ def task_for(asked: str, data: Callable[[], DataGlimpse], architecture: Architec
             with registered.blamed():
                 registered.load(Task).check_architecture(architecture)
         traits = _traits_of(registered, architecture)
-        if architecture is None and (traits.window_tokens or traits.needs_pairs):
+        if architecture is None and (traits.window_tokens or traits.needs_pairs or traits.generates):
             raise UserError(
                 f"task={asked} needs a model with its tokenizer. Give one as model=hf/NAME or hf/FOLDER, "
                 "or score this one with data.evaluate."

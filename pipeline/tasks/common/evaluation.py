@@ -110,7 +110,7 @@ def evaluate(evaluation: Evaluation, final: Workload, reference: Workload | None
     for metric in compared:
         score = Score(
             kind=metric,
-            before=100.0 if metric.is_relative and metric.is_percent else value_of(metric, before[metric]),
+            before=100.0 if metric.is_agreement else value_of(metric, before[metric]),
             after=values.get(metric, math.nan),
             change=_change(evaluation, metric, final, unoptimised) if metric in after else None,
             samples=_sample_count(before[metric]) or int(remarks.figures.get("eval_images", 1)),

@@ -166,4 +166,4 @@ def answers_key(workload: Workload) -> object:
     # Dynamic quantisation takes its ranges from a whole batch.
     batch_size = workload.batch_size if workload.facts.get("runtime.quantization") == "dynamic" else None
     machine = hardware["cpu_features"], hardware["cpu_extensions"], hardware["gpu"]
-    return workload_digest(workload), workload.length, batch_size, machine
+    return workload_digest(workload), workload.length or workload.new_tokens or None, batch_size, machine

@@ -203,7 +203,9 @@ class Task(Evaluation):
             if skipped.any():
                 example = self.dataset.sample_name(int(skipped.argmax()))
                 notes.append(f"Skipped {skipped.sum()} of the samples in data.eval that {reason}, such as {example}.")
-        if final.length_axes or (final.source.processor and final.source.processor.limit):
+        if final.new_tokens:
+            figures["eval_cut"] = 0  # A long prompt is refused, and a long clip is answered in pieces.
+        elif final.length_axes or (final.source.processor and final.source.processor.limit):
             cut = self.dataset.at_length(final.length).cut_count()
             has_windows = isinstance(final.source.processor, WindowProcessor)
             figures["eval_cut"] = 0 if has_windows else cut

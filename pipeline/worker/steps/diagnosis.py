@@ -9,8 +9,10 @@ import torch
 
 from pipeline.core import progress
 from pipeline.core.cache import UnwritableCache
-from pipeline.core.results.result import Measurement
+from pipeline.core.results.result import Finding, Measurement
+from pipeline.core.results.scores import BATCH_MATES
 from pipeline.core.settings import Settings
+from pipeline.core.settings.groups import HALF_PRECISIONS, INTEGER_PRECISIONS
 from pipeline.core.settings.sections import AuditOptions
 from pipeline.core.stats.location import percentile
 from pipeline.core.stats.trend import at_one_length
@@ -53,11 +55,12 @@ def diagnose(
     state = None
     facts = {}
     if final.device.type != "cpu":
-        load = under_load(final, gpu_for(final.device), min(timing.bursts_ms))
+        load = under_load(final, gpu_for(final.device), min(timing.bursts_ms or timing.calls_ms))
         state = load.state
         facts = load.facts
         figures |= load.figures
-        figures |= transfer_figures(final)
+        if not final.new_tokens:  # An answer's time already has the copies of its tokens.
+            figures |= transfer_figures(final)
     figures["peak_memory_mb"], outputs = peak_memory(final)
     figures |= _size_and_work(measurement, final, original_weights)
     if gmacs := figures["gmacs"]:
@@ -65,9 +68,10 @@ def diagnose(
 
     measured = {name: float(value) for name, value in figures.items() if value is not None}
     notes = [] if "peak_memory_mb" in measured else [NO_PEAK_MEMORY]
-    measurement = measurement.plus(
-        Measurement(figures=measured, facts=facts, notes=notes, findings=find_in_outputs(outputs))
-    )
+    findings = find_in_outputs(outputs)
+    if BATCH_MATES in final.facts and final.batch_size > 1:
+        findings = [*findings, Finding("batch_mates", final.facts[BATCH_MATES])]
+    measurement = measurement.plus(Measurement(figures=measured, facts=facts, notes=notes, findings=findings))
     if "timing_audit" not in settings.stages:
         return measurement
     return _with_audit(measurement, rounds, _matmul_audit(final.device, settings, sweep), settings, state)
@@ -87,7 +91,7 @@ def _size_and_work(measurement: Measurement, final: Workload, original_weights: 
         "pruned_fraction": 1 - nonzero_weights / original_weights if original_weights and measurement.layers else None,
         "size_mb": size / BYTES_PER_MB if size or final.module is not None else None,
         "sparse_size_mb": sparse_size,
-        "gmacs": count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
+        "gmacs": None if final.new_tokens else count_gmacs(in_torch.one_sample()) or count_gmacs(in_torch),
     }
 
 
@@ -150,7 +154,7 @@ def _with_audit(
         pinned=settings.allocator == "pinned",
         denormal_share=_largest_denormal_share(rounds) if final.device.type == "cpu" else 0,
         matmul_share=figures.get("matmul_share"),
-        narrow_numbers=settings.precision in ("fp16", "bf16", "int8") and final.device.type == "cpu",
+        narrow_numbers=settings.precision in (*HALF_PRECISIONS, *INTEGER_PRECISIONS) and final.device.type == "cpu",
     )
     facts = measurement.facts | {"timing_audit.matmul.dtype": matmul.dtype}
     notes = [*measurement.notes, *notes_on_launching(clocks, final.engine)]

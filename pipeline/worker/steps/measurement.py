@@ -13,6 +13,7 @@ from pipeline.core.results.cutoffs import Cutoffs
 from pipeline.core.results.result import Layer, Measurement, StageResult, Timing
 from pipeline.core.settings import Settings
 from pipeline.core.settings.schema import PLACING_STAGES
+from pipeline.core.stats.tokens import token_figures
 from pipeline.measure.clocks import HostClock
 from pipeline.measure.notes import notes_on_zeros
 from pipeline.models.identity import workload_digest
@@ -79,12 +80,21 @@ def measure_together(
         measurement = measurement.plus(Measurement(identity=as_baseline(baseline.source.identity)))
         measurement.figures["baseline.latency_ms"] = measurement.timings["baseline"].latency_ms.estimate
 
+    measurement = measurement.plus(_token_times(rounds, final, reference))
     measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
     measurement = measurement.plus(output_error(final, reference, settings))
     measurement = measurement.plus(held_out_loss(chain["setup"], final, reference, settings, speedup, cutoffs))
     measurement = measurement.plus(quality(chain["setup"], final, reference, settings, sweep))
     notes = notes_on_zeros(measurement.stages, final.engine, _parameter_shapes(final) == _parameter_shapes(reference))
     return measurement.plus(Measurement(notes=[*notes_on_untimed, *notes]))
+
+
+def _token_times(rounds: Rounds, final: Workload, reference: Workload | None) -> Measurement:
+    """Return the times of the first and the later tokens. It is empty for a model that does not generate."""
+    timing = rounds.timing(final)
+    if reference is None or final.does_same_work_as(reference):
+        return Measurement(figures=token_figures(timing, timing if reference else None))
+    return Measurement(figures=token_figures(timing, rounds.timing(reference)))
 
 
 def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list[str]]:
@@ -98,7 +108,10 @@ def _worth_timing(chain: dict[str, Workload]) -> tuple[dict[str, Workload], list
         return chain, []
     try:
         call_ms = HostClock().time_ms(lambda: call_model(first, first.inputs))
-        why = f"a call takes {call_ms:,.0f} ms there" if call_ms > SLOWEST_ON_THE_CPU_MS else None
+        what = "its first token" if first.new_tokens else "a call"
+        # An answer's later tokens each take about a tenth of the time of its first.
+        is_slow = call_ms * (1 + first.new_tokens / 10) > SLOWEST_ON_THE_CPU_MS
+        why = f"{what} takes {call_ms:,.0f} ms there" if is_slow else None
     except ModelFault:
         why = "it fails there"
     if why is None:
@@ -132,7 +145,8 @@ def measure_alone(chain: dict[str, Workload], original_weights: int, settings: S
     progress.report("timing")
     rounds = Rounds([final], settings.measure)
     rounds.run()
-    measurement = diagnose(_summarise(rounds, chain, {}), rounds, original_weights, settings, sweep)
+    measurement = _summarise(rounds, chain, {}).plus(_token_times(rounds, final, None))
+    measurement = diagnose(measurement, rounds, original_weights, settings, sweep)
     note = "The stages did not fit in memory together, so the last was measured alone, with no speed-up."
     return measurement.plus(quality(final, final, None, settings, sweep)).plus(Measurement(notes=[note]))
 

@@ -8,6 +8,7 @@ from pipeline.core import entry_points
 from pipeline.core.entry_points import Registered
 from pipeline.core.errors import UserError
 from pipeline.core.settings import Settings
+from pipeline.models.build import is_hugging_face
 from pipeline.pruning.method import Method
 from pipeline.runtimes.runtime import Runtime
 from pipeline.stages.runtime import checked_runtime
@@ -25,7 +26,9 @@ def used_by(settings: Settings) -> list[Registered]:
 
 def check_usable(settings: Settings, device: torch.device) -> None:
     """Raise what would stop the job's runtime, scenario or pruning method here, before a stage has taken its time."""
-    checked_runtime(settings, device)
+    # Whether a Hugging Face model generates is known only once it is built, which takes little time.
+    if not is_hugging_face(settings.model):
+        checked_runtime(settings, device)
     settings.scenario_type.check_dependencies()
     if settings.prune:
         entry_points.find("prune_method", settings.prune_method).load(Method)

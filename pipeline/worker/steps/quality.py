@@ -9,9 +9,10 @@ from pipeline.core.cache import Cache
 from pipeline.core.results.cutoffs import Cutoffs
 from pipeline.core.results.result import Measurement, Speedup
 from pipeline.core.settings import Settings
-from pipeline.data.calibration import is_calibrated, open_calibration
+from pipeline.data.calibration import Calibration, is_calibrated, open_calibration
 from pipeline.data.dataset import Dataset
 from pipeline.data.kinds import open_dataset
+from pipeline.models.probe import call_model
 from pipeline.runtimes.verification import timed_outputs
 from pipeline.tasks.classification import Classification
 from pipeline.tasks.common.choice import task_type
@@ -23,7 +24,10 @@ from pipeline.tasks.common.task import Fit, Task
 from pipeline.tasks.output_match import OutputMatch
 from pipeline.worker.steps.chain import resolve_stage
 from pipeline.workload import Workload
-from pipeline.workload.tensors import relative_error
+from pipeline.workload.tensors import relative_error, tensors_in
+
+# Each answer has many tokens, so a few of them show whether a conversion is ruined.
+SCREENED_ANSWERS = 4
 
 
 def evaluation_of(setup: Workload, settings: Settings, sweep: str = "", is_fitted: bool = False) -> Evaluation | None:
@@ -51,11 +55,18 @@ def held_out_loss(
     setup: Workload, final: Workload, reference: Workload, settings: Settings, speedup: Speedup | None, cutoffs: Cutoffs
 ) -> Measurement:
     """Return the loss on the samples of `data.holdout`. It is empty without them, or for too slow a model."""
-    if not settings.data.holdout or final.does_same_work_as(reference):
+    data = settings.data
+    # Nothing is fitted to a model that generates, so a search may screen it on a few samples of data.eval.
+    screens_on_eval = bool(final.new_tokens and settings.screening and data.eval)
+    if not (data.holdout or screens_on_eval) or final.does_same_work_as(reference):
         return Measurement()
     if speedup and speedup.high < cutoffs.least_speedup:
         return Measurement()
-    calibration = open_calibration(setup, settings.data, settings.seed, settings.project)
+    if screens_on_eval:
+        dataset = open_dataset("data.eval", str(data.eval), setup, data, settings.project)
+        calibration = Calibration(dataset, setup.device, 0, frozenset(dataset.order(0)[:SCREENED_ANSWERS]))
+    else:
+        calibration = open_calibration(setup, data, settings.seed, settings.project)
     kind = (task_type(setup.source.task) or Classification).screening_task() or OutputMatch
     task_on = partial(_task_on, kind, setup, _cache_for(settings), None)
     with _blaming_the_task(settings):
@@ -82,7 +93,11 @@ def output_error(final: Workload, reference: Workload, settings: Settings) -> Me
     has_own_stage = not all(resolve_stage(name, settings).is_built_in for name in settings.stages[1:])
     if settings.prune or not has_own_stage or final.does_same_work_as(reference):
         return Measurement()
-    error = relative_error(timed_outputs(final), timed_outputs(reference))
+    if final.new_tokens:  # Its timed outputs are tokens, which hide a small change and blow up another.
+        outputs = [tensors_in(call_model(workload, reference.inputs)) for workload in (final, reference)]
+    else:
+        outputs = [timed_outputs(final), timed_outputs(reference)]
+    error = relative_error(*outputs)
     return Measurement(figures={} if error is None else {"output_error": error})
 
 

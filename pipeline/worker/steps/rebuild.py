@@ -13,6 +13,7 @@ from pipeline.core.results import older_formats
 from pipeline.core.results.result import HASH_VERSION, Measurement, Result
 from pipeline.core.settings import Settings
 from pipeline.core.settings.command import command_for
+from pipeline.core.settings.schema import PLACING_STAGES
 from pipeline.models.identity import workload_digest
 from pipeline.models.layers import count_layers
 from pipeline.models.sources import forget_imports
@@ -42,18 +43,10 @@ def rebuild(result: Result, device: str, with_library: bool = False) -> Workload
     why_not = older_formats.why_not_recognisable(result) if has_older_hashes else None
     if why_not:
         raise UserError(f"An earlier release measured {result.name}, and {why_not}. {_how_to_measure_again(result)}")
-    stored = settings_of(result)
-    model_args, missing_variables = _with_secrets(stored.model_args)
-    if revision := result.facts.get("model_revision"):
-        # The hub's main branch may have moved on.
-        model_args |= {"revision": revision}
-    # What was found out when it was measured still holds, even if the data that showed it are gone.
-    found: dict[str, Any] = {name: result.facts[name] for name in ("task", "weights_key") if name in result.facts}
-    if "checkpoint_sha256" in result.facts:
-        found.setdefault("weights_key", TOP_LEVEL)
+    settings, missing_variables = _settings_to_build_by(result, device)
     forget_imports()
     try:
-        workload = final_workload(replace(stored, device=device, model_args=model_args, **found), with_library)
+        workload = final_workload(settings, with_library)
     except Exception as error:
         if not missing_variables:
             raise
@@ -68,6 +61,27 @@ def rebuild(result: Result, device: str, with_library: bool = False) -> Workload
             f"{_how_to_measure_again(result)}"
         )
     return workload
+
+
+def rebuild_original(result: Result, device: str) -> Workload:
+    """Return the model that the result's speed-up is against: as it was built, on its device and at its batch size."""
+    settings, _ = _settings_to_build_by(result, device)
+    forget_imports()
+    return final_workload(replace(settings, stages=tuple(name for name in settings.stages if name in PLACING_STAGES)))
+
+
+def _settings_to_build_by(result: Result, device: str) -> tuple[Settings, list[str]]:
+    """Return the result's settings with what its job found out, and the variables that its credentials lack."""
+    stored = settings_of(result)
+    model_args, missing_variables = _with_secrets(stored.model_args)
+    if revision := result.facts.get("model_revision"):
+        # The hub's main branch may have moved on.
+        model_args |= {"revision": revision}
+    # What was found out when it was measured still holds, even if the data that showed it are gone.
+    found: dict[str, Any] = {name: result.facts[name] for name in ("task", "weights_key") if name in result.facts}
+    if "checkpoint_sha256" in result.facts:
+        found.setdefault("weights_key", TOP_LEVEL)
+    return replace(stored, device=device, model_args=model_args, **found), missing_variables
 
 
 def _how_it_has_changed(result: Result, rebuilt: Workload) -> str | None:
