@@ -18,7 +18,6 @@ from benchmarks.table import Targets
 from pipeline import Settings
 from pipeline.core.settings.sections import MeasureSettings
 from pipeline.scenarios.rounds.together import Rounds
-from pipeline.worker.export import PINNED
 from pipeline.worker.steps.chain import final_workload
 from pipeline.worker.steps.environment import prepare_process
 
@@ -72,7 +71,7 @@ def by_a_client(folder: str, text: Path, best: dict, targets: Targets) -> None:
     for share in (0.8, 1.3):
         rate = share * best["server"]["max_rate"]["estimate"]
         words = (client.__file__, Path(folder, "shipped"), text / "eval.tsv", rate, CLIENT_SECONDS)
-        p99 = float(subprocess.check_output([sys.executable, "-P", *map(str, words)], env=PINNED))
+        p99 = float(subprocess.check_output([sys.executable, "-P", *map(str, words)]))
         holds = share < 1
         what, target = f"an independent client at {share:.0%} of the highest rate", "at most" if holds else "over"
         targets.add(what, f"p99 {p99:,.0f} ms at {rate:.0f}/s", f"{target} {LIMIT_MS}", (p99 <= LIMIT_MS) == holds)

@@ -15,7 +15,7 @@ import msgspec
 from filelock import FileLock
 
 from pipeline.core.errors import UserError
-from pipeline.core.files import write_atomically
+from pipeline.core.files import make_ignored_folder, write_atomically
 from pipeline.core.identity import Identity
 
 # Raise this number when a change to the code makes the same inputs give a different entry.
@@ -95,6 +95,8 @@ class Cache:
         """
         entry = self.place(kind, key)
         if self._is_usable(entry):
+            with suppress(OSError):  # The record's time says when the entry was last used.
+                entry.with_suffix(".json").touch()
             return entry
         partial = entry.with_suffix(".partial")
         with self._lock(entry):
@@ -125,7 +127,8 @@ class Cache:
     def _lock(self, entry: Path) -> AbstractContextManager[object]:
         """Wait for the entry's lock and return it. Raise UnwritableCache if the cache cannot be written."""
         try:
-            entry.parent.mkdir(parents=True, exist_ok=True)
+            make_ignored_folder(self.root)
+            entry.parent.mkdir(exist_ok=True)
             return FileLock(entry.with_suffix(".lock")).acquire()
         except OSError as error:
             raise UnwritableCache(

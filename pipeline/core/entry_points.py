@@ -16,6 +16,8 @@ from pipeline.core.errors import UserError, did_you_mean, is_out_of_memory, one_
 
 # Each of these keys takes its values from one entry-point group.
 GROUPS = {"runtime": "pipeline.runtimes", "prune_method": "pipeline.pruning", "task": "pipeline.tasks"}
+# These pruning methods are one class, and can be joined by `+`.
+STRUCTURES = ("feedforward", "heads", "layers")
 _OWN_PACKAGE = "inference-pipeline"
 
 
@@ -81,17 +83,27 @@ def names(key: str) -> list[str]:
     return list(dict.fromkeys(found.entry_point.name for found in (*built_in(key), *_plug_ins(key))))
 
 
+def structures_in(prune_method: str) -> tuple[str, ...]:
+    """Return the structures that a pruning method removes. It is empty for any other kind of method."""
+    words = set(prune_method.split("+"))
+    return tuple(kind for kind in STRUCTURES if kind in words) if words <= set(STRUCTURES) else ()
+
+
 def find(key: str, name: str) -> Registered:
     """Return what `key=name` refers to. Raise UserError if nothing, or more than one package, offers that name.
 
     A built-in name cannot be taken over, and is found without looking at any plug-in.
     """
+    if key == "prune_method" and structures_in(name):
+        name = structures_in(name)[0]
     for list_registered in (built_in, _plug_ins):
         matches = {found.package: found for found in list_registered(key) if found.entry_point.name == name}
         if len(matches) > 1:
             raise UserError(f"The packages {' and '.join(map(str, matches))} each offer {key}={name}. Uninstall one.")
         if matches:
             return next(iter(matches.values()))
+    if key == "prune_method" and "+" in name:
+        raise UserError(f"prune_method={name} cannot be joined. Only {', '.join(STRUCTURES)} can.")
     hint = did_you_mean(name, names(key)) or " If it is a plug-in's, install that package."
     raise UserError(f"{key}={name} is not one of {', '.join(names(key))}.{hint}")
 

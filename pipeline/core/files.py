@@ -18,6 +18,14 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def make_ignored_folder(folder: Path) -> None:
+    """Make the folder, and keep the outermost one that had to be made out of git. One that exists is left alone."""
+    missing = [part for part in (folder, *folder.parents) if not part.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    if missing:
+        (missing[-1] / ".gitignore").write_text("*\n")
+
+
 def relative(path: Path) -> Path:
     """Return the path for printing: relative to the working directory if it lies below that, or else unchanged."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -10,7 +10,7 @@ import msgspec
 from pipeline.core import entry_points
 from pipeline.core.errors import Unsupported, some
 from pipeline.core.settings import Settings
-from pipeline.core.settings.rules import STRUCTURE_METHODS, timed_settings
+from pipeline.core.settings.rules import timed_settings
 from pipeline.core.settings.sections import PruningOptions
 from pipeline.data.calibration import calibrated_on, open_calibration
 from pipeline.models.recurrent import with_flat_weights
@@ -30,9 +30,8 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
     if settings.prune == 0:
         return workload
     registered = entry_points.find("prune_method", settings.prune_method)
-    if workload.new_tokens and (
-        settings.recovery != "none" or settings.prune_method in (*STRUCTURE_METHODS, "channels")
-    ):
+    structures = entry_points.structures_in(settings.prune_method)
+    if workload.new_tokens and (settings.recovery != "none" or structures or settings.prune_method == "channels"):
         raise Unsupported(
             "A model that generates can only have weights set to zero, without recovery. Use prune_method=magnitude, "
             "or set task=other to prune and time one forward pass."
@@ -48,8 +47,10 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
             raise Unsupported(
                 "This model has no convolution, linear, recurrent or attention weight to prune, outside those excluded."
             )
-        if isinstance(method, Structures) and method.options.timed_in:
-            method.timer = _part_timer(workload, timed_settings(settings, method.options.timed_in))
+        if isinstance(method, Structures):
+            method.kinds = structures or method.kinds
+            if method.options.timed_in:
+                method.timer = _part_timer(workload, timed_settings(settings, method.options.timed_in))
         if settings.recovery == "none":
             method.finish()
             report = method.report

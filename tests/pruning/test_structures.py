@@ -13,6 +13,7 @@ from torch import nn
 
 from pipeline.core.errors import Unsupported
 from pipeline.models.layers import prunable_weights
+from pipeline.pruning.methods.attention_heads import find_attention
 from pipeline.pruning.methods.blocks import find_blocks
 from pipeline.pruning.methods.feedforward_graph import find_feedforwards, keep_neurons
 from pipeline.pruning.methods.neuron_order import neuron_orders
@@ -200,3 +201,40 @@ def test_a_refitted_network_of_blocks_comes_back_from_the_cache(digits, tmp_path
         first, second = final_workload(asked), final_workload(asked)
         assert (first.facts["recovery.reused"], second.facts["recovery.reused"]) == ("false", "true")
         assert torch.equal(first.bind()(), second.bind()()) and len(prunable_weights(second.model)) < 21
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: hf.BertModel(hf.BertConfig(**TEXT)),
+        lambda: hf.DistilBertModel(hf.DistilBertConfig(vocab_size=23, dim=32, n_layers=2, n_heads=2, hidden_dim=64)),
+        lambda: hf.RobertaModel(hf.RobertaConfig(**TEXT)),
+        lambda: timm.create_model("vit_tiny_patch16_224", img_size=32, embed_dim=32, depth=2, num_heads=2),
+    ],
+)
+def test_removing_a_head_gives_the_answers_of_a_model_that_ignores_it(build):
+    model = build().eval().requires_grad_(False)
+    inputs = IDS if hasattr(model, "config") else torch.randn(1, 3, 32, 32)
+    parts = find_attention(model, inputs)
+    assert [(part.width, part.head_size) for part in parts] == [(32, 16)] * 2
+    ignoring = copy.deepcopy(model)
+    ignoring.get_submodule(parts[1].reader).weight[:, 16:] = 0
+    before = sum(weight.numel() for weight in prunable_weights(model).values())
+    keep_neurons(model, parts[1], torch.arange(16))
+    assert before - sum(weight.numel() for weight in prunable_weights(model).values()) == 4 * 16 * 32
+    torch.testing.assert_close(*(tensors_in(bind_module(one, inputs)())[0] for one in (model, ignoring)))
+
+
+def test_the_head_that_nothing_reads_goes_first_and_the_model_exports(tiny, folder):
+    model = hf.AutoModelForSequenceClassification.from_pretrained(tiny("pairs"))
+    model.bert.encoder.layer[0].attention.output.dense.weight.data[:, :16] = 0
+    for part in (model, hf.AutoTokenizer.from_pretrained(tiny("pairs"))):
+        part.save_pretrained(folder / "idle_head")
+    data = {"calibration": write_table("texts.tsv", ["text"], [[text] for text in sentences(64)])}
+    pruned = {"prune": 0.11, "prune_method": "heads", "recovery": "refit", "runtime": "onnxruntime"}
+    job, _, loader = exported(settings_in(folder, folder / "idle_head", data, **pruned), folder / "shipped")
+    assert job.facts["pruning.heads"].endswith("layer.0.attention.output.dense=1/2")
+    texts = sentences(4, seed=3)
+    inputs = hf.AutoTokenizer.from_pretrained(tiny("pairs"))(texts, padding=True, return_tensors="pt")
+    got = torch.as_tensor(loader["load"](raw=True)(texts))
+    torch.testing.assert_close(got, model(**inputs).logits.detach(), atol=0.02, rtol=0)

@@ -104,7 +104,12 @@ class PruningKeys:
         stage="pruning",
     )
     prune_method: str = key(
-        "magnitude", Affects.PRUNING, "Which weights go.", needs=PRUNED, stage="pruning", is_self_explanatory=True
+        "magnitude",
+        Affects.PRUNING,
+        "Which weights go. `feedforward`, `heads` and `layers` can be joined by `+`.",
+        needs=PRUNED,
+        stage="pruning",
+        is_self_explanatory=True,
     )
     recovery: Literal["none", "batchnorm", "refit", "finetune"] = key(
         "none",

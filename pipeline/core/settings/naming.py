@@ -6,6 +6,8 @@ from pipeline.core.settings.keys import Affects
 from pipeline.core.settings.values import DEFAULTS, changed_values, is_idle, key_named, not_affecting, written
 
 Written = Mapping[str, str]
+# Rounding to whole channels or neurons moves the share that is removed by less than this.
+FAR_FROM_ASKED = 0.05
 
 
 def varying_keys(jobs: Sequence[Written]) -> list[str]:
@@ -40,3 +42,14 @@ def job_names(jobs: Sequence[Written]) -> list[str]:
         about_the_model = not_affecting(changed_values(jobs[0]), Affects.DATA, Affects.MEASURING, Affects.STAGES)
         keys = [name for name in about_the_model if not key_named(name).is_stage_option]
     return [name_by(keys, values) for values in jobs]
+
+
+def with_removed_share(name: str, asked: float, figures: Mapping[str, float]) -> str:
+    """Return a job's name, which also says what share of the weights went if that is far from what was asked."""
+    removed = figures.get("pruned_fraction", asked)
+    return f"{name} removed={removed:.0%}" if asked and abs(removed - asked) > FAR_FROM_ASKED else name
+
+
+def without_removed_share(name: str) -> str:
+    """Return the name that the job had before it ran."""
+    return " ".join(word for word in name.split(" ") if not word.startswith("removed="))

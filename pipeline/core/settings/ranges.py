@@ -17,3 +17,4 @@ Length = Annotated[int, Meta(gt=1, le=2**24, description="above 1, up to the lim
 Streams = Annotated[int, Meta(gt=0, le=256, description="above 0, up to the limit of 256", examples=[2])]
 Milliseconds = Annotated[float, Meta(gt=0, le=3.6e6, description="above 0, up to the limit of an hour", examples=[100])]
 Price = Annotated[float, Meta(gt=0, le=1e12, description="a number above 0", examples=[0.35])]
+Gigabytes = Annotated[float, Meta(ge=0, le=1e9, description="a number of 0 or more", examples=[10])]

@@ -16,7 +16,6 @@ from pipeline.core.settings.values import changed_values, conditions_of, is_idle
 # Stage names become parts of MLflow keys, beside these other prefixes.
 _STAGE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _RESERVED_STAGE_NAMES = ("baseline", "reference", "eval", "layer", "hardware", "version", "mlflow")
-STRUCTURE_METHODS = ("feedforward+layers", "feedforward", "layers")
 
 
 def check(settings: Settings) -> None:
@@ -94,10 +93,10 @@ def _check_pruning(settings: Settings) -> None:
     options = settings.stage.get("pruning", {})
     if isinstance(options.get("timed_in"), str):
         timed_settings(settings, options["timed_in"])
-        times_parts = settings.prune_method in STRUCTURE_METHODS and settings.recovery in RETRAINED.values
+        times_parts = entry_points.structures_in(settings.prune_method) and settings.recovery in RETRAINED.values
         if settings.prune and not times_parts:
             raise UserError(
-                "stage.pruning.timed_in is for prune_method=feedforward or layers, "
+                "stage.pruning.timed_in is for prune_method=feedforward, heads or layers, "
                 "with recovery=refit or finetune. Drop it."
             )
     if settings.recovery == "finetune" and isinstance(options.get("finetune"), dict):

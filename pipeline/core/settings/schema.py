@@ -10,7 +10,7 @@ import msgspec
 from pipeline.core.project import Project
 from pipeline.core.settings.groups import ModelKeys, PlacingKeys, PruningKeys, RuntimeKeys
 from pipeline.core.settings.keys import Affects, declared_keys, key
-from pipeline.core.settings.ranges import Index, Price, Seconds
+from pipeline.core.settings.ranges import Gigabytes, Index, Price, Seconds
 from pipeline.core.settings.scenarios import SCENARIOS, Scenario, ScenarioKeys
 from pipeline.core.settings.sections import (
     AuditOptions,
@@ -57,6 +57,9 @@ class Settings(ScenarioKeys, RuntimeKeys, PruningKeys, PlacingKeys, ModelKeys):
         quoting="path",
     )
 
+    cache_limit_gb: Gigabytes = key(
+        10.0, Affects.NOTHING, "After a command, the least recently used entries go until the cache is this small."
+    )
     preset: str | None = key(None, Affects.NOTHING, "The preset that the job came from.", is_internal=True)
     start_folder: str = key(".", Affects.NOTHING, "The folder that the command was run in.", is_internal=True)
     config_folder: str | None = key(None, Affects.NOTHING, "The folder of `--config-dir`.", is_internal=True)

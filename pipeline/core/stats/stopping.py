@@ -73,5 +73,8 @@ class StoppingRule:
 
 
 def _is_doubtful(ratio: Interval) -> bool:
-    """Return whether the interval excludes 1 but is so wide that this could be chance."""
-    return half_width(ratio) >= VERY_NOISY and not ratio.low <= 1 <= ratio.high
+    """Return whether the interval excludes 1, but is so wide and so near to 1 that this could be chance."""
+    if half_width(ratio) < VERY_NOISY or ratio.low <= 1 <= ratio.high:
+        return False
+    distance = max(ratio.low, 1 / ratio.high)
+    return distance < ratio.high / ratio.low

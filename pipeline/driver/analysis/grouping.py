@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pipeline.core.results.result import Result, like_hardware
-from pipeline.core.settings.naming import name_by, telling_keys, varying_keys
+from pipeline.core.settings.naming import name_by, telling_keys, varying_keys, with_removed_share
 from pipeline.core.settings.values import REPEATING, key_named, not_affecting, written_values
 
 T = TypeVar("T")
@@ -40,10 +40,12 @@ def named_together(results: Sequence[Result]) -> list[Result]:
     if len({result.sweep for result in results}) < 2:
         return list(results)
     keys = keys_that_tell_apart([result for result in results if result.outcome == "done"])
-    return [
-        replace(result, name=name_by(keys, written_values(result.settings))) if result.outcome == "done" else result
-        for result in results
-    ]
+
+    def renamed(result: Result) -> Result:
+        name = name_by(keys, written_values(result.settings))
+        return replace(result, name=with_removed_share(name, result.settings["prune"], result.figures))
+
+    return [renamed(result) if result.outcome == "done" else result for result in results]
 
 
 def configuration_names(results: Sequence[Result]) -> list[str]:

@@ -21,7 +21,7 @@ from pipeline.driver.report.lookup import result_named
 from pipeline.driver.report.sentences import reasons_words
 from pipeline.driver.tracking.reading import Reader, newest_sweep_with
 from pipeline.driver.tracking.registry import register
-from pipeline.export.folder import export_in
+from pipeline.export.folder import DEFAULT_PARENT, export_in
 from pipeline.export.manifest import Manifest
 
 
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
             return exit_codes.NOT_GOOD_ENOUGH
         _check_done(result)
         run_id = reader.run_ids[result.id]
-        folder = (args.output or Path("exports", run_id)).expanduser().absolute()
+        folder = (args.output or Path(DEFAULT_PARENT, run_id)).expanduser().absolute()
         manifest = export_job(decided, result.id, run_id, folder, args.target)
     job, on = decided.judgement_of(result.id)
     _warn_of(job, manifest)

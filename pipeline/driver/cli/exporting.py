@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+from pipeline.core.cache_bound import using_cache
 from pipeline.core.files import relative
 from pipeline.driver.cli.display import Display, out
 from pipeline.driver.decision.record import Judgement
@@ -25,7 +26,8 @@ def export_job(decided: Decided, result_id: str, run_id: str, folder: Path, targ
     timeout = result.settings["timeout_seconds"]
     call = partial(call_in_worker, log=Path(os.devnull), on_message=display.message, timeout_seconds=timeout)
     try:
-        return write_export(result, _promises(decided, result_id, run_id), folder, call, target)
+        with using_cache(Path(result.settings["cache_folder"]).expanduser()):
+            return write_export(result, _promises(decided, result_id, run_id), folder, call, target)
     finally:
         display.clear()
 

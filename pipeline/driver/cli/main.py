@@ -13,7 +13,7 @@ from pipeline.core.redaction import redact, remember_arguments
 from pipeline.driver.cli import exit_codes
 from pipeline.driver.processes.child import Crash
 
-COMMANDS = ("optimize", "ui", "report", "compare", "recommend", "export", "sync", "doctor")
+COMMANDS = ("optimize", "ui", "report", "compare", "recommend", "export", "sync", "doctor", "cache")
 
 
 def main(arguments: list[str]) -> int:

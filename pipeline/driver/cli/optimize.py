@@ -3,9 +3,11 @@
 import argparse
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.core.cache_bound import bounded_cache, remove_large_unused
 from pipeline.core.errors import UserError
 from pipeline.core.results.profile import Profile
 from pipeline.core.settings.scenarios import Server
@@ -13,7 +15,7 @@ from pipeline.driver.cli import exit_codes, options
 from pipeline.driver.cli.display import Display, out, warn
 from pipeline.driver.cli.exporting import export_job, print_export
 from pipeline.driver.cli.limit_flags import add_limit_flags, check_limit_flags, check_objective, limits_of
-from pipeline.driver.cli.sweep import say_where
+from pipeline.driver.cli.sweep import once, say_where
 from pipeline.driver.config.grid import Composer
 from pipeline.driver.config.launcher import Launcher
 from pipeline.driver.config.search_space import TrialComposer
@@ -30,7 +32,7 @@ from pipeline.driver.tracking.commands import export_commands
 from pipeline.driver.tracking.location import locate
 from pipeline.driver.tracking.reading import run_ids_of
 from pipeline.driver.tracking.store import open_store
-from pipeline.export.folder import check_output
+from pipeline.export.folder import DEFAULT_PARENT, check_output
 
 # If one run under load takes more than this share of --minutes, too little time is left to search.
 MAX_LOAD_RUN_SHARE = 0.7
@@ -52,7 +54,9 @@ def main(arguments: list[str]) -> int:
     location = locate(grid.tracking.uri) if grid.tracking.enabled else None
     launcher = Launcher(composer, grid)
 
-    with fork_server(grid.specs[0].settings.model.startswith("hf/"), with_onnx=True):
+    settings = grid.specs[0].settings
+    began = time.time()
+    with fork_server(settings.model.startswith("hf/"), with_onnx=True), bounded_cache(settings):
         unit = "minute" if args.minutes == 1 else "minutes"
         display.say(f"Searching for up to {args.minutes:g} {unit} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None
@@ -61,6 +65,8 @@ def main(arguments: list[str]) -> int:
         search = Optimisation(
             grid, launcher, writer, display, grid.sweep, composer=trial_composer, seconds=seconds, started=started
         )
+        if not args.json:
+            search.announce = once(display, partial(print_search, out))
         try:
             search.aim_at(_checked_limits(args, search.prepare(), "batch_size" in trial_composer.space.given))
             search.run()
@@ -74,7 +80,11 @@ def main(arguments: list[str]) -> int:
             raise
         finally:
             display.clear()
+        export_began = time.time()
         _print_and_export(search, args, export=True)
+        # The export has just used all that the winner needs.
+        if any(on.winner for on in search.decided().decision.machines[:1]):
+            remove_large_unused(settings.project.cache.root, made_after=began, unused_since=export_began)
     decided = search.decided()
     if writer.pending_uploads or not decided.done:
         return exit_codes.FAILED
@@ -141,13 +151,11 @@ def _print_and_export(search: Optimisation, args: argparse.Namespace, export: bo
     stored_run_ids = run_ids_of(store, search.id) if store and not search.writer.pending_uploads else {}
     run_ids = {result.id: result.id for result in search.results} | stored_run_ids
     exported: dict[str, Any] | None = None
-    if not args.json:
-        out.print()
-        print_search(out, decided)
+    search.announce(decided)
     try:
         if winner and export:
             run_id = run_ids[winner.result_id]
-            folder = (args.output or Path("exports", run_id)).expanduser().absolute()
+            folder = (args.output or Path(DEFAULT_PARENT, run_id)).expanduser().absolute()
             # The folder exists if a resumed search has come to the same answer.
             if not args.output and folder.exists():
                 folder = folder.with_name(f"{folder.name}-{search.id}")

@@ -1,8 +1,11 @@
 """`python -m pipeline [-m] [key=value ...]`: one job, or a sweep."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.core.cache_bound import bounded_cache
 from pipeline.core.files import relative
 from pipeline.core.progress import Step
 from pipeline.core.results.result import Result
@@ -20,6 +23,7 @@ from pipeline.driver.tracking.store import open_store
 from pipeline.driver.tracking.view import runs_link
 
 if TYPE_CHECKING:
+    from pipeline.driver.report.decided import Decided
     from pipeline.driver.study.loop import Study
 
 
@@ -54,10 +58,12 @@ def main(arguments: list[str]) -> int:
             store = open_store(location, grid.tracking.experiment, create=True) if location else None
         finally:
             display.clear()
-        sweep = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep)
+        announce = once(display, partial(print_results, out))
+        sweep = Sweep(grid, launcher, ResultWriter(store, display.warn), display, grid.sweep, announce=announce)
         trouble = None
         try:
-            sweep.run()
+            with bounded_cache(grid.specs[0].settings):
+                sweep.run()
         except DiskTrouble as error:
             trouble = str(error)
         except OSError as error:
@@ -68,15 +74,29 @@ def main(arguments: list[str]) -> int:
         finally:
             display.clear()
             if sweep.results:
-                out.print()
                 decided = sweep.decided()
-                print_results(out, decided)
+                announce(decided)
                 say_where(sweep, can_export=any(on.winner for on in decided.decision.machines))
     if trouble:
         display.say(
             f"Error: {trouble} Free some space or mend the folder; the same command with resume=true runs what is left."
         )
     return exit_codes.FAILED if trouble or sweep.writer.pending_uploads else _exit_code(sweep.results)
+
+
+def once(display: Display, show: "Callable[[Decided], None]") -> "Callable[[Decided], None]":
+    """Return a function that shows the first decision that it is given, and ignores any later one."""
+    is_shown = False
+
+    def announce(decided: "Decided") -> None:
+        nonlocal is_shown
+        if not is_shown:
+            is_shown = True
+            display.clear()
+            out.print()
+            show(decided)
+
+    return announce
 
 
 def _exit_code(results: list[Result]) -> int:

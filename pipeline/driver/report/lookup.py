@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from pipeline.core.errors import UserError
 from pipeline.core.results.result import Result
+from pipeline.core.settings.naming import without_removed_share
 from pipeline.driver.report.answer import DISTURBED, RACED, UNFIT
 from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.names import brief, shortened, without_defaults
@@ -44,7 +45,7 @@ def result_named(name: str, decided: Decided, run_ids: Mapping[str, str]) -> Res
 
 def _normalised_words(name: str) -> list[str]:
     """Return a name's words sorted and in lower case, without a table's commas and marks, so that names compare."""
-    words = name.lower().replace(", ", " ").split()
+    words = without_removed_share(name).lower().replace(", ", " ").split()
     return sorted(word for word in words if word.strip(RACED + UNFIT + DISTURBED))
 
 

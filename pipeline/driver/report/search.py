@@ -25,8 +25,8 @@ _HOW_TO_READ = (
 
 def trial_words(name: str) -> str:
     """Return a job's name for the line of progress. A job that is more than a screening is marked as scored."""
-    words = brief(name.removesuffix(_SCREENING))
-    return words if name.endswith(_SCREENING) else f"{words}, scored"
+    words = brief(name.replace(_SCREENING, ""))
+    return words if _SCREENING in name else f"{words}, scored"
 
 
 def best_so_far(best: Judgement, seconds_left: float) -> str:

@@ -19,7 +19,7 @@ FEWEST_CALLS = 10
 # Among others in a batch, an answer takes about this share of its time alone.
 BATCHED_ANSWER = 0.3
 # Each answer has many tokens, so this many give a narrow interval.
-FEWEST_ANSWERS = 50
+FEWEST_ANSWERS = 32
 # It takes about this long to start a job and to store its result.
 JOB_SECONDS = 1.5
 # An export's check starts Python and imports an engine, and perhaps transformers.
@@ -95,6 +95,10 @@ class Budget:
             )
         return JOB_SECONDS + 2 * self.profile.build_seconds + max(self.rounds_seconds, calls)
 
+    def is_worth_starting(self, seconds: float, batch_size: int) -> bool:
+        """Return whether a trial may well end in that time. The time of long answers is known best."""
+        return seconds > self.timing(batch_size) * (1 if self.profile.generates else 0.5)
+
     def scoring(self, batch_size: int, speedup: float, with_reference: bool, sample_seconds: float) -> float:
         """Return the seconds that it takes to time a trial and to score it on the evaluation data.
 
@@ -111,7 +115,8 @@ class Budget:
         """Return the seconds for a race of two jobs and the unoptimised model, or for the trials under load."""
         if self.load_seconds:
             return self.load_seconds
-        calls = FEWEST_CALLS * (1 if self.profile.generates else 1.5) * batch_size * self.profile.sample_seconds
+        # The original's slow answers are seldom part of a race.
+        calls = FEWEST_CALLS * (0.5 if self.profile.generates else 1.5) * batch_size * self.profile.sample_seconds
         return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 
     def export(self, batch_size: int) -> float:

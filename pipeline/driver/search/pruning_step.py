@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from pipeline.core.settings.rules import STRUCTURE_METHODS
+from pipeline.core.entry_points import STRUCTURES, structures_in
 from pipeline.driver.search.scoring import new_trials, trials_to_score
 from pipeline.driver.search.space import DEFAULTS, ENGINE, INT8, PRUNING, Values, is_narrow, without_defaults
 from pipeline.driver.search.trials import Trial, Trials
@@ -74,7 +74,7 @@ def _methods(trials: Trials) -> list[str]:
     profile = trials.budget.profile
     suitable = []
     if profile.feedforward_share > 2 * LEAST_LEVEL:
-        suitable.append("feedforward+layers")
+        suitable.append("+".join(STRUCTURES))
     else:
         if profile.block_share > LEAST_LEVEL:
             suitable.append("layers")
@@ -96,11 +96,16 @@ def _pruning_values(trials: Trials, share: float, method: str, recovery: str) ->
 def _with_pruning(base: Values, pruning: Values) -> Values:
     """Return the base's values with pruning added. Where structures are timed, they are timed in the base's engine."""
     engine = "/".join(base.get(key, DEFAULTS[key]) for key in ("runtime", "precision", "quantization"))
-    is_timed = pruning["prune_method"] in STRUCTURE_METHODS and pruning["recovery"] in ("refit", "finetune")
+    is_timed = structures_in(pruning["prune_method"]) and pruning["recovery"] in ("refit", "finetune")
     values = base | pruning
     if is_timed:
         values[TIMED_IN] = engine
     return without_defaults(values)
+
+
+def _removed_share(trial: Trial) -> float:
+    """Return the share of the weights that the trial did remove."""
+    return (trial.result and trial.result.figures.get("pruned_fraction")) or trial.values["prune"]
 
 
 class _Levels:
@@ -126,6 +131,8 @@ class _Levels:
         if not level:
             return
         for _ in range(MOST_LEVELS):
+            if self._probe_that_gives(level):
+                break
             values = self._values(level, self._recovery)
             in_pytorch = without_defaults(values | {key: DEFAULTS[key] for key in (*ENGINE, *INT8)})
             trial = Trial("pruning level", in_pytorch if trials.space.permits(in_pytorch) else values)
@@ -144,6 +151,16 @@ class _Levels:
         if self._screened:
             self._base = self._best_base()
             yield from self._convert_and_score()
+
+    def _probe_that_gives(self, level: float) -> Trial | None:
+        """Return a probe whose model this level would give again. Whole blocks go, however little is asked for."""
+        for probe in self._screened:
+            asked, removed = probe.values["prune"], _removed_share(probe)
+            if abs(removed - asked) > LEVEL_STEP and (
+                level <= removed if removed > asked else removed <= level <= asked
+            ):
+                return probe
+        return None
 
     def _best_base(self) -> Trial:
         """Return the trial whose conversion is likely to be the fastest once it is pruned.
@@ -183,6 +200,10 @@ class _Levels:
             is_worth_trying = max(LEAST_LEVEL, passed_level + LEVEL_STEP) - 1e-9 <= level <= self._highest_level
             if seconds_left < self._converting_seconds() or not is_worth_trying:
                 return
+            if probe := self._probe_that_gives(level):
+                level = probe.values["prune"]
+                if (probe.holdout_loss or 0) > trials.most_loss or not passed_level < level < failed_level:
+                    return
             values = self._values(level, self._recovery)
             for step_trials in new_trials(trials, "pruning", [values]):
                 yield step_trials
@@ -222,10 +243,10 @@ class _Levels:
         room = max(aim**power - conversion_loss**power, 0) ** (1 / power)
         if room in (0, math.inf):
             return self._rounded_down(min(room, self._highest_level, 0.5))
-        points = [(trial.values["prune"], max(trial.holdout_loss or 0, 1e-6)) for trial in self._screened]
+        points = [(_removed_share(trial), max(trial.holdout_loss or 0, 1e-6)) for trial in self._screened]
         (share, loss), *others = sorted(points, key=lambda point: abs(math.log(point[1] / room)))
         growth = GROWTH
-        if others:
+        if others and others[0][0] != share:
             other_share, other_loss = others[0]
             growth = math.log(other_loss / loss) / math.log(other_share / share)
         level = share * (room / loss) ** (1 / min(max(growth, 1.2), 6))

@@ -30,6 +30,7 @@ from pipeline.core.results.result import (
 )
 from pipeline.core.results.result_file import write_result
 from pipeline.core.settings import Settings
+from pipeline.core.settings.naming import with_removed_share
 from pipeline.core.settings.schema import JOB_KEYS
 from pipeline.driver.processes.child import OutOfMemory, TimedOut
 from pipeline.driver.processes.workers import call_in_worker
@@ -148,7 +149,7 @@ def make_result(
         id=uuid.uuid4().hex,
         sweep=job.sweep,
         index=job.index,
-        name=job.name,
+        name=with_removed_share(job.name, job.settings.prune, measurement.figures),
         cell=job.cell,
         outcome=outcome,
         reason=reason and _storable(reason),

@@ -1,7 +1,7 @@
 """What a sweep and a search both do: run jobs and races, keep each result, and sum them up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,11 +11,13 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.core.errors import UserError
+from pipeline.core.files import make_ignored_folder
 from pipeline.core.identity import Identity
 from pipeline.core.progress import Step
 from pipeline.core.results.race import Race, write_race
 from pipeline.core.results.result import Result
 from pipeline.core.results.result_file import RESULT_FILE
+from pipeline.core.settings.naming import with_removed_share
 from pipeline.driver.config.grid import Grid, JobSpec
 from pipeline.driver.config.launcher import JobFolder, Launcher
 from pipeline.driver.decision.record import Decision
@@ -61,6 +63,8 @@ class Study(ABC):
     results: list[Result] = field(default_factory=list)
     races: list[Race] = field(default_factory=list)
     report: Path | None = None
+    # This is told the decision before any further upload, since a store that hangs must not hold the answer back.
+    announce: Callable[[Decided], None] = lambda decided: None
     # The decision is kept once it is reported, so that later output agrees with the report.
     _decided: Decided | None = None
 
@@ -98,6 +102,7 @@ class Study(ABC):
 
     def _run_jobs(self, planned: Sequence[Planned]) -> None:
         """Run the jobs, one by one on this machine or together through the launcher, and keep their results."""
+        make_ignored_folder(self.launcher.folder)
         if self.launcher.is_local:
             for spec, job in planned:
                 self.watcher.started(self._title(job.index, job.name))
@@ -123,7 +128,8 @@ class Study(ABC):
         """Take an earlier result in place of running the job."""
         if self.writer.store and result.sweep != self.id:
             mark_reused(self.writer.store, result, self.id)
-        self.results.append(replace(result, index=job.index, name=job.name))
+        name = with_removed_share(job.name, job.settings.prune, result.figures)
+        self.results.append(replace(result, index=job.index, name=name))
 
     def _run_here(self, job: Job, place: JobFolder) -> tuple[Result, Path]:
         folder = place.folder
@@ -138,6 +144,7 @@ class Study(ABC):
         """Keep the result of a job that has ended, and tell the watcher."""
         self.results.append(self._kept(result))
         self.results.sort(key=lambda result: result.index)
+        self.watcher.step(Step("saving its result"))
         self.writer.keep(result, folder)
         self.watcher.ended(self._title(result.index, result.name), result, folder)
 
@@ -160,8 +167,11 @@ class Study(ABC):
 
     def _sum_up(self, title: str) -> None:
         """Decide, write the report, and attach the summary to the store if the store has every result."""
-        self.watcher.started("report")
         self._decided = decided = self.decided()
+        self.announce(decided)
+        self.watcher.started("report")
+        if self.writer.pending_uploads:
+            self.watcher.say("Trying the store once more. Ctrl-C skips that; the results are on disk.")
         self.writer.catch_up()
         store = None if self.writer.pending_uploads else self.writer.store
         run_ids = {}

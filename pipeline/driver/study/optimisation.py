@@ -198,7 +198,7 @@ class Optimisation(Study):
             if reused:
                 self._reuse(*reused[0])
                 self.watcher.say(f"{self._title(job.index, job.name)}: finished already")
-            elif job.seconds > self._budget.timing(trial.batch_size) / 2:
+            elif self._budget.is_worth_starting(job.seconds, trial.batch_size):
                 planned.append((spec, job))
             else:
                 self._trials.leave_out(trial, was_out_of_time=True)

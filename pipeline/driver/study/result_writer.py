@@ -10,7 +10,7 @@ from pipeline.core.errors import UserError
 from pipeline.core.results.result import Result
 from pipeline.core.results.result_file import RESULT_FILE, read_result, write_result
 from pipeline.driver.study.jobs import save
-from pipeline.driver.tracking.store import Store
+from pipeline.driver.tracking.store import Store, check_it_still_answers
 from pipeline.driver.tracking.upload import upload
 
 
@@ -58,6 +58,7 @@ class ResultWriter:
         """Upload the result if there is a store. Return False if the upload failed."""
         try:
             if self.store:
+                check_it_still_answers(self.store)
                 upload(self.store, result, folder)
         except UserError as error:
             if warn:

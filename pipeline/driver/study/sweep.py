@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pipeline.core.cache import digest
+from pipeline.core.settings.naming import without_removed_share
 from pipeline.core.settings.values import values_in_effect
 from pipeline.driver.analysis.configuration import Configuration
 from pipeline.driver.analysis.standings import configurations_by_machine
@@ -49,7 +50,9 @@ class Sweep(Study):
         """Reuse the results that are finished already, and return the jobs that still have to run."""
         reused = self._finished_already(planned)
         self.watcher.say(f"Resuming: {len(reused)} of {len(planned)} jobs are finished already")
-        same_places = all((job.index, job.name) == (result.index, result.name) for job, result in reused)
+        same_places = all(
+            (job.index, job.name) == (result.index, without_removed_share(result.name)) for job, result in reused
+        )
         earlier_sweeps = {result.sweep for _, result in reused}
         if same_places and len(earlier_sweeps) == 1:
             self.id = earlier_sweeps.pop()  # The same sweep goes on, so it keeps its id.

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from pipeline.core import temporarily
 from pipeline.core.cache import digest
 from pipeline.core.errors import UserError, one_line
+from pipeline.core.files import make_ignored_folder
 from pipeline.core.redaction import redact
 from pipeline.driver.tracking.location import Location
 from pipeline.driver.tracking.view import VIEW_TAG, view_state
@@ -26,7 +27,7 @@ PAGE_SIZE = 1000
 _PATIENCE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -157,6 +158,8 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
     if experiment is None:
         # Artifacts go beside the database, so that a later command finds them wherever it is run from.
         artifacts = (location.file.parent / "mlartifacts").as_uri() if location.file else None
+        if location.file:
+            make_ignored_folder(location.file.parent / "mlartifacts")
         try:
             return client.create_experiment(name, artifacts, {VIEW_TAG: view_state()})
         except MlflowException:  # Another process may have created it first.
@@ -171,6 +174,13 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
     if create:
         _save_view(client, experiment)
     return experiment.experiment_id
+
+
+def check_it_still_answers(store: Store) -> None:
+    """Raise UserError within seconds if a server has stopped answering. MLflow would retry each call for a minute."""
+    if store.location.is_server:
+        with store_errors(store.location):
+            _check_it_answers(store.location)
 
 
 def save_view(store: Store) -> None:

@@ -48,6 +48,10 @@ class FeedForward:
     width: int
     # The traced call had this many rows: one for each token or patch.
     rows: int
+    # If this is above 1, the part is attention, and its neurons go in whole heads of this size.
+    head_size: int = 1
+    # Each is a module's name, an attribute of it that counts the heads or their neurons, and its value for one head.
+    sizes: tuple[tuple[str, str, int], ...] = ()
 
     @property
     def layers(self) -> tuple[str, ...]:
@@ -93,11 +97,15 @@ def keep_neurons(model: nn.Module, part: FeedForward, kept: torch.Tensor) -> Non
         else:
             axis = 0 if is_maker else 1
             size_attribute = "out_features" if is_maker else "in_features"
-        kept = kept.to(layer.weight.device)
-        layer.weight = nn.Parameter(layer.weight.index_select(axis, kept), requires_grad=False)
+        # One layer may make the queries, keys and values, one after the other.
+        starts = range(0, layer.weight.shape[axis], part.width)
+        rows = torch.cat([kept + start for start in starts]).to(layer.weight.device)
+        layer.weight = nn.Parameter(layer.weight.index_select(axis, rows), requires_grad=False)
         if is_maker and layer.bias is not None:
-            layer.bias = nn.Parameter(layer.bias[kept], requires_grad=False)
-        setattr(layer, size_attribute, len(kept))
+            layer.bias = nn.Parameter(layer.bias[rows], requires_grad=False)
+        setattr(layer, size_attribute, len(rows))
+    for module, attribute, per_head in part.sizes:
+        setattr(model.get_submodule(module), attribute, len(kept) // part.head_size * per_head)
 
 
 class _NeuronFlow(TorchDispatchMode):

@@ -93,7 +93,8 @@ def neuron_orders(
     orders = {}
     for done, part in enumerate(parts):
         progress.report("ranking neurons", done, len(parts))
-        orders[part.reader] = _removal_order(model.get_submodule(part.reader), moments.pop(part.reader))
+        reader = model.get_submodule(part.reader)
+        orders[part.reader] = _removal_order(reader, moments.pop(part.reader), part.head_size)
     return orders
 
 
@@ -127,7 +128,7 @@ def _neurons_and_gradients(
     ]
 
 
-def _removal_order(reader: Any, moments: _Moments) -> NeuronOrder:
+def _removal_order(reader: Any, moments: _Moments, head_size: int) -> NeuronOrder:
     """Return the order in which removing the reader's input neurons costs least, chosen greedily in steps."""
     weight = matrix_of(reader).to("cpu", torch.float64)
     width = weight.shape[1]
@@ -148,8 +149,11 @@ def _removal_order(reader: Any, moments: _Moments) -> NeuronOrder:
     order = []
     errors = []
     while len(alive):
-        ranked = (weight.square().sum(dim=0) / inverse.diagonal()).argsort(stable=True)
-        gone, kept = ranked.tensor_split([neurons_per_step])
+        if head_size > 1:
+            gone, kept = _cheapest_head(weight, inverse, head_size)
+        else:
+            ranked = (weight.square().sum(dim=0) / inverse.diagonal()).argsort(stable=True)
+            gone, kept = ranked.tensor_split([neurons_per_step])
         root = torch.linalg.cholesky(inverse[gone][:, gone])
         lost = torch.linalg.solve_triangular(root, weight[:, gone].T, upper=False)
         shares = torch.linalg.solve_triangular(root, inverse[gone][:, kept], upper=False)
@@ -159,3 +163,11 @@ def _removal_order(reader: Any, moments: _Moments) -> NeuronOrder:
         errors.append(lost.square().sum(dim=1))
         alive = alive[kept]
     return NeuronOrder(mean, covariance, torch.cat(order), torch.cat([torch.zeros(1), *errors]).cumsum(0).float())
+
+
+def _cheapest_head(weight: torch.Tensor, inverse: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the neurons of the head whose removal costs least once the others are refitted, and all other neurons."""
+    heads = torch.arange(weight.shape[1]).view(-1, size)
+    costs = [(weight[:, one].T * torch.linalg.solve(inverse[one][:, one], weight[:, one].T)).sum() for one in heads]
+    is_cheapest = torch.arange(len(heads)) == torch.stack(costs).argmin()
+    return heads[is_cheapest].flatten(), heads[~is_cheapest].flatten()

@@ -67,6 +67,22 @@ class _FeedForward(nn.Module):
         return self.reader(neurons)
 
 
+class _Attention(nn.Module):
+    """An attention layer by itself, with its projections and without a mask."""
+
+    def __init__(self, makers: Sequence[nn.Module], reader: nn.Module, head_size: int) -> None:
+        super().__init__()
+        self.makers = nn.ModuleList(makers)
+        self.reader = reader
+        self.head_size = head_size
+
+    def forward(self, *rows: torch.Tensor) -> torch.Tensor:
+        made = [maker(given) for maker, given in zip(self.makers, rows, strict=True)]
+        projections = made if len(made) == 3 else torch.cat(made, dim=2).chunk(3, dim=2)
+        query, key, value = (one.unflatten(2, (-1, self.head_size)).transpose(1, 2) for one in projections)
+        return self.reader(nn.functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+
+
 def _block_alone(model: nn.Module, block: Block) -> tuple[nn.Module, Inputs]:
     """Return a module that runs only this block, and its inputs."""
     return _AsItWasCalled(model.get_submodule(block.name), block).eval(), tuple(tensors_in((block.args, block.kwargs)))
@@ -76,7 +92,9 @@ def _feedforward_alone(model: nn.Module, part: FeedForward) -> tuple[nn.Module, 
     """Return a module that runs only this feed-forward layer, and random inputs for it."""
     makers = [model.get_submodule(name) for name in part.makers]
     rows = (torch.randn(1, part.rows, weight.shape[1]).to(weight) for weight in map(matrix_of, makers))
-    return _FeedForward(makers, model.get_submodule(part.reader)).eval(), tuple(rows)
+    reader = model.get_submodule(part.reader)
+    alone = _Attention(makers, reader, part.head_size) if part.head_size > 1 else _FeedForward(makers, reader)
+    return alone.eval(), tuple(rows)
 
 
 def _multiplications(module: nn.Module, inputs: Inputs) -> float:

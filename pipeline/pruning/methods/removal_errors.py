@@ -25,6 +25,8 @@ PROBE_SAMPLES = 128
 FEWEST_PROBE_SAMPLES = 8
 # A layer's curve of errors is scaled to what narrowing it by this share really does.
 PROBED_SHARE = 0.6
+# Fewer heads can go than neurons, so theirs is probed nearer to where it will be used.
+PROBED_SHARE_OF_HEADS = 0.4
 
 
 @dataclass
@@ -65,7 +67,7 @@ def removal_errors(
             errors[name] = _worst_output_error((_outputs(model, batch), wanted) for batch, wanted in probes)
     for part in parts:
         curve = orders[part.reader].errors
-        predicted = curve[int(PROBED_SHARE * part.width)].clamp(min=1e-12 * float(curve[-1]) + 1e-30)
+        predicted = curve[_probed_neurons(part)].clamp(min=1e-12 * float(curve[-1]) + 1e-30)
         curve *= errors[part.reader] / predicted
     return RemovalErrors({block.name: errors[block.name] for block in blocks}, orders)
 
@@ -78,12 +80,18 @@ def refit_reader(layer: Any, order: NeuronOrder, removed: int) -> None:
         layer.bias += shift
 
 
+def _probed_neurons(part: FeedForward) -> int:
+    """Return how many of the part's neurons a probe removes. Of attention, that is whole heads."""
+    share = PROBED_SHARE if part.head_size == 1 else PROBED_SHARE_OF_HEADS
+    return max(int(share * part.width / part.head_size), 1) * part.head_size
+
+
 @contextmanager
 def _narrowed(model: nn.Module, part: FeedForward, order: NeuronOrder) -> Iterator[None]:
-    """Make the feed-forward layer do without `PROBED_SHARE` of its neurons until the context ends."""
+    """Make the part do without the probed share of its neurons until the context ends."""
     layer = model.get_submodule(part.reader)
     original = {name: tensor.clone() for name, tensor in layer.state_dict().items()}
-    refit_reader(layer, order, int(PROBED_SHARE * part.width))
+    refit_reader(layer, order, _probed_neurons(part))
     try:
         yield
     finally:

@@ -1,7 +1,7 @@
-"""Removes whole structures: neurons of feed-forward layers, repeated blocks, or both."""
+"""Removes whole structures: neurons of feed-forward layers, attention heads, repeated blocks, or any of them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,10 +9,12 @@ import torch
 from torch import nn
 
 from pipeline.core.cache import Cache
+from pipeline.core.entry_points import STRUCTURES
 from pipeline.core.errors import Unsupported
 from pipeline.data.calibration import Calibration
 from pipeline.models.layers import matrix_of, prunable_weights
 from pipeline.pruning.method import Method, Report
+from pipeline.pruning.methods.attention_heads import find_attention
 from pipeline.pruning.methods.blocks import Block, find_blocks, skip
 from pipeline.pruning.methods.feedforward_graph import FeedForward, find_feedforwards, keep_neurons
 from pipeline.pruning.methods.part_costs import PartTimer, costs_of
@@ -30,16 +32,14 @@ ROWS_PER_BATCH = 512
 SAMPLES_PER_BATCH = 8
 # Without data, halving a feed-forward layer is taken to hurt as much as a block that turns its input by 18°.
 NEURONS_AGAINST_BLOCKS = 0.05
+_WORDS = {"feedforward": "feed-forward neuron", "heads": "attention head", "layers": "repeated block"}
 
 
 class Structures(Method):
-    """The method `prune_method=feedforward+layers`, which removes neurons or blocks, whichever costs less."""
+    """The methods `feedforward`, `heads` and `layers`, alone or joined by `+`. Whatever costs least goes first."""
 
-    # These say whether the method narrows feed-forward layers, and whether it skips blocks.
-    narrows = True
-    skips = True
-    # Messages use this for what the method removes.
-    sought = "feed-forward layer or repeated block"
+    # These are the words of the method's name, which the pruning stage sets.
+    kinds: Sequence[str] = STRUCTURES
     # This times a part in an engine. Without it, a part's time is taken to follow its arithmetic.
     timer: PartTimer | None = None
 
@@ -99,7 +99,7 @@ class Structures(Method):
                 keep_neurons(self.model, parts[name], torch.tensor(self.kept_inputs[name]))
 
     def removable_shares(self) -> tuple[float, float]:
-        """Return the share of the weights that lies in feed-forward layers, and the share that lies in blocks."""
+        """Return the shares of the weights that lie in layers that can be narrowed, and in blocks."""
         sizes = self._sizes
         total = sum(self._included.values())
         in_feedforwards = sum(sizes[part.reader] for part in self.feedforwards)
@@ -109,14 +109,24 @@ class Structures(Method):
     @cached_property
     def blocks(self) -> list[Block]:
         """The blocks that may be skipped."""
-        found = find_blocks(self.model, self.inputs) if self.skips else []
+        found = find_blocks(self.model, self.inputs) if "layers" in self.kinds else []
         return [block for block in found if self._may_prune(block.name)]
 
     @cached_property
     def feedforwards(self) -> list[FeedForward]:
-        """The feed-forward layers that may be narrowed."""
-        found = find_feedforwards(self.model, self.inputs) if self.narrows else []
-        return [part for part in found if part.width > self.options.round_to and all(map(self._may_prune, part.layers))]
+        """The feed-forward layers and the attention layers that may be narrowed."""
+        found = find_feedforwards(self.model, self.inputs) if "feedforward" in self.kinds else []
+        found += find_attention(self.model, self.inputs) if "heads" in self.kinds else []
+        return [part for part in found if part.width > self._unit(part) and all(map(self._may_prune, part.layers))]
+
+    @property
+    def sought(self) -> str:
+        """What the method removes, for messages."""
+        return " or ".join(_WORDS[kind] for kind in self.kinds)
+
+    def _unit(self, part: FeedForward) -> int:
+        """Return how many of the part's neurons go at once."""
+        return part.head_size if part.head_size > 1 else self.options.round_to
 
     def _may_prune(self, name: str) -> bool:
         """Return whether none of the prunable weights in the module of this name is excluded."""
@@ -149,9 +159,9 @@ class Structures(Method):
     ) -> list[Part]:
         """Return the blocks and feed-forward layers as parts for `plan_removal`, with these errors and costs."""
         parts = [Part(name, self._sizes[name], costs[name], {1: error}) for name, error in block_errors.items()]
-        unit = self.options.round_to
         for part in self.feedforwards:
             name = part.reader
+            unit = self._unit(part)
             counts = (part.width - left for left in range((part.width - 1) // unit * unit, 0, -unit))
             errors = {count: neuron_error(part, count) for count in counts}
             parts.append(Part(name, self._sizes[name], costs[name], errors, part.width))
@@ -176,8 +186,9 @@ class Structures(Method):
         """Return the layer's neurons in rising order of the product of their weights' norms."""
         strength = matrix_of(self.model.get_submodule(part.reader)).norm(dim=0)
         for name in part.makers:
-            strength = strength * matrix_of(self.model.get_submodule(name)).norm(dim=1)
-        return strength.argsort(stable=True)
+            strength = strength * matrix_of(self.model.get_submodule(name)).norm(dim=1).view(-1, part.width).prod(dim=0)
+        by_head = strength.view(-1, part.head_size).mean(dim=1)
+        return by_head.repeat_interleave(part.head_size).argsort(stable=True)
 
     def _remove(self, plan: dict[str, int], order_of: Callable[[FeedForward], torch.Tensor]) -> None:
         """Carry out the plan and record it in the report. `order_of` gives a layer's neurons in removal order."""
@@ -189,20 +200,11 @@ class Structures(Method):
         self.repeat(report)
         if skipped:
             report.facts["pruning.removed_layers"] = ",".join(skipped)
-        if narrowed:
-            widths = (f"{part.reader}={part.width - plan[part.reader]}/{part.width}" for part in narrowed)
-            report.facts["pruning.feedforward_widths"] = ",".join(widths)
-
-
-class FeedForwardNeurons(Structures):
-    """The method `prune_method=feedforward`, which only narrows feed-forward layers."""
-
-    skips = False
-    sought = "feed-forward neuron"
-
-
-class Layers(Structures):
-    """The method `prune_method=layers`, which only skips repeated blocks."""
-
-    narrows = False
-    sought = "repeated block"
+        for fact, are_heads in (("pruning.feedforward_widths", False), ("pruning.heads", True)):
+            left = [
+                f"{part.reader}={(part.width - plan[part.reader]) // part.head_size}/{part.width // part.head_size}"
+                for part in narrowed
+                if (part.head_size > 1) == are_heads
+            ]
+            if left:
+                report.facts[fact] = ",".join(left)

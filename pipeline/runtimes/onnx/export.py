@@ -1,7 +1,8 @@
 """A workload as an ONNX file, which ONNX Runtime, TensorRT and OpenVINO all start from."""
 
+import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
@@ -20,6 +21,8 @@ from pipeline.runtimes.conversion import converting
 from pipeline.runtimes.flat_model import FlatModel
 from pipeline.runtimes.free_axes import choices_of, example_for
 from pipeline.runtimes.onnx.attention import remove_idle_nan_guards
+from pipeline.runtimes.onnx.fused_attention import fuse_attention
+from pipeline.runtimes.onnx.one_token import compute_one_token
 from pipeline.runtimes.runtime import how_to_fix_the_size
 from pipeline.workload import Workload
 from pipeline.workload.lengths import length_of, repeated_to
@@ -69,6 +72,33 @@ def export_onnx(workload: Workload, cache: Cache) -> OnnxModel:
     return OnnxModel(file, workload, free, Buffers.like(workload.inputs, nested))
 
 
+def with_fused_attention(exported: OnnxModel, cache: Cache) -> OnnxModel:
+    """Return the model with ONNX Runtime's own kernel for attention, or as it is if it has none to fuse."""
+
+    def fill(entry: Path) -> None:
+        import onnx_ir as ir
+        from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+        with converting("fusing attention"):
+            model = ir.load(exported.file)
+            if not fuse_attention(model.graph):
+                return
+            RemoveUnusedNodesPass()(model)
+            # The queries of the last block can now be left out too, for all but the token that is read.
+            compute_one_token(model.graph)
+            RemoveUnusedNodesPass()(model)
+            # The weights are unchanged, so where the file system allows, both entries share one file of them.
+            for weights in files_of(exported.file)[1:]:
+                try:
+                    (entry / weights.name).hardlink_to(weights)
+                except OSError:
+                    shutil.copy(weights, entry)
+            (entry / FILE).write_bytes(ir.to_proto(model).SerializeToString())
+
+    file = cache.entry("onnx_fused", exported.file.parent.name, fill) / FILE
+    return replace(exported, file=file) if file.exists() else exported
+
+
 def _cache_key(workload: Workload, free: frozenset[str]) -> object:
     """Return the export's cache key. A free axis serves every size, so its size is no part of the key."""
     shapes = [
@@ -95,6 +125,7 @@ def _write_onnx(workload: Workload, free: frozenset[str], entry: Path) -> None:
             if any(str(value.shape and value.shape[at]) != name for at, name in axes.items()):
                 raise Unsupported("The model fixes the size of an axis.")
         remove_idle_nan_guards(program.model.graph)
+        compute_one_token(program.model.graph)
         program.save(entry / FILE, external_data=True)
         if LENGTH in free and any(isinstance(module, torch.nn.RNNBase) for module in workload.model.modules()):
             _call_at_another_length(workload, free, entry / FILE)

@@ -12,7 +12,9 @@ import numpy as np
 from pipeline.core.cache import Cache
 from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting
+from pipeline.runtimes.onnx.embedding_tables import quantise_tables
 from pipeline.runtimes.onnx.export import FILE, OnnxModel, calibration_feeds
+from pipeline.runtimes.onnx.fused_attention import OWN_OPERATORS
 from pipeline.runtimes.onnx.int8_sensitivity import Sensitive, sensitive_nodes
 from pipeline.runtimes.onnx.layers import is_heavy
 from pipeline.runtimes.precision import needs_seven_bit_weights
@@ -30,7 +32,8 @@ _FOR_TENSORRT = {
     "OpTypesToExcludeOutputQuantization": ["Conv", "Gemm", "MatMul"],
 }
 _RANGES = {"extremes": {}, "mean": {"CalibMovingAverage": True}}
-_OWN_OPERATORS = "com.microsoft"
+# The quantiser cannot infer the type of what ONNX Runtime's own operators return. 1 is ONNX's number for float.
+_FLOAT_BY_DEFAULT = {"DefaultTensorType": 1}
 # A channel's excess over the median, raised to this power, is moved into its weights.
 SMOOTHING = 0.5
 
@@ -72,6 +75,7 @@ def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cac
                     result,
                     op_types_to_quantize=["MatMul"],
                     nodes_to_exclude=[*_with_matmul_aliases(sensitive.in_float)],
+                    extra_options=_FLOAT_BY_DEFAULT,
                     **options,
                 )
             else:
@@ -92,7 +96,7 @@ def quantised(exported: OnnxModel, target: Target, calibration: Calibration, cac
                     op_types_to_quantize=operators,
                     activation_type=quantization.QuantType["QInt8" if for_tensorrt else "QUInt8"],
                     nodes_to_exclude=[*last_nodes, *sensitive.in_float],
-                    extra_options=extra | _RANGES[target.int8.ranges],
+                    extra_options=_FLOAT_BY_DEFAULT | extra | _RANGES[target.int8.ranges],
                     **options,
                 )
             _write_with_float_outputs(result, entry / FILE, fuses=not for_tensorrt)
@@ -160,7 +164,8 @@ def _smooth(graph: Any, peaks_by_node: Mapping[str, Any]) -> None:
 def _write_with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
     """Write the model without the quantisation of its last layers' results.
 
-    That step would clip the outputs and round them to 256 values. With `fuses`, int8 products are fused too.
+    That step would clip the outputs and round them to 256 values. With `fuses`, int8 products are fused too, and
+    embedding tables are quantised.
     """
     import onnx
 
@@ -174,6 +179,7 @@ def _write_with_float_outputs(source: Path, target: Path, fuses: bool) -> None:
             node.CopyFrom(onnx.helper.make_node("Identity", [originals[node.input[0]]], list(node.output), node.name))
     if fuses:
         _fuse_products(model)
+        quantise_tables(model.graph)
     onnx.save(model, target, save_as_external_data=True, location=f"{target.name}.data")
 
 
@@ -195,12 +201,10 @@ def _fuse_products(model: Any) -> None:
             if given[0] not in weights and weight[0] in weights and len(weights[weight[0]].dims) == 2:
                 inputs = [name for pair in zip(given, weight, strict=True) for name in pair]
                 node.CopyFrom(
-                    helper.make_node(
-                        "MatMulIntegerToFloat", inputs, list(node.output), node.name, domain=_OWN_OPERATORS
-                    )
+                    helper.make_node("MatMulIntegerToFloat", inputs, list(node.output), node.name, domain=OWN_OPERATORS)
                 )
     used = {name for node in graph.node for name in node.input} | {output.name for output in graph.output}
     for node in [node for node in graph.node if node.op_type == "DequantizeLinear" and node.output[0] not in used]:
         graph.node.remove(node)
-    if _OWN_OPERATORS not in {opset.domain for opset in model.opset_import}:
-        model.opset_import.append(helper.make_opsetid(_OWN_OPERATORS, 1))
+    if OWN_OPERATORS not in {opset.domain for opset in model.opset_import}:
+        model.opset_import.append(helper.make_opsetid(OWN_OPERATORS, 1))

@@ -7,7 +7,7 @@ from pipeline.core.errors import Unsupported, how_to_install
 from pipeline.data.calibration import Calibration
 from pipeline.runtimes.conversion import converting, with_first_call
 from pipeline.runtimes.onnx.engine import OnnxEngine, Providers, library
-from pipeline.runtimes.onnx.export import export_onnx
+from pipeline.runtimes.onnx.export import export_onnx, with_fused_attention
 from pipeline.runtimes.onnx.int8 import quantised
 from pipeline.runtimes.precision import check_hardware, has_tf32, in_precision
 from pipeline.runtimes.runtime import Runtime, Target, need_one_length, refuse_layout
@@ -57,6 +57,8 @@ class OnnxRuntime(Runtime):
         workload = in_precision(workload, target.precision)
         is_int8 = target.precision == "int8"
         exported = export_onnx(workload, cache)
+        if target.device.type == "cpu":
+            exported = with_fused_attention(exported, cache)
         file = quantised(exported, target, calibration, cache) if is_int8 else exported.file
         with converting("loading into ONNX Runtime"):
             engine = OnnxEngine(file, exported, self.providers(target), target)

@@ -4,12 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from pipeline.core.raw.generation.decoder import Prompt
 from pipeline.models.hugging_face.generating import Generating
 from pipeline.workload import Workload
+
+# This many steps are compared together. After each single one, PyTorch's threads and the engine's would fight for
+# the cores.
+STEPS_AT_ONCE = 32
 
 
 @dataclass
@@ -25,13 +30,13 @@ class Divergence:
     squared_logits: float = 0.0
 
     def add(self, got: torch.Tensor, wanted: torch.Tensor) -> None:
-        """Add one step, given the logits of the engine and those of the original."""
-        log_got, log_wanted = got.double().log_softmax(0), wanted.double().log_softmax(0)
-        self.tokens += 1
-        self.kl += max(float((log_wanted.exp() * (log_wanted - log_got)).sum()), 0.0)
-        self.same_top_token += int(got.argmax() == wanted.argmax())
-        self.squared_error += float((got - wanted).var())
-        self.squared_logits += float(wanted.var())
+        """Add some steps, given a row of the engine's logits and one of the original's for each."""
+        log_got, log_wanted = got.double().log_softmax(1), wanted.double().log_softmax(1)
+        self.tokens += len(got)
+        self.kl += float((log_wanted.exp() * (log_wanted - log_got)).sum(1).clamp(min=0).sum())
+        self.same_top_token += int((got.argmax(1) == wanted.argmax(1)).sum())
+        self.squared_error += float((got - wanted).var(1).sum())
+        self.squared_logits += float(wanted.var(1).sum())
 
 
 def divergence(workload: Workload, original: Workload, prompt: Prompt, answer: Sequence[int]) -> Divergence:
@@ -40,22 +45,25 @@ def divergence(workload: Workload, original: Workload, prompt: Prompt, answer: S
     # The original's flags and the workload's may differ, so each of its passes sets its own.
     wanted = _logits_of(original, prompt, answer)
     found = Divergence()
-    allowed: torch.Tensor | None = None
+    waiting: list[NDArray[Any]] = []
 
-    def compare(logits: NDArray[Any] | torch.Tensor) -> None:
-        nonlocal allowed
-        got, right = torch.as_tensor(logits).float(), next(wanted)
-        if allowed is None:
-            # An engine may leave out the logits of tokens that can never be written.
-            allowed = torch.arange(min(len(got), len(right)))
-            allowed = allowed[~torch.isin(allowed, torch.tensor(rules.suppressed, dtype=torch.long))]
-        found.add(got[allowed], right[allowed])
+    def compare(logits: NDArray[Any]) -> None:
+        waiting.append(logits.copy())
+        if len(waiting) < STEPS_AT_ONCE and found.tokens + len(waiting) < len(answer):
+            return
+        got = torch.from_numpy(np.stack(waiting)).float()
+        right = torch.stack([next(wanted) for _ in waiting])
+        waiting.clear()
+        # An engine may leave out the logits of tokens that can never be written.
+        allowed = torch.arange(min(got.shape[1], right.shape[1]))
+        allowed = allowed[~torch.isin(allowed, torch.tensor(rules.suppressed, dtype=torch.long))]
+        found.add(got[:, allowed], right[:, allowed])
 
     # In fp32, PyTorch's cache changes nothing but rounding, and whole passes take a tenth of the time.
     is_plain = workload.engine is None and next(workload.model.parameters()).dtype == torch.float32
     if is_plain:
         for logits in _logits_of(workload, prompt, answer):
-            compare(logits)
+            compare(logits.numpy())
     else:
         with workload.active():
             workload.decoder.feed(prompt, answer, compare)
