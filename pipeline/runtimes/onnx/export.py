@@ -87,12 +87,8 @@ def with_fused_attention(exported: OnnxModel, cache: Cache) -> OnnxModel:
             # The queries of the last block can now be left out too, for all but the token that is read.
             compute_one_token(model.graph)
             RemoveUnusedNodesPass()(model)
-            # The weights are unchanged, so where the file system allows, both entries share one file of them.
             for weights in files_of(exported.file)[1:]:
-                try:
-                    (entry / weights.name).hardlink_to(weights)
-                except OSError:
-                    shutil.copy(weights, entry)
+                shutil.copy(weights, entry)
             (entry / FILE).write_bytes(ir.to_proto(model).SerializeToString())
 
     file = cache.entry("onnx_fused", exported.file.parent.name, fill) / FILE
