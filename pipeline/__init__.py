@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pipeline.core.stats.bootstrap import Aggregate
     from pipeline.workload import Workload
 
+# Each release raises this, and heads its part of CHANGELOG.md with it.
+__version__ = "0.2.0"
 __all__ = ["Aggregate", "Result", "Settings", "Unsupported", "UserError", "Workload", "read_result"]
 
 switch_telemetry_off()

@@ -65,8 +65,10 @@ def using_cache(root: Path) -> Iterator[None]:
         with suppress(OSError):
             make_ignored_folder(root)
             file = root / _USERS / _own_lock_name()
-            held.callback(file.unlink, missing_ok=True)
-            held.enter_context(FileLock(file))
+            lock = FileLock(file.absolute(), is_singleton=True)
+            if not lock.is_locked:
+                held.callback(file.unlink, missing_ok=True)
+                held.enter_context(lock)
         yield
 
 

@@ -6,6 +6,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +25,8 @@ from pipeline.models.identity import seeded, sketches
 from pipeline.workload.tensors import Inputs, concatenate, tensors_in
 
 NO_LABEL = -1
+
+SORTED_BATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,15 @@ class Dataset(ABC):
                 pending = {}
         if not any_read:
             raise UserError(f"None of the samples in {self.name} can be read. Check the files.")
+
+    def batches_of_like_length(self, size: int) -> Iterator[Batch]:
+        """Yield the readable texts once. Those of SORTED_BATCHES batches at a time are sorted by their length."""
+        readable = ((index, sample) for index, sample in enumerate(self.load(self.order(None))) if sample is not None)
+        while pool := list(islice(readable, SORTED_BATCHES * size)):
+            pool.sort(key=lambda pair: len(str(pair[1])))
+            for start in range(0, len(pool), size):
+                indices, samples = zip(*pool[start : start + size], strict=True)
+                yield Batch(list(indices), self.collate(list(samples)))
 
     def order(self, seed: int | None) -> Sequence[int]:
         """Return the samples' indices in the order in which `batches` goes through them."""

@@ -40,7 +40,7 @@ def raw_call(workload: Workload, settings: Settings, scratch: Path) -> RawCall |
             items += samples_to_check(workload, dataset).values()
     length = fixed_length(workload)
     asks_library = encoder.processor and workload.source.library_route and not length and _keeps_answers(settings)
-    predict = Predictor(workload, one_by_one=True)
+    predict = Predictor(workload, size=1)
     outputs = []
     try:
         for sample in map(encoder.read, items):

@@ -1,12 +1,15 @@
 """Putting a PyTorch model into a precision, and reading back which one it runs in."""
 
 import copy
+import platform
 import re
 from dataclasses import replace
 
 import torch
 
 from pipeline.core.errors import Unsupported
+from pipeline.core.results.result import has_int8_units
+from pipeline.measure.machine.hardware import cpu_extensions
 from pipeline.workload import Workload
 from pipeline.workload.flags import tf32_in_effect
 from pipeline.workload.tensors import map_tensors, tensors_in
@@ -27,7 +30,9 @@ def needs_seven_bit_weights() -> bool:
 
     Such a CPU adds pairs of int8 products in 16 bits, which 8-bit weights can overflow.
     """
-    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and not torch.cpu._is_vnni_supported()
+    # PyTorch knows only of AVX-512's VNNI, but needs no /proc to tell.
+    has_units = has_int8_units({"cpu_extensions": cpu_extensions()}) or torch.cpu._is_vnni_supported()
+    return platform.machine().lower() in ("x86_64", "amd64") and not has_units
 
 
 def check_hardware(precision: str, device: torch.device) -> None:

@@ -64,7 +64,7 @@ class _Detector(Task):
         return "boxes"
 
     def _compute_answers(self, dataset: Dataset, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
-        predict = Predictor(workload, one_by_one=True)
+        predict = Predictor(workload, size=1)
         is_on_a_square = self.decoding_of(workload)["is_on_a_square"]
 
         def transform(image: Image.Image) -> Any:
@@ -97,7 +97,7 @@ class Detection(_Detector, TargetTask):
     decode = staticmethod(boxes.decode)  # type: ignore[assignment]
 
     def __init__(self, dataset: Dataset, model: Workload, cache: Cache, fit: Fit | None = None) -> None:
-        outputs = Predictor(model, one_by_one=True)(dataset.at_length(model.length).example(1))
+        outputs = Predictor(model, size=1)(dataset.at_length(model.length).example(1))
         if not model.source.processor and by_role(_first_image_in(outputs)) is None:
             raise UserError(
                 "task=detection needs a model that returns boxes, scores and labels for each image, as torchvision's "

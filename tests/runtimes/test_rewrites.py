@@ -73,12 +73,10 @@ def test_the_choice_of_a_token_moves_no_further_than_a_layer_that_mixes_position
     assert_same_answers(workload, workload.inputs)
 
 
-@pytest.mark.parametrize(("outlier", "is_quantised"), [(1, True), (45, False)])
-def test_an_embedding_table_takes_8_bits_unless_a_row_would_suffer(outlier, is_quantised):
+@pytest.mark.parametrize(("with_outliers", "is_quantised"), [(8, True), (400, False)])
+def test_an_embedding_table_takes_8_bits_and_keeps_the_rows_that_would_suffer(with_outliers, is_quantised):
     rows = np.random.default_rng(0).normal(size=(500, 2000)).astype(np.float32)
-    rows[7, :2] = outlier, -outlier
-    if not is_quantised:
-        rows[7, 2:] *= 0.15
+    rows[:with_outliers, :2] = 45, -45
     graph = helper.make_graph(
         [helper.make_node("Gather", ["table", "ids"], ["rows"])],
         "lookup",

@@ -237,6 +237,13 @@ def like_hardware(hardware: dict[str, str]) -> tuple[str | None, ...]:
     return tuple(hardware.get(key) for key in ("cpu", "cpu_features", "cores", "gpu"))
 
 
+def has_int8_units(hardware: dict[str, str]) -> bool:
+    """Return whether the CPU has instructions that add up int8 products in 32 bits."""
+    return bool(
+        {"avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm"} & set(hardware.get("cpu_extensions", "").split())
+    )
+
+
 def is_same_machine(hardware: dict[str, str], other: dict[str, str]) -> bool:
     """Return whether both describe one kind of machine. CPU extensions count only where both record them."""
     extensions = {hardware.get("cpu_extensions"), other.get("cpu_extensions")} - {None}

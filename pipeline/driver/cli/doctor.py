@@ -12,6 +12,11 @@ from pipeline.driver.processes.workers import call_in_worker, fork_server
 from pipeline.driver.report.table import Table
 from pipeline.driver.report.terminal_table import print_table
 
+# Runtimes and precisions mostly differ by more than this.
+USABLE_RESOLUTION = 0.1
+# Other programs are worth stopping if they take more than this share of the CPU.
+BUSY_SHARE = 0.1
+
 
 def main(arguments: list[str]) -> int:
     """Check the machine in a worker, and print what was found."""
@@ -37,7 +42,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _print_checks(found: dict[str, Any]) -> None:
-    """Print the hardware, the usable runtimes, the noise and the smallest difference that can be resolved."""
+    """Print the hardware, the usable runtimes, the noise and a verdict."""
     hardware = found["hardware"]
     engines = found["engines"]
     noise = found["noise"]
@@ -51,15 +56,21 @@ def _print_checks(found: dict[str, Any]) -> None:
     ]
     print_table(out, Table.of_records(runtimes))
     out.print(
-        f"\nNoise on {found['device']}: the middle 80% of calls span {noise['spread']:.0%} of their "
-        f"{noise['latency_ms']:.3g} ms, and other work took {noise['others_cpu_share']:.0%} of the CPU. "
-        f"A model against its own copy read {noise['twin_ratio']:.3f}×."
+        f"\nNoise on {found['device']}: a test model took {noise['latency_ms']:.3g} ms a call, and four calls in five "
+        f"lay within a range of {noise['spread']:.0%}. Other programs used {noise['others_cpu_share']:.0%} of the CPU. "
+        f"Against its own copy the model measured {noise['twin_ratio']:.3f}×, where the truth is 1."
     )
+    out.print(f"\nVerdict: {_verdict(noise)}")
+
+
+def _verdict(noise: dict[str, Any]) -> str:
+    """Return in plain words whether the machine is fit for measuring, and what would make it fitter."""
+    finest = f"In {noise['seconds']:g} s it can tell apart two models whose speeds differ by {noise['resolution']:.1%}."
     if noise["resolution"] <= MeasureSettings.threshold:
-        advice = "That is enough for the default threshold."
-    else:
-        advice = "Four times the measure.max_seconds halves it."
-    out.print(
-        f"Resolution: {noise['seconds']:g} s of paired rounds resolve a difference of {noise['resolution']:.1%} "
-        f"on such calls. {advice}"
-    )
+        return f"This machine is quiet, and good for measuring. {finest}"
+    advice = "For smaller differences, raise measure.max_seconds: four times as long halves that figure."
+    if (noise["others_cpu_share"] or 0) > BUSY_SHARE:
+        advice = "Other programs are using its CPU. Stop them if you can."
+    if noise["resolution"] <= USABLE_RESOLUTION:
+        return f"This machine is a little noisy, but good enough to choose a runtime and a precision. {finest} {advice}"
+    return f"This machine is noisy, so only large differences will show. {finest} {advice}"

@@ -19,6 +19,7 @@ from pipeline.driver.cli.sweep import once, say_where
 from pipeline.driver.config.grid import Composer
 from pipeline.driver.config.launcher import Launcher
 from pipeline.driver.config.search_space import TrialComposer
+from pipeline.driver.config.settings_file import add_config_flag, with_keys_of
 from pipeline.driver.decision.limits import HEADLINE, Limits
 from pipeline.driver.processes.child import Crash
 from pipeline.driver.processes.workers import fork_server
@@ -47,7 +48,7 @@ def main(arguments: list[str]) -> int:
     args = _parse(arguments)
     display = Display()
     composer = Composer("config", args.config_dir.expanduser().absolute() if args.config_dir else None)
-    trial_composer = TrialComposer(composer, args.overrides)
+    trial_composer = TrialComposer(composer, with_keys_of(args))
     grid = trial_composer.base
     if args.output:
         check_output(args.output.expanduser().absolute())
@@ -100,6 +101,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add_limit_flags(parser)
     parser.add_argument("--minutes", type=options.not_negative, default=10, help="for everything; default: %(default)s")
     parser.add_argument("--output", metavar="FOLDER", type=Path, help="a new or empty one; default: exports/RUN")
+    add_config_flag(parser)
     parser.add_argument("--config-dir", metavar="FOLDER", type=Path, help="with stages of your own")
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_intermixed_args(arguments)
@@ -166,6 +168,7 @@ def _print_and_export(search: Optimisation, args: argparse.Namespace, export: bo
             if not args.json:
                 out.print()
                 print_export(winner, folder, manifest)
+            search.note_export(folder)
         elif winner and store and not args.json:
             command = export_commands(store, stored_run_ids)(decided.result(winner.result_id))
             out.print(f"To ship it as it is: {command}", soft_wrap=True)

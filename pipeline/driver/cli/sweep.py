@@ -16,6 +16,7 @@ from pipeline.driver.cli.options import discreet
 from pipeline.driver.config.flags import config_asked_for, help_asked_for, hydra_parser, refuse_unsupported
 from pipeline.driver.config.grid import Composer
 from pipeline.driver.config.launcher import Launcher
+from pipeline.driver.config.settings_file import with_keys_of
 from pipeline.driver.processes.workers import fork_server
 from pipeline.driver.tracking.commands import command_line, store_words
 from pipeline.driver.tracking.location import locate
@@ -35,6 +36,7 @@ def main(arguments: list[str]) -> int:
     if text := help_asked_for(args, parser, COMMANDS):
         print(text)
         return exit_codes.DONE
+    args.overrides = with_keys_of(args)
     config_folder = Path(args.config_dir).expanduser().absolute() if args.config_dir else None
     composer = Composer(args.config_name or "config", config_folder)
     if text := config_asked_for(args, composer):

@@ -10,6 +10,8 @@ from pipeline.driver.tracking.store import save_view
 from pipeline.driver.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
 from pipeline.driver.tracking.view import charts_link, runs_link
 
+_KEEPING_THE_VIEW = 'To keep these columns after a reload or Back, press "Override saved view" there once.'
+
 
 def main(arguments: list[str]) -> int:
     """Serve the UI until it is interrupted. For a server's store, only print the link."""
@@ -25,10 +27,12 @@ def main(arguments: list[str]) -> int:
         warn(f"The runs table may open without its columns. {error}")
     if store.location.is_server:
         print(runs_link(str(store.location), store.experiment_id))
+        err.print(_KEEPING_THE_VIEW)
         return exit_codes.DONE
     err.print("Starting MLflow's UI")
     with suppress(KeyboardInterrupt), serving(store.location, port) as server:
         print(runs_link(f"http://{HOST}:{port}", store.experiment_id), flush=True)
-        err.print(f"Its charts: {charts_link(f'http://{HOST}:{port}', store.experiment_id)}\nCtrl-C stops it.")
+        err.print(f"Its charts: {charts_link(f'http://{HOST}:{port}', store.experiment_id)}")
+        err.print(f"{_KEEPING_THE_VIEW}\nCtrl-C stops it.")
         return exit_codes.FAILED if server.wait() else exit_codes.DONE
     return exit_codes.DONE

@@ -3,13 +3,14 @@
 import argparse
 import shutil
 from contextlib import redirect_stdout
-from importlib import metadata
 from io import StringIO
 
+from pipeline import __version__
 from pipeline.core.errors import UserError
 from pipeline.core.redaction import redact
 from pipeline.driver.config.grid import Composer, hydra_errors
 from pipeline.driver.config.key_help import help_text
+from pipeline.driver.config.settings_file import add_config_flag
 
 _INFO_CHOICES = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _REFUSED = {
@@ -26,9 +27,10 @@ def hydra_parser() -> argparse.ArgumentParser:
     add("overrides", metavar="key=value", nargs="*", help="a setting, or with -m several values of it")
     add("--help", "-h", action="store_true", help="list the commands and the keys")
     add("--hydra-help", action="store_true", help="list these flags")
-    add("--version", action="version", version=f"Hydra {metadata.version('hydra-core')}", help="show Hydra's version")
+    add("--version", action="version", version=f"inference-pipeline {__version__}", help="show this tool's version")
     add("--multirun", "-m", action="store_true", help="run a job for every combination of the values")
     add("--run", "-r", action="store_true", help="run one job")
+    add_config_flag(parser)
     add("--config-dir", "-cd", metavar="FOLDER", help="a folder with presets and stages of your own")
     add("--config-name", "-cn", metavar="NAME", help="a file in that folder to start from, in place of config.yaml")
     add("--cfg", "-c", choices=("job", "hydra", "all"), help="show the settings, and run nothing")

@@ -21,7 +21,9 @@ Find the batch size, pruning, precision and runtime to ship a PyTorch model with
   python -m pipeline COMMAND --help                     a command:
       {commands}
 """
-_FOOTER = "--cfg job shows the settings that a command line gives. --hydra-help lists Hydra's other flags."
+_FOOTER = """\
+--config FILE reads keys from a YAML file. --cfg job shows the settings that a command line gives.
+--version shows the version, and --hydra-help lists Hydra's other flags."""
 _GROUPS = (ModelKeys, PlacingKeys, PruningKeys, RuntimeKeys, ScenarioKeys)
 _SECTIONS = {
     "data": "Data and accuracy",

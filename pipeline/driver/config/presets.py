@@ -9,7 +9,7 @@ from pipeline.core.settings.schema import USER_KEYS
 from pipeline.driver.config.overrides import quoted
 
 # These may be written with nothing under them.
-_SECTIONS = {name.partition(".")[0] for name in USER_KEYS if "." in name} | {"model_args", "cells", "hydra"}
+SECTIONS = {name.partition(".")[0] for name in USER_KEYS if "." in name} | {"model_args", "cells", "hydra"}
 
 
 def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
     config: dict[str, Any] = {}
     swept = {}
     for key, value in flatten({str(key): value for key, value in preset.items()}).items():
-        if value is None and key in _SECTIONS:
+        if value is None and key in SECTIONS:
             continue
         if _is_sweep(key, value) or (key == "measure" and "cells" in preset):
             swept[key] = value

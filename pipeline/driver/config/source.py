@@ -54,7 +54,7 @@ class UserConfigSource(ConfigSource):
         if file is None:
             raise ConfigLoadError(f"Config not found : {Path(self.path, config_path)}")
         text = read_text(file)
-        config: Any = _parsed(text, file)
+        config: Any = parsed_yaml(text, file)
         header = self._get_header_dict(text)
         group = Path(config_path).parent.name
         if header["package"] is None and group == "preset":
@@ -90,7 +90,7 @@ def yaml_files(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml") and file.is_file())
 
 
-def _parsed(text: str, file: Path) -> DictConfig:
+def parsed_yaml(text: str, file: Path) -> DictConfig:
     """Return the file's text as a config. Raises UserError unless it is valid YAML that maps keys to values."""
     try:
         _check_limits(text, file)

@@ -104,6 +104,8 @@ class Search:
     short_of_time: list[str]
     # The search had data to score by, but none to calibrate on.
     lacked_calibration: bool = False
+    # The winner was exported to this folder, as seen from where the search was started.
+    exported_to: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

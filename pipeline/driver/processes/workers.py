@@ -16,7 +16,8 @@ from pipeline.core import temporarily
 from pipeline.core.progress import Step
 from pipeline.driver.processes.child import Crash, OutOfMemory, Raised, Returned, TimedOut, serve
 
-_CAN_FORK = "forkserver" in multiprocessing.get_all_start_methods()
+# On macOS, a process that is forked after torch was imported can abort in the system's libraries.
+_CAN_FORK = sys.platform != "darwin" and "forkserver" in multiprocessing.get_all_start_methods()
 
 
 @contextmanager

@@ -17,6 +17,10 @@ from pipeline.driver.report.sentences import amount_words, doubt_sentence, first
 RACED = "*"
 UNFIT = "!"
 DISTURBED = "?"
+HOW_TO_READ = (
+    "Speed-up is against the unoptimised model at the same batch size. "
+    "Times are corrected for changes in the machine's load between jobs."
+)
 _LEGEND = {
     RACED: "was timed again in a race, side by side with other jobs",
     UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",

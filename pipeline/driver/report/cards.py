@@ -8,6 +8,7 @@ from pipeline.core.results.interval import Interval
 from pipeline.core.results.result import Result
 from pipeline.core.settings.keys import Affects
 from pipeline.core.settings.values import key_named
+from pipeline.driver.analysis.tokens import TokenTimes
 from pipeline.driver.decision.limits import Limits
 from pipeline.driver.decision.record import Judgement, MachineDecision
 from pipeline.driver.report.answer import (
@@ -21,7 +22,7 @@ from pipeline.driver.report.answer import (
     score_words,
 )
 from pipeline.driver.report.decided import Decided
-from pipeline.driver.report.figures import ratio_words
+from pipeline.driver.report.figures import capitalised, ratio_words
 from pipeline.driver.report.load import headroom_words, streams_words
 from pipeline.driver.report.names import shared_settings
 from pipeline.driver.report.sentences import amount_words, why_words
@@ -101,11 +102,27 @@ def _speed_tiles(winner: Judgement, on: MachineDecision, limits: Limits) -> list
     throughput = winner.throughput
     latency = winner.latency_ms
     assert throughput and latency
+    if winner.tokens:
+        return [speedup, *_token_tiles(winner.tokens, winner.is_original)]
     return [
         speedup,
         Tile("Throughput", f"{number(throughput.estimate)}/s", f"{span_words(throughput)} samples/s"),
         Tile("Latency", f"{number(latency.estimate)} ms", f"{span_words(latency)} ms per batch"),
     ]
+
+
+def _token_tiles(tokens: TokenTimes, is_original: bool) -> list[Tile]:
+    """Return the tiles of the time to the first token, and of the time for each later one."""
+    parts = (
+        ("First token", tokens.first_token_ms, tokens.first_token_speedup),
+        ("Each later token", tokens.token_ms, tokens.token_speedup),
+    )
+    tiles = []
+    for title, time_ms, gain in parts:
+        if time_ms:
+            detail = f"{ratio_words(gain)} as fast" if gain and not is_original else f"{span_words(time_ms)} ms"
+            tiles.append(Tile(title, f"{number(time_ms.estimate)} ms", detail))
+    return tiles
 
 
 def _load_tiles(winner: Judgement, limits: Limits) -> list[Tile]:
@@ -135,6 +152,8 @@ def _loss_tile(winner: Judgement) -> Tile:
         return Tile("Loss", "unknown", "its accuracy was not measured")
     worst = max(loss.headline, key=lambda score: score.points_lost)
     metric = worst.kind
+    if metric.is_a_loss:
+        return Tile(capitalised(metric.label), f"{metric.format(worst.after)}%", drop_span_words(worst))
     size = amount_words(worst, worst.drop.estimate)
     values = f"from {metric.format(worst.before)}{metric.unit} to {metric.format(worst.after)}{metric.unit}"
     return Tile(

@@ -40,7 +40,9 @@ def about_the_sweep(results: Sequence[Result]) -> list[str]:
     counts = Counter(result.outcome for result in results)
     unfinished = [f"{counts[outcome]} {outcome}" for outcome in ("failed", "skipped") if counts[outcome]]
     if unfinished:
-        sentences.append(f"Of {len(results)} jobs, {' and '.join(unfinished)}; the findings give the reasons.")
+        sentences.append(
+            f"Of {len(results)} jobs, {' and '.join(unfinished)}; the reasons are at the end of the report."
+        )
     return sentences
 
 

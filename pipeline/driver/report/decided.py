@@ -14,8 +14,10 @@ from pipeline.driver.report.cost import cost_per_million
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.sentences import TOO_BUSY, why_words
 
+# This is the value of the tag that marks the job to ship.
+WINNER = "★"
 # A decision adds these facts to a result.
-DECISION_TAGS = ("machine", "raced", "decision", "decision.reason", "search.stage", "search.dropped")
+DECISION_TAGS = ("machine", "raced", "winner", "decision", "decision.reason", "search.stage", "search.dropped")
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,22 @@ class Decided:
         by_id = {result.id: result for result in self.results}
         machines = [on] if on else self.decision.machines
         return [
-            Row(job, by_id[job.result_id], machine.machine, self.is_under_load)
+            Row(job, self._with_known_scores(by_id[job.result_id], job), machine.machine, self.is_under_load)
             for machine in machines
             for job in machine.jobs
         ]
+
+    def _with_known_scores(self, result: Result, job: Judgement) -> Result:
+        """Return a search's original with its scores, which only the jobs that were compared with it have measured."""
+        if not (self.decision.search and job.is_original):
+            return result
+        scores = {}
+        for other in self.done:
+            if other.settings["input_shape"] == result.settings["input_shape"]:
+                for metric in other.metrics:
+                    if f"reference.{metric.name}" in other.figures:
+                        scores[metric.name] = other.figures[f"reference.{metric.name}"]
+        return replace(result, figures=scores | result.figures)
 
     def judgement_of(self, result_id: str) -> tuple[Judgement, MachineDecision]:
         """Return the judgement of a finished job, and the decision on its machine."""
@@ -146,7 +160,9 @@ def _with_judgement(result: Result, job: Judgement, on: MachineDecision, decisio
         elif status == "ship":
             status, reason = "tie", "it is another run of the configuration that ships"
     facts = {"machine": on.machine, "decision": status, "decision.reason": reason}
-    result = _with_facts(result, {**facts, "raced": "true" if job.was_raced else None})
+    result = _with_facts(
+        result, {**facts, "raced": "true" if job.was_raced else None, "winner": WINNER if status == "ship" else None}
+    )
     return replace(result, figures=result.figures | decision_figures(result, job))
 
 

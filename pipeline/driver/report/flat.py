@@ -25,9 +25,9 @@ def params(result: Result) -> dict[str, str]:
 
 
 def metrics(result: Result) -> dict[str, float]:
-    """Return every finite figure under its name in docs/reference.md. A job that is not done has none."""
+    """Return every finite figure under its name in docs/reference.md. An unfinished job has only its settings."""
     if result.outcome != "done":
-        return {}
+        return {name: result.settings[name] for name in ("batch_size", "prune") if name in result.settings}
     result = _without_false_speedups(result)
     final = result.final
     values: dict[str, float | None] = {

@@ -5,7 +5,7 @@ from pipeline.core.results.interval import Interval
 from pipeline.core.settings.naming import name_by
 from pipeline.driver.analysis.grouping import configuration_values, grouped, keys_that_tell_apart
 from pipeline.driver.report.cost import costed_unit
-from pipeline.driver.report.decided import Decided, Row
+from pipeline.driver.report.decided import WINNER, Decided, Row
 from pipeline.driver.report.figures import capitalised
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.table import Cell, Column, Table
@@ -63,8 +63,20 @@ def machines_table(decided: Decided) -> Table:
             f"{capitalised(machine)}: {decided.speed_heading}", lambda name: _speed_cell(row_on(machine, name))
         )
 
+    def fastest(name: str) -> str:
+        timed = [(row.speed, row.machine) for row in configurations[name] if row.speed]
+        if len(timed) < 2:
+            return Cell.text
+        (best, machine), (second, _), *_ = sorted(timed, key=lambda pair: -pair[0].estimate)
+        return machine if best.low > second.high else "too close to tell"
+
     names: Column[str] = Column("Configuration", str, "name")
-    columns = [names, *map(ratio_column, others), *map(speed_column, [first, *others])]
+    columns = [
+        names,
+        Column("Fastest on", fastest, "word"),
+        *map(ratio_column, others),
+        *map(speed_column, [first, *others]),
+    ]
     return Table.of(columns, list(configurations))
 
 
@@ -72,7 +84,11 @@ def _speed_cell(row: Row | None) -> Cell:
     """Return the cell of a row's speed, with its latency or its rejection as the detail."""
     if row is None or row.speed is None or row.job.latency_ms is None:
         return Cell()
-    detail = "rejected" if row.job.status == "rejected" else f"{number(row.job.latency_ms.estimate)} ms per batch"
+    detail = f"{number(row.job.latency_ms.estimate)} ms per batch"
+    if row.job.status == "ship":
+        detail = f"{WINNER} ship; {detail}"
+    elif row.job.status == "rejected":
+        detail = "rejected"
     return Cell(number(row.speed.estimate), detail, row.speed.estimate)
 
 

@@ -80,6 +80,13 @@ def shared_settings(results: Sequence[Result]) -> list[str]:
     return [f"{name}={value}" for name, value in shared.items() if name not in named_or_varying]
 
 
+def settings_words(result: Result) -> list[str]:
+    """Return as `key=value` all that shapes the job's model and speed, whether or not its name says so."""
+    values = written_values(result.settings)
+    usual = {name: values[name] for name in ("model", "batch_size", "runtime", "prune", "precision", "threads")}
+    return [*result.name.split(" "), *(f"{name}={value}" for name, value in (usual | _notable_values(values)).items())]
+
+
 def _notable_values(values: dict[str, str]) -> dict[str, str]:
     """Return the values that the user has changed and that a reader must know to understand a job's figures."""
     kinds = (Affects.PRUNING, Affects.CONVERSION, Affects.INPUT_SIZE, Affects.SPEED, Affects.PROCESS, Affects.LOAD)

@@ -5,22 +5,29 @@ from dataclasses import replace
 from rich.console import Console
 from rich.text import Text
 
+from pipeline.core.results.result import Result
 from pipeline.driver.decision.record import Judgement
 from pipeline.driver.report import columns
 from pipeline.driver.report.advice import print_answer
-from pipeline.driver.report.answer import DISTURBED, legend, loss_words, name_of, pace_words, race_words
+from pipeline.driver.report.answer import DISTURBED, HOW_TO_READ, legend, loss_words, name_of, pace_words, race_words
 from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.figures import ratio_words
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.remarks import reference_words
-from pipeline.driver.report.table import Table
+from pipeline.driver.report.sentences import why_words
+from pipeline.driver.report.table import Cell, Column, Table
 from pipeline.driver.report.terminal_table import print_table
 
 _SCREENING = " screening=true"
-_HOW_TO_READ = (
-    "These times are adjusted to one scale; those shown during the search were raw. "
-    "Speed-up is against the unoptimised model at the same batch size."
-)
+# The names of these steps do not explain themselves.
+_STEP_WORDS = {
+    "start": "time the original",
+    "exact conversions": "convert without loss",
+    "narrow precisions": "lower the precision",
+    "pruning level": "find how much can be pruned",
+    "pruning": "prune and convert",
+    "finalists": "score on the evaluation data",
+}
 
 
 def trial_words(name: str) -> str:
@@ -46,7 +53,7 @@ def print_search(console: Console, decided: Decided) -> None:
         times = columns.TOKENS if any(row.job.tokens for row in rows) else [columns.LATENCY]
         status = replace(columns.STATUS, terminal_heading="decision")
         print_table(console, Table.of([names, *times, speedup, *columns.quality(rows), columns.COST, status], rows))
-        for line in (*legend("".join(map(_disturbed_mark, rows))), *reference_words(decided.done), _HOW_TO_READ):
+        for line in (*legend("".join(map(_disturbed_mark, rows))), *reference_words(decided.done), HOW_TO_READ):
             console.print(Text(line))
     for result in decided.results:
         if result.outcome != "done":
@@ -57,6 +64,30 @@ def print_search(console: Console, decided: Decided) -> None:
         notes = decided.result(on.winner.result_id).notes if on.winner else []
         for line in (*race_words(decided.races[-1:], on.jobs), *(f"Note: {note}" for note in notes)):
             console.print(Text(line))
+
+
+def steps_table(decided: Decided) -> Table:
+    """Return the table of a search's jobs in the order in which they ran. For a sweep it has no rows."""
+
+    def step(result: Result) -> str:
+        name = result.facts.get("search.stage", "")
+        return _STEP_WORDS.get(name, name)
+
+    def outcome(result: Result) -> Cell:
+        if result.outcome != "done":
+            return Cell(result.outcome, result.reason or "")
+        job, _ = decided.judgement_of(result.id)
+        if result.id != job.result_id:
+            return Cell("passed the screening" if result.settings["screening"] else "measured again")
+        return Cell(job.status, why_words(job))
+
+    step_columns: list[Column[Result]] = [
+        Column("Job", lambda result: f"{result.index + 1}. {trial_words(result.name)}", "name"),
+        Column("Step", step, "word"),
+        Column("Took, s", lambda result: f"{result.ended_at - result.started_at:,.0f}"),
+        Column("Outcome", outcome, "prose"),
+    ]
+    return Table.of(step_columns, decided.results if decided.decision.search else [])
 
 
 def _disturbed_mark(row: Row) -> str:

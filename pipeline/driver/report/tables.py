@@ -41,6 +41,19 @@ def gate_table(done: Sequence[Result]) -> Table:
     return Table.of(gate_columns, [result for result in done if result.gate])
 
 
+def clocks_caption(done: Sequence[Result]) -> str:
+    """Return the sentences that explain one machine's timing audit."""
+    if all(result.final.device == "cpu" for result in done):
+        return (
+            "The audit times the same work with different clocks. On a CPU a call has finished when it returns, so a "
+            "plain timer is right. On a GPU it would stop before the work is done."
+        )
+    return (
+        "The audit times the same work with three clocks: a plain timer that does not wait for the GPU (naive), a "
+        "timer that does (synchronized), and the GPU's own (CUDA events)."
+    )
+
+
 def clocks_table(done: Sequence[Result]) -> Table:
     """Return the timing audit of one machine's fastest jobs, and of the matrix products. It may have no rows."""
     audited = [result for result in done if "timing_audit.naive_ms" in result.figures]

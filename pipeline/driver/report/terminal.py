@@ -14,13 +14,14 @@ from pipeline.driver.analysis.scale import steady_throughput
 from pipeline.driver.decision.record import Judgement, MachineDecision
 from pipeline.driver.report import columns
 from pipeline.driver.report.advice import print_answer
-from pipeline.driver.report.answer import DISTURBED, legend, marks, race_words
+from pipeline.driver.report.answer import DISTURBED, HOW_TO_READ, legend, marks, race_words
 from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.figures import adjusted_rate
 from pipeline.driver.report.job_sentences import accuracy_words, audit_words, gate_words
 from pipeline.driver.report.load import holds_word, rate_words
 from pipeline.driver.report.names import full_name, machine, shared_settings, short_name, shortened
 from pipeline.driver.report.remarks import context_words, remarks, unfinished_jobs, which_jobs
+from pipeline.driver.report.stage_gains import stages_with_work
 from pipeline.driver.report.table import Cell, Column, Table
 from pipeline.driver.report.terminal_table import print_table
 
@@ -35,13 +36,16 @@ _STEP_SPEEDUP = replace(columns.SPEEDUP, terminal_heading="step speed-up\n(95% i
 def print_results(console: Console, decided: Decided) -> None:
     """Print each machine's table and answer, then findings, gates and unfinished jobs."""
     results = decided.results
-    winner_ids: set[str] = set()
+    said: set[tuple[str, str]] = set()
     for on in decided.decision.machines:
         _print_machine(console, decided, on)
-        if on.winner:
-            winner_ids.update(on.winner.result_ids)
-    # The winners' findings have already been printed as doubts.
-    to_remark_on = [replace(result, findings=[]) if result.id in winner_ids else result for result in decided.done]
+        for result_id in on.winner.result_ids if on.winner else ():
+            said.update((on.machine, finding.name) for finding in decided.result(result_id).findings)
+    # The winners' findings have been printed as doubts, and are not repeated for other jobs.
+    to_remark_on = [
+        replace(result, findings=[found for found in result.findings if (machine(result), found.name) not in said])
+        for result in decided.done
+    ]
     for kind, words, concerned in remarks(to_remark_on):
         label = Text(f"{kind.capitalize()}: ", style="yellow" if kind == "finding" else "")
         if kind == "finding" or len(concerned) == 1:
@@ -125,8 +129,7 @@ def _sweep_lines(results: Sequence[Result]) -> list[str]:
     fastest = max(results, key=adjusted_rate)
     lines = [
         "",
-        "Times are adjusted: paired ratios put all jobs on one scale. "
-        "Speed-up is against the unoptimised model at the same batch size.",
+        HOW_TO_READ,
     ]
     # On a CPU the clocks cannot differ, so their audit says nothing.
     if fastest.final.device != "cpu" and (audit := audit_words(fastest)):
@@ -159,7 +162,7 @@ def _stage_table(row: Row) -> Table:
         for_stages(_STEP_SPEEDUP, lambda stage: columns.speedup_cell(step_speedup(stage))),
         for_stages(columns.VERDICT, lambda stage: columns.verdict_cell(step_speedup(stage))),
     ]
-    return Table.of(stage_columns, row.result.stages)
+    return Table.of(stage_columns, stages_with_work(row.result))
 
 
 def _job_lines(result: Result, job: Judgement) -> list[str]:

@@ -69,6 +69,12 @@ def pruning_trials(trials: Trials) -> Iterator[list[Trial]]:
             yield from _Levels(trials, base, method).search()
 
 
+def will_prune_structures(trials: Trials) -> bool:
+    """Return whether the search is going to look for a level at which to remove neurons, heads and blocks."""
+    is_free = not trials.space.given.keys() & PRUNING.keys()
+    return is_free and bool(trials.budget.holdout) and "+".join(STRUCTURES) in _methods(trials)
+
+
 def _methods(trials: Trials) -> list[str]:
     """Return the pruning methods to try: those that the user gave, or else those that suit the model."""
     profile = trials.budget.profile

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.core.results.result import has_int8_units
 from pipeline.core.settings.values import is_idle
 from pipeline.driver.search.generation_step import generation_conversions
 from pipeline.driver.search.gpu_step import gpu_conversions
-from pipeline.driver.search.pruning_step import given_pruning, pruning_trials
+from pipeline.driver.search.pruning_step import given_pruning, pruning_trials, will_prune_structures
 from pipeline.driver.search.scoring import last_trials_to_score, new_trials, trials_to_score
 from pipeline.driver.search.space import ENGINE, INT8, PRUNING, Values, engine_of, is_narrow
 from pipeline.driver.search.trials import Trial, Trials
@@ -18,6 +19,8 @@ _SELDOM_BEST_ON_A_CPU = ("eager", "compile")
 SLOW_SAMPLE_SECONDS = 0.06
 # A batch size is not tried if timing it would take more than this share of the budget.
 TIMING_SHARE = 0.15
+# Fewer threads can be faster only for a call that takes less than this for each thread.
+BRIEF_MS_PER_THREAD = 1.5
 # A repair of int8 keeps these shares of the model in float, the smaller first.
 FLOAT_SHARES = (0.1, 0.3)
 
@@ -34,6 +37,10 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
         yield from _conversions(trials, start, engines)
     yield from _tune(trials)
     yield from pruning_trials(trials)
+    is_pruned = trials.leader is not None and trials.leader.values.get("prune")
+    if _likeliest_engines(trials, engines) and not is_pruned:
+        # These may have been put off for the sake of pruning, which has come to nothing.
+        yield from _cpu_conversions(trials, start, engines)
     yield from last_trials_to_score(trials)
 
 
@@ -44,10 +51,34 @@ def _conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterat
     yield from new_trials(trials, "start", [start | first])
 
     if trials.on_cpu:
-        yield from _cpu_conversions(trials, start, engines)
+        for engine in _likeliest_engines(trials, engines):
+            yield from new_trials(
+                trials, "narrow precisions" if is_narrow(engine) else "exact conversions", [start | engine]
+            )
+        yield from trials_to_score(trials)
+        if not (trials.leader and is_narrow(trials.leader.values) and _likeliest_engines(trials, engines)):
+            yield from _cpu_conversions(trials, start, engines)
     else:
         yield from gpu_conversions(trials, [start | engine for engine in engines])
         yield from _repair_int8(trials)
+
+
+def _likeliest_engines(trials: Trials, engines: list[Values]) -> list[Values]:
+    """Return the few engines to try before a transformer is pruned on a CPU. It is empty for any other search.
+
+    Pruning gains more than the other engines would. OpenVINO's int8 keeps up only where the CPU has units for it.
+    """
+    first = trials.ended[0].result
+    if not (first and trials.on_cpu and will_prune_structures(trials)):
+        return []
+    runtimes = ("onnxruntime", "openvino") if has_int8_units(first.hardware) else ("onnxruntime",)
+    likeliest = [
+        engine
+        for engine in engines
+        if engine["runtime"] in runtimes
+        and (not is_narrow(engine) or (engine["precision"], engine.get("quantization")) == ("int8", "static"))
+    ]
+    return sorted(likeliest, key=is_narrow)
 
 
 def _cpu_conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterator[list[Trial]]:
@@ -152,8 +183,11 @@ def _tune(trials: Trials) -> Iterator[list[Trial]]:
     yield from new_trials(trials, "batch sizes", resized)
 
     thread_counts: list[int | None] = [None]
-    if trials.on_cpu and trials.budget.profile.threads > 1 and not trials.budget.profile.generates:
-        thread_counts.append(trials.budget.profile.threads // 2)
+    threads = trials.budget.profile.threads
+    best = next(trials.promising(), None)
+    is_brief = best is not None and trials.configurations[best].rough_latency_ms() < BRIEF_MS_PER_THREAD * threads
+    if trials.on_cpu and threads > 1 and is_brief and not trials.budget.profile.generates:
+        thread_counts.append(threads // 2)
     own: dict[str, Any] = {"threads": thread_counts}
     others = {key: values for key, values in trials.space.given.items() if key not in (*ENGINE, *PRUNING, "batch_size")}
     for key, values in (own | others).items():

@@ -167,12 +167,16 @@ class Study(ABC):
 
     def _sum_up(self, title: str) -> None:
         """Decide, write the report, and attach the summary to the store if the store has every result."""
-        self._decided = decided = self.decided()
-        self.announce(decided)
+        self._decided = self.decided()
+        self.announce(self._decided)
         self.watcher.started("report")
         if self.writer.pending_uploads:
             self.watcher.say("Trying the store once more. Ctrl-C skips that; the results are on disk.")
         self.writer.catch_up()
+        self._write_report(title)
+
+    def _write_report(self, title: str) -> None:
+        decided = self.decided()
         store = None if self.writer.pending_uploads else self.writer.store
         run_ids = {}
         if store:
@@ -193,6 +197,6 @@ def _thinned(result: Result) -> Result:
         return result
     timings = {}
     for name, timing in result.timings.items():
-        percentiles = np.percentile(timing.calls_ms, range(0, 101, 5)).tolist()
+        percentiles = np.percentile(timing.calls_ms, range(0, 101, 5), method="lower").tolist()
         timings[name] = replace(timing, turns_ms=[percentiles], warmup_ms=[])
     return replace(result, timings=timings, curve=[], figures=result.figures | {"rounds": len(result.final.turns_ms)})

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from pipeline.core.errors import UserError
+from pipeline.core.files import relative
 from pipeline.core.results.profile import Profile, Refusal
 from pipeline.core.results.result import Result
 from pipeline.core.settings.naming import name_by
@@ -119,6 +120,14 @@ class Optimisation(Study):
             self._conclude()
             raise
         self._conclude()
+
+    def note_export(self, folder: Path) -> None:
+        """Have the stored decision and the report say where the winner was exported to."""
+        decided = self.decided()
+        assert decided.decision.search
+        search = replace(decided.decision.search, exported_to=str(relative(folder)))
+        self._decided = replace(decided, decision=replace(decided.decision, search=search))
+        self._write_report(f"Search {self.id}")
 
     def _decide(self) -> Decision:
         ended = self._trials.ended

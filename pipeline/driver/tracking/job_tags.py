@@ -36,6 +36,8 @@ def log_decision(store: Store, decided: Decided, runs: Mapping[str, Any]) -> Non
                 store.client.log_batch(run.info.run_id, metrics=metrics, tags=tags, synchronous=True)
             if "search.dropped" in run.data.tags and facts["decision"] == "ship":
                 store.client.delete_tag(run.info.run_id, "search.dropped")
+            if "winner" in run.data.tags and facts["decision"] != "ship":
+                store.client.delete_tag(run.info.run_id, "winner")
 
 
 def log_race(store: Store, race: Race, runs: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from pipeline.core.errors import UserError, one_line
 from pipeline.core.files import make_ignored_folder
 from pipeline.core.redaction import redact
 from pipeline.driver.tracking.location import Location
-from pipeline.driver.tracking.view import VIEW_TAG, view_state
+from pipeline.driver.tracking.view import RUNS_IN_VIEW, VIEW_TAG, view_state
 
 PAGE_SIZE = 1000
 # By default one call to a stopped server blocks for four minutes. These wait out a busy one for about 7 s.
@@ -148,7 +148,7 @@ def _check_it_answers(location: Location) -> None:
 
 
 def _experiment_id(client: Any, location: Location, name: str, create: bool) -> str:
-    """Return the experiment's id. With `create`, make it if it is missing, and update its saved view."""
+    """Return the experiment's id. With `create`, make it if it is missing."""
     from mlflow.exceptions import MlflowException
 
     experiment = client.get_experiment_by_name(name)
@@ -171,8 +171,6 @@ def _experiment_id(client: Any, location: Location, name: str, create: bool) -> 
             f"The experiment {name} was deleted, and MLflow keeps its name. Choose another with tracking.experiment, "
             f"or restore it: mlflow experiments restore --experiment-id {experiment.experiment_id}"
         )
-    if create:
-        _save_view(client, experiment)
     return experiment.experiment_id
 
 
@@ -185,13 +183,10 @@ def check_it_still_answers(store: Store) -> None:
 
 def save_view(store: Store) -> None:
     """Give the experiment the saved view that the link to its runs table opens."""
+    view = view_state(store.search({"kind": "job"}, limit=RUNS_IN_VIEW))
     with store_errors(store.location):
-        _save_view(store.client, store.client.get_experiment(store.experiment_id))
-
-
-def _save_view(client: Any, experiment: Any) -> None:
-    if experiment.tags.get(VIEW_TAG) != view_state():
-        client.set_experiment_tag(experiment.experiment_id, VIEW_TAG, view_state())
+        if store.client.get_experiment(store.experiment_id).tags.get(VIEW_TAG) != view:
+            store.client.set_experiment_tag(store.experiment_id, VIEW_TAG, view)
 
 
 @contextmanager

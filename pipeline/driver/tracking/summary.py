@@ -3,9 +3,10 @@
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pipeline.core.errors import UserError
 from pipeline.core.results.race import Race
@@ -18,8 +19,9 @@ from pipeline.driver.report.files import write_report
 from pipeline.driver.report.table import escape_markdown
 from pipeline.driver.tracking.commands import export_commands
 from pipeline.driver.tracking.job_tags import log_decision
+from pipeline.driver.tracking.machine_labels import label_machines
 from pipeline.driver.tracking.reading import DECIDED_TAG, Reader, runs_of
-from pipeline.driver.tracking.store import Store, store_errors
+from pipeline.driver.tracking.store import Store, save_view, store_errors
 from pipeline.driver.tracking.upload import MAX_VALUE_LENGTH
 
 # This tag marks a summary run once its sweep's runs have their adjusted figures.
@@ -62,7 +64,9 @@ def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[P
     from mlflow.entities import Metric, RunTag
 
     results = decided.results
-    log_decision(store, decided, {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)})
+    runs = {run.data.tags.get("result_id"): run for run in runs_of(store, sweep)}
+    log_decision(store, decided, runs)
+    label_machines(store, list(runs.values()))
     tags = {"kind": "summary", "sweep": sweep}
     existing = store.search(tags, limit=1)
     with store_errors(store.location):
@@ -71,26 +75,43 @@ def attach_summary(store: Store, sweep: str, decided: Decided, files: Sequence[P
         if existing:
             run = existing[0]
         else:
-            run = store.client.create_run(store.experiment_id, started_ms, tags, f"summary {sweep}")
+            run = store.client.create_run(store.experiment_id, started_ms, tags, _name(decided, sweep))
         counts = Counter(result.outcome for result in results)
         now = int(1000 * time.time())
         metrics = [Metric(f"jobs.{outcome}", counts[outcome], now, 0) for outcome in ("done", "skipped", "failed")]
         for file in files:
             store.client.log_artifact(run.info.run_id, str(file))
-        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, decided))
+        description = RunTag("mlflow.note.content", _description(store, run.info.run_id, decided, runs))
         marks = [RunTag(ADJUSTED_TAG, "true"), RunTag(DECIDED_TAG, "true")]
         store.client.log_batch(run.info.run_id, metrics, tags=[*marks, description], synchronous=True)
         store.client.set_terminated(run.info.run_id, "FINISHED", run.info.start_time)
+    save_view(store)
 
 
-def _description(store: Store, run_id: str, decided: Decided) -> str:
-    """Return each machine's answer and doubts as Markdown, and the way to the report."""
-    report = f"#/experiments/{store.experiment_id}/runs/{run_id}/artifacts/report.html"
-    pointer = f"\n\nThe other jobs are in [report.html]({report}), under Artifacts."
-    paragraphs = []
+def _name(decided: Decided, sweep: str) -> str:
+    """Return the summary run's name, which says what it holds and what that is about."""
+    if decided.decision.search:
+        kind = "search"
+    elif len(decided.results) > 1:
+        kind = "sweep"
+    else:
+        kind = "job"
+    models = dict.fromkeys(Path(str(result.settings.get("model"))).name for result in decided.results)
+    return f"Report of a {kind}: {', '.join(models)[:150]} ({sweep})"
+
+
+def _description(store: Store, run_id: str, decided: Decided, runs: Mapping[str, Any]) -> str:
+    """Return links to the report and to each winner, and then each machine's answer and doubts, as Markdown."""
+    runs_page = f"#/experiments/{store.experiment_id}/runs"
+    links = [f"[Open the report]({runs_page}/{run_id}/artifacts/report.html)"]
+    for on in decided.decision.machines:
+        if on.winner and on.winner.result_id in runs:
+            where = f" on {escape_markdown(on.machine)}" if len(decided.decision.machines) > 1 else ""
+            links.append(f"[Open the winner{where}]({runs_page}/{runs[on.winner.result_id].info.run_id})")
+    paragraphs = [" · ".join(links)]
     for on_machine in decided.decision.machines:
         machine = escape_markdown(on_machine.machine)
         paragraphs.append(f"**On {machine}.** {escape_markdown(answer(on_machine, decided.decision.limits))}")
         paragraphs += map(escape_markdown, doubts(on_machine))
     paragraphs += map(escape_markdown, about_the_sweep(decided.results))
-    return "\n\n".join(paragraphs)[: MAX_VALUE_LENGTH - len(pointer)] + pointer
+    return "\n\n".join(paragraphs)[:MAX_VALUE_LENGTH]

@@ -5,19 +5,16 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.core.cache import digest
-from pipeline.core.errors import UserError
 from pipeline.core.results.result import Result
 from pipeline.core.results.result_file import RESULT_FILE, encode_result
 from pipeline.driver.report import flat
-from pipeline.driver.report.table import escape_markdown
+from pipeline.driver.report.markdown import job_description
 from pipeline.driver.tracking.reading import CUT_SHORT, Reader, reuse_tag
-from pipeline.driver.tracking.store import Store, literal, store_errors
+from pipeline.driver.tracking.store import Store, store_errors
 
 ARTIFACTS = ("config.yaml", "job.log", "trace.json", "operators.csv")
 # Keys and run names are cut to this length, which MLflow accepts.
@@ -26,9 +23,6 @@ MAX_KEY_LENGTH = 250
 MAX_VALUE_LENGTH = 5000
 # Of a longer job.log, the store gets the start and the end.
 MAX_LOG_BYTES = 1_000_000
-# These hardware keys can tell machines apart. Each comes with the form in which a run's name shows its value.
-_MACHINE = {"gpu": "{}", "cpu": "{}", "cores": "{} cores", "cpu_features": "{}", "cpu_extensions": "extensions: {}"}
-
 T = TypeVar("T")
 
 
@@ -92,31 +86,15 @@ def mark_reused(store: Store, result: Result, sweep: str) -> None:
 
 
 def _create_run(store: Store, result: Result) -> Any:
-    remarks = [result.reason, *(finding.message for finding in result.findings), *result.notes]
     tags = flat.tags(result) | {
-        # MLflow renders the description as Markdown.
-        "mlflow.note.content": "\n\n".join(escape_markdown(text) for text in remarks if text),
+        "mlflow.note.content": job_description(result),
         "mlflow.source.git.commit": result.versions.get("git_commit", ""),
         "mlflow.source.name": "python -m pipeline",
     }
     tags = {key: value[:MAX_VALUE_LENGTH] for key, value in _with_safe_keys(tags).items() if value}
-    where = _hardware_suffix(store, tuple(result.hardware.get(key) for key in _MACHINE))
-    name = result.name[: MAX_KEY_LENGTH - len(where)] + where
-    return store.client.create_run(store.experiment_id, int(1000 * result.started_at), tags, name)
-
-
-@cache
-def _hardware_suffix(store: Store, machine: tuple[str | None, ...]) -> str:
-    """Return a suffix for a run's name, with whatever of its machine differs from another in the experiment.
-
-    A chart's legend shows nothing but names.
-    """
-    words = []
-    for (key, form), value in zip(_MACHINE.items(), machine, strict=True):
-        with suppress(UserError):  # MLflow cannot search for some names.
-            if value and store.search({}, also=f"params.`hardware.{key}` != {literal(value)}", limit=1):
-                words.append("no GPU" if (key, value) == ("gpu", "none") else form.format(value))
-    return f" @ {', '.join(words)}"[: MAX_KEY_LENGTH // 2] if words else ""
+    return store.client.create_run(
+        store.experiment_id, int(1000 * result.started_at), tags, result.name[:MAX_KEY_LENGTH]
+    )
 
 
 def _log_figures(store: Store, run_id: str, result: Result) -> None:

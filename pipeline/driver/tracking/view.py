@@ -1,21 +1,26 @@
 """The link that opens MLflow's UI on the runs table, with the useful columns showing and a chart ready."""
 
 import json
+from collections.abc import Sequence
+from typing import Any
 
 _KEY = "pipeline"
 VIEW_TAG = f"mlflow.sharedViewState.{_KEY}"
+# MLflow's table opens on this many runs.
+RUNS_IN_VIEW = 100
 # The columns are listed in order, with their widths in pixels. Metrics sort as numbers and params as text, so where a
 # setting is both, the metric is shown. Those up to the quality fit a window of 1,280 px with the side panels closed.
 _COLUMNS = {
-    "metrics.`batch_size`": 84,
-    "metrics.`prune`": 62,
-    "params.`runtime`": 92,
-    "params.`precision`": 78,
+    "tags.`winner`": 66,
+    "tags.`decision`": 84,
+    "metrics.`batch_size`": 88,
+    "metrics.`prune`": 64,
+    "params.`runtime`": 96,
+    "params.`precision`": 80,
     "metrics.`adjusted.throughput`": 96,
     "metrics.`adjusted.latency_ms`": 96,
-    "metrics.`adjusted.speedup`": 76,
-    "metrics.`quality`": 68,
-    "tags.`decision`": 78,
+    "metrics.`adjusted.speedup`": 84,
+    "metrics.`quality`": 72,
     "tags.`decision.reason`": 320,
     "tags.`outcome`": 78,
     "metrics.`cost_per_million`": 120,
@@ -23,6 +28,7 @@ _COLUMNS = {
     "metrics.`token_ms`": 84,
     "metrics.`server.latency_p99_ms`": 160,
     "metrics.`server.max_rate`": 130,
+    "metrics.`pruned_fraction`": 120,
     "metrics.`sparsity`": 80,
     "tags.`quality.metric`": 110,
     "tags.`verdict`": 90,
@@ -37,8 +43,9 @@ _CHARTS = {
 }
 
 
-def view_state() -> str:
-    """Return the saved view as JSON: the columns of the runs table, and the charts."""
+def view_state(runs: Sequence[Any] = ()) -> str:
+    """Return the saved view as JSON: the columns of the runs table, and the charts. It has only what the runs fill."""
+    columns = {name: width for name, width in _COLUMNS.items() if not runs or _says_something(name, runs)}
     section = {"uuid": _KEY, "name": "Sweep", "display": True, "isReordered": True, "columns": 2}
     charts = [
         {
@@ -51,18 +58,26 @@ def view_state() -> str:
             "runsCountToCompare": 100,
         }
         for index, (title, (across, up)) in enumerate(_CHARTS.items())
+        if {f"metrics.`{across}`", f"metrics.`{up}`"} <= columns.keys()
     ]
     return json.dumps(
         {
-            "selectedColumns": list(_COLUMNS),
-            "columnOrder": list(_COLUMNS),
-            "columnWidths": _COLUMNS,
+            "selectedColumns": list(columns),
+            "columnOrder": list(columns),
+            "columnWidths": columns,
             "runsHiddenMode": "SHOW_ALL",
             "compareRunCharts": charts,
             "compareRunSections": [section],
             "isAccordionReordered": True,
         }
     )
+
+
+def _says_something(column: str, runs: Sequence[Any]) -> bool:
+    """Return whether any run has a value in the column, other than one that means that nothing was changed."""
+    kind, _, key = column.partition(".")
+    values = {getattr(run.data, kind).get(key.strip("`")) for run in runs}
+    return bool(values - {None, 0, "default", "eager", "done", "none"})
 
 
 def runs_link(base_url: str, experiment_id: str) -> str:

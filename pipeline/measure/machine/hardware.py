@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from pipeline import __version__
 from pipeline.core.cache import package_version
 from pipeline.core.errors import UserError
 from pipeline.measure.machine.cuda_support import refuse_missing_kernels, refuse_unusable_driver
@@ -31,9 +32,13 @@ _NARROW_NUMBER_UNITS = (
     "i8mm",
     "bf16",
 )
+_ON_A_MAC = {
+    "asimddp": "hw.optional.arm.FEAT_DotProd",
+    "i8mm": "hw.optional.arm.FEAT_I8MM",
+    "bf16": "hw.optional.arm.FEAT_BF16",
+}
 # Every result records the versions of those of these packages that are installed.
 _PACKAGES = (
-    "inference-pipeline",
     "torch",
     "torchvision",
     "numpy",
@@ -98,7 +103,7 @@ def describe_hardware(device: torch.device) -> dict[str, str]:
         "os": f"{platform.system()} {platform.machine()}",
         "cpu": _cpu_name(),
         "cpu_features": torch.backends.cpu.get_cpu_capability(),
-        "cpu_extensions": _cpu_extensions(),
+        "cpu_extensions": cpu_extensions(),
         "cores": str(len(usable_cores())),
         "threads": str(torch.get_num_threads()),
         "memory_gb": f"{psutil.virtual_memory().total / 1e9:.0f}",
@@ -128,8 +133,11 @@ def _cpu_info(*keys: str) -> str:
     return ""
 
 
-def _cpu_extensions() -> str:
+def cpu_extensions() -> str:
+    """Return the names that Linux gives the CPU's instructions for narrow numbers, or `none`."""
     flags = _cpu_info("flags", "Features").split()
+    if platform.system() == "Darwin":
+        flags = [flag for flag, name in _ON_A_MAC.items() if _command_output("sysctl", "-n", name) == "1"]
     return " ".join(name for name in _NARROW_NUMBER_UNITS if name in flags) or "none"
 
 
@@ -143,10 +151,10 @@ def _cpu_name() -> str:
 
 def describe_versions(folder: Path, more_packages: Iterable[str] = ()) -> dict[str, str]:
     """Return the versions of the packages that bear on a job, and the commit that `folder` is checked out at."""
-    versions = {"python": platform.python_version()}
+    versions = {"python": platform.python_version(), "pipeline": __version__}
     for package in dict.fromkeys((*_PACKAGES, *more_packages)):
         if version := package_version(package):
-            versions["pipeline" if package == "inference-pipeline" else package] = version
+            versions[package] = version
     git = ("git", "--no-optional-locks", "-C", str(folder))
     if commit := _command_output(*git, "rev-parse", "--verify", "HEAD"):
         versions["git_commit"] = commit

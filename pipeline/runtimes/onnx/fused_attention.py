@@ -118,7 +118,9 @@ def _computed(value: Any, shapes: dict[Any, Any], sizes: dict[str, int]) -> Any:
     if _made_by(value, "Shape"):
         whole = shapes.get(node.inputs[0]) or _concrete(node.inputs[0], sizes) or ()
         return whole[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
-    parts = [_computed(given, shapes, sizes) for given in node.inputs] if _made_by(value, "Slice", "Concat") else [()]
+    parts: list[Any] = (
+        [_computed(given, shapes, sizes) for given in node.inputs] if _made_by(value, "Slice", "Concat") else [()]
+    )
     if not all(parts):
         return ()
     if node.op_type == "Concat":

@@ -136,7 +136,12 @@ def _write_smoothed_copy(source: Path, target: Path, sensitive: Sensitive) -> tu
     kinds = [node.op_type for node in model.graph.node]
     last_nodes = [node.name for node in _nodes_after_last_layers(model.graph)]
     _smooth(model.graph, sensitive.products)
-    del model.graph.value_info[:]  # The quantiser transposes weights, and would trip over their recorded shapes.
+    # The quantiser transposes weights, and would trip over their recorded shapes. It needs all other types, which it
+    # could not infer beyond one of ONNX Runtime's own operators.
+    weights = {weight.name for weight in model.graph.initializer}
+    typed = [value for value in model.graph.value_info if value.name not in weights]
+    del model.graph.value_info[:]
+    model.graph.value_info.extend(typed)
     onnx.save(model, target, save_as_external_data=True)
     return kinds.count("Conv") > kinds.count("Gemm") + kinds.count("MatMul"), last_nodes
 

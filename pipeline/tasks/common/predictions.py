@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from pipeline.core.errors import UserError, some
+from pipeline.core.raw.processor import TextProcessor
 from pipeline.measure.machine.hardware import describe_hardware
 from pipeline.models.identity import workload_digest
 from pipeline.workload import Workload
@@ -21,19 +22,23 @@ from pipeline.workload.tensors import (
     with_tensors,
 )
 
+# A batch of texts gains little beyond either of these sizes.
+TEXTS_AT_ONCE = 16
+TOKENS_AT_ONCE = 512
+
 
 class Predictor:
     """A callable that returns the model's outputs for any number of samples, on the CPU.
 
     The samples go through the workload in batches of its timed size, and the last batch is filled up. With
-    `one_by_one` they go singly, if the workload allows that. An output that is about a whole batch, such as a mean
+    a `size` they go in batches of that, if the workload allows it. An output that is about a whole batch, such as a mean
     loss, cannot be joined. It becomes NaN, or with `keep_batch_figures` the value of the first batch.
     """
 
-    def __init__(self, workload: Workload, keep_batch_figures: bool = False, one_by_one: bool = False) -> None:
+    def __init__(self, workload: Workload, keep_batch_figures: bool = False, size: int | None = None) -> None:
         self._workload = workload
         self._keep_batch_figures = keep_batch_figures
-        self._size = 1 if one_by_one and BATCH in workload.free_axes else workload.batch_size
+        self._size = size if size and BATCH in workload.free_axes else workload.batch_size
         self.samples_answered = 0
         with workload.active():
             self._session = workload.session()
@@ -82,6 +87,20 @@ class Predictor:
             else:
                 joined.append(pieces[0])
         return with_tensors(parts[0], joined)
+
+
+def scoring_batch_size(workload: Workload) -> int:
+    """Return the batch size to score at. It is the timed one, unless a larger one gives the same answers much sooner.
+
+    That holds for short texts in a Hugging Face model that runs in PyTorch as it was built, or as it was pruned.
+    """
+    source = workload.source
+    has_own_stage = any(part.startswith("stage.") for part in source.identity.behaviour)
+    is_plain = workload.engine is None and "runtime.precision" not in workload.facts and not has_own_stage
+    is_batchable = source.probe.output_axes and not (source.probe.padding_matters or source.probe.variation)
+    if not (is_plain and is_batchable and isinstance(source.processor, TextProcessor) and workload.lengths_vary):
+        return workload.batch_size
+    return max(workload.batch_size, min(TOKENS_AT_ONCE // max(workload.sizes_of(workload.inputs)), TEXTS_AT_ONCE))
 
 
 def _select_rows(tensor: torch.Tensor, axis: int | None, rows: torch.Tensor) -> torch.Tensor:

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,10 +18,10 @@ from pipeline.core.raw.windows import WindowProcessor
 from pipeline.core.results.result import Finding, Measurement
 from pipeline.core.results.scores import LEFT_OUT_AS_SEEN
 from pipeline.data.calibration import Calibration
-from pipeline.data.dataset import Dataset
+from pipeline.data.dataset import SORTED_BATCHES, Dataset
 from pipeline.models.identity import seeded
 from pipeline.tasks.common.evaluation import Evaluation
-from pipeline.tasks.common.predictions import Predictor, answers_key
+from pipeline.tasks.common.predictions import Predictor, answers_key, scoring_batch_size
 from pipeline.workload import Workload
 from pipeline.workload.model_info import Architecture, DataGlimpse, TaskTraits
 
@@ -175,9 +176,16 @@ class Task(Evaluation):
 
     def _compute_answers(self, dataset: Dataset, workload: Workload) -> Iterator[tuple[int, NDArray[Any]]]:
         """Put the dataset through the workload, and yield the index and the reduced answer of each readable sample."""
-        predict = Predictor(workload, one_by_one=self._one_by_one)
-        for batch in dataset.batches(1 if self._one_by_one else workload.batch_size):
-            yield from zip(batch.indices, self.answers_in(predict(batch.inputs), len(batch.indices)), strict=True)
+        size = 1 if self._one_by_one else scoring_batch_size(workload)
+        predict = Predictor(workload, size=size)
+        # Batches that are larger than the timed ones are only there to save time, which padding would lose again.
+        is_sorted = size > workload.batch_size
+        batches = dataset.batches_of_like_length(size) if is_sorted else dataset.batches(size)
+        while pool := list(islice(batches, SORTED_BATCHES if is_sorted else 1)):
+            answers: dict[int, NDArray[Any]] = {}
+            for batch in pool:
+                answers |= zip(batch.indices, self.answers_in(predict(batch.inputs), len(batch.indices)), strict=True)
+            yield from ((index, answers[index]) for index in sorted(answers))
 
     def _readable(self, reference: Workload) -> NDArray[np.bool_]:
         """Return a mask of the samples that can be read and are not left out."""

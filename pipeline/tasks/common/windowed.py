@@ -38,7 +38,7 @@ class Windowed(Task):
         assert isinstance(processor, WindowProcessor)
         is_alone = workload.source.probe.padding_matters
         size = 1 if is_alone else workload.batch_size
-        predict = Predictor(workload, one_by_one=is_alone)
+        predict = Predictor(workload, size=1 if is_alone else None)
 
         def run(windows: list[Window]) -> list[Any]:
             return list(self.answers_in(predict(dataset.collate(windows)), len(windows)))

@@ -27,7 +27,8 @@ def run_stages(settings: Settings, with_library: bool = False) -> Iterator[tuple
     """
     workload = None
     for name in settings.active_stages:
-        progress.report(name)
+        if name != "gpu_move" or settings.device != "cpu":
+            progress.report(name)
         workload = apply_stage(name, workload, settings)
         if workload.source.library_route and not with_library:
             workload = workload.replace(source=replace(workload.source, library_route=None))

@@ -63,7 +63,10 @@ def _score(row: Row, metric: Metric) -> Interval | None:
         return None
     if score is None or score.change is None:
         return Interval(value, value, value)
-    return Interval(value, score.before + score.change.low, score.before + score.change.high)
+    low, high = score.before + score.change.low, score.before + score.change.high
+    if metric.is_share:
+        low, high = max(low, 0), min(high, 100)
+    return Interval(value, low, high)
 
 
 def _quality_chart(rows: Sequence[Row], styles: Styles, speed_title: str) -> Chart | None:
@@ -81,6 +84,11 @@ def _quality_chart(rows: Sequence[Row], styles: Styles, speed_title: str) -> Cha
         highest = max(score.high for score in scores)
         margin = max(ACCURACY_MARGIN, (highest - lowest) / 12)
         y_axis["range"] = [lowest - margin, highest + margin]
+        # The axis has room for a whole mark at either end, and no tick beyond what the metric can reach.
+        if lowest >= 0:
+            y_axis["range"][0] = max(lowest - margin, -margin / 4)
+        if metric.better == "higher":
+            y_axis["range"][1] = min(highest + margin, 100 + (100 - y_axis["range"][0]) / 30)
     before = {row.job.loss.scores[metric.name].before for row in rows if metric.name in row.job.loss.scores}
     unscored = ""
     if len(scores) < len(rows):

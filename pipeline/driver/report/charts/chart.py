@@ -164,7 +164,7 @@ class Styles:
         lines = max((tick.count("<br>") + 1 for tick in ticks), default=1)
         places = {"tickvals": list(range(len(shown))), "ticktext": ticks, "range": [len(shown) - 0.5, -0.5]}
         row_height = max(ROW_PX, 15 * lines + 6)
-        layout = {"yaxis": places | {"showgrid": False}, "height": 90 + row_height * len(shown)}
+        layout = {"yaxis": places | {"showgrid": False, "fixedrange": True}, "height": 90 + row_height * len(shown)}
         return shown, layout, cut_words(len(shown), len(rows))
 
     def by_machine(self, row: Row) -> Trace:

@@ -7,7 +7,6 @@ import numpy as np
 
 from pipeline.core.results.formatting import number
 from pipeline.core.results.interval import Interval
-from pipeline.core.results.result import Speedup
 from pipeline.driver.analysis.grouping import grouped
 from pipeline.driver.report.charts.chart import (
     MAX_SERIES,
@@ -22,8 +21,9 @@ from pipeline.driver.report.charts.chart import (
     text,
 )
 from pipeline.driver.report.decided import Decided, Row
-from pipeline.driver.report.figures import speedup_words
+from pipeline.driver.report.figures import ratio_words
 from pipeline.driver.report.names import shortened
+from pipeline.driver.report.stage_gains import optimising_gains, placing_gains
 
 # The distributions' axis opens on at most this many times a typical whisker, however far one job's reaches.
 WIDEST_WHISKER = 3
@@ -35,27 +35,56 @@ def reason_charts(decided: Decided) -> list[Chart]:
     if not rows:
         return []
     styles = Styles(rows)
-    charts = [make(rows, styles) for make in (_stage_gains_chart, _scaling_chart, _distributions_chart, _layers_chart)]
+    charts = [
+        _stage_gains_chart(rows, styles),
+        _placing_chart(rows, styles),
+        _scaling_chart(rows, styles),
+        _layers_chart(rows),
+    ]
     return [chart for chart in charts if chart.data]
 
 
-def _step_speedups(row: Row) -> list[tuple[str, Speedup]]:
-    """Return the name and speed-up of each stage that changed the model, or none if the machine was too busy."""
-    stages = [] if row.result.was_too_busy else row.result.stages
-    return [
-        (stage.name, stage.step_speedup)
-        for stage in stages
-        if stage.step_speedup and stage.step_speedup.verdict != "unchanged"
-    ]
+def steadiness_charts(decided: Decided) -> list[Chart]:
+    """Return the chart of the calls' spread. Calls on inputs of several lengths differ by those, and are left out."""
+    rows = [row for row in decided.rows() if row.job.latency_ms]
+    of_one_length = [row for row in rows if len(set(row.result.final.lengths)) < 2]
+    return [_distributions_chart(of_one_length, Styles(rows))] if of_one_length else []
 
 
 def _stage_gains_chart(rows: Sequence[Row], styles: Styles) -> Chart:
-    """Return the chart of each stage's speed-up over the stage before it."""
-    shown, layout, cut = styles.rows([row for row in rows if _step_speedups(row)])
-    stages = list(dict.fromkeys(stage for row in shown for stage, _ in _step_speedups(row)))
+    results = [row.result for row in rows]
+    return _gains_chart(
+        "stages",
+        "What each optimisation gained",
+        "The gains of a job multiply to about its speed-up in the table. 1× is no change.",
+        [(row, optimising_gains(row.result, results)) for row in rows],
+        styles,
+    )
+
+
+def _placing_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+    """Return the chart of what moving to a GPU gained. Without one, the chart of batch sizes says it all."""
+    on_a_gpu = [row for row in rows if row.result.final.device != "cpu"]
+    one_of_each_size = grouped(on_a_gpu, lambda row: (row.machine, row.job.batch_size)).values()
+    return _gains_chart(
+        "placing",
+        "What the GPU and the batch gained",
+        "These gains are for each sample of the original model. The speed-ups in the table come on top of them.",
+        [(row, placing_gains(row.result)) for row, *_ in one_of_each_size],
+        styles,
+    )
+
+
+def _gains_chart(
+    id_: str, title: str, caption: str, gains: Sequence[tuple[Row, list[tuple[str, Interval]]]], styles: Styles
+) -> Chart:
+    """Return a chart with a line for each row that has any gains, and a point for each of those."""
+    gains_by_id = {row.result.id: of_row for row, of_row in gains}
+    shown, layout, cut = styles.rows([row for row, of_row in gains if of_row])
+    stages = list(dict.fromkeys(stage for row in shown for stage, _ in gains_by_id[row.result.id]))
     traces: list[Trace] = []
     for place, row in enumerate(shown):
-        for stage, gain in _step_speedups(row):
+        for stage, gain in gains_by_id[row.result.id]:
             index = stages.index(stage)
             # The stages are spread over the height of their row, so that their bars do not overlap.
             offset = 0.6 * ((index + 0.5) / len(stages) - 0.5)
@@ -67,13 +96,13 @@ def _stage_gains_chart(rows: Sequence[Row], styles: Styles) -> Chart:
                     "x": [gain.estimate],
                     "y": [place + offset],
                     "error_x": bars([gain]),
-                    "hovertext": [styles.hover(row, f"{stage}: {speedup_words(gain)}, {gain.verdict}")],
+                    "hovertext": [styles.hover(row, f"{stage}: {ratio_words(gain)}")],
                 }
             )
     return Chart(
-        "stages",
-        "What each stage gained",
-        f"Its speed-up per sample over the stage before it, with the 95% interval; 1× is no change.{cut}",
+        id_,
+        title,
+        caption + cut,
         traces,
         layout | {"xaxis": axis("speed-up", type="log", ticksuffix="×")},
         [{"x": 1, "label": ""}],
@@ -148,7 +177,7 @@ def _axis_reach(whiskers: Sequence[float]) -> float:
     return 1.08 * max(longest_shown, 1)
 
 
-def _layers_chart(rows: Sequence[Row], styles: Styles) -> Chart:
+def _layers_chart(rows: Sequence[Row]) -> Chart:
     """Return the chart of the share of zeros in each layer of the pruned models."""
     pruned = [row.result for row in rows if row.result.settings["prune"]]
     traces: list[Trace] = []

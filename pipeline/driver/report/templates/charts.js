@@ -1,5 +1,6 @@
 // Draws the charts in the page's colours, each with a legend that wraps as text does.
 const SHAPES = [["circle", "●"], ["diamond", "◆"], ["square", "■"], ["triangle-up", "▲"], ["triangle-down", "▼"], ["star", "★"]];
+const WINNER_PX = 16;
 const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const seriesColour = (number) => colourOf(`series-${number % 8}`);
 const dotted = () => ({ color: colourOf("muted"), width: 1.2, dash: "dot" });
@@ -15,7 +16,7 @@ function plotted(trace) {
     error_x: bars(trace.error_x), error_y: bars(trace.error_y),
     line: { color, width: trace.faint ? 1 : 1.8, dash: trace.faint ? "dash" : "solid" },
     marker: {
-      color, opacity: 1, size: is("ship", 16, trace.faint ? 5 : 9), symbol: is("rejected", "x-thin", shape),
+      color, opacity: 1, size: is("ship", WINNER_PX, trace.faint ? 5 : 9), symbol: is("rejected", "x-thin", shape),
       line: { color: is("ship", colourOf("text"), color), width: statuses.map((status) => ({ ship: 2.5, rejected: 2 })[status] ?? 0) },
     },
   };
@@ -42,7 +43,30 @@ function spaceTicks(element) {
   }
 }
 
-function legendOf(element, data) {
+// Plotly hovers the smaller of two marks in one place, so any mark that lies on a winner tells of the winner first.
+function hoverWinnersFirst(element, data) {
+  const area = element.querySelector(".nsewdrag").getBoundingClientRect();
+  const pixels = (name, value) => {
+    const { type, range } = element.layout[`${name}axis`];
+    return ((type === "log" ? Math.log10(value) : value) / (range[1] - range[0])) * (name === "x" ? area.width : area.height);
+  };
+  const pointsOf = (trace) => trace.x.map((x, at) => ({ x: pixels("x", x), y: pixels("y", trace.y[at]), text: trace.hovertext?.[at], status: trace.statuses?.[at] }));
+  const winners = data.flatMap((trace, index) => (element.data[index].visible === false ? [] : pointsOf(trace))).filter((point) => point.status === "ship");
+  data.forEach((trace, index) => {
+    if (!trace.statuses) return;
+    element.data[index].hovertext = pointsOf(trace).map((point) => {
+      const winner = point.status !== "ship" && winners.find(({ x, y }) => Math.hypot(x - point.x, y - point.y) < WINNER_PX);
+      return winner ? `${winner.text}<br><br>In the same place:<br>${point.text}` : point.text;
+    });
+  });
+  const texts = JSON.stringify(element.data.map((trace) => trace.hovertext));
+  if (texts !== element.hoverTexts) {
+    element.hoverTexts = texts;
+    return Plotly.redraw(element);
+  }
+}
+
+function legendOf(element, data, drawn) {
   const entry = (tag, sign, colour, words) => {
     const item = document.createElement(tag), mark = document.createElement("i");
     mark.textContent = sign;
@@ -57,7 +81,7 @@ function legendOf(element, data) {
     button.addEventListener("click", () => {
       const visible = button.ariaPressed === "false";
       button.ariaPressed = String(visible);
-      Plotly.restyle(element, { visible }, data.flatMap((other, index) => (other.series === name ? [index] : [])));
+      Plotly.restyle(element, { visible }, drawn.flatMap((other, index) => (other.series === name ? [index] : []))).then(() => hoverWinnersFirst(element, drawn));
     });
     return button;
   });
@@ -72,11 +96,16 @@ async function draw(element) {
   // A good guess at the ticks saves drawing the chart twice.
   const logarithmic = (values) => ({ tickformat: ",~r", nticks: ticksFor(1.1 * Math.log10(Math.max(...values) / Math.min(...values))) });
   const axis = (name, own = layout[`${name}axis`]) => ({
-    gridcolor: colourOf("rule"), zeroline: false, automargin: true, tickangle: 0,
+    gridcolor: colourOf("rule"), zeroline: false, automargin: true, tickangle: name === "x" ? "auto" : 0, autotickangles: [0, 90],
     ...(own.type === "log" && logarithmic(data.flatMap((trace) => trace[name]).filter((value) => value > 0))), ...own,
   });
-  await Plotly.newPlot(element, [...data.map(plotted), ...guides.map((guide) => reachOf(guide, data.at(-1)))], {
-    height: 360, ...layout, xaxis: axis("x"), yaxis: axis("y"), shapes: guides.map(lineOf),
+  // Winners are drawn last, so that nothing covers them.
+  const hasWinner = (trace) => Number(Boolean(trace.statuses?.includes("ship")));
+  const drawn = [...data].sort((a, b) => hasWinner(a) - hasWinner(b));
+  // Whenever it draws again, Plotly takes the height from the element.
+  element.style.height = `${layout.height ?? 360}px`;
+  await Plotly.newPlot(element, [...drawn.map(plotted), ...guides.map((guide) => reachOf(guide, data.at(-1)))], {
+    ...layout, height: undefined, xaxis: axis("x"), yaxis: axis("y"), shapes: guides.map(lineOf),
     font: { family: "system-ui, sans-serif", size: 12, color: colourOf("text") },
     hoverlabel: { bgcolor: colourOf("panel"), bordercolor: colourOf("muted"), font: { color: colourOf("text"), size: 12 }, align: "left" },
     modebar: { bgcolor: "rgba(0,0,0,0)", color: colourOf("muted"), activecolor: colourOf("accent") },
@@ -84,9 +113,14 @@ async function draw(element) {
     showlegend: false, hovermode: "closest",
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger must still scroll the page
   }, { responsive: true, displaylogo: false, displayModeBar: true, showTips: false, doubleClick: "reset", modeBarButtons: [["zoomIn2d", "zoomOut2d", "pan2d", "zoom2d", "resetScale2d"]] });
-  element.previousElementSibling.replaceChildren(...legendOf(element, data));
-  spaceTicks(element);
-  element.on("plotly_relayout", () => spaceTicks(element));
+  element.previousElementSibling.replaceChildren(...legendOf(element, data, drawn));
+  element.hoverTexts = JSON.stringify(element.data.map((trace) => trace.hovertext));
+  const adjust = () => {
+    spaceTicks(element);
+    return hoverWinnersFirst(element, drawn);
+  };
+  await adjust();
+  element.on("plotly_relayout", adjust);
 }
 
 // One at a time, so that the answer is on the screen first.

@@ -24,9 +24,13 @@ const filter = document.getElementById("filter"), shippable = document.getElemen
 function applyFilters() {
   const words = filter.value.toLowerCase().split(/[\s,]+/).filter(Boolean), rows = [...document.querySelectorAll("#results tbody tr")];
   for (const row of rows) {
-    const text = `${row.cells[0].textContent} ${row.dataset.status}`.toLowerCase();
-    // A number must match whole, or "batch 1" would find batch 16.
-    const has = (word) => (/^[\d.]+$/.test(word) ? new RegExp(`(^|[\\s=])${word.replaceAll(".", "\\.")}(?![\\d.]| core)`).test(text) : text.includes(word));
+    const name = row.cells[0].textContent.toLowerCase(), settings = row.dataset.settings.toLowerCase().split(" ");
+    const has = (word) => {
+      // A number must match whole, or "batch 1" would find batch 16.
+      if (/^[\d.]+$/.test(word)) return new RegExp(`(^|[\\s=])${word.replaceAll(".", "\\.")}(?![\\d.]| core)`).test(name);
+      if (word.includes("=")) return settings.some((setting) => (/\d$/.test(word) ? setting === word : setting.startsWith(word)));
+      return name.includes(word) || row.dataset.status.startsWith(word) || settings.some((setting) => setting.endsWith(`=${word}`));
+    };
     row.hidden = !words.every(has) || (shippable.checked && ["rejected", "unmeasured"].includes(row.dataset.status));
   }
   document.getElementById("count").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length}`;
