@@ -54,6 +54,8 @@ class Runtime(ABC):
     packages: tuple[str, ...] = ()
     # This lists the opt-in keys that the runtime supports, such as `autocast`. A job that asks for another is skipped.
     options: tuple[str, ...] = ()
+    # Such a runtime gets the ONNX export, which leaves out the tokens that nothing reads. Pruning allows for that.
+    starts_from_onnx = False
 
     def describe(self) -> str:
         """Return what is installed of this runtime, for `doctor` to show. Raise if it cannot be used."""

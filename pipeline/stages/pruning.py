@@ -50,7 +50,9 @@ def pruning(workload: Workload, settings: Settings, **options: Any) -> Workload:
         if isinstance(method, Structures):
             method.kinds = structures or method.kinds
             if method.options.timed_in:
-                method.timer = _part_timer(workload, timed_settings(settings, method.options.timed_in))
+                engine = timed_settings(settings, method.options.timed_in)
+                method.timer = _part_timer(workload, engine)
+                method.runs_on_one_token = checked_runtime(engine, workload.device).starts_from_onnx
         if settings.recovery == "none":
             method.finish()
             report = method.report

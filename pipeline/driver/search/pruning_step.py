@@ -27,6 +27,8 @@ GROWTH = 2.5
 AIM = 0.95
 # Removing a share of the weights saves about this much of that share of the time.
 TIME_PER_WEIGHT = 0.8
+# A refit takes about this share of the first probe, which also does the work that all levels have in common.
+REFIT_SHARE = 0.3
 # At most this many levels are probed for each method, since each probe prunes the model anew.
 MOST_LEVELS = 3
 # At most this many pruned models are scored for each method, so that the evaluation data is not overfitted.
@@ -93,7 +95,7 @@ def _pruning_values(trials: Trials, share: float, method: str, recovery: str) ->
     """Return the values that prune by this share and method, with a time limit for a refit or for fine-tuning."""
     values: Values = {"prune": share, "prune_method": method, "recovery": recovery}
     # A refit gets the higher limit, since it uses only a part of its time, while fine-tuning uses all of it.
-    seconds = {"refit": 0.6, "finetune": 0.25}.get(recovery, 0) * trials.budget.seconds
+    seconds = {"refit": 0.4, "finetune": 0.25}.get(recovery, 0) * trials.budget.seconds
     if seconds:
         values[SECONDS] = math.ceil(seconds)
     return values
@@ -142,7 +144,7 @@ class _Levels:
             values = self._values(level, self._recovery)
             in_pytorch = without_defaults(values | {key: DEFAULTS[key] for key in (*ENGINE, *INT8)})
             trial = Trial("pruning level", in_pytorch if trials.space.permits(in_pytorch) else values)
-            if trials.seconds_for(trial) < self._converting_seconds():
+            if trials.seconds_for(trial) < self._converting_seconds(level):
                 break
             yield [trial]
             if trial.holdout_loss is None:
@@ -203,8 +205,9 @@ class _Levels:
         for _ in range(MOST_SCORED):
             seconds_left = trials.seconds_for(Trial("pruning", self._values(LEAST_LEVEL, "refit")))
             level = min(self._estimated_level(), round(failed_level - 2 * LEVEL_STEP, 2))
+            level = self._probed_level_near(level, is_hurried=seconds_left < self._converting_seconds(level))
             is_worth_trying = max(LEAST_LEVEL, passed_level + LEVEL_STEP) - 1e-9 <= level <= self._highest_level
-            if seconds_left < self._converting_seconds() or not is_worth_trying:
+            if seconds_left < self._converting_seconds(level) or not is_worth_trying:
                 return
             if probe := self._probe_that_gives(level):
                 level = probe.values["prune"]
@@ -225,6 +228,12 @@ class _Levels:
             else:
                 failed_level = level
             self._correct_passing_loss(scored)
+
+    def _probed_level_near(self, level: float, is_hurried: bool) -> float:
+        """Return a probe's level in place of one that is a little higher, since that probe's model is in the cache."""
+        lowest = 0 if is_hurried else level - 1.5 * LEVEL_STEP
+        probed = [probe.values["prune"] for probe in self._screened]
+        return max((one for one in probed if lowest <= one <= level), default=level)
 
     def _correct_passing_loss(self, scored: Trial) -> None:
         """Move the held-out loss that would pass towards what this trial's changed answers imply."""
@@ -262,9 +271,10 @@ class _Levels:
     def _rounded_down(level: float) -> float:
         return round((level + 1e-9) // LEVEL_STEP * LEVEL_STEP, 2)
 
-    def _converting_seconds(self) -> float:
-        """Return the seconds that it takes to refit and convert one more pruned model.
-
-        The second probe gives the time of a refit, since the first also did the work that all levels share.
-        """
-        return self._trials.converting_seconds(self._base) + sum(trial.seconds for trial in self._screened[1:2])
+    def _converting_seconds(self, level: float) -> float:
+        """Return the seconds that it takes to convert the model at this level, and to refit it unless a probe has."""
+        seconds = self._trials.converting_seconds(self._base)
+        if not self._screened or any(probe.values["prune"] == level for probe in self._screened):
+            return seconds
+        first, *later = self._screened
+        return seconds + (later[0].seconds if later else REFIT_SHARE * first.seconds)

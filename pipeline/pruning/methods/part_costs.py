@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,6 +37,22 @@ def costs_of(
     costs = timer([*distinct.values()]) if timer else None
     by_shape = dict(zip(distinct, costs or [_multiplications(*pair) for pair in distinct.values()], strict=True))
     return {name: by_shape[shapes[name]] for name in alone}, costs is not None
+
+
+def is_read_at_one_token(model: nn.Module, inputs: Inputs, part: FeedForward) -> bool:
+    """Return whether the model's outputs depend on the layer's output only at the first token, or only at the last."""
+    wanted = tensors_in(bind_module(model, inputs)())
+
+    def keeping(position: int, layer: nn.Module, args: Any, output: torch.Tensor) -> torch.Tensor:
+        kept = torch.zeros_like(output)
+        kept[..., position, :] = output[..., position, :]
+        return kept
+
+    for position in (0, -1):
+        with model.get_submodule(part.reader).register_forward_hook(partial(keeping, position)):
+            if all(map(torch.equal, tensors_in(bind_module(model, inputs)()), wanted)):
+                return True
+    return False
 
 
 class _AsItWasCalled(nn.Module):

@@ -17,7 +17,7 @@ from pipeline.pruning.method import Method, Report
 from pipeline.pruning.methods.attention_heads import find_attention
 from pipeline.pruning.methods.blocks import Block, find_blocks, skip
 from pipeline.pruning.methods.feedforward_graph import FeedForward, find_feedforwards, keep_neurons
-from pipeline.pruning.methods.part_costs import PartTimer, costs_of
+from pipeline.pruning.methods.part_costs import PartTimer, costs_of, is_read_at_one_token
 from pipeline.pruning.methods.removal_errors import RemovalErrors, refit_reader, removal_errors
 from pipeline.pruning.methods.removal_plan import Part, plan_removal
 from pipeline.pruning.proof import SHORTFALL
@@ -42,6 +42,8 @@ class Structures(Method):
     kinds: Sequence[str] = STRUCTURES
     # This times a part in an engine. Without it, a part's time is taken to follow its arithmetic.
     timer: PartTimer | None = None
+    # That engine leaves out the tokens that nothing reads.
+    runs_on_one_token = False
 
     def zero(self, fraction: float) -> None:
         """Do nothing, since structures are removed at once, in `finish` or `fit`."""
@@ -77,9 +79,7 @@ class Structures(Method):
             self.report.notes.append(
                 "The engine could not run the layers alone, so they were weighed by their arithmetic."
             )
-        plan = self._plan(
-            self._parts(errors.blocks, lambda part, gone: float(errors.neurons[part.reader].errors[gone]), costs)
-        )
+        plan = self._plan_by_time(errors, costs)
         for name in plan.keys() & errors.neurons.keys():
             refit_reader(self.model.get_submodule(name), errors.neurons[name], plan[name])
         self._remove(plan, lambda part: errors.neurons[part.reader].order)
@@ -166,6 +166,30 @@ class Structures(Method):
             errors = {count: neuron_error(part, count) for count in counts}
             parts.append(Part(name, self._sizes[name], costs[name], errors, part.width))
         return parts
+
+    def _plan_by_time(self, errors: RemovalErrors, costs: dict[str, float]) -> dict[str, int]:
+        """Return the plan that saves most for its error.
+
+        Where an engine runs the last feed-forward layer on one token, narrowing that layer saves nothing. If its block
+        is skipped, the same then holds for the one before it.
+        """
+
+        def neuron_error(part: FeedForward, gone: int) -> float:
+            return float(errors.neurons[part.reader].errors[gone])
+
+        on_all_tokens = [part for part in self.feedforwards if part.rows > 1 and part.head_size == 1]
+        if not (
+            self.runs_on_one_token
+            and on_all_tokens
+            and is_read_at_one_token(self.model, self.inputs, on_all_tokens[-1])
+        ):
+            return self._plan(self._parts(errors.blocks, neuron_error, costs))
+        for last in reversed(on_all_tokens):
+            costs = costs | {last.reader: costs[last.reader] / last.rows}
+            plan = self._plan(self._parts(errors.blocks, neuron_error, costs))
+            if not any(block.name in plan and last.reader.startswith(f"{block.name}.") for block in self.blocks):
+                break
+        return plan
 
     def _plan(self, parts: list[Part]) -> dict[str, int]:
         """Return how many units to remove from each part. Raises Unsupported if the share cannot be reached."""

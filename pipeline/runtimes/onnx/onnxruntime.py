@@ -23,6 +23,7 @@ class OnnxRuntime(Runtime):
 
     packages: tuple[str, ...] = ("onnxscript", "onnxruntime", "onnxruntime-gpu", "onnxruntime-genai")
     options = ("cuda_graph",)
+    starts_from_onnx = True
 
     def describe(self) -> str:
         providers = [name.removesuffix("ExecutionProvider") for name in library().get_available_providers()]

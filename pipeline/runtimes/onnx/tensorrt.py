@@ -44,6 +44,7 @@ class TensorRt(Runtime):
 
     packages = (*OnnxRuntime.packages, LIBRARIES)
     options = ("cuda_graph",)
+    starts_from_onnx = True
 
     def describe(self) -> str:
         describe_cuda()

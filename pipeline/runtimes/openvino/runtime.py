@@ -34,6 +34,7 @@ class OpenVino(Runtime):
     """The runtime that converts the ONNX export for OpenVINO, and quantises it with NNCF for int8."""
 
     packages = ("onnxscript", "openvino", "nncf")
+    starts_from_onnx = True
 
     def describe(self) -> str:
         version = _library().__version__.partition("-")[0]

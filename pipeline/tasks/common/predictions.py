@@ -31,8 +31,8 @@ class Predictor:
     """A callable that returns the model's outputs for any number of samples, on the CPU.
 
     The samples go through the workload in batches of its timed size, and the last batch is filled up. With
-    a `size` they go in batches of that, if the workload allows it. An output that is about a whole batch, such as a mean
-    loss, cannot be joined. It becomes NaN, or with `keep_batch_figures` the value of the first batch.
+    a `size` they go in batches of that, if the workload allows it. An output that is about a whole batch, such as a
+    mean loss, cannot be joined. It becomes NaN, or with `keep_batch_figures` the value of the first batch.
     """
 
     def __init__(self, workload: Workload, keep_batch_figures: bool = False, size: int | None = None) -> None:
