@@ -3,8 +3,9 @@ VENV ?= .venv
 PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
+TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: sweep ui test test-quick lint docs gpu-check test-gpu-wheels test-cluster test-zoo
+.PHONY: sweep ui test test-quick lint docs gpu-check gpu-bundle test-gpu-wheels test-cluster test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -37,9 +38,14 @@ gpu-check: $(if $(filter .venv-gpu/%,$(GPU_PYTHON)),.venv-gpu/.installed)
 
 .venv-gpu/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv-gpu
-	.venv-gpu/bin/python -m pip install -e ".[onnxruntime-gpu,server]" pytest
+	.venv-gpu/bin/python -m pip install -e ".[hf,onnxruntime-gpu,server]" pytest
 	.venv-gpu/bin/python -m pip install -e ".[tensorrt]" || echo "Going on without TensorRT."
 	touch $@
+
+# For a machine with PyTorch and no network. FOR_PYTHON is the version of its Python.
+FOR_PYTHON ?= 3.12
+gpu-bundle:
+	$(PYTHON) scripts/gpu_bundle.py --python $(FOR_PYTHON) $(ARGS)
 
 test-gpu-wheels: $(VENV)/.dev
 	$(PY) -m pip install --quiet --upgrade --no-deps --target $(VENV)/gpu-wheels onnxruntime-gpu
@@ -60,6 +66,7 @@ $(PY):
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(PY)
+	$(PY) scripts/cpu_torch.py $(TORCH_CPU_INDEX)
 	$(PY) -m pip install -e .
 	touch $@
 

@@ -66,10 +66,16 @@ class Checks:
         yield "real lengths, in PyTorch", partial(self.lengths, **FP16)
         yield "real lengths, in ONNX Runtime", partial(self.lengths, runtime="onnxruntime")
         yield "a server", partial(self.server, **SERVER)
+        yield "generation, in PyTorch", partial(self.task, "llama", "perplexity_rise", max_new_tokens=8, **FP16)
+        yield "tagging", partial(self.task, "tagger", "quality", **FP16)
+        yield "detection", partial(self.task, "yolos", "quality", precision="fp32")
 
     def more(self) -> Iterator[tuple[str, Callable[[], str]]]:
         for keys in MORE_ENGINES:
             yield self._named_engine(keys)
+        for runtime in ("compile", "onnxruntime", "ctranslate2"):
+            keys = {"runtime": runtime, "max_new_tokens": 8}
+            yield f"generation, in {runtime}", partial(self.task, "llama", "perplexity_rise", **keys)
         yield (
             "the tests in tests/gpu",
             partial(self.command, "pytest", "pytest", "-q", "-m", "gpu", HERE.parents[1] / "tests/gpu"),
@@ -127,6 +133,16 @@ class Checks:
         result = self._job(**TEXT, **keys)
         assert len(set(result.final.lengths)) > 1, "it was timed at one length"
         return self._exported(result)
+
+    def task(self, name: str, metric: str, **keys) -> str:
+        if find_spec("transformers") is None:
+            raise Unsupported("transformers is not installed.")
+        samples = self._call("benchmarks.gpu_check.library_models:write", name, self.folder)
+        model = {"model": f"hf/{self.folder / name}", "weights": None, "data": DataSettings(eval=samples)}
+        result = self._job(**model, batch_size=2, **keys)
+        value = result.figures[metric]
+        assert value < 1 if metric == "perplexity_rise" else value > 90, f"{metric} is {value:.3g}"
+        return f"{self._exported(result)}; {metric} {value:.3g}"
 
     def server(self, **keys) -> str:
         if find_spec("mlperf_loadgen") is None:

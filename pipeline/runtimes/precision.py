@@ -1,6 +1,5 @@
 """Putting a PyTorch model into a precision, and reading back which one it runs in."""
 
-import copy
 import platform
 import re
 from dataclasses import replace
@@ -10,6 +9,7 @@ import torch
 from pipeline.core.errors import Unsupported
 from pipeline.core.results.result import has_int8_units
 from pipeline.measure.machine.hardware import cpu_extensions
+from pipeline.models.copies import converted_copy
 from pipeline.workload import Workload
 from pipeline.workload.flags import tf32_in_effect
 from pipeline.workload.tensors import map_tensors, tensors_in
@@ -55,11 +55,11 @@ def in_precision(workload: Workload, precision: str) -> Workload:
     if dtype is None or all(tensor.dtype == dtype for tensor in tensors if tensor.is_floating_point()):
         return workload
     inputs = map_tensors(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor, workload.inputs)
-    model = copy.deepcopy(workload.model)
-    kept = {name: tensor.data for name, tensor in _kept_in_fp32(model, dtype).items()}
+    kept = _kept_in_fp32(workload.model, dtype)
+    model = converted_copy(workload.model, lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
     model.to(dtype)
     for name, tensor in _kept_in_fp32(model, dtype).items():
-        tensor.data = kept[name]
+        tensor.data = kept[name].data.clone()
     return workload.replace(model=model, inputs=inputs)
 
 

@@ -1,11 +1,15 @@
 """The stage that moves the model and its inputs to the chosen device."""
 
-import copy
 from dataclasses import replace
+
+import torch
 
 from pipeline.core.errors import Unsupported
 from pipeline.core.settings import Settings
+from pipeline.measure.machine.gpu_room import check_room_on_gpu
 from pipeline.measure.machine.hardware import resolve_device
+from pipeline.models.copies import choose_kernels_again, converted_copy
+from pipeline.models.layers import size_bytes
 from pipeline.workload import Workload
 from pipeline.workload.tensors import to_device
 
@@ -23,8 +27,13 @@ def gpu_move(workload: Workload, settings: Settings) -> Workload:
     flags = replace(workload.flags, cudnn_benchmark=settings.cudnn_benchmark)
     if device == workload.device:
         return workload.replace(flags=flags) if settings.cudnn_benchmark else workload
+    weights = list(workload.model.parameters())
+    if device.type == "cuda" and weights:
+        check_room_on_gpu(size_bytes(weights), max(weights, key=torch.numel).dtype, device, settings)
+    model = converted_copy(workload.model, lambda tensor: tensor.to(device)).to(device)
+    choose_kernels_again(model)
     return workload.replace(
-        model=copy.deepcopy(workload.model).to(device),
+        model=model,
         inputs=to_device(workload.inputs, device),
         device=device,
         flags=flags,

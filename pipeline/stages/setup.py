@@ -18,6 +18,7 @@ from pipeline.data.model_inputs import inputs_for, sample_of_another_shape, with
 from pipeline.data.prompt_inputs import with_prompts
 from pipeline.measure.machine.hardware import resolve_device
 from pipeline.models.build import build_model, is_hugging_face
+from pipeline.models.copies import choose_kernels_again
 from pipeline.models.identity import sketches, with_identity
 from pipeline.models.length_probe import with_length_axes
 from pipeline.models.probe import probed
@@ -107,6 +108,7 @@ def _probed_where_it_runs(
         if device == CPU:
             raise
     moved = built.replace(model=built.model.to(device), inputs=to_device(built.inputs, device), device=device)
+    choose_kernels_again(moved.model)
     moved = moved.replace(source=replace(built.source, library_route=None))
     moved = moved.noting(f"The model fails on the CPU, so it was on {device} from the start.")
     return probed(moved, to_device(question, device), settings.seed, with_output_axes)

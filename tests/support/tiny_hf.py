@@ -6,7 +6,6 @@ import string
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import torch
 import transformers as hf
 from PIL import Image
@@ -153,6 +152,8 @@ def write_lines(file, rows):
 
 
 def write_clips(folder, count, rate=RATE):
+    import soundfile  # A GPU machine that runs the check may lack it.
+
     Path(folder).mkdir(parents=True)
     files = [Path(folder, f"{index}.wav") for index in range(count)]
     for index, file in enumerate(files):

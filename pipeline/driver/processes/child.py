@@ -17,6 +17,8 @@ from typing import Any
 from pipeline.core import progress
 from pipeline.core.errors import Unsupported, UserError, WrongAnswers, is_out_of_memory, one_line
 
+_IF_THE_WEIGHTS_ARE_LARGE = "If the weights themselves take most of it, load the model in half precision."
+
 
 @dataclass(frozen=True)
 class Returned:
@@ -81,7 +83,9 @@ def _error_for_driver(error: BaseException) -> UserError:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return Crash("The disk is full. Free some space, and run the sweep again with resume=true.")
     if is_out_of_memory(error):
-        return OutOfMemory(f"It ran out of memory ({text}). Lower batch_size or input_shape.")
+        return OutOfMemory(
+            f"It ran out of memory ({text}). Lower batch_size or input_shape. {_IF_THE_WEIGHTS_ARE_LARGE}"
+        )
     return Crash(text)
 
 

@@ -117,7 +117,7 @@ class Budget:
             return self.load_seconds
         # The original's slow answers are seldom part of a race.
         calls = FEWEST_CALLS * (0.5 if self.profile.generates else 1.5) * batch_size * self.profile.sample_seconds
-        return JOB_SECONDS + 4 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
+        return JOB_SECONDS + 6 * self.profile.build_seconds + max(2 * self.rounds_seconds, calls)
 
     def export(self, batch_size: int) -> float:
         """Return the seconds that it takes to export and check the winner, and to write the report."""

@@ -19,6 +19,8 @@ _SELDOM_BEST_ON_A_CPU = ("eager", "compile")
 SLOW_SAMPLE_SECONDS = 0.06
 # A batch size is not tried if timing it would take more than this share of the budget.
 TIMING_SHARE = 0.15
+# Engines that are unlikely to win are tried only if this share of the time is left.
+LEFT_FOR_OTHER_ENGINES = 0.3
 # Fewer threads can be faster only for a call that takes less than this for each thread.
 BRIEF_MS_PER_THREAD = 1.5
 # A repair of int8 keeps these shares of the model in float, the smaller first.
@@ -38,7 +40,8 @@ def search(trials: Trials, engines: list[Values]) -> Iterator[list[Trial]]:
     yield from _tune(trials)
     yield from pruning_trials(trials)
     is_pruned = trials.leader is not None and trials.leader.values.get("prune")
-    if _likeliest_engines(trials, engines) and not is_pruned:
+    has_time = trials.budget.left > LEFT_FOR_OTHER_ENGINES * trials.budget.seconds
+    if _likeliest_engines(trials, engines) and has_time and not is_pruned:
         # These may have been put off for the sake of pruning, which has come to nothing.
         yield from _cpu_conversions(trials, start, engines)
     yield from last_trials_to_score(trials)

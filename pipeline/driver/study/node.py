@@ -4,17 +4,31 @@ import multiprocessing
 import os
 import pickle
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.core.errors import UserError
+from pipeline.core.files import write_atomically
+from pipeline.core.redaction import redact
 from pipeline.core.results.race import write_race
 from pipeline.driver.config.launcher import JobFolder
-from pipeline.driver.study.jobs import Job, run_job, save
+from pipeline.driver.processes.workers import call_in_worker
+from pipeline.driver.study.jobs import LOG_FILE, Job, run_job, save
 from pipeline.driver.study.races import RacePlan, race_or_reason
 
 JOB_FILE = ".job.pickle"
+ANSWER_FILE = "answer.pickle"
 
 
-def leave_job(job: Job | RacePlan, folder: Path) -> None:
+@dataclass(frozen=True)
+class Errand:
+    """A call of `module:function` in a worker on a node. Its value, or its UserError, is left in ANSWER_FILE."""
+
+    target: str
+    arguments: tuple[object, ...]
+
+
+def leave_job(job: Job | RacePlan | Errand, folder: Path) -> None:
     """Write the job into its folder for the node to read, in a file that only its owner can open.
 
     The node cannot use Hydra's copy of the settings, since that has its credentials hidden.
@@ -34,5 +48,11 @@ def run_on_node(config: object) -> None:
     multiprocessing.set_start_method("spawn", force=True)
     if isinstance(job, RacePlan):
         write_race(race_or_reason(job, lambda step: None, fresh=True), folder)
+    elif isinstance(job, Errand):
+        try:
+            answer = call_in_worker(job.target, *job.arguments, log=folder / LOG_FILE, fresh=True)
+        except UserError as error:
+            answer = UserError(redact(str(error)))
+        write_atomically(folder / ANSWER_FILE, pickle.dumps(answer))
     else:
         save(run_job(job, folder, lambda step: None, fresh=True), folder)

@@ -8,8 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from pipeline.core.errors import UserError
 from pipeline.core.files import relative
 from pipeline.core.results.profile import Profile, Refusal
@@ -34,6 +32,7 @@ from pipeline.driver.search.scoring import MOST_RACED, with_original
 from pipeline.driver.search.space import Values
 from pipeline.driver.search.steps import search
 from pipeline.driver.search.trials import Trial, Trials
+from pipeline.driver.study.first_look import first_look
 from pipeline.driver.study.loop import Planned, Study
 from pipeline.driver.study.preflight import Content, check_jobs, check_plug_ins
 from pipeline.driver.study.races import RacePlan
@@ -70,26 +69,9 @@ class Optimisation(Study):
         first = {
             key: values[0] for key, values in self.composer.space.given.items() if key in ("input_shape", "threads")
         }
-        settings = self.composer.grid(first | {"batch_size": 1}).specs[0].settings
-        (self._content,) = check_jobs([settings], self.launcher.is_local, self.watcher.step)
-        here = settings if self.launcher.is_local else replace(settings, device="cpu")
-
-        def write_profile(entry: Path) -> None:
-            found = call_in_worker(
-                "pipeline.worker.profile:profile",
-                here,
-                self.grid.sweep,
-                log=Path(os.devnull),
-                on_message=self.watcher.step,
-                timeout_seconds=here.timeout_seconds,
-            )
-            (entry / "profile.json").write_bytes(msgspec.json.encode(found))
-
-        # The profile is cached, since a resumed search must plan the same trials as before.
-        key = (self._content.digest if self._content else self.id, written_values(here.plain()))
-        cache = settings.project.cache.of(self._content.identity) if self._content else settings.project.cache
-        profile_file = cache.entry("profiles", key, write_profile) / "profile.json"
-        profile = msgspec.json.decode(profile_file.read_bytes(), type=Profile)
+        spec = self.composer.grid(first | {"batch_size": 1}).specs[0]
+        (self._content,) = check_jobs([spec.settings], self.launcher.is_local, self.watcher.step)
+        profile = first_look(spec, self._content, self.launcher, self.grid.sweep, self.watcher.step)
         self._budget = self._fit_data_to(Budget(self.seconds, profile, self.started))
         return profile
 

@@ -1,5 +1,6 @@
 """Running jobs through a launcher plugin, such as Slurm's, and collecting their results from disk."""
 
+import pickle
 import re
 import time
 import uuid
@@ -20,12 +21,12 @@ from pipeline.driver.config.launcher import Launcher
 from pipeline.driver.search.budget import OUT_OF_TIME
 from pipeline.driver.study import slurm
 from pipeline.driver.study.jobs import LOG_FILE, Job, make_result
-from pipeline.driver.study.node import JOB_FILE, leave_job, run_on_node
+from pipeline.driver.study.node import ANSWER_FILE, JOB_FILE, Errand, leave_job, run_on_node
 from pipeline.driver.study.races import RacePlan, called_off
 
 # The folders of the submitted jobs are checked for results this often.
 LOOK_EVERY_S = 1.0
-Work = TypeVar("Work", Job, RacePlan)
+Work = TypeVar("Work", Job, RacePlan, Errand)
 
 
 @dataclass(eq=False)
@@ -100,25 +101,43 @@ def run_remotely(
 
 def race_remotely(launcher: Launcher, spec: JobSpec, plan: RacePlan) -> Race:
     """Run the race on a node that is requested as `spec`'s was. A race that dies comes back called off."""
-    deadline = time.time() + plan.seconds
     sent = Sent(spec, plan, launcher.folder / f"race-{uuid.uuid4().hex[:8]}")
+    try:
+        return read_race(_file_from_a_node(launcher, sent, RACE_FILES, plan.seconds))
+    except UserError as error:
+        return called_off(plan, str(error))
+
+
+def call_remotely(launcher: Launcher, spec: JobSpec, errand: Errand, seconds: float) -> Any:
+    """Return the value of a call on a node that is requested as `spec`'s would be. Raises UserError if it has none."""
+    sent = Sent(spec, errand, launcher.folder / f"look-{uuid.uuid4().hex[:8]}")
+    file = _file_from_a_node(launcher, sent, ANSWER_FILE, seconds)
+    answer = pickle.loads(file.read_bytes())
+    file.unlink()
+    if isinstance(answer, UserError):
+        raise answer
+    return answer
+
+
+def _file_from_a_node(launcher: Launcher, sent: Sent, pattern: str, seconds: float) -> Path:
+    """Submit one piece of work, and return the file that it leaves. Raises UserError if it dies or is too late."""
+    deadline = time.time() + seconds
     queue = slurm.Queue()
     try:
         _submit(launcher, [sent])
-        while sent.handle and not any(sent.folder.glob(RACE_FILES)) and not queue.has_ended(sent.handle):
+        while sent.handle and not any(sent.folder.glob(pattern)) and not queue.has_ended(sent.handle):
             if time.time() > deadline:
-                slurm.cancel([sent.handle])
-                return called_off(plan, OUT_OF_TIME)
+                raise UserError(OUT_OF_TIME)
             time.sleep(LOOK_EVERY_S)
-        file = next(sent.folder.glob(RACE_FILES), None)
-        return read_race(file) if file else called_off(plan, _why_it_died(sent))
-    except UserError as error:
-        return called_off(plan, str(error))
     except BaseException:
         slurm.cancel([sent.handle] if sent.handle else [])
         raise
     finally:
         (sent.folder / JOB_FILE).unlink(missing_ok=True)
+    file = next(sent.folder.glob(pattern), None)
+    if file is None:
+        raise UserError(_why_it_died(sent))
+    return file
 
 
 def _submit(launcher: Launcher, group: list[Sent]) -> None:
