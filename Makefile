@@ -5,7 +5,7 @@ PY := $(VENV)/bin/python
 ARGS ?=
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 
-.PHONY: sweep ui test test-quick lint docs gpu-check gpu-bundle test-gpu-wheels test-cluster test-zoo
+.PHONY: sweep ui test test-quick lint docs gpu-check gpu-bundle test-gpu-wheels test-cluster test-triton test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -19,7 +19,7 @@ test: $(VENV)/.dev
 	$(PY) -m pytest -q -n 2 --dist loadgroup
 
 test-quick: $(VENV)/.dev
-	$(PY) -m pytest -q -n 2 --dist loadgroup -m "not slow and not cluster and not zoo and not gpu_wheels"
+	$(PY) -m pytest -q -n 2 --dist loadgroup -m "not slow and not cluster and not zoo and not gpu_wheels and not triton"
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
@@ -54,6 +54,13 @@ test-gpu-wheels: $(VENV)/.dev
 # As root: the servers live in a network namespace that has only a loopback interface.
 test-cluster: $(VENV)/.dev
 	unshare --net sh -c 'ip link set lo up && ip address add 10.0.0.1/32 dev lo && $(PY) -m pytest -q -m cluster tests/cluster'
+
+# NVIDIA's wheel holds a real tritonserver, whose Python back end needs NumPy 1 and so an environment of its own.
+TRITON_VENV ?= $(VENV)/triton
+test-triton: $(VENV)/.dev
+	$(PYTHON) -m venv $(TRITON_VENV)
+	$(TRITON_VENV)/bin/python -m pip install --quiet nvidia-pytriton "numpy<2" onnxruntime tokenizers
+	TRITON_VENV=$(abspath $(TRITON_VENV)) $(PY) -m pytest -q -m triton tests/triton
 
 test-zoo: $(VENV)/.dev
 	$(PY) -m pytest -q -n 2 -m zoo -rP tests/zoo

@@ -3,7 +3,6 @@
 The Makefile runs this in a new environment, before the package is installed, so it needs nothing but Python.
 """
 
-import ctypes.util
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,7 @@ PROJECT = Path(__file__).parents[1] / "pyproject.toml"
 
 
 def has_nvidia_driver() -> bool:
-    return bool(shutil.which("nvidia-smi") or Path("/proc/driver/nvidia").exists() or ctypes.util.find_library("cuda"))
+    return bool(shutil.which("nvidia-smi") or Path("/proc/driver/nvidia").exists())
 
 
 def main(index: str) -> None:

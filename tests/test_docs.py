@@ -14,7 +14,7 @@ from tests.support.commands import SMALL
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", ROOT / "examples/reviews/README.md"]
+OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *ROOT.glob("examples/*/README.md")]
 # For the target branch's model, so that the gate has one right outcome however noisy the machine is.
 SLOWER = """
 import time
@@ -57,11 +57,14 @@ def test_the_commands_run(page, tmp_path, monkeypatch, cli, digits, empty_store)
 
 
 @pytest.mark.parametrize(
-    "words", [words for page in PAGES for words in commands(page, "console") if words[0] != "recommend"], ids=" ".join
+    "words",
+    [words for page in PAGES for words in commands(page, "console") if words[0] not in set(COMMANDS) - {"optimize"}],
+    ids=" ".join,
 )
 def test_commands_that_need_a_cluster_or_many_minutes_have_valid_settings(words, digits, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(digits.folder, tmp_path / "here"))
     shutil.copy(ROOT / "examples/reviews/eval.tsv", ".")
+    shutil.copy(ROOT / "examples/prompts/prompts.jsonl", ".")
     overrides = takewhile(lambda word: not word.startswith("--"), (w for w in words if w not in ("-m", "optimize")))
     assert Composer().grid(list(overrides), words[0] in ("-m", "optimize")).specs
 

@@ -63,7 +63,7 @@ def time_end_to_end(original: Workload, settings: Settings, folder: Path, takes_
         for before, _ in pairs:
             before.active = original.replace(flags=replace(original.flags, threads=threads)).active
         for record in (record for pair in pairs for record in pair):
-            record.is_an_answer = bool(original.new_tokens)
+            record.warms_up_in_one_call = bool(original.new_tokens)
         disturbances = Disturbances()
         measure = MeasureSettings(min(MAX_SECONDS, settings.measure.max_seconds), settings.measure.threshold)
         records = [record for pair in pairs for record in pair]

@@ -42,7 +42,7 @@ def readme(manifest: Manifest, target: str | None) -> str:
     verdict = decision["answer"] if decision["status"] == "ship" else f"This job was not chosen: {decision['reason']}."
     if not promises.fit_to_ship:
         verdict += " It is not fit to ship."
-    machine = promises.hardware.get("gpu") or promises.hardware.get("cpu")
+    machine = promises.hardware.get("cpu" if promises.settings["device"] == "cpu" else "gpu")
     lines = [
         f"# {promises.settings['model']}",
         f"It was measured as `{promises.name}` on {machine}.",

@@ -73,7 +73,7 @@ def test_the_result_on_disk_is_the_runs_artifact(sweep, tmp_path):
 def test_the_summary_gives_the_answer_and_the_report_its_export(sweep):
     (summary,) = sweep.store.search({"kind": "summary"})
     assert re.search(
-        r"Ship batch_size=\d+ prune=0:.*\[report.html\]", summary.data.tags["mlflow.note.content"], re.DOTALL
+        r"\[Open the report\].*Ship batch_size=\d+ prune=0:", summary.data.tags["mlflow.note.content"], re.DOTALL
     )
     page = next(sweep.folder.glob("multirun/*/report.html")).read_text()
     name, run_id = re.search(r"<h2>Ship (.+?)</h2>.*?pipeline export (\w+)", page, re.DOTALL).groups()

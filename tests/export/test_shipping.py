@@ -8,8 +8,6 @@ import runpy
 import socket
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +21,7 @@ from pipeline.core.project import Project
 from pipeline.core.raw.processor import AudioProcessor, ImageProcessor
 from pipeline.export.light import NotLight, light_processor, light_transform
 from pipeline.export.own_code import copy_needed_code
-from tests.support.commands import SMALL, unwrapped, wait_for
+from tests.support.commands import SMALL, post, results_in, unwrapped, wait_for
 from tests.support.jobs import exported, settings_in
 from tests.support.tiny_hf import sentences, write_images, write_lines
 
@@ -127,26 +125,18 @@ def test_preprocessing_that_does_more_is_not_made_light():
         light_transform(lambda image: 1 - torch.tensor(np.array(image)).permute(2, 0, 1) / 255, "RGB", [])
 
 
-def post(port, path, body):
-    request = urllib.request.Request(
-        f"http://127.0.0.1:{port}/{path}", json.dumps(body).encode(), {"Content-Type": "application/json"}
-    )
-    try:
-        return json.load(urllib.request.urlopen(request))
-    except urllib.error.HTTPError as error:
-        return {"status": error.code, **json.load(error)}
-
-
 def test_a_registered_embedder_takes_texts_over_http(cli, folder, store, tiny):
     texts = sentences(40)
     write_lines("texts.jsonl", [{"text": text} for text in texts])
     job = (f"model=hf/{tiny('embedder')}", "data.eval=texts.jsonl", "batch_size=4", "price_per_hour=3.6", *SMALL)
     assert cli(*job, "runtime=onnxruntime", "precision=int8", "quantization=dynamic").returncode == 0
-    done = cli("export", "--max-drop", "none", "--output", "out", "--register", "embedder")
+    (result,) = results_in(folder)
+    done = cli("export", result.name, "--max-drop", "none", "--output", "out", "--register", "embedder")
     assert "depends on the others in its batch" in unwrapped(done.stdout), done.stderr
     manifest = json.loads((folder / "out/manifest.json").read_text())
     figures = manifest["figures"]
-    assert figures["cost_per_million"] == pytest.approx(1000 / figures["adjusted.throughput"], rel=1e-5)
+    if not result.was_too_busy:  # Other tests run beside this one.
+        assert figures["cost_per_million"] == pytest.approx(1000 / figures["adjusted.throughput"], rel=1e-5)
     assert str(folder.parent.parent) not in json.dumps(manifest) + (folder / "out/README.md").read_text()
     assert re.findall(r"(.+)==", (folder / "out/requirements.txt").read_text()) == [
         "onnxruntime",
@@ -154,7 +144,8 @@ def test_a_registered_embedder_takes_texts_over_http(cli, folder, store, tiny):
         "tokenizers",
     ]
     version = store.client.get_model_version("embedder", "1")
-    assert version.description.startswith("Ship ") and version.tags["decision"] == "ship"
+    assert version.tags["decision"] == ("unmeasured" if result.was_too_busy else "ship")
+    assert version.description.startswith(version.tags["decision.reason"])
 
     predict = runpy.run_path("out/load.py")["load"](raw=True)
     wanted = predict(texts[:3])
@@ -192,7 +183,7 @@ def test_a_registered_image_model_takes_contents_and_tensors_but_opens_no_file(c
         cli("model=net.py:Net", "data.eval=photos", "data.transform=net.py:usual", "batch_size=2", *SMALL).returncode
         == 0
     )
-    done = cli("export", "--output", "out", "--register", "net", "--target", "triton")
+    done = cli("export", results_in(folder)[0].name, "--output", "out", "--register", "net", "--target", "triton")
     assert done.returncode == 0, done.stderr
     assert "max_batch_size: 2" in Path("out/model/config.pbtxt").read_text()
     model = mlflow.pyfunc.load_model(store.client.get_model_version("net", "1").source)

@@ -5,6 +5,10 @@ import shutil
 
 import pytest
 
+from pipeline.driver.decision.decide import decide
+from pipeline.driver.decision.limits import Limits
+from pipeline.driver.decision.record import Search
+from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.files import write_report
 from pipeline.driver.tracking.commands import export_commands
 from tests.support import sweeps
@@ -22,6 +26,14 @@ ANSWERS = {
     "on_a_gpu": "batch_size=256 runtime=tensorrt precision=int8",
     "many_cells": "batch_size=16 prune=0.5 runtime=openvino precision=int8",
 }
+ALL_IS_IN_VIEW = """() => [...document.querySelectorAll("td, .legend > *")].every((item) => {
+  const box = item.getBoundingClientRect();
+  return box.left >= 0 && box.right <= innerWidth && item.scrollWidth <= item.clientWidth + 1;
+})"""
+NO_TICKS_OVERLAP = """() => [...document.querySelectorAll(".xaxislayer-above")].every((axis) => {
+  const boxes = [...axis.querySelectorAll(".xtick text")].map((tick) => tick.getBoundingClientRect());
+  return boxes.sort((a, b) => a.left - b.left).every((box, at) => !at || boxes[at - 1].right <= box.left);
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +46,10 @@ def browser():
 def opened(browser, tmp_path):
     trouble = []
 
-    def open_(name, width=1280):
-        file = write_report(decided(getattr(sweeps, name)()), "Sweep", tmp_path, export_commands(None, {}))[0]
+    def open_(name, width=1280, scheme="light"):
+        about = decided(getattr(sweeps, name)()) if isinstance(name, str) else name
+        file = write_report(about, "Sweep", tmp_path, export_commands(None, {}))[0]
+        browser.emulate_media(color_scheme=scheme)
         browser.set_viewport_size({"width": width, "height": 800})
         browser.goto(file.as_uri())
         browser.wait_for_selector("body[data-drawn]")
@@ -88,21 +102,61 @@ def test_the_answer_comes_first_and_the_rest_sorts_zooms_and_hovers(opened, name
     assert span() == pytest.approx(0.3 * whole, rel=0.1)
 
 
-@pytest.mark.parametrize("name", ["one_machine", "namesakes"])
-def test_a_narrow_screen_holds_the_answer_the_legends_and_names_with_accuracy(opened, name):
-    page = opened(name, 400)
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
+@pytest.mark.parametrize(
+    ("name", "width", "scheme"),
+    [
+        ("one_machine", 400, "light"),
+        ("namesakes", 400, "dark"),
+        ("on_a_gpu", 1280, "dark"),
+        ("under_load", 1280, "light"),
+    ],
+)
+def test_nothing_is_hidden_and_charts_keep_their_size(opened, name, width, scheme):
+    page = opened(name, width, scheme)
+    assert page.evaluate("document.documentElement.scrollWidth") == width
     tiles = page.locator(".tiles").first.bounding_box()
     assert tiles["y"] + tiles["height"] < 800
-    page.locator("#results").evaluate("table => table.parentElement.scrollLeft = 999")
-    for item in [*page.locator(".legend > *").all(), *page.locator("#results tbody tr:first-child td").all()[:2]]:
-        box = item.bounding_box()
-        assert box["x"] >= 0 and box["x"] + box["width"] <= 400
+    assert page.evaluate(ALL_IS_IN_VIEW) and page.evaluate(NO_TICKS_OVERLAP)
+    for figure in page.locator("figure").all():
+        drawing = figure.locator(".main-svg").first
+        height = drawing.bounding_box()["height"]
+        assert height > 110
+        buttons = [figure.locator(f"[data-title='{title}']") for title in ("Zoom in", "Reset axes")]
+        for button in (*figure.locator(".legend button").all()[:1], *buttons):
+            button.dispatch_event("click")
+            page.evaluate("() => new Promise(requestAnimationFrame)")
+            assert drawing.bounding_box()["height"] == pytest.approx(height, abs=1)
+
+
+def test_the_filter_takes_the_pages_own_words(opened):
+    page = opened("one_machine")
+    for words, count in (("precision=int8", 3), ("ship", 1), ("batch_size=1 runtime=eager", 1), ("rejected", 1)):
+        page.fill("#filter", words)
+        assert len(column(page, 1)) == count, words
+
+
+def test_a_winner_under_its_twin_is_still_hovered_as_the_winner(opened):
+    results = sweeps.one_machine()
+    twin = sweeps.job(8, "openvino", "int8", 0.01, gain=0.995 * sweeps.GAINS["openvino", "int8"])
+    chart = opened(decided([*results, twin])).locator("#chart-quality .chart")
+    chart.scroll_into_view_if_needed()
+    best = max((point.bounding_box() for point in chart.locator(".point").all()), key=lambda box: box["width"])
+    chart.page.mouse.move(best["x"] + best["width"] / 2, best["y"] + best["height"] / 2)
+    assert re.match(r"batch 8, openvino int8top-1.*?ship", chart.locator(".hovertext").text_content())
+
+
+def test_a_search_lists_its_steps_and_its_export(opened):
+    results = sweeps.one_machine()
+    search = Search(steps={result.id: "finalists" for result in results}, short_of_time=[], exported_to="<shipped>")
+    page = opened(Decided.of(decide(results, [], Limits(), search), results))
+    assert "exported to <shipped>" in page.inner_text(".card")
+    assert page.locator("#steps tbody tr").count() == 9 and "score on the evaluation data" in page.inner_text("#steps")
 
 
 def test_each_machine_has_its_own_ratio_findings_and_skips(opened):
     page = opened("two_machines")
-    assert set(page.locator("#machines td:nth-child(2) > span").all_inner_texts()) == {"2.50×"}
+    assert set(page.locator("#machines td:nth-child(3) > span").all_inner_texts()) == {"2.50×"}
+    assert set(page.locator("#machines td:nth-child(2) > span").all_inner_texts()) == {"Chip, 2 cores"}
     assert "Chip, 2 cores is the fastest" in page.inner_text("#conclusion") and "unpaired" in page.inner_text(
         "#conclusion"
     )

@@ -11,8 +11,10 @@ from pipeline.core.results.result import Finding, Layer, Speedup, StageResult
 from pipeline.driver.report.charts.reasons import reason_charts
 from pipeline.driver.report.conclusion import conclusion
 from pipeline.driver.report.files import write_report
+from pipeline.driver.report.stage_gains import optimising_gains
 from pipeline.driver.report.terminal import print_results
 from pipeline.driver.tracking.commands import export_commands
+from tests.support import sweeps
 from tests.support.browser import chromium_page
 from tests.support.results import decided, made_up
 from tests.support.sweeps import job, one_machine
@@ -112,3 +114,12 @@ def test_the_page_draws_offline_in_a_narrow_sandbox(tmp_path, scheme, background
         assert "<img" in frame.locator(".legend").first.inner_text()
         assert "Which machine?" in frame.locator("h2").all_text_contents()
     assert not trouble
+
+
+def test_the_gains_of_runtime_and_precision_are_told_apart_and_multiply_to_the_speedup():
+    results = sweeps.one_machine()
+    (int8,) = (result for result in results if result.name == "batch_size=8 prune=0 runtime=openvino precision=int8")
+    gains = {name: gain.estimate for name, gain in optimising_gains(int8, results)}
+    in_fp32, in_int8 = (sweeps.GAINS["openvino", precision] for precision in ("default", "int8"))
+    assert gains == pytest.approx({"runtime": in_fp32, "precision": in_int8 / in_fp32}, rel=0.02)
+    assert [name for name, _ in optimising_gains(int8)] == ["runtime and precision"]

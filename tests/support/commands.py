@@ -1,9 +1,12 @@
 """Running the product as a user does."""
 
+import json
 import signal
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 from pipeline.core.results.result_file import read_result
@@ -62,3 +65,13 @@ def faulty(fault="none"):
 
 def is_gone(process):
     return not process.is_running() or process.status() == "zombie"
+
+
+def post(port, path, body):
+    request = urllib.request.Request(
+        f"http://127.0.0.1:{port}/{path}", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    try:
+        return json.load(urllib.request.urlopen(request))
+    except urllib.error.HTTPError as error:
+        return {"status": error.code, **json.load(error)}

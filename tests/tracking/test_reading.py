@@ -10,7 +10,9 @@ from pipeline.driver.tracking import store as store_module
 from pipeline.driver.tracking.location import locate
 from pipeline.driver.tracking.reading import Reader
 from pipeline.driver.tracking.store import open_store
+from pipeline.driver.tracking.summary import sum_up_again
 from pipeline.driver.tracking.upload import upload
+from pipeline.driver.tracking.view import VIEW_TAG
 from tests.support.results import made_up
 
 
@@ -30,11 +32,37 @@ def test_a_sweep_is_read_whole_over_several_pages(store, monkeypatch):
     assert (len(reader.sweeps(["previous"])), len(reader.sweeps(["all"]))) == (2, 9)
 
 
-def test_runs_of_a_second_machine_say_what_sets_it_apart(store):
-    for index, features in enumerate(("AVX2", "AVX512")):
-        upload(store, made_up("prune=0", 10, hardware={"cpu_features": features}, started_at=1e9 + index), None)
-    runs = store.search({"job": "prune=0"})
-    assert [run.info.run_name for run in runs] == ["prune=0 @ AVX512", "prune=0"]
+def test_a_second_machine_colours_and_names_all_runs_but_one_that_the_user_named(store):
+    def summed_up(sweep, names, **fields):
+        for name in names:
+            upload(store, made_up(name, 10, sweep=sweep, **fields), None)
+        sum_up_again(store, sweep, pytest.fail)
+        return {run.info.run_name: run for run in store.search({"kind": "job"})}
+
+    runs = summed_up("first", ["prune=0", "prune=0.5"], cpu="AMD EPYC 7763 64-Core Processor")
+    assert set(runs) == {"prune=0", "prune=0.5"}
+    store.client.update_run(runs["prune=0.5"].info.run_id, name="mine")
+    runs = summed_up("second", ["prune=0"], hardware={"gpu": "NVIDIA H100"})
+    colours = {name: run.data.tags["mlflow.runColor"] for name, run in runs.items()}
+    assert colours["EPYC 7763 | prune=0"] == colours["mine"] != colours["H100 | prune=0"]
+
+
+def test_the_view_has_the_winner_and_no_empty_column_and_filters_find_a_skipped_job(store):
+    done = made_up("batch_size=1", 10)
+    skipped = made_up("batch_size=8", 10, settings={"batch_size": 8}, outcome="skipped", reason="No.", sweep=done.sweep)
+    for result in (done, skipped):
+        upload(store, result, None)
+    sum_up_again(store, done.sweep, pytest.fail)
+    assert len(store.search({"outcome": "skipped"}, also="metrics.batch_size = 8 and metrics.prune = 0")) == 1
+    (winner,) = store.search({"winner": "★"})
+    assert winner.data.tags["mlflow.note.content"].startswith("| stage | ms per sample")
+    (summary,) = store.search({"kind": "summary"})
+    first_line = summary.data.tags["mlflow.note.content"].partition("\n")[0]
+    assert "report.html)" in first_line and winner.info.run_id in first_line
+    assert summary.info.run_name.startswith("Report of a sweep: resnet18")
+    columns = json.loads(store.client.get_experiment(store.experiment_id).tags[VIEW_TAG])["selectedColumns"]
+    assert columns[:3] == ["tags.`winner`", "tags.`decision`", "metrics.`batch_size`"]
+    assert "metrics.`quality`" not in columns and "params.`precision`" not in columns
 
 
 def test_names_stay_text_in_filters(store):

@@ -19,6 +19,7 @@ from pipeline.driver.report.answer import answer, doubts, name_of
 from pipeline.driver.report.decided import Decided
 from pipeline.driver.report.lookup import result_named
 from pipeline.driver.report.sentences import reasons_words
+from pipeline.driver.tracking.commands import serving_command
 from pipeline.driver.tracking.reading import Reader, newest_sweep_with
 from pipeline.driver.tracking.registry import register
 from pipeline.export.folder import DEFAULT_PARENT, export_in
@@ -66,7 +67,7 @@ def main(arguments: list[str]) -> int:
     if args.target:
         out.print(f"To serve it: tritonserver --model-repository {shlex.quote(str(folder))}", soft_wrap=True)
     if uri:
-        out.print(f"Registered as {uri}", soft_wrap=True)
+        out.print(f"Registered as {uri}\nTo serve it: {serving_command(reader.store, uri)}", soft_wrap=True)
     return exit_codes.DONE
 
 

@@ -36,6 +36,12 @@ def export_commands(store: Store | None, run_ids: Mapping[str, str], flags: Sequ
     return command
 
 
+def serving_command(store: Store, model_uri: str) -> str:
+    """Return MLflow's command that serves a registered model on loopback, with the packages that are installed."""
+    serve = ["mlflow", "models", "serve", "-m", model_uri, "--env-manager", "local", "--port", "5001"]
+    return f"MLFLOW_TRACKING_URI={shlex.quote(redact(store.location.uri))} {shlex.join(serve)}"
+
+
 def _experiment_words(name: str) -> list[str]:
     """Return the flag that selects this experiment, or nothing for the default one."""
     return [] if name == TrackingSettings.experiment else ["--experiment", name]

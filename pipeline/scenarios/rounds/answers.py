@@ -22,7 +22,7 @@ def as_answers(record: TimingRecord, workload: Workload) -> TimingRecord:
 
     return replace(
         record,
-        is_an_answer=True,
+        warms_up_in_one_call=True,
         first_token_of_round=first_token_of_round,
         lead_in_ms=SPINNING_MS if record.lead_in_ms else 0,
         warms_caches=False,

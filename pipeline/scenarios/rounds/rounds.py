@@ -31,8 +31,8 @@ ALIKE_WITHIN = 3.0
 COLD_CACHES_MATTER_BELOW_MS = 5.0
 # A longer call waits its lead-in out, since waking the cores again is lost in it.
 TOO_LONG_TO_DISCARD_MS = 150.0
-# An answer that takes longer than this is its own warm-up.
-LONG_ANSWER_MS = 500.0
+# A call that takes longer than this can be its own warm-up.
+LONG_CALL_MS = 500.0
 # The warm-ups of all records together get this share of the time budget.
 WARMUP_SHARE = 0.25
 # If the threads waited for cores this much of a warm-up, its times may be far too long.
@@ -59,9 +59,9 @@ class TimingRecord:
     of_round: Callable[[int], tuple[int, Call]] | None = None
     # This is set if calls can overlap. Each turn then ends with a burst, which measures the throughput.
     overlaps: bool = False
-    # Its call is the whole answer of a model that generates.
-    is_an_answer: bool = False
-    # For such a model, this returns the call that answers a round's batch with one token.
+    # Its first call is slow by its own work, and not by compiling or choosing kernels, so a long one is warm-up enough.
+    warms_up_in_one_call: bool = False
+    # For a model that generates, this returns the call that answers a round's batch with one token.
     first_token_of_round: Callable[[int], Call] | None = None
     first_tokens_ms: list[float] = field(default_factory=list)
     bursts_ms: list[float] = field(default_factory=list)
@@ -147,9 +147,10 @@ def _warm_up(record: TimingRecord, clock: Clock, disturbances: Disturbances, max
     times = record.warmup_ms
     with record.active():
         times.append(clock.time_ms(record.call))
-        if record.is_an_answer and times[0] > max(1000 * max_seconds, LONG_ANSWER_MS):
-            # An answer is many steps, of which the first few have warmed all up.
+        if record.warms_up_in_one_call and times[0] > max(1000 * max_seconds, LONG_CALL_MS):
             record.typical_ms = times[0]
+            # The call may have been held up, or have set something up once. The first round will then show that.
+            record.was_warm_up_held_up = True
             return
         deadline = perf_counter() + max_seconds
         waits = disturbances.waits()

@@ -80,6 +80,7 @@ class Rounds:
         warms_caches = threads_change or (workload.lengths_vary and workload.device.type != "cpu")
         overlaps = workload.device.type != "cpu" or workload.streams > 1
         record = TimingRecord(call, workload.active, lead_in_ms, warms_caches, of_round, overlaps)
+        record.warms_up_in_one_call = workload.device.type == "cpu" and workload.engine is None
         if workload.new_tokens:
             record = as_answers(record, workload)
         return self._records.setdefault(workload, record)
