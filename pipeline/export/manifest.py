@@ -1,4 +1,4 @@
-"""An export's manifest.json: what the folder holds, and what it promises. docs/deciding.md describes the fields."""
+"""An export's manifest.json: what the folder holds, and what it promises. docs/reference.md describes the fields."""
 
 from dataclasses import dataclass, field
 from typing import Any
