@@ -19,11 +19,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def make_ignored_folder(folder: Path) -> None:
-    """Make the folder, and keep the outermost one that had to be made out of git. One that exists is left alone."""
-    missing = [part for part in (folder, *folder.parents) if not part.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    if missing:
-        (missing[-1] / ".gitignore").write_text("*\n")
+    """Make the folder, and keep it out of git. One that exists already is the user's, and is left alone."""
+    if not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
 
 
 def relative(path: Path) -> Path:

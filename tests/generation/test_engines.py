@@ -1,5 +1,6 @@
 """Each engine writes what the model would, and what it loses is what a direct computation finds."""
 
+import io
 import json
 import math
 from functools import cache
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from absl.logging import get_absl_handler
 from rouge_score.rouge_scorer import RougeScorer
 
 from pipeline.core.errors import Unsupported, UserError
@@ -17,6 +19,9 @@ from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import measured, scored, settings_in
 from tests.support.tiny_generators import greedy, logits_after
 from tests.support.tiny_hf import sentences, write_clips, write_lines
+
+# rouge_score's logger holds pytest's stream, and would close it when Hydra configures logging.
+get_absl_handler().python_handler.stream = io.StringIO()
 
 PROMPTS = [text[:40] for text in sentences(6)]
 TOKENS = 8

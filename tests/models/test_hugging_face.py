@@ -74,7 +74,7 @@ def test_an_embedder_with_its_own_preprocessing_is_exported_with_it(tiny, folder
     (folder / "texts.txt").write_text("\n".join(texts))
     _, manifest, loader = exported(settings_in(folder, "hf/model", {"eval": "texts.txt"}), folder / "out")
     np.testing.assert_allclose(loader["load"](raw=True)(texts), SentenceTransformer("model").encode(texts), atol=1e-5)
-    assert manifest["limits"] == []
+    assert ["needs transformers and sentence-transformers" in limit for limit in manifest["limits"]] == [True]
 
 
 @pytest.mark.parametrize("head", ["of modules", "with a sigmoid", "with a tanh"])

@@ -95,7 +95,7 @@ def test_word_errors_are_counted_over_all_clips_whatever_their_sample_rate(tiny,
 def test_any_other_model_is_compared_with_the_unoptimised_one(tiny, folder):
     (folder / "texts.txt").write_text("\n".join(sentences(12)))
     same, pruned = (
-        measured(settings_in(folder, tiny("gpt2"), {"eval": "texts.txt"}, **changes))
+        measured(settings_in(folder, tiny("gpt2"), {"eval": "texts.txt"}, task="other", **changes))
         for changes in ({"runtime": "onnxruntime"}, {"prune": 0.7})
     )
     assert pruned.figures["output_match"] < 99 < 99.99 < same.figures["output_match"]

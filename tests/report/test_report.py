@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from pipeline.core.results.result import Finding, Layer, Speedup, StageResult
-from pipeline.driver.report.charts.reasons import reason_charts
+from pipeline.driver.report.charts.reasons import reason_charts, steadiness_charts
 from pipeline.driver.report.conclusion import conclusion
 from pipeline.driver.report.files import write_report
 from pipeline.driver.report.stage_gains import optimising_gains
@@ -54,7 +54,8 @@ def test_the_conclusion_does_not_crown_a_ruined_model():
 def test_one_slow_call_does_not_flatten_the_distributions_and_flat_sparsity_is_not_drawn():
     steady = made_up("steady", 10, settings={"prune": 0.5})
     timing = replace(steady.final, turns_ms=[*steady.final.turns_ms[:8], [5000.0]])
-    (chart,) = reason_charts(decided([replace(steady, timings={"setup": timing})]))
+    about = decided([replace(steady, timings={"setup": timing})])
+    (chart,) = [*reason_charts(about), *steadiness_charts(about)]
     assert (
         chart.id == "spread" and chart.layout["xaxis"]["range"][1] < 10 and "5,000 ms" in chart.data[0]["hovertext"][0]
     )

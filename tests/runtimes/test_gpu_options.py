@@ -107,7 +107,7 @@ def test_a_two_of_four_export_fills_the_table_of_operators(tmp_path, monkeypatch
     monkeypatch.setattr(kind, "SPARSE_DISPATCH", None, raising=False)
     torch.export.save(torch.export.export(source.model, (source.inputs,)), tmp_path / "model.pt2")
     loader = Loader("torch", LOADERS / "two_of_four.py.jinja", ("torch",))
-    write_loader(loader, source, target_of(settings_with(), source.device), "", tmp_path, False)
+    write_loader(loader, source, target_of(settings_with(), source.device), "", tmp_path, False, False)
     runpy.run_path(str(tmp_path / "load.py"))["load"]()
     assert torch.ops.aten.linear in kind.SPARSE_DISPATCH
 
@@ -117,7 +117,7 @@ def test_a_two_of_four_export_fills_the_table_of_operators(tmp_path, monkeypatch
 def test_the_loaders_for_cuda_use_no_name_that_they_lack(tmp_path, name, template, streams):
     target = target_of(settings_with(runtime=name, streams=streams, compile_mode="max-autotune"), GPU)
     loader = Loader("torch", LOADERS / f"{template}.py.jinja", ("torch",))
-    write_loader(loader, workload_of(nn.Linear(4, 2), (4,)), target, "", tmp_path, False)
+    write_loader(loader, workload_of(nn.Linear(4, 2), (4,)), target, "", tmp_path, False, False)
     found = subprocess.run([sys.executable, "-m", "ruff", "check", "--select=F821", tmp_path], capture_output=True)
     assert found.returncode == 0, found.stdout
     assert ("max-autotune" in (tmp_path / "load.py").read_text()) == (name == "compile")

@@ -82,7 +82,7 @@ def _convert_value(key: str, value: Any, kind: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, Mapping):
         return convert(value, kind, f"{key}.")
     if get_origin(kind) is Literal and value not in get_args(kind):
-        choices = get_args(kind)
+        choices = list(map(str, get_args(kind)))
         raise UserError(f"{key}={value} is not one of {', '.join(choices)}.{did_you_mean(str(value), choices)}")
     try:
         return msgspec.convert(value, kind)

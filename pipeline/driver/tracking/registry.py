@@ -87,10 +87,11 @@ def _signature(manifest: Manifest) -> Any:
         named = [raw.takes]
         if raw.takes == "text":
             named.append("prompt" if raw.generates else "text_pair")
-        # A plain list arrives with its columns numbered.
-        others = [*(["messages"] if raw.generates else contents.inputs), 0, 1, 2]
+        # A plain list arrives with its columns numbered, and MLflow finds a column 0 only in the first place.
+        numbered = [ColSpec(AnyType(), number, required=False) for number in range(3)]
+        others = ["messages"] if raw.generates else contents.inputs
         columns = [ColSpec("string", name, required=False) for name in named]
-        inputs = Schema([*columns, *(ColSpec(AnyType(), name, required=False) for name in others)])
+        inputs = Schema([*numbered, *columns, *(ColSpec(AnyType(), name, required=False) for name in others)])
     else:
         inputs = Schema([TensorSpec(np.dtype(object), [-1])])
     outputs = tensors(contents.outputs, None)

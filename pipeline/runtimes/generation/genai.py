@@ -1,5 +1,6 @@
 """ONNX Runtime GenAI, for causal language models. Its builder writes the graph, and quantises the weights."""
 
+import argparse
 import json
 import runpy
 import sys
@@ -8,6 +9,7 @@ from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pipeline.core import temporarily
 from pipeline.core.cache import Cache, digest, package_version
 from pipeline.core.errors import Unsupported, import_extra
 from pipeline.core.raw.generation.genai import GenAiDecoder
@@ -112,8 +114,10 @@ def _run_builder(arguments: list[str]) -> None:
     script = Path(import_extra("onnxruntime_genai", "generation").__path__[0], "models", "builder.py")
     argv, path = sys.argv, sys.path
     sys.argv, sys.path = [str(script), *arguments], [str(script.parent), *path]
+    # The builder's help has a bare percent sign, for which Python 3.14 refuses to make its parser.
+    without_help = temporarily.attribute(argparse.HelpFormatter, "_expand_help", lambda formatter, action: "")
     try:
-        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()), without_help:
             runpy.run_path(str(script), run_name="__main__")
     finally:
         sys.argv, sys.path = argv, path
