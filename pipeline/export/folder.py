@@ -12,14 +12,14 @@ import msgspec
 
 from pipeline.core.cache import file_digest
 from pipeline.core.errors import UserError
-from pipeline.core.files import make_ignored_folder, relative
+from pipeline.core.files import relative
 from pipeline.core.results.result import Result
 from pipeline.export.manifest import MANIFEST_FILE, Contents, Manifest, Promises
 from pipeline.export.privacy import without_folders
 from pipeline.export.readme import readme
 from pipeline.export.targets import triton
 
-# Without `--output`, an export goes into a folder of this name, which is kept out of git.
+# Without `--output`, an export goes into a folder of this name.
 DEFAULT_PARENT = "exports"
 # Such a function runs the `module:function` that its first argument names in a worker, with the other arguments.
 WorkerCall = Callable[..., Any]
@@ -43,8 +43,6 @@ def write_export(
     With the target `triton`, the folder is a model repository that holds the export.
     """
     check_output(folder)
-    if folder.parent.name == DEFAULT_PARENT and folder.name.startswith(promises.run_id):
-        make_ignored_folder(folder.parent)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export-") as scratch:
         partial = Path(scratch, "model")

@@ -81,6 +81,9 @@ def test_the_loss_is_that_of_a_direct_computation(home, tiny, name):
     figures = scored(settings).figures
     assert figures["perplexity_rise"] == pytest.approx(100 * math.expm1(np.mean(divergences)), rel=1e-3)
     assert figures["token_agreement"] == pytest.approx(100 * np.mean(same))
+    assert (figures["kl_divergence"], figures["eval_tokens"]) == pytest.approx(
+        (np.mean(divergences), len(same)), rel=1e-3
+    )
     assert figures["perplexity_rise_drop_low"] < figures["quality_drop"] < figures["perplexity_rise_drop_high"]
 
 
@@ -96,6 +99,10 @@ def test_fewer_bits_lose_more_and_each_job_has_the_figures_of_generation(home, t
     # There are two layers, with keys and values of two heads of 16 values in fp32.
     assert int8["kv_cache_bytes_per_token"] == 2 * 2 * 2 * 16 * 4
     assert int8["first_token.speedup_low"] <= int8["first_token.speedup"] <= int8["first_token.speedup_high"]
+    assert int8["token.speedup_low"] <= int8["token.speedup"] <= int8["token.speedup_high"]
+    assert int8["tokens_per_second"] == pytest.approx(
+        1000 * jobs["int8"].timings["runtime"].batch_size / int8["token_ms"]
+    )
     assert "do_sample, repetition_penalty" in " ".join(jobs["int8"].notes)
 
 

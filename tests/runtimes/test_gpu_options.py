@@ -108,7 +108,7 @@ def test_a_two_of_four_export_fills_the_table_of_operators(tmp_path, monkeypatch
     torch.export.save(torch.export.export(source.model, (source.inputs,)), tmp_path / "model.pt2")
     loader = Loader("torch", LOADERS / "two_of_four.py.jinja", ("torch",))
     write_loader(loader, source, target_of(settings_with(), source.device), "", tmp_path, False, False)
-    runpy.run_path(str(tmp_path / "load.py"))["load"]()
+    runpy.run_path(str(tmp_path / "load.py"))["_load"](for_any_shape=False)
     assert torch.ops.aten.linear in kind.SPARSE_DISPATCH
 
 

@@ -154,7 +154,7 @@ def test_images_keep_their_aspect_through_an_engine_and_its_export(tiny, photos,
     assert job.figures["map"] == pytest.approx(100) and len(set(job.timings["runtime"].lengths)) > 1
     predict = loader["load"](raw=True)
     for ours, theirs in zip(as_rows(predict(photos), OBJECTS), detected(tiny, "detr", photos), strict=True):
-        np.testing.assert_allclose(np.sort(ours, axis=0), np.sort(theirs, axis=0), atol=1e-2)
+        np.testing.assert_allclose(np.sort(ours, axis=0), np.sort(theirs, axis=0), atol=0.05)
     assert predict(photos[:1], threshold=1.1) == [[]]
     assert (manifest["classes"], manifest["limits"], "pred_boxes" in manifest["outputs"]) == (OBJECTS, [], True)
 

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -40,7 +38,8 @@ def test_model_and_batch_land_on_the_same_gpu(monkeypatch):
     settings = settings_with(device="cuda:1", batch_size=4, cudnn_benchmark=True)
     on_cpu = workload_of(small_net())
     a_copy = small_net()  # fake tensors cannot be deep-copied
-    monkeypatch.setattr(gpu_move, "copy", SimpleNamespace(deepcopy=lambda _: a_copy))
+    monkeypatch.setattr(gpu_move, "converted_copy", lambda *_: a_copy)
+    monkeypatch.setattr(gpu_move, "check_room_on_gpu", lambda *_: None)
     with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
         moved = batching(gpu_move.gpu_move(on_cpu, settings), settings)
         outputs = moved.bind()()
