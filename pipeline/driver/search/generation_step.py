@@ -12,7 +12,7 @@ _PYTORCH = ("eager", "compile")
 _PRECISIONS = ("int8", "fp16", "int4", "default", "fp32")
 # Each repair is added to those before it. It is tried only if the loss before is at most this many times the limit,
 # since it was never seen to do more.
-_REPAIRS: tuple[tuple[Values, float], ...] = (({"sensitive_in_int8": True}, 50), ({"block_size": 16}, 4))
+_REPAIRS: tuple[tuple[Values, float], ...] = (({"sensitive_in_int8": True}, 6), ({"block_size": 16}, 2))
 
 
 def generation_conversions(trials: Trials, start: Values, engines: list[Values]) -> Iterator[list[Trial]]:

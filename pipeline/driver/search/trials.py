@@ -189,7 +189,9 @@ class Trials:
         """
         if not (is_narrow(trial.values) or trial.values.get("prune")):
             return Cutoffs(math.inf)
-        if trial.is_scored or trial.step == "pruning level" or self.limits.max_memory_mb is not None:
+        # A few answers are quickly compared, and their loss is what tells one engine's int8 from another's.
+        is_always_screened = trial.is_scored or trial.step == "pruning level" or self.budget.profile.generates
+        if is_always_screened or self.limits.max_memory_mb is not None:
             return Cutoffs(0, self.most_loss)
         # Speed-ups compare only at one batch size and thread count.
         keys = ("batch_size", "threads", "input_shape")
