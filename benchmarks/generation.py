@@ -49,8 +49,8 @@ def smollm(root: Path, args, targets: Targets) -> None:
 def others(root: Path, args, targets: Targets) -> None:
     cases = {"google/flan-t5-small": args.prompts / "eval.jsonl", "openai/whisper-tiny": args.speech / "eval"}
     for name, data in cases.items():
-        found = searched(root / Path(name).name, 3, f"model=hf/{name}", f"data.eval={data}")
-        loss = f"{found['facts']['quality.metric']} {found['figures']['quality']:.2f}"
+        found = searched(root / Path(name).name, 4, f"model=hf/{name}", f"data.eval={data}")
+        loss = "no loss" if found["decision"]["exact"] else f"loses {found['figures']['quality_drop']:.2f}"
         targets.add(name, f"{words(found['decision']['speedup'])}, {loss}, with {found['name']}", "an export", True)
 
 

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 import transformers as hf
 
-from tests.support.commands import SMALL, UNTRACKED, unwrapped
+from tests.support.commands import SMALL, UNTRACKED, results_in, unwrapped
 from tests.support.jobs import exported, settings_in
 from tests.support.tiny_generators import greedy
 from tests.support.tiny_hf import sentences, write_clips, write_lines
@@ -70,3 +70,11 @@ def test_a_search_ends_in_an_export_that_needs_no_torch(cli, folder, tiny):
         "assert not {'torch', 'transformers'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd="shipped").returncode == 0
+
+
+def test_a_sweep_shows_the_first_and_the_later_tokens(cli, folder, tiny):
+    given = (f"model=hf/{tiny('base_gpt2')}", "max_new_tokens=4", "batch_size=1", *SMALL, UNTRACKED)
+    done = cli("-m", *given, "runtime=eager,ctranslate2")
+    assert done.returncode == 0, done.stderr
+    (report,) = folder.glob("multirun/*/report.md")
+    assert "First token, ms" in report.read_text() or any(result.was_too_busy for result in results_in(folder))

@@ -19,6 +19,8 @@ from pipeline.driver.search.space import Space, Values, engine_of, is_narrow
 CLEARLY_SLOWER = 0.9
 # On the held-out samples, a model is ruined at this many times the loss that would pass; and never under one point.
 RUINED = 5
+# Until it is timed, an engine is taken to write answers this many times as fast as the original.
+USUAL_ANSWER_SPEEDUP = 3
 # Speeds within this ratio are a tie, until a race says more.
 TIE = 1.03
 
@@ -213,7 +215,8 @@ class Trials:
             if configuration.is_original
         ]
         sample_seconds = min([self.budget.profile.sample_seconds, *measured])
-        return self.budget.scoring(trial.batch_size, trial.speedup, is_first, sample_seconds)
+        speedup = USUAL_ANSWER_SPEEDUP if self.budget.profile.generates and not trial.result else trial.speedup
+        return self.budget.scoring(trial.batch_size, speedup, is_first, sample_seconds)
 
     def converting_seconds(self, like: Trial) -> float:
         """Return the seconds that it would take to convert another model like this one, judging by earlier trials."""

@@ -193,7 +193,8 @@ class Study(ABC):
 
 def _thinned(result: Result) -> Result:
     """Return the result with percentiles in place of its samples, so that the driver's memory stays flat."""
-    if result.outcome != "done":
+    # Answers are few, and each is paired with the time of its first token.
+    if result.outcome != "done" or result.final.new_tokens:
         return result
     timings = {}
     for name, timing in result.timings.items():
