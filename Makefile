@@ -59,7 +59,7 @@ test-cluster: $(VENV)/.dev
 TRITON_VENV ?= $(VENV)/triton
 test-triton: $(VENV)/.dev
 	$(PYTHON) -m venv $(TRITON_VENV)
-	$(TRITON_VENV)/bin/python -m pip install --quiet nvidia-pytriton "numpy<2" onnxruntime tokenizers
+	$(TRITON_VENV)/bin/python -m pip install --quiet nvidia-pytriton
 	TRITON_VENV=$(abspath $(TRITON_VENV)) $(PY) -m pytest -q -m triton tests/triton
 
 test-zoo: $(VENV)/.dev

@@ -43,7 +43,7 @@ def cost(sweeps: int, targets: Targets) -> None:
         named.append(advice["machines"][0]["best"]["settings"]["prune"] == 0)
         before = after
     measured = f"{median(calls):.1f} calls ({min(calls):.1f} to {max(calls):.1f}; {median(seconds):.0f} s)"
-    targets.add("the whole command", measured, "at most 55 calls", median(calls) <= 55)
+    targets.add("the whole command", measured, "at most 38 calls", median(calls) <= 38)
     targets.add("the largest process", f"{max(peaks_mb):,.0f} MB", "at most 2,000 MB", max(peaks_mb) <= 2000)
     targets.add("`recommend` names `prune=0`", f"{sum(named)} of {sweeps}", "all", all(named))
 

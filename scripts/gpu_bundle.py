@@ -5,6 +5,7 @@ It holds the source, the wheels that such a machine lacks, and `run.py`, which n
 
 import argparse
 import io
+import lzma
 import re
 import subprocess
 import sys
@@ -26,7 +27,12 @@ WITHOUT_DEPENDENCIES = ("torch-pruning", "faster-coco-eval")
 # Hydra's parser has no wheel of its own.
 TO_BUILD = "antlr4-python3-runtime==4.9.3"
 # Nothing imports these parts of the wheels.
-UNUSED = re.compile(r"/tests/|\.(pyi|pyx|pxd)$|labextension|widgetbundle|^plotly/(graph_objs|package_data/datasets)/")
+UNUSED = re.compile(
+    r"/tests/|\.(pyi|pyx|pxd)$|labextension|widgetbundle|^plotly/(graph_objs|package_data/datasets)/"
+    r"|^scipy/(io|signal|cluster|odr|datasets)/"
+)
+# Much of the archive is machine code, which packs better after xz's filter for it.
+XZ = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 9}]
 
 
 def name_of(requirement: str) -> str:
@@ -78,7 +84,7 @@ def main() -> int:
             wheels = download(args.python, args.machine, Path(scratch))
         except subprocess.CalledProcessError:
             sys.exit(f"pip could not fetch the wheels for Python {args.python}. Name a version from 3.11 to 3.14.")
-        with tarfile.open(args.output, "w:xz") as archive:
+        with lzma.open(args.output, "wb", filters=XZ) as packed, tarfile.open(fileobj=packed, mode="w") as archive:
             for part in map(ROOT.joinpath, SOURCE):
                 for file in sorted([part, *part.rglob("*")]):
                     if file.is_file() and "__pycache__" not in file.parts:

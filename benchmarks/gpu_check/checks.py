@@ -17,7 +17,7 @@ from pipeline.export.folder import write_checked_model
 
 HERE = Path(__file__).parent
 TIMEOUT_S = 240
-IMAGES = DataSettings(eval="model.py:images", calibration="model.py:images")
+IMAGES = DataSettings(eval="model.py:images", calibration="model.py:training_images")
 TEXT = {
     "model": "model.py:Text",
     "weights": None,

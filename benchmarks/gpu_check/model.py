@@ -17,16 +17,25 @@ class Net(nn.Sequential):
         super().__init__(*(layer for block in blocks for layer in block), *head)
 
 
-def images():
+def noisy_patterns(noise_seed):
     """Each class is a fixed pattern under noise."""
-    generator, labels = torch.Generator().manual_seed(0), torch.arange(256) % CLASSES
-    patterns = torch.randn(CLASSES, *SHAPE, generator=generator)
-    return torch.utils.data.TensorDataset(patterns[labels] + torch.randn(256, *SHAPE, generator=generator), labels)
+    labels = torch.arange(256) % CLASSES
+    patterns = torch.randn(CLASSES, *SHAPE, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(256, *SHAPE, generator=torch.Generator().manual_seed(noise_seed))
+    return torch.utils.data.TensorDataset(patterns[labels] + noise, labels)
+
+
+def images():
+    return noisy_patterns(1)
+
+
+def training_images():
+    return noisy_patterns(2)
 
 
 def train(file):
     torch.manual_seed(0)
-    net, (inputs, labels) = Net(), images().tensors
+    net, (inputs, labels) = Net(), training_images().tensors
     optimiser = torch.optim.Adam(net.parameters(), 0.002)
     for _ in range(30):
         optimiser.zero_grad()

@@ -69,7 +69,8 @@ def _written_out(manifest: Manifest, result: Result, folder: Path, target: str |
     """Write the manifest and the files that are made from it, and return it as it was written."""
     private = without_folders(msgspec.json.encode(manifest).decode(), result.settings)
     manifest = msgspec.json.decode(private, type=Manifest)
-    texts = {"requirements.txt": "".join(f"{line}\n" for line in manifest.requirements)}
+    requirements = triton.requirements(manifest) if target == "triton" else manifest.requirements
+    texts = {"requirements.txt": "".join(f"{line}\n" for line in requirements)}
     texts["README.md"] = readme(manifest, target)
     if target == "triton":
         texts["model.py"] = triton.model_code()

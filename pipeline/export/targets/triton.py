@@ -14,6 +14,11 @@ def model_code() -> str:
     return Path(__file__).with_name("triton_model.py").read_text(encoding="utf-8")
 
 
+def requirements(manifest: Manifest) -> list[str]:
+    """Return the export's requirements with any version of NumPy, since the back end is built for the one it has."""
+    return ["numpy" if line.startswith("numpy==") else line for line in manifest.requirements]
+
+
 def config(manifest: Manifest) -> str:
     """Return the text of config.pbtxt. Requests are gathered up to the measured batch, with an instance a stream."""
     contents, promises = manifest.contents, manifest.promises

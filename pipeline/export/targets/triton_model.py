@@ -13,10 +13,23 @@ import triton_python_backend_utils as triton
 HERE = Path(__file__).parent
 
 
+def _check_numpy() -> None:
+    """Refuse a back end that was built for NumPy 1 and runs with NumPy 2. It repeats each input's first number."""
+    numbers = np.arange(3, dtype=np.float32)
+    sent = triton.Tensor("sent", numbers)
+    received = triton.Tensor.from_dlpack("received", sent.to_dlpack())
+    if not np.array_equal(received.as_numpy(), numbers):
+        raise RuntimeError(
+            f'This Triton garbles its inputs with NumPy {np.__version__}. Run: pip install "numpy<2", '
+            "with the Python of its back end."
+        )
+
+
 class TritonPythonModel:
     """One instance of the model. Triton runs one for each measured stream."""
 
     def initialize(self, arguments: dict[str, str]) -> None:
+        _check_numpy()
         config = json.loads(arguments["model_config"])
         self._joins = config["max_batch_size"] > 0
         self._inputs = [tensor["name"] for tensor in config["input"]]

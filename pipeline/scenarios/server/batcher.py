@@ -13,6 +13,8 @@ from pipeline.scenarios.server.model_server import Answer, ModelServer
 Request = tuple[int, int]
 # This callback gets the ids of requests that have ended, and their answers, or None if they were given up.
 Complete = Callable[[Sequence[int], Sequence[Answer] | None], None]
+# While the server is idle, one stream looks for a request this often. A core that sleeps for longer is slow to wake.
+POLL_S = 0.0001
 
 
 class Batcher:
@@ -25,6 +27,8 @@ class Batcher:
         self._give_up_at = math.inf
         self._failed = False
         self._closing = threading.Lock()
+        self._polling = threading.Lock()
+        self._busy_streams: set[int] = set()
         self.batch_sizes: list[int] = []
         # This many requests were waiting when the batcher was closed.
         self.backlog = 0
@@ -55,6 +59,7 @@ class Batcher:
                 break
             ids, indices = zip(*requests, strict=True)
             answers = None
+            self._busy_streams.add(stream)
             try:
                 if perf_counter() < self._give_up_at:
                     answers = self._server.answer(stream, indices)
@@ -66,11 +71,12 @@ class Batcher:
                 raise
             finally:
                 self._complete(ids, answers)
+                self._busy_streams.remove(stream)
 
     def _next_batch(self) -> list[Request]:
         """Wait for a request, and return it with those behind it, up to a full batch. At the end, return none."""
         requests = []
-        request = self._queue.get()
+        request = self._wait_for_request()
         with suppress(Empty):
             while request is not None:
                 requests.append(request)
@@ -80,6 +86,17 @@ class Batcher:
             # None marks the end, and goes back on the queue because every stream must see it.
             self._queue.put(None)
         return requests
+
+    def _wait_for_request(self) -> Request | None:
+        """Return the next entry of the queue. It polls only while that takes no time from a call of the model."""
+        if self._polling.acquire(blocking=False):
+            try:
+                while not self._busy_streams:
+                    with suppress(Empty):
+                        return self._queue.get(timeout=POLL_S)
+            finally:
+                self._polling.release()
+        return self._queue.get()
 
     def _give_up_all(self) -> None:
         """Complete every waiting request without an answer, and mark the end of the queue."""

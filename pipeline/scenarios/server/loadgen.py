@@ -1,7 +1,9 @@
 """One run of MLCommons' LoadGen against a model server. LoadGen schedules the arrivals, and times and judges them."""
 
+import ctypes
 import json
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -25,6 +27,8 @@ NO_LIMIT_MS = 10**9
 PATIENCE_S = 1.0
 # LoadGen keeps its state in globals. After a fault in the model, it runs on alone until it notices.
 _ONE_AT_A_TIME = threading.Lock()
+# This is prctl's option number, from linux/prctl.h.
+_PR_SET_TIMERSLACK = 29
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +90,9 @@ def _generate_arrivals(load: RunPlan, batcher: Batcher, sample_count: int, logs:
     """Run LoadGen's test, which submits requests to the batcher on its schedule and then closes it."""
     loadgen = library()
     issued = 0
+    if sys.platform == "linux":
+        # Linux lets a sleep end 50 microseconds late by default, and that would count as latency.
+        ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(1))
 
     def issue(ids: Sequence[int], indices: Sequence[int]) -> None:
         nonlocal issued
