@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.photos import MODEL, photos_parser
 from benchmarks.product import sweep, timed
+from benchmarks.rewrites import int8_settings, plain_int8, speedup_over
 from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, read_result
@@ -18,6 +19,7 @@ from pipeline.driver.decision.decide import decide
 from pipeline.driver.processes.workers import fork_server
 from pipeline.driver.report.names import short_name
 from pipeline.driver.study.races import RacePlan, run_race
+from pipeline.worker.steps.rebuild import rebuild
 
 # All that the search covers of a network that it does not prune.
 GRID = (
@@ -31,6 +33,7 @@ class Search:
     best: Result
     trials: list[Result]
     seconds: float
+    peak_mb: float
 
     @property
     def original(self) -> Result:
@@ -48,8 +51,8 @@ def optimize(folder: Path, minutes: int, targets: Targets, *arguments: object) -
     name = json.loads((folder / "shipped/manifest.json").read_text())["name"]
     trials = sorted(map(read_result, folder.glob("multirun/*/*/result.json")), key=lambda result: result.index)
     share = cost.seconds / 60 / minutes
-    targets.add(f"{folder.name}: time used", f"{share:.0%}; at most {cost.peak_mb:,.0f} MB", "110%", share <= 1.1)
-    return Search(next(trial for trial in trials if trial.name == name), trials, cost.seconds)
+    targets.add(f"{folder.name}: time used", f"{share:.0%}", "at most 110%", share <= 1.1)
+    return Search(next(trial for trial in trials if trial.name == name), trials, cost.seconds, cost.peak_mb)
 
 
 def speedups(original: Result, others: Sequence[Result]) -> list[float]:
@@ -75,20 +78,20 @@ def add_seeds(name: str, found: list[Search], speeds: list[float], targets: Targ
 
 def distilbert(root: Path, args, targets: Targets) -> None:
     model = (f"model=hf/{DISTILBERT}", *data_of(args.text), "--max-drop", 1)
-    found = [optimize(root / f"distilbert-{n}", 15, targets, *model, f"seed={n}") for n in range(args.seeds)]
-    unpruned = max(
-        (t for t in found[0].trials if t.speedup and not t.settings["prune"]), key=lambda t: t.speedup.estimate
-    )
-    plain, *speeds = speedups(found[0].original, [unpruned, *(search.best for search in found)])
-    add_seeds("DistilBERT", found, speeds, targets)
-    measured = f"{speeds[0] / plain:.2f} times {short_name(unpruned)}, at {plain:.2f}×"
-    targets.add("DistilBERT against the best unpruned", measured, "at least 1.25", speeds[0] >= 1.25 * plain)
+    found = [optimize(root / f"distilbert-{n}", 8, targets, *model, f"seed={n}") for n in range(args.seeds)]
+    add_seeds("DistilBERT", found, speedups(found[0].original, [search.best for search in found]), targets)
+    peak_mb = max(search.peak_mb for search in found)
+    targets.add("DistilBERT: the largest process", f"{peak_mb:,.0f} MB", "under 4,000", peak_mb < 4000)
+    cache_mb = sum(file.stat().st_size for file in (root / "distilbert-0/.pipeline_cache").rglob("*")) / 1e6
+    targets.add("DistilBERT: the cache that is left", f"{cache_mb:,.0f} MB", "under 1,000", cache_mb < 1000)
+    gain = speedup_over(plain_int8(int8_settings(args.text, root)), rebuild(found[0].best, "cpu"))
+    targets.add("DistilBERT against int8 with no rewrites", f"{gain:.2f}×", "at least 1.6", gain >= 1.6)
 
 
 def resnet18(root: Path, args, targets: Targets) -> None:
     model = (*MODEL, f"data.eval={args.photos}/eval", f"data.calibration={args.photos}/calibration")
     found = [
-        optimize(root / f"resnet18-{n}", 5, targets, *model, f"seed={n}", "--max-drop", 1) for n in range(args.seeds)
+        optimize(root / f"resnet18-{n}", 2, targets, *model, f"seed={n}", "--max-drop", 1) for n in range(args.seeds)
     ]
     (root / "grid").mkdir()
     start, cell = time.perf_counter(), best_of(sweep(root / "grid", *model, "batch_size=1", *GRID))
