@@ -158,8 +158,8 @@ def _chance_findings(before: NDArray[np.bool_], after: NDArray[np.bool_], output
     """Return a finding if either model is no better than guessing. The masks say which samples each got right."""
     if is_chance_level(int(before.sum()), len(before), outputs):
         cause = "Even the unoptimised model is no better than guessing; check weights, data.classes and data.transform."
-    elif is_chance_level(int(after.sum()), len(after), outputs):
+        return [Finding("chance_accuracy", cause, is_about_original=True)]
+    if is_chance_level(int(after.sum()), len(after), outputs):
         cause = "The optimised model is no better than guessing; prune less, or add a recovery."
-    else:
-        return []
-    return [Finding("chance_accuracy", cause)]
+        return [Finding("chance_accuracy", cause)]
+    return []

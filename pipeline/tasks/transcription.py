@@ -106,7 +106,7 @@ class Transcription(Task):
             message = (
                 "Even the unoptimised model gets nearly every word wrong; check the transcripts and their language."
             )
-            return about.plus(Measurement(findings=[Finding("chance_accuracy", message)]))
+            return about.plus(Measurement(findings=[Finding("chance_accuracy", message, is_about_original=True)]))
         return about
 
     def answers_in(self, outputs: Any, samples: int) -> Iterable[NDArray[Any]]:

@@ -16,6 +16,7 @@ from pipeline.data.calibration import open_calibration
 from pipeline.data.kinds import open_dataset
 from pipeline.measure.clocks import clock_for
 from pipeline.measure.machine.device_lock import device_to_itself
+from pipeline.models.build import is_hugging_face, is_own_code
 from pipeline.models.layers import prunable_weights
 from pipeline.pruning.methods.structures import Structures
 from pipeline.stages.runtime import checked_runtime
@@ -36,6 +37,11 @@ def profile(settings: Settings, sweep: str) -> Profile:
     start = time.monotonic()
     workload = final_workload(settings)
     build_seconds = time.monotonic() - start
+    if data.eval and not (settings.weights or is_own_code(settings.model) or is_hugging_face(settings.model)):
+        raise UserError(
+            f"model={settings.model} has random weights, so there is no accuracy to keep. "
+            "Add weights=pretrained, or the path of your checkpoint."
+        )
     clock = clock_for(workload.device, own_streams=True, cold_cache=False)
     with device_to_itself(workload.device), workload.active():
         sample_ms = min(clock.time_ms(workload.bind()) for _ in range(1 if workload.new_tokens else 2))

@@ -54,7 +54,8 @@ def test_confirming_and_registering(cli, folder, store, digits):
     assert done.returncode == 0 and advice["confirmed"] and "latency_percentile_ms" in advice["best"]
     (sweep,) = folder.glob("multirun/*")
     assert (
-        json.loads((sweep / "decision.json").read_text())["race_ids"] and "Race of" in (sweep / "report.md").read_text()
+        json.loads((sweep / "decision.json").read_text())["race_ids"]
+        and "timed again side by side, for" in (sweep / "report.md").read_text()
     )
 
     assert "models:/digits/1" in cli("export", "batch_size=1", "--register", "digits").stdout

@@ -65,7 +65,7 @@ def test_cells_that_share_no_workload_are_raced_on_a_node(cli, folder):
     assert done.returncode == 0, done.stderr + done.stdout
     (file,) = folder.glob("multirun/*/race-*.json")
     assert set(read_race(file).timings) == {result.id for result in results_in(folder)}
-    assert "Race of" in done.stdout and "unconfirmed" not in done.stdout
+    assert "timed again side by side, for" in " ".join(done.stdout.split()) and "unconfirmed" not in done.stdout
 
 
 def test_the_trials_of_a_searchs_stage_are_submitted_together(cli, folder):

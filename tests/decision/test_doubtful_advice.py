@@ -84,3 +84,14 @@ def test_a_call_that_cannot_have_done_the_work_is_not_advised():
 def test_a_race_confirms_nothing_against_a_rival_that_was_not_in_it():
     both = [made_up(name, 10, settings={"allocator": name}) for name in ("pinned", "system")]
     assert "unconfirmed" in answer_on(both, confirmed(both, lambda name: 10))
+
+
+@pytest.mark.parametrize(("is_about_original", "model", "is_said"), [(True, "a", 1), (False, "a", 0), (True, "b", 0)])
+def test_what_a_loser_found_of_the_original_is_said_of_the_winner(is_about_original, model, is_said):
+    found = {"figures": scored(0.2, 0, agreement=2), "findings": [Finding("chance", "It guesses.", is_about_original)]}
+    results = [
+        paired("exact", gain=2, settings={"model": "a", "runtime": "onnxruntime"}, figures=EXACT),
+        paired("lossy", gain=1.1, settings={"model": model, "prune": 0.5}, **found),
+    ]
+    advice = advice_on(results)
+    assert (advice.winner.name, doubts(advice).count("It guesses.")) == ("exact", is_said)

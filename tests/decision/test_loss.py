@@ -37,7 +37,7 @@ def test_a_conversion_that_matched_on_noise_but_not_on_the_data_is_not_exact(sco
 
 def test_the_estimate_is_held_to_the_limit_and_its_interval_to_three_times_that_unless_strict():
     assert judged(top1(5, 0, 500)) is None and judged(top1(4, 2, 500), all=1) is None
-    assert judged(top1(6, 0, 500)) == "top-1 drop is 1.20 points, over 1"
+    assert judged(top1(6, 0, 500)) == "it loses 1.20 points of top-1, and the limit is 1"
     assert "over 3 times the limit of 1" in judged(top1(0, 0, 50))
     assert "over the limit of 1" in judged(top1(4, 2, 500), strict=True)
     assert judged(top1(4, 2, 500), strict=True, all=2) is None
@@ -98,7 +98,7 @@ def test_a_smaller_input_is_judged_against_the_models_own_size():
         return paired(str(side), load=load, settings={"input_shape": (3, side, side)}, figures=figures, facts=facts)
 
     best, _, reasons = outcome_of([at(112, 70, 0.3), at(224, 88, 1), at(288, 90, 2)])
-    assert (best, reasons["112"]) == ("224", "top-1 drop is 18.0 points, over 1")
+    assert (best, reasons["112"]) == ("224", "it loses 18.0 points of top-1, and the limit is 1")
 
 
 @pytest.mark.parametrize("kind", ["right or wrong", "percent", "continuous"])

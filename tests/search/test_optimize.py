@@ -117,3 +117,9 @@ def test_an_interrupt_keeps_the_best_so_far_and_resume_goes_on(cli, folder, hang
 def test_what_is_wrong_is_refused_before_the_first_trial(cli, folder, words, message):
     done = cli("optimize", *faulty(), UNTRACKED, *words)
     assert done.returncode == 2 and message in done.stderr and not results_in(folder)
+
+
+def test_a_library_model_with_random_weights_is_refused(cli, folder, digits):
+    keys = ("model=resnet18", "input_shape=[3,32,32]", f"data.eval={digits.folder}/eval")
+    done = cli("optimize", *keys, UNTRACKED)
+    assert done.returncode == 2 and "Add weights=pretrained" in unwrapped(done.stderr) and not results_in(folder)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pipeline.core.errors import UserError
 from pipeline.core.settings import Settings
 from pipeline.core.settings.keys import Affects, declared_keys, key
+from pipeline.core.settings.naming import with_removed_share, without_removed_share
 from pipeline.core.settings.schema import JOB_KEYS, USER_KEYS
 from pipeline.driver.config.grid import Composer
 from pipeline.driver.config.key_help import with_current_table
@@ -134,3 +135,9 @@ def test_optimize_reads_values_as_a_sweep_does(word, values):
 def test_optimize_does_not_choose_among_models_data_or_stage_options(word):
     with pytest.raises(UserError, match="takes one value"):
         TrialComposer(Composer(), [word])
+
+
+@pytest.mark.parametrize(("removed", "name"), [(0.656, "prune=0.1 removed=66%"), (0.11, "prune=0.1")])
+def test_a_job_is_named_by_what_its_pruning_did(removed, name):
+    assert with_removed_share("prune=0.1", 0.1, {"pruned_fraction": removed}) == name
+    assert without_removed_share(name) == "prune=0.1"

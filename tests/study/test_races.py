@@ -41,7 +41,7 @@ def advice(cli, *flags):
 def test_thread_counts_are_raced_stored_quoted_and_not_raced_again(cli, folder, store):
     done = cli(*SWEEP, "threads=1,2")
     assert done.returncode == 0 and "Ship threads=2" in done.stdout and "threads=1 *" in done.stdout
-    assert "Race of" in next(folder.glob("multirun/*/report.md")).read_text()
+    assert "timed again side by side, for" in next(folder.glob("multirun/*/report.md")).read_text()
 
     said = advice(cli)
     (machine,), (race,) = said["machines"], said["races"]
@@ -53,7 +53,7 @@ def test_thread_counts_are_raced_stored_quoted_and_not_raced_again(cli, folder, 
     assert runs["threads=1"].tags["raced"] == "true"
 
     shutil.rmtree("multirun")
-    assert "Racing" not in cli(*SWEEP, "threads=1,2", "resume=true").stderr
+    assert "jobs side by side, since" not in cli(*SWEEP, "threads=1,2", "resume=true").stderr
     advice(cli, "--confirm")
     manifest = json.loads(cli("export", "threads=2", "--json").stdout)["manifest"]
     assert len(manifest["races"]) == 2 and manifest["races"][0] == race and "adjusted.throughput" in manifest["figures"]
@@ -79,7 +79,11 @@ def test_finalists_that_cannot_be_built_do_not_stop_the_others(cli, folder, stor
 
 def test_cells_that_cannot_share_a_process_are_said_to_be_unconfirmed(cli):
     done = cli(*SWEEP, "allocator=pinned,system", UNTRACKED)
-    assert done.returncode == 0 and "is unconfirmed" in unwrapped(done.stdout) and "Racing" not in done.stderr
+    assert (
+        done.returncode == 0
+        and "is unconfirmed" in unwrapped(done.stdout)
+        and "jobs side by side, since" not in done.stderr
+    )
 
 
 def test_a_sweeps_jobs_share_one_matmul_audit_and_the_next_sweep_has_its_own(cli, folder):

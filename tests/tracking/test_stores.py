@@ -3,6 +3,7 @@
 import http.server
 import json
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -81,6 +82,20 @@ def test_a_server_that_goes_down_costs_no_result_and_no_file_holds_its_password(
     assert json.loads(cli("sync", "multirun", "--json").stdout) == {"uploaded": 2, "already_there": 1, "unreadable": []}
     assert "hunter2" not in said
     assert not [file for file in folder.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+
+
+def test_the_answer_is_printed_while_a_server_hangs(folder, store):
+    port = free_port(0)
+    with serving(store.location, port):
+        words = command("-m", *faulty("wait"), "batch_size=2,3", f"tracking.uri=http://127.0.0.1:{port}")
+        driver = subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        wait_for((folder / "hanging").exists)
+    # This socket takes connections, and never answers them.
+    with driver, socket.create_server(("127.0.0.1", port)):
+        (folder / "go").touch()
+        first = next(line for line in driver.stdout if line.startswith(("Ship", "No job")) or "sync" in line)
+        driver.kill()
+    assert "sync" not in first
 
 
 def test_a_refused_login_is_named(cli):

@@ -139,6 +139,8 @@ class Finding:
 
     name: str
     message: str
+    # Such a finding is of the unoptimised model on its data, and so holds for every job of that model.
+    is_about_original: bool = False
 
 
 @dataclass(frozen=True)

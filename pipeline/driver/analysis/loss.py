@@ -101,7 +101,7 @@ class Loss:
 def losses_of(results: Sequence[Result]) -> dict[str, Loss]:
     """Return what each finished result loses against the model as it was brought, by result id."""
     losses = {}
-    for alike in grouped(results, _model_and_data).values():
+    for alike in grouped(results, model_and_data).values():
         done = [result for result in alike if result.outcome == "done"]
         if not done:
             continue
@@ -158,7 +158,7 @@ def _lost_classes(result: Result, original: Result) -> list[ClassCount]:
     return [counts[index] for index in surely_halved([(count.right_before, count.right_after) for count in counts])]
 
 
-def _model_and_data(result: Result) -> Hashable:
+def model_and_data(result: Result) -> Hashable:
     """Return a key that is the same for jobs whose scores are of one model on the same samples."""
     values = written_values(result.settings)
     model = {name: value for name, value in affecting(values, Affects.MODEL).items() if name != "seed"}

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from pipeline.core.results.result import Finding
 from pipeline.driver.analysis.configuration import Configuration
+from pipeline.driver.analysis.loss import model_and_data
 from pipeline.driver.decision import reasons
 from pipeline.driver.decision.limits import DEFAULT_DROP, Limits
 from pipeline.driver.decision.quality_checks import drop_limits, drop_reason
@@ -27,12 +29,22 @@ def doubts_about(
     yield from _better_model(winner, everyone)
     if winner.scale.was_slowed(winner.workloads.final):
         yield reasons.SlowedByOthers()
-    # Of findings with the same name, the earliest result's is kept.
-    findings = {}
-    for result in reversed(winner.results):
-        for finding in result.findings:
-            findings[finding.name] = finding
-    yield from map(reasons.JobFinding, findings.values())
+    yield from map(reasons.JobFinding, _findings(winner, everyone))
+
+
+def _findings(winner: Configuration, everyone: Sequence[Configuration]) -> list[Finding]:
+    """Return the first of each name among the winner's findings, and those that other jobs made of its original.
+
+    A search may never score an exact conversion, so only other jobs can show that its original is no good.
+    """
+    found = [finding for result in winner.results for finding in result.findings]
+    for other in everyone:
+        if model_and_data(other.result) == model_and_data(winner.result):
+            found += [finding for finding in other.result.findings if finding.is_about_original]
+    first_by_name: dict[str, Finding] = {}
+    for finding in found:
+        first_by_name.setdefault(finding.name, finding)
+    return list(first_by_name.values())
 
 
 def _loss_doubts(winner: Configuration, limits: Limits) -> Iterator[Doubt]:

@@ -22,8 +22,8 @@ HOW_TO_READ = (
     "Times are corrected for changes in the machine's load between jobs."
 )
 _LEGEND = {
-    RACED: "was timed again in a race, side by side with other jobs",
-    UNFIT: "is not fit to ship, as when its loss is large or unknown; `recommend` says why",
+    RACED: "was timed again, side by side with other jobs",
+    UNFIT: "should not be shipped, for example because its loss is large or unknown; `recommend` says why",
     DISTURBED: "has only raw, disturbed times, since the machine was too busy",
 }
 
@@ -145,7 +145,7 @@ def drop_span_words(score: Score) -> str:
 
 def certainty(on: MachineDecision) -> str:
     """Return how sure the winner's place is, as part of a sentence."""
-    raced = f"after a race of {on.race_rounds} rounds " if on.race_rounds else ""
+    raced = f"timed side by side for {on.race_rounds} rounds, " if on.race_rounds else ""
     if on.order == "unlinked":
         return f"its order against {first_of(on.rivals)} is unconfirmed, as they were never timed together"
     if on.order == "unsettled":
@@ -192,8 +192,8 @@ def race_words(races: Sequence[Race], jobs: Sequence[Judgement]) -> list[str]:
         named = [(names.get(entrant.result_id, without_defaults(entrant.name)), entrant) for entrant in race.entrants]
         ran = "; ".join(name for name, entrant in named if entrant.timing)
         if race.was_too_busy:
-            sentences.append(f"The machine was too busy for a race of {ran}.")
+            sentences.append(f"The machine was too busy to time these jobs side by side: {ran}.")
         elif ran:
-            sentences.append(f"Race of {race.rounds} rounds: {ran}.")
-        sentences += [f"Not raced: {name}. {entrant.reason}" for name, entrant in named if entrant.reason]
+            sentences.append(f"These jobs were timed again side by side, for {race.rounds} rounds: {ran}.")
+        sentences += [f"{name} could not be timed again. {entrant.reason}" for name, entrant in named if entrant.reason]
     return sentences

@@ -14,20 +14,11 @@ from pipeline.driver.report.decided import Decided, Row
 from pipeline.driver.report.figures import ratio_words
 from pipeline.driver.report.names import brief
 from pipeline.driver.report.remarks import reference_words
-from pipeline.driver.report.sentences import why_words
+from pipeline.driver.report.sentences import step_words, why_words
 from pipeline.driver.report.table import Cell, Column, Table
 from pipeline.driver.report.terminal_table import print_table
 
 _SCREENING = " screening=true"
-# The names of these steps do not explain themselves.
-_STEP_WORDS = {
-    "start": "time the original",
-    "exact conversions": "convert without loss",
-    "narrow precisions": "lower the precision",
-    "pruning level": "find how much can be pruned",
-    "pruning": "prune and convert",
-    "finalists": "score on the evaluation data",
-}
 
 
 def trial_words(name: str) -> str:
@@ -69,10 +60,6 @@ def print_search(console: Console, decided: Decided) -> None:
 def steps_table(decided: Decided) -> Table:
     """Return the table of a search's jobs in the order in which they ran. For a sweep it has no rows."""
 
-    def step(result: Result) -> str:
-        name = result.facts.get("search.stage", "")
-        return _STEP_WORDS.get(name, name)
-
     def outcome(result: Result) -> Cell:
         if result.outcome != "done":
             return Cell(result.outcome, result.reason or "")
@@ -83,7 +70,7 @@ def steps_table(decided: Decided) -> Table:
 
     step_columns: list[Column[Result]] = [
         Column("Job", lambda result: f"{result.index + 1}. {trial_words(result.name)}", "name"),
-        Column("Step", step, "word"),
+        Column("Step", lambda result: step_words(result.facts.get("search.stage", "")), "word"),
         Column("Took, s", lambda result: f"{result.ended_at - result.started_at:,.0f}"),
         Column("Outcome", outcome, "prose"),
     ]

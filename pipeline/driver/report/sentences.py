@@ -24,6 +24,22 @@ _UNITS = {
     "token_rate": "tokens/s",
 }
 _FIGURE_NAMES = {"memory": "peak memory", "first_token": "the time to the first token", "token_rate": "the token rate"}
+# Any other step of a search tries what its name says.
+_STEP_WORDS = {
+    "start": "time the original",
+    "exact conversions": "convert without loss",
+    "narrow precisions": "lower the precision",
+    "int8 repair": "repair int8",
+    "repair": "repair the loss",
+    "pruning level": "find how much can be pruned",
+    "pruning": "prune and convert",
+    "finalists": "score on the evaluation data",
+}
+
+
+def step_words(step: str) -> str:
+    """Return what a step of a search does, beginning with a verb."""
+    return _STEP_WORDS.get(step, f"try {step}")
 
 
 def why_words(job: Judgement) -> str:
@@ -142,7 +158,8 @@ def doubt_sentence(doubt: Doubt) -> str:
         case reasons.NoCalibration():
             return "Static int8 and pruning were not tried. They need unlabelled samples, as data.calibration."
         case reasons.OutOfTime(steps):
-            return f"There was no time for some trials ({', '.join(steps)}); more --minutes may find a better answer."
+            left_out = ", or to ".join(map(step_words, steps))
+            return f"The search ran out of time to {left_out}. More --minutes may find a better answer."
         case _:
             assert_never(doubt)
 
@@ -164,9 +181,9 @@ def amount_words(score: Score, amount: float) -> str:
 def _over_limit_words(score: Score, limit: float) -> str:
     """Return how far a score moved and what its limit allows, as part of a sentence."""
     if score.kind.is_a_loss:
-        return f"{score.kind.label} is {number(score.drop.estimate)}%, over {limit:g}"
+        return f"its {score.kind.label} is {number(score.drop.estimate)}%, and the limit is {limit:g}%"
     if score.kind.is_percent:
-        return f"{score.kind.label} drop is {number(score.drop.estimate)} points, over {limit:g}"
+        return f"it loses {number(score.drop.estimate)} points of {score.kind.label}, and the limit is {limit:g}"
     change = f"{score.kind.label} went from {score.before:.4g} to {score.after:.4g}"
     if score.better:
         return f"{change}, and only {limit:.3g} worse is allowed"

@@ -235,4 +235,6 @@ class Trials:
         needs_scoring = is_lossy and (not best.is_scored or trial.values.get("prune"))
         if self.budget.profile.metrics and not trial.is_scored and needs_scoring:
             spare -= self.scoring_seconds(best)
+        if is_narrow(trial.values) and not is_narrow(best.values) and not self.budget.load_seconds:
+            return spare  # A lower precision gains far more than a race of the exact conversions would.
         return spare - self.budget.race(best.batch_size)

@@ -274,7 +274,7 @@ class Optimisation(Study):
             seconds = self._budget.left - self._budget.export(results[0].final.batch_size)
             if seconds < self._budget.race(1) / 2:
                 return
-            self.watcher.say(f"Racing {len(results)} {'job' if len(results) == 1 else 'jobs'}")
+            self.watcher.say("Timing the best job again" if len(results) == 1 else "Timing the best jobs side by side")
             plan = RacePlan(results=results, min_calls=calls, confirms=True, seconds=seconds)
             if not self._race(plan, [self._specs[result.index] for result in results]).timings:
                 return

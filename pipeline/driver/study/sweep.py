@@ -65,15 +65,15 @@ class Sweep(Study):
         """Put jobs that share no workload on one scale, and then settle a winner's lead over simpler jobs."""
         for configurations in configurations_by_machine(self.results, self.races).values():
             for to_race in linking_races(configurations):
-                self._race_among(to_race, "that share no workload")
+                self._race_among(to_race, "nothing else compares them")
         for configurations in configurations_by_machine(self.results, self.races).values():
             if to_race := settling_race(configurations, with_own_load(Limits(), self.results)):
-                self._race_among(to_race, "that could not be told apart")
+                self._race_among(to_race, "they could not be told apart")
 
-    def _race_among(self, to_race: list[Configuration], description: str) -> None:
+    def _race_among(self, to_race: list[Configuration], why: str) -> None:
         results = [configuration.result for configuration in to_race]
         specs = [self.grid.specs[result.index] for result in results]
-        self.watcher.say(f"Racing {len(results)} jobs {description}")
+        self.watcher.say(f"Timing {len(results)} jobs side by side, since {why}")
         self._race(RacePlan(results=results, min_entrants=2, timeout_seconds=specs[0].settings.timeout_seconds), specs)
 
     def _title(self, index: int, name: str) -> str:

@@ -88,7 +88,7 @@ class TargetTask(Task):
             about = about.plus(Measurement(facts={DECODING: json.dumps(self._decoding)}))
         if self.has_labels and self._is_at_chance(reference, reference):
             cause = f"Even the unoptimised model is no better than guessing; check {self.what_to_check}."
-            return about.plus(Measurement(findings=[Finding("chance_accuracy", cause)]))
+            return about.plus(Measurement(findings=[Finding("chance_accuracy", cause, is_about_original=True)]))
         return about
 
     def _scored(self, workload: Workload, reference: Workload, by_labels: bool) -> Sequence[Scores]:
