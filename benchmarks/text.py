@@ -15,12 +15,13 @@ from benchmarks.sentences import DISTILBERT, MINILM, data_of, with_text_flag
 from benchmarks.table import Targets
 from pipeline import Result, Workload
 from pipeline.core.results.formatting import number
+from pipeline.core.results.stored_settings import settings_of
 from pipeline.core.settings.sections import MeasureSettings
 from pipeline.driver.report.figures import speedup_words
 from pipeline.driver.report.names import short_name
 from pipeline.scenarios.rounds.together import Rounds
 from pipeline.worker.steps.environment import prepare_process
-from pipeline.worker.steps.rebuild import rebuild, settings_of
+from pipeline.worker.steps.rebuild import rebuild
 from pipeline.workload.engine import Engine
 from pipeline.workload.runner import BATCH, LENGTH
 

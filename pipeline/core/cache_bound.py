@@ -88,11 +88,19 @@ def bounded_cache(settings: Settings) -> Iterator[None]:
 
 
 def remove_large_unused(root: Path, made_after: float, unused_since: float) -> None:
-    """Remove the large entries that were made after the first time, and have not been used since the second."""
-    if not is_used_by_another(root):
-        for entry in entries_in(root):
-            if entry.size > LARGE_BYTES and entry.made_at > made_after and entry.used_at < unused_since:
-                entry.remove()
+    """Remove the large entries that were made after the first time, and have not been used since the second.
+
+    If another command has used the cache since the first time, trained models stay, since they may be its own.
+    """
+    users = root / _USERS
+    # Each command makes and removes a lock there, which changes the folder's time.
+    was_shared = users.exists() and users.stat().st_mtime > made_after
+    if is_used_by_another(root):
+        return
+    for entry in entries_in(root):
+        is_unused = entry.made_at > made_after and entry.used_at < unused_since
+        if is_unused and entry.size > LARGE_BYTES and not (was_shared and entry.kind == _GOES_LAST):
+            entry.remove()
 
 
 def is_used_by_another(root: Path) -> bool:

@@ -20,11 +20,6 @@ _SHORTEST_TOKEN = 8
 _replacements: dict[str, str] = {}
 
 
-def is_secret_name(name: str) -> bool:
-    """Return whether a variable of this name, in any letter case, is likely to hold a credential."""
-    return re.search(r"(password|passwd|secret|token|key|credentials?)$", name.lower()) is not None
-
-
 def remember(uri: str) -> None:
     """Hide this URI's credentials in all later text, even where `redact` could not tell where they begin and end."""
     if secret := _credentials(uri if "://" in uri else f"any://{uri}"):

@@ -142,6 +142,7 @@ def _raw_support(raw: RawInputs, workload: Workload) -> RawSupport:
         takes_pairs=task.needs_pairs,
         generates=task.generates,
         own_code=list(raw.own_code),
+        left_out=list(raw.left_out),
     )
 
 

@@ -71,9 +71,11 @@ def light_transform(transform: Callable[[Any], Any], mode: str, images: Sequence
         with suppress(Exception):
             pairs.append((image, np.asarray(transform(image.convert(mode)))))
     steps = steps_of_transform(transform, pairs[0][0].convert(mode)) if pairs else None
-    if steps is None or not all(_close(steps(image), got, LEVELS_APART * max(steps.scales)) for image, got in pairs):
-        raise NotLight("the transform does more than torchvision's resizing, cropping and normalising")
-    return steps
+    # Steps that miss a part of the transform may not even fit together.
+    with suppress(ValueError):
+        if steps and all(_close(steps(image), got, LEVELS_APART * max(steps.scales)) for image, got in pairs):
+            return steps
+    raise NotLight("the transform does more than torchvision's resizing, cropping and normalising")
 
 
 def _light_tokenizer(library: Any) -> text.Tokenizer:

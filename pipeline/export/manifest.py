@@ -29,6 +29,8 @@ class RawSupport:
     generates: bool = False
     # Each says which names of which of the user's files are in the export.
     own_code: list[str] = field(default_factory=list)
+    # These outputs have no row for each sample, so `load(raw=True)` does not return them.
+    left_out: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

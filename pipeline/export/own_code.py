@@ -1,7 +1,7 @@
 """Copying no more of the user's code than their transform needs. The rest of a file may hold anything, even a key."""
 
 import ast
-import re
+import dis
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import resolve_name
 from pathlib import Path
+from types import CodeType
 
 from pipeline.core.project import Project
-from pipeline.core.redaction import HIDDEN, is_secret_name
+from pipeline.export.privacy import without_secrets
 from pipeline.models.code import load_callable
+
+_READS_OF_A_MODULE = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def copy_needed_code(spec: str, project: Project, target: Path) -> CopiedCode:
         place = target.joinpath(*module.split("."))
         place = place / "__init__.py" if files[module].stem == "__init__" else place.with_name(f"{place.name}.py")
         place.parent.mkdir(parents=True, exist_ok=True)
-        place.write_text("".join(f"{ast.unparse(_cleaned(one))}\n" for one in statements), encoding="utf-8")
+        place.write_text("".join(f"{ast.unparse(without_secrets(one))}\n" for one in statements), encoding="utf-8")
         own = [one for one in statements if not isinstance(one, ast.Import | ast.ImportFrom)]
         if names := dict.fromkeys(name for one in own for name in sorted(_names_bound(one))):
             parts.append(f"{', '.join(names)} of {files[module].name}")
@@ -81,7 +84,7 @@ class _Slicer:
             if is_wanted or getattr(statement, "module", None) == "__future__":
                 kept.add(statement)
         used = [node for statement in kept for node in ast.walk(statement)]
-        self.need(module, {node.id for node in used if isinstance(node, ast.Name)})
+        self.need(module, {name for statement in list(kept) for name in _names_read(statement)})
         attributes = {node.attr for node in used if isinstance(node, ast.Attribute)}
         for node in used:
             if isinstance(node, ast.Import):
@@ -105,6 +108,15 @@ def _statements_of(file: Path) -> Iterator[ast.stmt]:
             yield from (ast.ImportFrom(statement.module, [alias], statement.level) for alias in statement.names)
         elif not (isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)):
             yield statement
+
+
+def _names_read(statement: ast.stmt) -> Iterator[str]:
+    """Yield the module's names that a statement reads. The compiler tells them from a function's own variables."""
+    blocks = [compile(ast.unparse(statement), "<copy>", "exec", dont_inherit=True)]
+    while blocks:
+        block = blocks.pop()
+        blocks += [constant for constant in block.co_consts if isinstance(constant, CodeType)]
+        yield from (step.argval for step in dis.get_instructions(block) if step.opname in _READS_OF_A_MODULE)
 
 
 def _names_bound(node: ast.AST) -> set[str]:
@@ -134,26 +146,3 @@ def _names_changed(node: ast.AST) -> set[str]:
     if isinstance(root, ast.Name):
         return {root.id}
     return set().union(*map(_names_changed, ast.iter_child_nodes(node)))
-
-
-def _cleaned(statement: ast.stmt) -> ast.stmt:
-    """Blank out the secrets and paths that stand beside needed values, as in one dict or class of settings.
-
-    If the transform does need one, the export's check finds that it no longer works.
-    """
-    for node in ast.walk(statement):
-        named: list[tuple[str, ast.expr | None]] = []
-        if isinstance(node, ast.Dict):
-            pairs = zip(node.keys, node.values, strict=True)
-            named = [(str(key.value), value) for key, value in pairs if isinstance(key, ast.Constant)]
-        elif isinstance(node, ast.keyword):
-            named = [(node.arg or "", node.value)]
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-            named = [(ast.unparse(target).rstrip("']"), node.value) for target in targets]
-        for name, value in named:
-            if is_secret_name(name) and isinstance(value, ast.Constant) and isinstance(value.value, str):
-                value.value = HIDDEN
-        if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.fullmatch("/.+/.+", node.value):
-            node.value = Path(node.value).name
-    return statement

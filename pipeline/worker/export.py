@@ -8,6 +8,7 @@ import torch
 
 from pipeline.core import progress
 from pipeline.core.results.result import Result
+from pipeline.core.results.stored_settings import settings_of
 from pipeline.export.check import check_export
 from pipeline.export.contents import write_contents
 from pipeline.export.end_to_end import time_end_to_end
@@ -16,7 +17,7 @@ from pipeline.measure.machine.device_lock import device_to_itself, lock_names
 from pipeline.measure.machine.hardware import as_first_gpu
 from pipeline.stages.runtime import target_of
 from pipeline.worker.steps.environment import prepare_process
-from pipeline.worker.steps.rebuild import rebuild, rebuild_original, settings_of
+from pipeline.worker.steps.rebuild import rebuild, rebuild_original
 
 # `write_model` leaves what `check_model` needs in a file of this name.
 _FOR_THE_CHECK = "expected.pickle"

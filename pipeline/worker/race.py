@@ -9,12 +9,13 @@ from pipeline.core import progress
 from pipeline.core.errors import Unsupported, UserError
 from pipeline.core.results.race import Building
 from pipeline.core.results.result import Result, Timing, is_same_machine
+from pipeline.core.results.stored_settings import settings_of
 from pipeline.core.settings.sections import MeasureSettings
 from pipeline.measure.clocks import clock_for
 from pipeline.measure.machine.device_lock import device_to_itself
 from pipeline.scenarios.rounds.together import Rounds
 from pipeline.worker.steps.environment import prepare_process
-from pipeline.worker.steps.rebuild import rebuild, settings_of
+from pipeline.worker.steps.rebuild import rebuild
 from pipeline.workload import Workload
 
 # A race gets twice a job's time budget, but no more than this.

@@ -16,11 +16,13 @@ import pytest
 import torch
 import transformers as hf
 from PIL import Image
+from torchvision import transforms
 
 from pipeline.core.project import Project
 from pipeline.core.raw.processor import AudioProcessor, ImageProcessor
 from pipeline.export.light import NotLight, light_processor, light_transform
 from pipeline.export.own_code import copy_needed_code
+from pipeline.export.privacy import without_folders
 from tests.support.commands import SMALL, post, results_in, unwrapped, wait_for
 from tests.support.jobs import exported, settings_in
 from tests.support.tiny_hf import sentences, write_images, write_lines
@@ -94,6 +96,56 @@ def test_code_is_followed_through_packages_and_changes(tmp_path):
     assert "SECRET" not in (tmp_path / "code/prep/steps.py").read_text()
 
 
+SETTINGS_BESIDE_SECRETS = '''
+import os
+
+class Config:
+    """The weights are in /home/someone/never-leaves/run3."""
+    size = 3
+    image_key = "image"
+    token = os.getenv("HF_TOKEN", "hf_never-leaves")
+    database = "postgres://someone:never-leaves@db/x"
+    aws_access_key_id = "AKIAnever-leaves"
+    command = "train --data /mnt/never-leaves/photos"
+
+def f(image, password="never-leaves"):
+    return {"image": [x * Config.size for x in image]}[Config.image_key]
+
+image = dict(headers="Bearer never-leaves")
+for x in ["never-leaves"]:
+    pass
+'''
+
+
+def test_neither_a_local_name_nor_a_class_of_settings_brings_a_secret_along(tmp_path):
+    (tmp_path / "prepare.py").write_text(SETTINGS_BESIDE_SECRETS)
+    copy_needed_code("prepare.py:f", Project(str(tmp_path), None, "cache"), tmp_path / "code")
+    (copy,) = (tmp_path / "code").glob("*.py")
+    assert "never-leaves" not in copy.read_text()
+    assert runpy.run_path(str(copy))["f"]([1, 2]) == [3, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("raw/code/t.py", "raw/code/t.py"),
+        ("runs/data/best.pt", "runs/data/best.pt"),
+        ("weights=/code/runs/best.pt model=hf//data/bert", "weights=runs/best.pt model=hf/bert"),
+        ("/mnt/team/a.pt", "a.pt"),
+    ],
+)
+def test_only_whole_folders_of_this_machine_are_taken_out(text, wanted):
+    settings = {"start_folder": "/code", "data": {"eval": "/data/val"}, "model_args": {"files": ["/mnt/team/a.pt"]}}
+    assert without_folders(json.dumps(text), settings) == json.dumps(wanted)
+
+
+def test_a_transform_that_repeats_a_grey_channel_is_not_light():
+    repeat = transforms.Lambda(lambda grey: grey.repeat(3, 1, 1))
+    steps = [transforms.Resize((8, 8)), transforms.Grayscale(), transforms.ToTensor(), repeat]
+    with pytest.raises(NotLight):
+        light_transform(transforms.Compose([*steps, transforms.Normalize([0.4, 0.5, 0.6], [0.2] * 3)]), "RGB", [])
+
+
 @pytest.mark.parametrize(
     "library",
     [
@@ -132,7 +184,7 @@ def test_a_registered_embedder_takes_texts_over_http(cli, folder, store, tiny):
     assert cli(*job, "runtime=onnxruntime", "precision=int8", "quantization=dynamic").returncode == 0
     (result,) = results_in(folder)
     done = cli("export", result.name, "--max-drop", "none", "--output", "out", "--register", "embedder")
-    assert "depends on the others in its batch" in unwrapped(done.stdout), done.stderr
+    assert "depends on the others in its batch" in unwrapped(done.stdout + done.stderr)
     manifest = json.loads((folder / "out/manifest.json").read_text())
     figures = manifest["figures"]
     if not result.was_too_busy:  # Other tests run beside this one.

@@ -41,9 +41,22 @@ def test_the_command_line_wins_in_a_job_and_in_a_search(folder, capsys):
 
 @pytest.mark.parametrize(
     ("text", "said"),
-    [("batchsize: 8", "Did you mean batch_size"), ("minutes: 3", "Give --minutes"), ("- 8", "must map keys to values")],
+    [
+        ("batchsize: 8", "Did you mean batch_size"),
+        ("minutes: 3", "Give --minutes"),
+        ("- 8", "must map keys to values"),
+        ("model: ${oc.env:MODEL", "cannot be used"),
+        ("null: 1", "cannot be used"),
+    ],
 )
 def test_a_mistake_in_the_file_is_named(text, said, folder, capsys):
     (folder / "ours.yaml").write_text(text)
     done = in_process(["optimize", "--config", "ours.yaml"], capsys)
     assert done.returncode == 2 and said in done.stderr
+
+
+def test_the_models_arguments_arrive_as_yaml_reads_them(folder):
+    text = 'model_args: {v: "1.10", r: "1234567", f: "true", s: "a,b", n: 3, l: [{a: "1"}]}'
+    (folder / "ours.yaml").write_text(text)
+    overrides = with_keys_of(hydra_parser().parse_intermixed_args(["--config", "ours.yaml"]))
+    assert Composer().grid(overrides, False).specs[0].settings.model_args == yaml.safe_load(text)["model_args"]

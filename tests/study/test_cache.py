@@ -3,10 +3,12 @@
 import json
 import os
 import subprocess
+import time
 
+import pytest
 from filelock import FileLock
 
-from pipeline.core.cache_bound import bounded_cache
+from pipeline.core.cache_bound import LARGE_BYTES, bounded_cache, remove_large_unused, using_cache
 from tests.support.commands import in_process
 from tests.support.jobs import settings_with
 
@@ -52,3 +54,20 @@ def test_git_ignores_the_cache(folder):
     filled(folder, limit_mb=100)
     subprocess.run(["git", "init", "-q"], check=True)
     assert subprocess.check_output(["git", "status", "--porcelain"]) == b""
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_search_removes_its_losers_but_no_model_that_another_command_may_have_trained(folder, is_shared):
+    cache = settings_with(start_folder=str(folder)).project.cache
+    with using_cache(cache.root):
+        began = time.time()
+        time.sleep(0.05)
+        entries = [
+            cache.entry(kind, "key", lambda entry: (entry / "weights").write_bytes(bytes(LARGE_BYTES + 1)))
+            for kind in ("onnx", "recovered")
+        ]
+        if is_shared:
+            with FileLock(cache.root / "in_use/another.lock"):
+                pass
+        remove_large_unused(cache.root, began, time.time() + 1)
+    assert [entry.exists() for entry in entries] == [False, is_shared]

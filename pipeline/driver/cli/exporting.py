@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.core.cache_bound import using_cache
 from pipeline.core.files import relative
+from pipeline.core.results.stored_settings import settings_of
 from pipeline.driver.cli.display import Display, out
 from pipeline.driver.decision.record import Judgement
 from pipeline.driver.processes.workers import call_in_worker
@@ -26,7 +27,7 @@ def export_job(decided: Decided, result_id: str, run_id: str, folder: Path, targ
     timeout = result.settings["timeout_seconds"]
     call = partial(call_in_worker, log=Path(os.devnull), on_message=display.message, timeout_seconds=timeout)
     try:
-        with using_cache(Path(result.settings["cache_folder"]).expanduser()):
+        with using_cache(settings_of(result).project.cache.root):
             return write_export(result, _promises(decided, result_id, run_id), folder, call, target)
     finally:
         display.clear()

@@ -56,8 +56,8 @@ def main(arguments: list[str]) -> int:
     launcher = Launcher(composer, grid)
 
     settings = grid.specs[0].settings
-    began = time.time()
     with fork_server(settings.model.startswith("hf/"), with_onnx=True), bounded_cache(settings):
+        began = time.time()
         unit = "minute" if args.minutes == 1 else "minutes"
         display.say(f"Searching for up to {args.minutes:g} {unit} ({grid.sweep})")
         store = open_store(location, grid.tracking.experiment, create=True) if location else None

@@ -34,11 +34,15 @@ def as_hydra_config(preset: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
-def override_for(key: str, value: Any) -> str:
-    """Return one key of an entry of `cells` as the command line would write it."""
+def override_for(key: str, value: Any, keeps_texts: bool = False) -> str:
+    """Return one key from YAML as the command line would write it.
+
+    With `keeps_texts`, a text among the model's arguments stays a text, even if it reads like a number or a list.
+    """
     values = value if isinstance(value, list) and _is_sweep(key, value) else [value]
-    prefix = "++" if key.startswith("model_args.") else ""
-    return f"{prefix}{key}={','.join(_written(one) for one in values)}"
+    if key.startswith("model_args."):
+        return f"++{key}={_written(value, keeps_texts)}"
+    return f"{key}={','.join(_written(one) for one in values)}"
 
 
 def _set_nested(config: dict[str, Any], key: str, value: Any) -> None:
@@ -53,11 +57,13 @@ def _set_nested(config: dict[str, Any], key: str, value: Any) -> None:
     place.setdefault(last, value)
 
 
-def _written(value: Any, in_a_list: bool = False) -> str:
-    """Return a value from YAML in Hydra's override grammar."""
+def _written(value: Any, is_literal: bool = False) -> str:
+    """Return a value from YAML in Hydra's override grammar. A literal text cannot become a number or a sweep."""
     if isinstance(value, list):
-        return f"[{','.join(_written(item, in_a_list=True) for item in value)}]"
-    if isinstance(value, str) and in_a_list:
+        return f"[{','.join(_written(item, is_literal=True) for item in value)}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{name}:{_written(item, is_literal=True)}" for name, item in value.items()) + "}"
+    if isinstance(value, str) and is_literal:
         return quoted(value)
     return "null" if value is None else str(value)
 

@@ -32,7 +32,7 @@ def with_keys_of(args: argparse.Namespace) -> list[str]:
         _check_it_is_a_key(key, file, args)
         is_empty_section = key in SECTIONS and value in (None, {})
         if not is_empty_section and key not in _keys_in(args.overrides):
-            words.append(override_for(key, value))
+            words.append(override_for(key, value, keeps_texts=True))
     return [*words, *args.overrides]
 
 

@@ -14,9 +14,10 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from pipeline.core.errors import UserError
+from pipeline.core.errors import UserError, one_line
 from pipeline.core.settings.schema import USER_KEYS, nested
 from pipeline.core.text_files import read_text
 from pipeline.driver.config.overrides import MAX_DEPTH
@@ -99,6 +100,8 @@ def parsed_yaml(text: str, file: Path) -> DictConfig:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", error)
         raise UserError(f"{file} is not valid YAML: {problem}. Correct line {mark.line + 1 if mark else 1}.") from None
+    except OmegaConfBaseException as error:
+        raise UserError(f"{file} has a key or a value that cannot be used ({one_line(error)}). Correct it.") from None
     except (AssertionError, OSError):  # This is how OmegaConf refuses a lone number.
         config = None
     if not isinstance(config, DictConfig):

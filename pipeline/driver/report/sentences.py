@@ -34,6 +34,7 @@ _STEP_WORDS = {
     "pruning level": "find how much can be pruned",
     "pruning": "prune and convert",
     "finalists": "score on the evaluation data",
+    "under load": "measure under load",
 }
 
 

@@ -42,6 +42,7 @@ def config(manifest: Manifest) -> str:
         outputs = [
             _tensor(name, _type_of(kind), [-1] * max(len(kind.shape) - hidden_axes, 1))
             for name, kind in contents.outputs.items()
+            if not (raw and name in raw.left_out)
         ]
     place = "KIND_GPU gpus: [ 0 ]" if promises.settings["device"].startswith("cuda") else "KIND_CPU"
     lines = [

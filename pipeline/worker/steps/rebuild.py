@@ -2,15 +2,13 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from pipeline.core.errors import UserError, one_line
 from pipeline.core.redaction import HIDDEN
 from pipeline.core.results import older_formats
 from pipeline.core.results.result import HASH_VERSION, Measurement, Result
+from pipeline.core.results.stored_settings import settings_of
 from pipeline.core.settings import Settings
 from pipeline.core.settings.command import command_for
 from pipeline.core.settings.schema import PLACING_STAGES
@@ -26,15 +24,6 @@ _CHANGES = {
     "weights": "its checkpoint has changed",
     "model": "it gives other outputs for the same input",
 }
-
-
-def settings_of(result: Result) -> Settings:
-    """Return the settings that a result was measured with."""
-    settings = msgspec.convert(result.settings, Settings)
-    if Path(settings.start_folder).is_dir():
-        return settings
-    # The project has moved, or the result is from another machine, so its paths start from here.
-    return replace(settings, start_folder=str(Path.cwd()))
 
 
 def rebuild(result: Result, device: str, with_library: bool = False) -> Workload:
