@@ -60,7 +60,7 @@ def test_no_count_is_promised_for_a_drop_at_the_limit():
 
 
 def test_without_labels_the_limit_is_on_agreement():
-    assert "agreement drop is 5.00" in judged({"agreement": 95, "eval_images": 500})
+    assert "it loses 5.00 points of agreement" in judged({"agreement": 95, "eval_images": 500})
     assert judged({"agreement": 99.8, "eval_images": 5000}, all=1) is None
 
 

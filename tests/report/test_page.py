@@ -167,7 +167,7 @@ def test_each_machine_has_its_own_ratio_findings_and_skips(opened):
 
 def test_what_cannot_ship_is_marked_and_off_the_front(opened):
     page = opened("one_machine")
-    assert "prune=0.6 runtime=openvino precision=int8: top-1 drop is 57.0 points" in page.inner_text(".card")
+    assert "prune=0.6 runtime=openvino precision=int8: it loses 57.0 points of top-1" in page.inner_text(".card")
     front, *points = page.locator("#chart-latency .chart").evaluate("chart => chart.data")
     crossed = [
         x for trace in points for x, sign in zip(trace["x"], trace["marker"]["symbol"], strict=True) if sign == "x-thin"
