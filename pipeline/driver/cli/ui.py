@@ -10,7 +10,10 @@ from pipeline.driver.tracking.store import save_view
 from pipeline.driver.tracking.ui import DEFAULT_PORT, HOST, free_port, serving
 from pipeline.driver.tracking.view import charts_link, runs_link
 
-_KEEPING_THE_VIEW = 'To keep these columns after a reload or Back, press "Override saved view" there once.'
+_KEEPING_THE_VIEW = (
+    'To keep these columns after a reload or Back, press "Override saved view" there once. '
+    "To see more of them, close MLflow's side panels."
+)
 
 
 def main(arguments: list[str]) -> int:

@@ -56,8 +56,8 @@ def clocks_caption(done: Sequence[Result]) -> str:
 
 def clocks_table(done: Sequence[Result]) -> Table:
     """Return the timing audit of one machine's fastest jobs, and of the matrix products. It may have no rows."""
-    audited = [result for result in done if "timing_audit.naive_ms" in result.figures]
-    audited = sorted(audited, key=adjusted_rate)[-MOST_AUDITS:]
+    by_label = {label(result): result for result in done if "timing_audit.naive_ms" in result.figures}
+    audited = sorted(by_label.values(), key=adjusted_rate)[-MOST_AUDITS:]
     audits = [(label(result), _figures_under("timing_audit.", result)) for result in audited]
     if audited:
         fastest = audited[-1]

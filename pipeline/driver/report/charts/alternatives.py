@@ -92,11 +92,11 @@ def _quality_chart(rows: Sequence[Row], styles: Styles, speed_title: str) -> Cha
     before = {row.job.loss.scores[metric.name].before for row in rows if metric.name in row.job.loss.scores}
     unscored = ""
     if len(scores) < len(rows):
-        unscored = f" {len(rows) - len(scores)} that lack a figure are in the table only."
+        unscored = f" Only {len(scores)} of the {len(rows)} configurations were scored; the table has them all."
     return Chart(
         "quality",
         "Quality against speed",
-        f"Bars show how sure each is; for quality, the 95% interval of its change.{unscored}",
+        f"The bars are 95% intervals: of the speed, and of the change in quality.{unscored}",
         styles.points(rows, (speed_title, lambda row: row.speed), (metric.heading, lambda row: _score(row, metric))),
         {"xaxis": speed_axis(speed_title, [row.speed for row in rows]), "yaxis": y_axis},
         [{"y": before.pop(), "label": "unoptimised"}] if len(before) == 1 else [],
@@ -140,7 +140,7 @@ def _speeds_chart(rows: Sequence[Row], styles: Styles, title: str) -> Chart:
         }
         traces.append(styles.by_machine(row) | point)
     layout |= {"xaxis": speed_axis(title, [row.speed for row in shown])}
-    return Chart("speed", "The speed of each", f"Bars show how sure each is.{cut}", traces, layout)
+    return Chart("speed", "The speed of each", f"The bars are 95% intervals.{cut}", traces, layout)
 
 
 def _load_chart(decided: Decided, rows: Sequence[Row], styles: Styles) -> Chart:
