@@ -7,7 +7,12 @@ from pipeline.export.targets import triton
 # An export is called slower than was measured only if it surely is, by more than this ratio and this time.
 SLOWER_BY = 1.05
 SLOWER_BY_MS = 0.02
+_PREPARING = {"text": "tokenizing", "image": "the decoding of images", "audio": "the decoding of clips"}
 _EXAMPLES = {"text": '["a text", "another"]', "image": '["a.jpg", "b.png"]', "audio": '["a.wav", "b.flac"]'}
+_SERVING = (
+    "In the folder that it was measured in, `python -m pipeline export --register NAME` registers the winner with "
+    "MLflow, and prints the command that serves it over HTTP. `--target triton` writes a repository for Triton instead."
+)
 
 
 def speed_words(manifest: Manifest) -> list[str]:
@@ -16,14 +21,14 @@ def speed_words(manifest: Manifest) -> list[str]:
     if timed is None:
         return ["The machine was too busy to time the export against the original."]
     raw = manifest.contents.raw
-    start = "tensors" if raw is None else {"text": "texts"}.get(raw.takes, f"{raw.takes} files")
+    how = f"With {_PREPARING[raw.takes]} on both sides" if raw else "Called as an export"
     measured = manifest.promises.decision.get("speedup")
-    alone = f"; the model alone measured {measured['estimate']:.2f}×" if measured else ""
     sentences = [
-        f"From {start}, a batch of {timed.batch_size} takes {number(timed.latency_ms)} ms, which is "
-        f"{timed.speedup:.2f}× ({timed.speedup_low:.2f}–{timed.speedup_high:.2f}) as fast as the original from "
-        f"{start}{alone}."
+        f"{how}, a batch of {timed.batch_size} takes {number(timed.latency_ms)} ms, which is "
+        f"{timed.speedup:.2f}× ({timed.speedup_low:.2f}–{timed.speedup_high:.2f}) as fast as the original."
     ]
+    if measured:
+        sentences.append(f"The model alone measured {measured['estimate']:.2f}×.")
     promised = measured["low"] if measured else 1.0
     if timed.model_speedup_high and timed.model_latency_ms and manifest.promises.streams == 1:
         slower_by = promised / timed.model_speedup_high
@@ -45,19 +50,36 @@ def readme(manifest: Manifest, target: str | None) -> str:
     machine = promises.hardware.get("cpu" if promises.settings["device"] == "cpu" else "gpu")
     lines = [
         f"# {promises.settings['model']}",
-        f"It was measured as `{promises.name}` on {machine}.",
+        f"It was measured as `{promises.name.removesuffix(' screening=true')}` on {machine}.",
         " ".join([verdict, *decision["doubts"]]),
         " ".join(speed_words(manifest)),
         "## Calling it",
         "    pip install -r requirements.txt\n    python load.py    # checks the export on this machine",
         "\n".join(f"    {line}" for line in _calls(manifest)),
-        "`load(threads=N)` replaces the measured count of threads. manifest.json has all settings and figures.",
+        *_what_it_returns(manifest),
+        f"It uses as many threads as when it was measured, which is {promises.settings['threads']}. Change that with "
+        "`load(threads=N)`. manifest.json has all settings and figures.",
     ]
+    if target is None:
+        lines += ["## Serving it", _SERVING]
     if target == "triton":
         lines += ["## Serving it with Triton", triton.usage(manifest)]
     if contents.limits:
         lines += ["## Limits", "\n".join(f"- {limit}" for limit in contents.limits)]
     return "\n\n".join(lines) + "\n"
+
+
+def _what_it_returns(manifest: Manifest) -> list[str]:
+    """Return a paragraph on what `load(raw=True)` returns, or none for an export that takes only tensors."""
+    raw = manifest.contents.raw
+    if raw is None:
+        return []
+    if raw.generates:
+        return ["It returns a text for each input. `max_new_tokens=N` limits its length."]
+    if raw.returns != "arrays":
+        return ["It returns a list with the decoded answer for each input."]
+    names = " `classes` in manifest.json names the columns of class scores." if manifest.contents.classes else ""
+    return [f"It returns the model's output with a row for each input, or for several outputs a dict of them.{names}"]
 
 
 def _calls(manifest: Manifest) -> list[str]:

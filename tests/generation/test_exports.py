@@ -62,7 +62,7 @@ def test_a_search_ends_in_an_export_that_needs_no_torch(cli, folder, tiny):
     limits = ("--max-first-token-ms", 5000, "--min-tokens-per-second", 1)
     done = cli("optimize", *given, "runtime=ctranslate2", "precision=default", *limits, "--output", "shipped")
     assert done.returncode == 0, done.stderr
-    assert "each later one takes" in unwrapped(done.stdout) and "From texts, a batch of 1" in unwrapped(done.stdout)
+    assert "each later one takes" in unwrapped(done.stdout) and "on both sides, a batch of 1" in unwrapped(done.stdout)
     manifest = json.loads((folder / "shipped/manifest.json").read_text())
     assert manifest["decision"]["first_token_ms"]["estimate"] < manifest["decision"]["latency_ms"]["estimate"]
     code = (

@@ -37,13 +37,14 @@ def print_export(job: Judgement, folder: Path, manifest: Manifest) -> None:
     """Print what the folder holds and needs, and how its check went."""
     contents = manifest.contents
     promises = manifest.promises
-    check = manifest.check
     # The files of a folder are listed once, as the folder's name with its slash.
     top_level = dict.fromkeys("".join(name.partition("/")[:2]) for name in contents.files)
     out.print(f"Wrote {name_of(job)} to {relative(folder)}", soft_wrap=True)
+    error = manifest.check["relative_error"]
+    outputs = f"outputs with a relative error of {error:.2g}" if error else "the same outputs as the measured model"
     out.print(
         f"It holds {', '.join(top_level)} and {MANIFEST_FILE}, and needs {', '.join(manifest.requirements)}. "
-        f"In a new process its outputs differ from the measured model's by {check['relative_error']:.2g}."
+        f"Loaded in a new process, it gives {outputs}."
     )
     out.print(" ".join(speed_words(manifest)))
     if promises.server:

@@ -149,7 +149,7 @@ def certainty(on: MachineDecision) -> str:
     if on.order == "unlinked":
         return f"its order against {first_of(on.rivals)} is unconfirmed, as they were never timed together"
     if on.order == "unsettled":
-        return f"{raced}its lead over {first_of(on.rivals)} is unconfirmed, as the times were too noisy"
+        return f"{raced}its lead is unconfirmed: the times were too noisy to tell it from {first_of(on.rivals)}"
     if any(job.status == "unmeasured" for job in on.jobs):
         return "it is unconfirmed, as not every job could be timed"
     if on.order == "ties":
@@ -157,7 +157,7 @@ def certainty(on: MachineDecision) -> str:
     if on.order == "leads":
         all_qualify = all(job.is_fit for job in on.jobs if job.status == "slower")
         return f"{raced}it leads the rest{'' if all_qualify else ' that qualify'} with 95% confidence"
-    return "nothing else qualifies" if len(on.jobs) > 1 else "nothing else was measured"
+    return "no other job meets the limits" if len(on.jobs) > 1 else "nothing else was measured"
 
 
 def lowest_latency(on: MachineDecision) -> list[str]:

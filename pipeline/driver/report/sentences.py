@@ -70,7 +70,9 @@ def reason_words(reason: Reason) -> str:
         case reasons.NotScored(points, samples):
             if points is None:
                 return "it was timed, but not scored"
-            return f"it was not scored in full; on {samples} samples it is {number(points)} points from the original"
+            return (
+                f"in a quick check on {samples} samples, its answers differed from the original's by {number(points)}%"
+            )
         case reasons.LossUnknown(metric):
             if metric:
                 return f"its {metric.removeprefix(OWN)} was not measured"
@@ -160,7 +162,10 @@ def doubt_sentence(doubt: Doubt) -> str:
             return "Static int8 and pruning were not tried. They need unlabelled samples, as data.calibration."
         case reasons.OutOfTime(steps):
             left_out = ", or to ".join(map(step_words, steps))
-            return f"The search ran out of time to {left_out}. More --minutes may find a better answer."
+            return (
+                f"Some jobs would not have ended in time, and were left out. They were to {left_out}. "
+                "More --minutes may find a better answer."
+            )
         case _:
             assert_never(doubt)
 

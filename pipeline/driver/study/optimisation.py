@@ -133,8 +133,8 @@ class Optimisation(Study):
         most = budget.most_eval_samples
         if profile.eval_samples > most and not self.composer.is_fixed("data.limit"):
             self.watcher.warn(
-                f"There is time to score {most:,} of the {profile.eval_samples:,} samples of data.eval. "
-                "Raise --minutes, or set data.limit."
+                f"To save time, a model that may have lost accuracy is scored on {most:,} of the "
+                f"{profile.eval_samples:,} samples of data.eval. For more, raise --minutes or set data.limit."
             )
             self._data_values["data.limit"] = most
             profile = replace(profile, eval_samples=most, calibration_samples=min(profile.calibration_samples, most))

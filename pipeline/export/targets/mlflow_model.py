@@ -56,7 +56,8 @@ class ExportedModel:
             return [list(conversation) for conversation in columns["messages"]]
         parts = [columns[name] for name in (takes, "text_pair", "prompt", 0, 1, 2) if name in columns]
         if not takes or not 0 < len(parts) <= (2 if takes == "text" and not self._raw["generates"] else 1):
-            raise ValueError("Send a list of samples, or the columns that the model's signature names.")
+            wanted = 'whole texts, such as {"inputs": ["a text"]}' if takes == "text" else "a list of samples"
+            raise ValueError(f"Send {wanted}, or the columns that the model's signature names.")
         return parts[0] if len(parts) == 1 else list(zip(*parts, strict=True))
 
 

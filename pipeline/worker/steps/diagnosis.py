@@ -42,7 +42,7 @@ def diagnose(
     measurement: Measurement, rounds: Rounds, original_weights: int, settings: Settings, sweep: str
 ) -> Measurement:
     """Add the final workload's percentiles, memory, size and arithmetic, and the audit if it is a stage."""
-    progress.report("examining")
+    progress.report("measuring memory and checking the times")
     final = rounds.workloads[-1]
     timing = measurement.timings[measurement.stages[-1].timing]
     figures: dict[str, float | None] = {FIRST_CALL: final.figures.get(FIRST_CALL, timing.warmup_ms[0])}
