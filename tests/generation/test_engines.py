@@ -14,6 +14,7 @@ from absl.logging import get_absl_handler
 from rouge_score.rouge_scorer import RougeScorer
 
 from pipeline.core.errors import Unsupported, UserError
+from pipeline.core.stats.tokens import token_figures
 from pipeline.tasks.generation import rouge_l
 from pipeline.worker.steps.chain import final_workload
 from tests.support.jobs import measured, scored, settings_in
@@ -25,6 +26,7 @@ get_absl_handler().python_handler.stream = io.StringIO()
 
 PROMPTS = [text[:40] for text in sentences(6)]
 TOKENS = 8
+STAGES = ("batching", "runtime")
 STARTS = {"llama": None, "base_gpt2": None, "t5": [256], "bart": [258, 257]}
 
 
@@ -98,11 +100,10 @@ def test_fewer_bits_lose_more_and_each_job_has_the_figures_of_generation(home, t
     assert [job.facts["runtime.precision"] for job in jobs.values()] == ["fp32", "int8", "int4"]
     # There are two layers, with keys and values of two heads of 16 values in fp32.
     assert int8["kv_cache_bytes_per_token"] == 2 * 2 * 2 * 16 * 4
-    assert int8["first_token.speedup_low"] <= int8["first_token.speedup"] <= int8["first_token.speedup_high"]
-    assert int8["token.speedup_low"] <= int8["token.speedup"] <= int8["token.speedup_high"]
-    assert int8["tokens_per_second"] == pytest.approx(
-        1000 * jobs["int8"].timings["runtime"].batch_size / int8["token_ms"]
-    )
+    # Which speed-ups there are depends on how busy the machine was, so stats/test_tokens.py tests their values.
+    original, final = (jobs["int8"].timings[stage.timing] for stage in jobs["int8"].stages if stage.name in STAGES)
+    assert original.new_tokens == final.new_tokens == TOKENS and int8["first_token_ms"] > 0
+    assert token_figures(final, original).items() <= int8.items()
     assert "do_sample, repetition_penalty" in " ".join(jobs["int8"].notes)
 
 

@@ -58,7 +58,7 @@ def test_whisper_is_scored_by_its_word_errors_and_exported(tmp_path, tiny):
 
 def test_a_search_ends_in_an_export_that_needs_no_torch(cli, folder, tiny):
     write_lines("prompts.jsonl", [{"prompt": text[:30]} for text in sentences(32)])
-    given = (f"model=hf/{tiny('base_gpt2')}", "data.eval=prompts.jsonl", "max_new_tokens=8", *SMALL, UNTRACKED)
+    given = (f"model=hf/{tiny('base_gpt2')}", "data.eval=prompts.jsonl", "max_new_tokens=24", *SMALL, UNTRACKED)
     limits = ("--max-first-token-ms", 5000, "--min-tokens-per-second", 1)
     done = cli("optimize", *given, "runtime=ctranslate2", "precision=default", *limits, "--output", "shipped")
     assert done.returncode == 0, done.stderr

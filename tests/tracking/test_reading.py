@@ -49,7 +49,7 @@ def test_a_second_machine_colours_and_names_all_runs_but_one_that_the_user_named
 
 def test_the_view_has_the_winner_and_no_empty_column_and_filters_find_a_skipped_job(store):
     done = made_up("batch_size=1", 10)
-    skipped = replace(made_up("batch_size=8", 10, settings={"batch_size": 8}), outcome="skipped", reason="No.")
+    skipped = replace(made_up("batch_size=8", 10, settings={"batch_size": 8}, index=1), outcome="skipped", reason="No.")
     for result in (done, skipped):
         upload(store, result, None)
     sum_up_again(store, done.sweep, pytest.fail)

@@ -10,6 +10,9 @@ from pipeline.core.stats.stopping import undisturbed
 
 FIRST_TOKEN = "first_token"
 LATER_TOKEN = "token"
+# A stall can make a round's first token take longer than its whole answer. Such a round counts as the fastest of the
+# others. Where more than this share of the rounds are like that, the later tokens are lost in the noise.
+MAX_STALLED_SHARE = 0.2
 
 
 def token_timings(timing: Timing) -> dict[str, Timing]:
@@ -23,9 +26,9 @@ def token_timings(timing: Timing) -> dict[str, Timing]:
     if timing.new_tokens > 1:
         pairs = zip(timing.rounds_ms, timing.first_tokens_ms, strict=True)
         later = [(whole - first) / (timing.new_tokens - 1) for whole, first in pairs]
-        if quantile_interval(later).low > 0:
-            # A stall in a round's first token can make that round's difference negative.
-            parts[LATER_TOKEN] = [max(one, min(positive for positive in later if positive > 0)) for one in later]
+        positive = [one for one in later if one > 0]
+        if len(later) - len(positive) <= MAX_STALLED_SHARE * len(later):
+            parts[LATER_TOKEN] = [max(one, min(positive)) for one in later]
     return {name: _with_rounds(timing, rounds_ms) for name, rounds_ms in parts.items()}
 
 
