@@ -4,8 +4,10 @@ PY := $(VENV)/bin/python
 # More overrides for `make sweep`, such as ARGS="model=resnet50".
 ARGS ?=
 TORCH_CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+# Runs on two cores the tests whose markers match, without those that need more than the development environment.
+run_tests = $(PY) -m pytest -q -n 2 --dist loadgroup -m "$(1) and not (cluster or zoo or gpu_wheels or triton)"
 
-.PHONY: sweep ui test test-quick lint docs gpu-check gpu-bundle test-gpu-wheels test-cluster test-triton test-zoo
+.PHONY: sweep ui test test-quick test-acceptance lint docs gpu-check gpu-bundle test-gpu-wheels test-cluster test-triton test-zoo
 
 sweep: $(VENV)/.core
 	$(PY) -m pipeline -m batch_size=1,8,32 prune=0,0.6 $(ARGS)
@@ -16,10 +18,13 @@ ui: $(VENV)/.core
 # The tests start hundreds of processes, each of which would compile the source where Python keeps no bytecode.
 test: $(VENV)/.dev
 	$(PY) -m compileall -q pipeline
-	$(PY) -m pytest -q -n 2 --dist loadgroup
+	$(call run_tests,not acceptance)
 
 test-quick: $(VENV)/.dev
-	$(PY) -m pytest -q -n 2 --dist loadgroup -m "not slow and not cluster and not zoo and not gpu_wheels and not triton"
+	$(call run_tests,not slow)
+
+test-acceptance: $(VENV)/.dev
+	$(call run_tests,acceptance)
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
@@ -63,7 +68,7 @@ test-triton: $(VENV)/.dev
 	TRITON_VENV=$(abspath $(TRITON_VENV)) $(PY) -m pytest -q -m triton tests/triton
 
 test-zoo: $(VENV)/.dev
-	$(PY) -m pytest -q -n 2 -m zoo -rP tests/zoo
+	$(PY) -m pytest -q -n 2 -m zoo -rP tests/zoo tests/test_conformance.py
 
 # Those on real data need ARGS="--photos FOLDER" or ARGS="--text FOLDER".
 bench-%: $(VENV)/.dev

@@ -12,6 +12,8 @@ SLOW_FIXTURES = {"cli", "warm_server", "digits", "tiny", "store", "written", "in
 SLOW_PATHS = """cli export machine models/test_models report runtimes search serving/test_server study tracking
 quality/test_tasks tasks models/test_hugging_face models/test_hub
 test_conformance test_packaging test_plugins test_safety"""
+# The slow tests under these paths try the whole product from outside. `make test-acceptance` runs them.
+ACCEPTANCE_PATHS = "report/test_page test_conformance test_docs test_plugins test_released"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -113,15 +115,20 @@ def cuda(monkeypatch):
     return SimulatedCuda(monkeypatch)
 
 
+def lies_under(item, paths):
+    return item.path.relative_to(Path(__file__).parent).as_posix().startswith(tuple(paths.split()))
+
+
 def is_slow(item):
-    place = item.path.relative_to(Path(__file__).parent).as_posix()
-    return bool(SLOW_FIXTURES & set(item.fixturenames)) or place.startswith(tuple(SLOW_PATHS.split()))
+    return bool(SLOW_FIXTURES & set(item.fixturenames)) or lies_under(item, SLOW_PATHS)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in filter(is_slow, items):
         item.add_marker(pytest.mark.slow)
+        if lies_under(item, ACCEPTANCE_PATHS):
+            item.add_marker(pytest.mark.acceptance)
     on_gpu = [item for item in items if item.get_closest_marker("gpu")]
     if on_gpu:
         import torch
