@@ -46,7 +46,7 @@ class Search:
 
 
 def optimize(folder: Path, minutes: int, targets: Targets, *arguments: object) -> Search:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     cost = timed(folder, "optimize", *arguments, "batch_size=1", "--minutes", minutes, "--output", "shipped")
     name = json.loads((folder / "shipped/manifest.json").read_text())["name"]
     trials = sorted(map(read_result, folder.glob("multirun/*/*/result.json")), key=lambda result: result.index)
