@@ -42,6 +42,8 @@ class Expected:
     # This holds each output's batch axis, or None if the output is not to be searched for damage sample by sample.
     batch_axes: list[int | None]
     notes: tuple[str, ...] = ()
+    # These are the same real samples as one padded batch, where `inputs` may have cut them to the shortest.
+    whole_samples: Inputs | None = None
 
 
 def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset | None) -> Expected:
@@ -55,13 +57,14 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
     axes = output_axes(source, timed)
     notes: list[str] = []
     inputs: Inputs | None
+    whole = None
     if axes is None or all(axis is None for axis in source.input_axes):
         names = tensor_names(timed, "output")
         return Expected(None, False, dict(zip(names, _cpu_copies(timed), strict=True)), [None] * len(names))
     if calibration.held_out:
-        inputs = _real_samples(source, calibration.dataset, calibration.held_out)
+        inputs, whole = _real_samples(source, calibration.dataset, calibration.held_out)
     elif real := evaluation or (calibration.dataset if calibration.is_real else None):
-        inputs = _real_samples(source, real, None)
+        inputs, whole = _real_samples(source, real, None)
         if not evaluation:
             notes.append("data.calibration has too few samples to keep any back for checking the conversion.")
     else:
@@ -71,7 +74,7 @@ def expected_of(source: Workload, calibration: Calibration, evaluation: Dataset 
     if source.source.task.finds_boxes:
         # A detector also returns states that its later layers read. int8 rounds those, and no answer is made of them.
         batch_axes = [None if "hidden_state" in name else axis for name, axis in zip(outputs, batch_axes, strict=True)]
-    return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes))
+    return Expected(inputs, calibration.is_real or evaluation is not None, outputs, batch_axes, tuple(notes), whole)
 
 
 def _sample_count(source: Workload) -> int:
@@ -79,16 +82,16 @@ def _sample_count(source: Workload) -> int:
     return FEWEST_SAMPLES if source.takes_any_image_size else SAMPLES
 
 
-def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> Inputs:
-    """Return one batch of the dataset's inputs, cut to the shortest sample if padding would affect the answers."""
+def _real_samples(source: Workload, dataset: Dataset, among: Container[int] | None) -> tuple[Inputs, Inputs]:
+    """Return one batch twice: cut to its shortest sample if padding would affect the answers, and whole."""
     batch = next(dataset.batches(_sample_count(source), None if among else 0, among))
     # Answers at padded positions mean nothing, and calibration has seen none.
     if source.lengths_vary and (source.source.probe.padding_matters or source.source.task.answers_each_position):
         alone = [dataset.collate([sample]) for sample in dataset.load(batch.indices)]
         smallest = [min(sizes) for sizes in zip(*map(source.sizes_of, alone), strict=True)]
         alone = [source.at_sizes(inputs, smallest, padded_to) for inputs in alone]
-        return joined(alone, source.input_axes)
-    return batch.inputs
+        return joined(alone, source.input_axes), batch.inputs
+    return batch.inputs, batch.inputs
 
 
 def verified(converted: Workload, expected: Expected, target: Target, is_calibrated: bool) -> Workload:

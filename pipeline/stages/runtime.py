@@ -67,9 +67,8 @@ def runtime(workload: Workload, settings: Settings) -> Workload:
         converted = verified(converted, expected, target, calibration.is_real)
         check_streams(converted)
         is_dynamic = target.precision == "int8" and target.quantization == "dynamic"
-        if is_dynamic and expected.inputs is not None and (mates := batch_mates(converted, expected.inputs)):
-            figures = {"batch_mates.relative_error": mates.relative_error, "batch_mates.cosine": mates.cosine}
-            return converted.noting(figures=figures, facts={BATCH_MATES: mates.words})
+        if is_dynamic and (mates := batch_mates(converted, expected)):
+            return converted.noting(figures=mates.figures, facts={BATCH_MATES: mates.words})
         return converted
 
 
