@@ -13,7 +13,8 @@ SLOW_PATHS = """cli export machine models/test_models report runtimes search ser
 quality/test_tasks tasks models/test_hugging_face models/test_hub
 test_conformance test_packaging test_plugins test_safety"""
 # The slow tests under these paths try the whole product from outside. `make test-acceptance` runs them.
-ACCEPTANCE_PATHS = "report/test_page test_conformance test_docs test_plugins test_released"
+ACCEPTANCE_PATHS = """cli/test_deciding report/test_page tracking/test_stores
+test_conformance test_docs test_plugins test_released test_safety"""
 
 
 @pytest.fixture(scope="session", autouse=True)
