@@ -80,16 +80,30 @@ def test_without_the_counter_nothing_is_set_aside(cuda):
     assert (timing.disturbed_rounds, timing.undisturbed_latency_ms) == (None, None)
 
 
+# This runs in a new process, as a job does. Threads that earlier tests left behind would not be pinned to the core,
+# and their work on other cores would hide the neighbour's.
+BESIDE_A_NEIGHBOUR = """
+import os, subprocess, sys
+os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+import torch
+from pipeline.core.settings.sections import MeasureSettings
+from pipeline.scenarios.rounds.together import Rounds
+from tests.support.jobs import workload_of
+
+workload = workload_of(torch.nn.Conv2d(64, 64, 3), (64, 128, 128))
+with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+    try:
+        rounds = Rounds([workload], MeasureSettings(0.2))
+        rounds.run()
+    finally:
+        neighbour.kill()
+timing = rounds.timing(workload)
+print(timing.waiting_share, len(timing.disturbed_rounds) / len(timing.turns_ms))
+"""
+
+
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux's scheduler counters")  # noqa: PTH110
-def test_a_real_process_on_the_same_core_is_noticed():
-    cores, workload = os.sched_getaffinity(0), workload_of(torch.nn.Conv2d(64, 64, 3), (64, 128, 128))
-    os.sched_setaffinity(0, {min(cores)})
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
-        try:
-            rounds = Rounds([workload], MeasureSettings(0.2))
-            rounds.run()
-        finally:
-            neighbour.kill()
-            os.sched_setaffinity(0, cores)
-    timing = rounds.timing(workload)
-    assert timing.waiting_share > 0.2 or len(timing.disturbed_rounds) > len(timing.turns_ms) / 2
+def test_a_real_process_on_the_same_core_is_noticed(pytestconfig):
+    printed = subprocess.check_output([sys.executable, "-c", BESIDE_A_NEIGHBOUR], cwd=pytestconfig.rootpath)
+    waiting_share, disturbed_share = map(float, printed.split())
+    assert waiting_share > 0.2 or disturbed_share > 0.5
