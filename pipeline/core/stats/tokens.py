@@ -28,7 +28,8 @@ def token_timings(timing: Timing) -> dict[str, Timing]:
         later = [(whole - first) / (timing.new_tokens - 1) for whole, first in pairs]
         positive = [one for one in later if one > 0]
         if len(later) - len(positive) <= MAX_STALLED_SHARE * len(later):
-            parts[LATER_TOKEN] = [max(one, min(positive)) for one in later]
+            fastest = min(positive)
+            parts[LATER_TOKEN] = [max(one, fastest) for one in later]
     return {name: _with_rounds(timing, rounds_ms) for name, rounds_ms in parts.items()}
 
 
